@@ -1,0 +1,55 @@
+// Package text makes tenants' words safe to show in logs, Events and terminals.
+package text
+
+import (
+	"strconv"
+	"strings"
+	"unicode/utf8"
+)
+
+const maxQuoted = 120
+
+// Quote returns s in double quotes, with control characters and invalid UTF-8
+// escaped. A long s loses its middle, since both ends of a path tell something.
+func Quote(s string) string {
+	if len(s) <= maxQuoted {
+		return strconv.Quote(s)
+	}
+	head, tail := maxQuoted/2, len(s)-maxQuoted/2
+	for range utf8.UTFMax - 1 {
+		if !utf8.RuneStart(s[head]) {
+			head--
+		}
+		if !utf8.RuneStart(s[tail]) {
+			tail++
+		}
+	}
+	return strconv.Quote(s[:head] + "…" + s[tail:])
+}
+
+// Printable escapes whatever in s a terminal would act on rather than show. It
+// is for sentences, such as errors, that may have a tenant's words inside.
+func Printable(s string) string {
+	var b strings.Builder
+	for len(s) > 0 {
+		r, size := utf8.DecodeRuneInString(s)
+		if strconv.IsPrint(r) && (r != utf8.RuneError || size > 1) {
+			b.WriteRune(r)
+		} else {
+			quoted := strconv.Quote(s[:size])
+			b.WriteString(quoted[1 : len(quoted)-1])
+		}
+		s = s[size:]
+	}
+	return b.String()
+}
+
+// PrintableLines is Printable for a message of several lines. It indents all
+// but the first, so that none can pass for a message of its own.
+func PrintableLines(s string) string {
+	lines := strings.Split(strings.TrimRight(s, "\n"), "\n")
+	for i, line := range lines {
+		lines[i] = Printable(strings.TrimLeft(line, "\t"))
+	}
+	return strings.Join(lines, "\n  ")
+}

@@ -1,0 +1,26 @@
+package text
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestQuote(t *testing.T) {
+	for in, want := range map[string]string{
+		"report.txt":                         `"report.txt"`,
+		"a\nb\x1b[2J\xff":                    `"a\nb\x1b[2J\xff"`,
+		"\u202egpj.exe":                      `"\u202egpj.exe"`,
+		"a" + strings.Repeat("é", 200) + "z": `"a` + strings.Repeat("é", 29) + "…" + strings.Repeat("é", 29) + `z"`,
+	} {
+		if got := Quote(in); got != want {
+			t.Errorf("Quote(%q) = %s, want %s", in, got, want)
+		}
+	}
+}
+
+func TestPrintable(t *testing.T) {
+	got := Printable("open \"é\x1b[2J\xff\": no\nsuch file")
+	if want := `open "é\x1b[2J\xff": no\nsuch file`; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
