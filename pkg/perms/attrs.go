@@ -1,0 +1,73 @@
+package perms
+
+import "fmt"
+
+// Mode is the twelve permission bits, as chmod takes them.
+type Mode uint16
+
+const (
+	setuid Mode = 0o4000
+	setgid Mode = 0o2000
+	// shared is what a top needs for its group to work in it.
+	shared Mode = 0o770
+)
+
+// String returns four octal digits.
+func (m Mode) String() string { return fmt.Sprintf("%04o", uint16(m)) }
+
+func (m Mode) has(bits Mode) bool { return m&bits == bits }
+
+// Attrs is an entry's owner, group and mode.
+type Attrs struct {
+	UID, GID uint32
+	Mode     Mode
+}
+
+// String returns, for example, "2770 0:100".
+func (a Attrs) String() string { return fmt.Sprintf("%s %d:%d", a.Mode, a.UID, a.GID) }
+
+// ACLState says whether a directory has a default POSIX ACL.
+type ACLState uint8
+
+const (
+	// ACLAbsent means that the directory has none.
+	ACLAbsent ACLState = iota
+	// ACLPresent means that it has one, whoever set it.
+	ACLPresent
+	// ACLUnsupported means that the storage has no POSIX ACLs. It is told from
+	// ACLAbsent only for a Target that asks for an ACL.
+	ACLUnsupported
+)
+
+// Top is what is known of a tree from its top directory alone.
+type Top struct {
+	Attrs
+	IsDir bool
+	// HoldsData is set if it has an entry that is not excluded, or may not be listed.
+	HoldsData bool
+	// Private is set if it holds data and is private, as in [CausePrivate].
+	Private bool
+	// ExtendedACL is set if it has an ACL that its mode cannot express.
+	ExtendedACL bool
+	DefaultACL  ACLState
+}
+
+// Finished reports whether a pass for t has completed: the top has the group,
+// all of 0770, setgid, and a default ACL if t asks for one and the storage can.
+func (top Top) Finished(t Target) bool {
+	return top.sharedWith(t.Group) && !top.lacksACL(t)
+}
+
+func (a Attrs) sharedWith(group uint32) bool {
+	return a.GID == group && a.Mode.has(setgid|shared)
+}
+
+func (top Top) lacksACL(t Target) bool { return t.ACL && top.DefaultACL == ACLAbsent }
+
+// Claimed reports whether the tree belongs to the group that its top has now:
+// it has setgid, or holds data that was plainly meant for that group.
+func (top Top) Claimed() bool {
+	const groupWrite, otherWrite = 0o020, 0o002
+	onlyGroupWrites := top.Mode&(groupWrite|otherWrite) == groupWrite
+	return top.Mode.has(setgid) || top.HoldsData && (top.GID != 0 || onlyGroupWrites)
+}

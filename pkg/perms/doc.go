@@ -1,0 +1,18 @@
+// Package perms shares a directory tree with a group, while its users go on
+// changing it.
+//
+// A [Target] says what the tree should become. On Linux, Open gives a Tree,
+// whose Fix makes one pass over it:
+//
+//  1. The top gets the group and 0770, and loses setgid. The group can now work.
+//  2. Workers walk the tree, each directory before its contents.
+//  3. The top gets setgid, which is so the record that a pass completed.
+//
+// No path leads a pass out of the tree. Each entry that needs a change is
+// opened by its single name without following a link or crossing a mount,
+// judged by that descriptor's own attributes, and changed through that
+// descriptor. The walk never opens "..".
+//
+// A pass changes no owner and removes no access bit, and does not write to an
+// entry that is already right.
+package perms

@@ -1,0 +1,117 @@
+package perms
+
+import (
+	"errors"
+	"io/fs"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
+)
+
+var (
+	// ErrRefused means that the storage refuses changes, as it does when it
+	// squashes root or is read-only. The error also wraps the errno.
+	ErrRefused = errors.New("the storage refuses changes")
+	// ErrIgnored means that the storage reports success, and keeps the old group or mode.
+	ErrIgnored = errors.New("the storage ignores changes")
+	// ErrTopChanged means that the top is no longer what was decided on: someone
+	// gave it another group, or it was taken for empty and is not.
+	ErrTopChanged = errors.New("the top directory was changed meanwhile")
+	// ErrMountChanged means that a path no longer leads to the mount that was decided on.
+	ErrMountChanged = errors.New("the mount was changed meanwhile")
+)
+
+// DefaultWorkers is the upper bound on a pass's calls in flight, unless Options sets one.
+const DefaultWorkers = 64
+
+// Options says how a pass runs. The zero value is ready for use.
+type Options struct {
+	// Workers is an upper bound on the calls in flight; 0 means DefaultWorkers.
+	// A pass starts with a few, and adds more only while that makes it faster.
+	Workers int
+	// Limiter, if set, is asked for one token an entry. Passes may share it, and
+	// it may be changed while they run. A burst of a tenth of the rate suits it.
+	Limiter *rate.Limiter
+	// DryRun counts and lists the changes, and makes none.
+	DryRun bool
+	// Progress, if set, is kept up to date during the pass.
+	Progress *Progress
+	// BeforeChange, if set, is given each batch of changes before any of them is
+	// made, the top's first. It is never called concurrently, and must not keep
+	// the slice. An error stops the pass.
+	BeforeChange func([]Change) error
+}
+
+// Change is what a pass is about to do to one entry. A pass that is killed may
+// leave the entry halfway, with the new group and the old mode; and the top
+// without setgid, which it gets last.
+type Change struct {
+	// Path is relative to the top, which is ".".
+	Path  string
+	Inode uint64
+	// Type is the type bits alone.
+	Type fs.FileMode
+	// Born is zero if the storage does not tell.
+	Born, Modified time.Time
+	Size           int64
+	Before, After  Attrs
+	// AddedACL is set if the directory gets a default ACL.
+	AddedACL bool
+}
+
+// Counts is how many entries, the top among them, met each end. What lies in a
+// directory that was not entered is not counted.
+type Counts struct {
+	Changed, AlreadyRight, Left, Failed int64
+}
+
+// Progress is a running pass as other goroutines see it. The zero value is ready for use.
+type Progress struct {
+	changed, alreadyRight, left, failed atomic.Int64
+	calls, total                        atomic.Int64
+}
+
+// Counts returns the counts so far.
+func (p *Progress) Counts() Counts {
+	return Counts{
+		Changed:      p.changed.Load(),
+		AlreadyRight: p.alreadyRight.Load(),
+		Left:         p.left.Load(),
+		Failed:       p.failed.Load(),
+	}
+}
+
+// Calls rises whenever the storage answers. While it stands still, the pass is stalled.
+func (p *Progress) Calls() int64 { return p.calls.Load() }
+
+// Total estimates the number of entries, or is 0. Only CephFS tells.
+func (p *Progress) Total() int64 { return p.total.Load() }
+
+// Result is what a pass did, however it ended.
+type Result struct {
+	// After is the top as last seen; in a dry run, as it would become.
+	Before, After Top
+	Counts
+	LeftBy map[Cause]int64
+	// Examples holds the first few paths that were left for each cause.
+	Examples map[Cause][]string
+	// Failures holds the first few entries that failed.
+	Failures []Failure
+	// ACLUnsupported is set if the Target asks for ACLs and the storage has none.
+	// Some storage shows that only when one is set, and not in After.
+	ACLUnsupported bool
+}
+
+// Failure is an entry that a pass could not read or change.
+type Failure struct {
+	// Path is relative to the top.
+	Path string
+	Err  error
+}
+
+func (f Failure) Error() string { return text.Quote(f.Path) + ": " + f.Err.Error() }
+
+func (f Failure) Unwrap() error { return f.Err }
