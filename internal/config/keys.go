@@ -1,0 +1,100 @@
+package config
+
+import (
+	"strconv"
+	"strings"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
+)
+
+const (
+	maxWorkers = 1024
+	maxPace    = 1_000_000_000
+)
+
+// shape is what a key takes.
+type shape uint8
+
+const (
+	single   shape = iota
+	nameList       // Its items hold no comma or space, so "a, b" can only be two.
+	freeList
+)
+
+// key is one setting of the file.
+type key struct {
+	name  string
+	shape shape
+	// set takes the value, or one item of a list.
+	set func(s *Settings, value string) error
+	// show spells the value so that set would read it back.
+	show func(s Settings) string
+}
+
+func keys() []key {
+	return []key{
+		{
+			name: "mode",
+			set:  func(s *Settings, v string) error { return s.Mode.UnmarshalText([]byte(v)) },
+			show: func(s Settings) string { return s.Mode.String() },
+		},
+		{
+			name: "rule",
+			set:  func(s *Settings, v string) error { return choose(&s.Rule, v, perms.Safe, perms.Kubelet) },
+			show: func(s Settings) string { return s.Rule.String() },
+		},
+		{
+			name: "staticVolumes",
+			set:  func(s *Settings, v string) error { return choose(&s.StaticVolumes, v, StaticOptIn, StaticFix) },
+			show: func(s Settings) string { return s.StaticVolumes.String() },
+		},
+		{
+			name: "ignoreNamespaces", shape: nameList,
+			set:  func(s *Settings, v string) error { return addNamespace(&s.IgnoreNamespaces, v) },
+			show: func(s Settings) string { return showList(s.IgnoreNamespaces) },
+		},
+		{
+			name: "ignoreDrivers", shape: nameList,
+			set:  func(s *Settings, v string) error { return addDriver(&s.IgnoreDrivers, v) },
+			show: func(s Settings) string { return showList(s.IgnoreDrivers) },
+		},
+		{
+			name: "takeOverDrivers", shape: nameList,
+			set:  func(s *Settings, v string) error { return addDriver(&s.TakeOverDrivers, v) },
+			show: func(s Settings) string { return showList(s.TakeOverDrivers) },
+		},
+		{
+			name: "exclude", shape: freeList,
+			set:  func(s *Settings, v string) error { return addPattern(&s.Exclude, v) },
+			show: func(s Settings) string { return showList(s.Exclude) },
+		},
+		{
+			name: "workers",
+			set:  func(s *Settings, v string) error { return setCount(&s.Workers, v, maxWorkers) },
+			show: func(s Settings) string { return strconv.Itoa(s.Workers) },
+		},
+		{
+			name: "maxEntriesPerSecond",
+			set:  func(s *Settings, v string) error { return setCount(&s.MaxEntriesPerSecond, v, maxPace) },
+			show: func(s Settings) string { return strconv.Itoa(s.MaxEntriesPerSecond) },
+		},
+		{
+			name: "gateMaxHold",
+			set:  func(s *Settings, v string) error { return setDuration(&s.GateMaxHold, v) },
+			show: func(s Settings) string { return s.GateMaxHold.String() },
+		},
+		{
+			name: "journalMaxSize",
+			set:  func(s *Settings, v string) error { return setSize(&s.JournalMaxSize, v) },
+			show: func(s Settings) string { return showSize(s.JournalMaxSize) },
+		},
+	}
+}
+
+func showList(items []string) string {
+	quoted := make([]string, len(items))
+	for i, item := range items {
+		quoted[i] = strconv.Quote(item)
+	}
+	return "[" + strings.Join(quoted, ", ") + "]"
+}

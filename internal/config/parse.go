@@ -1,0 +1,166 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
+)
+
+// maxFaults keeps the error for a wholly wrong file short enough for an Event.
+const maxFaults = 8
+
+// parsed is one reading of a file.
+type parsed struct {
+	raw      []byte
+	settings Settings
+	lines    map[string]int // Of the keys that the file states.
+}
+
+type parser struct {
+	parsed
+	name   string
+	faults []error
+}
+
+func parse(name string, source []byte) (parsed, error) {
+	p := parser{name: name, parsed: parsed{settings: Default(), lines: map[string]int{}}}
+	decoder := yaml.NewDecoder(bytes.NewReader(source))
+	for seen := false; ; {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return parsed{}, syntaxError(name, source, err)
+		}
+		switch top := document.Content[0]; {
+		case isNull(top):
+		case seen:
+			p.faultf(top, "a second document begins here; put all settings in one")
+		default:
+			seen = true
+			p.mapping(top)
+		}
+	}
+	if more := len(p.faults) - maxFaults; more > 0 {
+		p.faults = append(p.faults[:maxFaults], fmt.Errorf("and %d more", more))
+	}
+	if len(p.faults) > 0 {
+		return parsed{}, errors.Join(p.faults...)
+	}
+	return p.parsed, nil
+}
+
+// syntaxError explains the two slips for which YAML's own words help nobody.
+func syntaxError(name string, source []byte, err error) error {
+	bareGlob := regexp.MustCompile(`^[^#"']*(^|[\s\[,])\*`)
+	cause := err.Error()
+	for i, line := range strings.Split(string(source), "\n") {
+		switch {
+		case bareGlob.MatchString(line) && (strings.Contains(cause, "alphabetic") || strings.Contains(cause, "anchor")):
+			return fmt.Errorf("%s: line %d: not valid YAML: a value that begins with * needs quotes", name, i+1)
+		case strings.HasPrefix(strings.TrimLeft(line, " "), "\t") && strings.Contains(cause, "character that"):
+			return fmt.Errorf("%s: line %d: not valid YAML: indent with spaces, not tabs", name, i+1)
+		}
+	}
+	return fmt.Errorf("%s: not valid YAML: %w", name, err)
+}
+
+func (p *parser) faultf(at *yaml.Node, format string, args ...any) {
+	p.faults = append(p.faults, fmt.Errorf("%s: line %d: %w", p.name, at.Line, fmt.Errorf(format, args...)))
+}
+
+func (p *parser) mapping(top *yaml.Node) {
+	if top.Kind != yaml.MappingNode {
+		p.faultf(top, `expected lines like "mode: Audit", with a colon and a space after the key`)
+		return
+	}
+	known := keys()
+	for pair := range slices.Chunk(top.Content, 2) {
+		name, value := pair[0], resolve(pair[1])
+		i := slices.IndexFunc(known, func(k key) bool { return k.name == name.Value })
+		switch first, repeated := p.lines[name.Value]; {
+		case name.Value == "apiVersion":
+			p.faultf(name, "this is a Kubernetes manifest; give only what stands under the ConfigMap's config.yaml")
+			return
+		case i < 0:
+			p.faultf(name, "unknown key %s%s", text.Quote(name.Value), keyHint(name.Value))
+		case repeated:
+			p.faultf(name, "%s is already set on line %d", name.Value, first)
+		case known[i].shape == single:
+			p.lines[name.Value] = name.Line
+			p.single(known[i], value)
+		default:
+			p.lines[name.Value] = name.Line
+			p.list(known[i], value)
+		}
+	}
+}
+
+func keyHint(word string) string {
+	var names []string
+	for _, k := range keys() {
+		names = append(names, k.name)
+	}
+	if hint := suggest(word, names); hint != "" {
+		return hint
+	}
+	return "; the keys are " + strings.Join(names, ", ")
+}
+
+func (p *parser) single(k key, value *yaml.Node) {
+	switch {
+	case isNull(value):
+		p.faultf(value, "%s has no value; give one, or remove the line", k.name)
+	case value.Kind != yaml.ScalarNode:
+		p.faultf(value, "%s takes a single value", k.name)
+	default:
+		p.set(k, value, strings.TrimSpace(value.Value))
+	}
+}
+
+func (p *parser) list(k key, value *yaml.Node) {
+	items := []*yaml.Node{value}
+	if value.Kind == yaml.SequenceNode {
+		items = value.Content
+	}
+	for _, item := range items {
+		switch item = resolve(item); {
+		case isNull(item):
+		case item.Kind != yaml.ScalarNode:
+			p.faultf(item, "%s takes a list of names; quote one that has a colon or begins with a bracket", k.name)
+		case k.shape == nameList:
+			for _, name := range splitNames(item.Value) {
+				p.set(k, item, name)
+			}
+		case value.Kind != yaml.SequenceNode && strings.ContainsAny(item.Value, ", \n"):
+			p.faultf(item, "%s: %s could be one name or several; write a list, such as [a, b]", k.name, text.Quote(item.Value))
+		default:
+			p.set(k, item, item.Value)
+		}
+	}
+}
+
+func (p *parser) set(k key, at *yaml.Node, value string) {
+	if err := k.set(&p.settings, value); err != nil {
+		p.faultf(at, "%s: %s %w", k.name, text.Quote(value), err)
+	}
+}
+
+func resolve(node *yaml.Node) *yaml.Node {
+	if node.Kind == yaml.AliasNode {
+		return node.Alias
+	}
+	return node
+}
+
+func isNull(node *yaml.Node) bool {
+	return node.Kind == yaml.ScalarNode && node.ShortTag() == "!!null"
+}
