@@ -1,0 +1,21 @@
+{{/* Names are fixed: a cluster has one agent, and its Warnings name these objects. */}}
+{{- define "rwx-fsgroup.metadata" -}}
+name: rwx-fsgroup
+namespace: {{ include "rwx-fsgroup.namespace" . }}
+labels:
+  app.kubernetes.io/name: rwx-fsgroup
+{{- end }}
+
+{{- define "rwx-fsgroup.namespace" -}}
+{{ toYaml .Values.namespace.name }}
+{{- end }}
+
+{{- define "rwx-fsgroup.ownsNamespace" -}}
+{{ if and .Values.namespace.create (ne .Values.namespace.name .Release.Namespace) }}true{{ end }}
+{{- end }}
+
+{{- define "rwx-fsgroup.image" -}}
+{{ with .Values.image -}}
+{{ .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,30 @@
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "rwx-fsgroup.metadata" . | nindent 2 }}
+    app.kubernetes.io/component: config
+data:
+  # Running agents take an edit without a restart.
+  config.yaml: |
+    {{- with .Values.config }}
+    # Fix; OptIn, for annotated volumes only; or Audit, which writes to none.
+    mode: {{ .mode }}
+    # Safe leaves private files alone. Kubelet changes all that kubelet would.
+    rule: {{ .rule }}
+    # OptIn: a hand-made PersistentVolume needs an annotation. Fix: none does.
+    staticVolumes: {{ .staticVolumes }}
+    ignoreNamespaces: {{ toJson .ignoreNamespaces }}
+    ignoreDrivers: {{ toJson .ignoreDrivers }}
+    # For these drivers, handle all that kubelet skips, fsGroupPolicy None too.
+    takeOverDrivers: {{ toJson .takeOverDrivers }}
+    # Names or globs to leave, beside .snapshot, .snap, .zfs and lost+found.
+    exclude: {{ toJson .exclude }}
+    # The most calls that one pass has in flight. 0 lets the agent choose.
+    workers: {{ int64 .workers }}
+    # The pace of all passes on a node together. 0 is no cap.
+    maxEntriesPerSecond: {{ int64 .maxEntriesPerSecond }}
+    # How long the gate, if it is on, may hold a pod.
+    gateMaxHold: {{ .gateMaxHold }}
+    # The room for undo journals on each node.
+    journalMaxSize: {{ .journalMaxSize }}
+    {{- end }}

@@ -1,0 +1,13 @@
+{{- if include "rwx-fsgroup.ownsNamespace" . -}}
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: {{ include "rwx-fsgroup.namespace" . }}
+  labels:
+    app.kubernetes.io/name: rwx-fsgroup
+    # No stricter standard admits a hostPath volume. The container itself is
+    # not privileged.
+    pod-security.kubernetes.io/enforce: privileged
+    pod-security.kubernetes.io/audit: privileged
+    pod-security.kubernetes.io/warn: privileged
+{{- end }}

@@ -1,0 +1,68 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "rwx-fsgroup.metadata" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: rwx-fsgroup
+  labels:
+    app.kubernetes.io/name: rwx-fsgroup
+rules:
+  # Each pod's fsGroup and mounts. An agent watches only its own node's pods.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  # Access modes, drivers and annotations. Each claim and volume is watched by
+  # name, and only while a pod on the node uses it.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [list, watch]
+  # A driver's fsGroupPolicy says whether kubelet does the work itself.
+  - apiGroups: [storage.k8s.io]
+    resources: [csidrivers]
+    verbs: [list, watch]
+  # What was done or refused is told on the pod and on the Node.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: rwx-fsgroup
+  labels:
+    app.kubernetes.io/name: rwx-fsgroup
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: rwx-fsgroup
+subjects:
+  - kind: ServiceAccount
+    name: rwx-fsgroup
+    namespace: {{ include "rwx-fsgroup.namespace" . }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "rwx-fsgroup.metadata" . | nindent 2 }}
+rules:
+  # A Lease lets one node at a time walk a volume. On NFS and CephFS, a lock on
+  # a directory does not reach the other nodes.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, create, update, delete]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "rwx-fsgroup.metadata" . | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: rwx-fsgroup
+subjects:
+  - kind: ServiceAccount
+    name: rwx-fsgroup
+    namespace: {{ include "rwx-fsgroup.namespace" . }}

@@ -1,0 +1,86 @@
+image:
+  # No image is published: build one, push it, and name it here.
+  repository: localhost/rwx-fsgroup
+  # Empty means the chart's appVersion.
+  tag: ""
+  # sha256:..., which wins over the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Where the agent runs. Helm cannot label or remove the namespace of a release,
+# so the chart brings one of its own: install the release into another, such as
+# kube-system. If both are the same, or create is false, the namespace is yours
+# to label pod-security.kubernetes.io/enforce=privileged.
+namespace:
+  name: rwx-fsgroup
+  create: true
+
+# Kubelet's --root-dir on the nodes.
+#   k0s:      /var/lib/k0s/kubelet
+#   MicroK8s: /var/snap/microk8s/common/var/lib/kubelet
+kubeletDir: /var/lib/kubelet
+
+# Where each node keeps its undo journals.
+stateDir: /var/lib/rwx-fsgroup
+
+# The config file. Running agents take a change of it without a restart.
+config:
+  mode: Fix
+  rule: Safe
+  staticVolumes: OptIn
+  ignoreNamespaces: []
+  ignoreDrivers: []
+  takeOverDrivers: []
+  exclude: []
+  workers: 0
+  maxEntriesPerSecond: 0
+  gateMaxHold: 5m
+  journalMaxSize: 256Mi
+
+# Holds a container back until its volume is writable. It is off by default
+# because whoever has the NRI socket controls the container runtime.
+gate:
+  enabled: false
+  socket: /var/run/nri/nri.sock
+
+log:
+  level: info
+  format: text
+
+# The next two need the Prometheus Operator. Give them the labels by which your
+# Prometheus selects them.
+podMonitor:
+  enabled: false
+  labels: {}
+  interval: 30s
+alerts:
+  enabled: false
+  labels: {}
+
+# A ConfigMap for Grafana's dashboard sidecar.
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+  # Empty means the agent's.
+  namespace: ""
+
+resources:
+  requests:
+    cpu: 10m
+    memory: 32Mi
+  limits:
+    memory: 128Mi
+
+maxUnavailable: 10%
+priorityClassName: system-node-critical
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations:
+  - operator: Exists
+affinity: {}
+podLabels: {}
+podAnnotations: {}
+seLinuxOptions:
+  type: spc_t

@@ -1,0 +1,10 @@
+#!/bin/bash
+# Prints daemonset.yaml: the chart with its default values.
+set -euo pipefail
+
+cat <<'END'
+# All of rwx-fsgroup in one file. Name your image, then `kubectl apply -f` it.
+#
+# Rendered from deploy/chart by `make manifest`: in the repository, edit the chart.
+END
+helm template rwx-fsgroup "$(dirname "$0")/chart" --namespace kube-system | sed '/^# Source: /d; /^$/d'
