@@ -1,0 +1,112 @@
+package perms
+
+import (
+	"errors"
+	"io/fs"
+	"iter"
+)
+
+// ErrOtherTree means that none of the passes to undo was made over this tree.
+var ErrOtherTree = errors.New("the journal is from another volume or directory")
+
+// Seal is what it takes to give a file back its privileges, which chown drops.
+type Seal struct {
+	// Digest is the SHA-256 of its contents. It is empty if they were too large
+	// or could not be read, and the privileges are then not restored.
+	Digest []byte
+	// Capabilities is its security.capability attribute, if it has one.
+	Capabilities []byte
+}
+
+// Record is what one pass gave to [Options.BeforeChange], in that order.
+type Record struct {
+	Top []Change
+	// Entries yields the other changes, from the first, each time it is called.
+	// Their Born may be rounded up to any time before the change was made.
+	Entries iter.Seq2[Change, error]
+}
+
+// UndoOptions says how an undo runs. The zero value is ready for use.
+type UndoOptions struct {
+	// DryRun counts and lists what would be restored, and changes nothing.
+	DryRun bool
+	// Progress, if set, is kept up to date. An entry that is restored counts as
+	// Changed, and one that needs nothing as AlreadyRight.
+	Progress *Progress
+	// OnRestore, if set, is told of each entry that is restored, with Before as
+	// it was found and After as it is left. It is never called concurrently.
+	OnRestore func(Change)
+}
+
+// UndoCause is why an entry is not as it was before the pass.
+type UndoCause string
+
+const (
+	// UndoChanged is for an entry whose owner, group, mode or default ACL is no
+	// longer what the pass left.
+	UndoChanged UndoCause = "changed since"
+	// UndoReplaced is for a name that now leads to another inode, or to a mount.
+	UndoReplaced UndoCause = "replaced"
+	// UndoGone is for an entry that was deleted or renamed, or whose directory was.
+	UndoGone UndoCause = "deleted or renamed"
+	// UndoPrivileges is for a file that gets back its group and access bits, but
+	// no set-ID bit or capability, since its contents may have changed.
+	UndoPrivileges UndoCause = "privileges withheld"
+	// UndoCapabilities is for a file that gets back all but its capabilities,
+	// which takes CAP_SETFCAP.
+	UndoCapabilities UndoCause = "capabilities lost"
+)
+
+// UndoResult is what an undo did, however it ended. An entry below the top
+// counts once for each pass that changed it.
+type UndoResult struct {
+	// Passes were made over this tree; OtherPasses were not, and are passed over.
+	Passes      int `json:"passes"`
+	OtherPasses int `json:"otherPasses,omitempty"`
+
+	Restored        int64 `json:"restored"`
+	AlreadyRestored int64 `json:"alreadyRestored"`
+	Left            int64 `json:"left"`
+	Failed          int64 `json:"failed"`
+
+	LeftBy map[UndoCause]int64 `json:"leftBy,omitempty"`
+	// Examples holds the first few paths that were left for each cause.
+	Examples map[UndoCause][]string `json:"examples,omitempty"`
+	// Failures holds the first few failures, each a quoted path and an error.
+	Failures []string `json:"failures,omitempty"`
+}
+
+// privileges are the bits that make a file run as its owner or group.
+const privileges = setuid | setgid
+
+// bare is the mode that the entry had before, as chown leaves it.
+func (c Change) bare() Mode {
+	if c.Type.IsDir() {
+		return c.Before.Mode
+	}
+	return c.Before.Mode &^ privileges
+}
+
+// explains reports whether the pass, or an undo of it, can have left the entry
+// as it is now. Either may have been stopped between two calls. Undo narrows
+// the mode, then changes the group, then adds privileges, and so goes back
+// through the very states that the pass went through.
+func (c Change) explains(now Attrs) bool {
+	switch {
+	case now == c.After, now == c.Before:
+		return true
+	case now.UID != c.Before.UID, now.GID != c.After.GID && now.GID != c.Before.GID, c.Type == fs.ModeSymlink:
+		return false
+	}
+	// Some of the old mode's privileges may be gone, and nothing else differs.
+	return now.Mode&^c.Before.Mode == 0 && now.Mode.has(c.bare())
+}
+
+// explainsTop is explains for the top, which goes without setgid for as long
+// as a pass or an undo is at work.
+func (c Change) explainsTop(now Attrs) bool {
+	for _, attrs := range []*Attrs{&c.Before, &c.After, &now} {
+		attrs.Mode &^= setgid
+	}
+	return c.explains(now)
+}
