@@ -112,3 +112,6 @@ func (e exclusions) match(name string) bool {
 	}
 	return false
 }
+
+// Excludes reports whether name is one that t leaves.
+func (t Target) Excludes(name string) bool { return t.exclusions().match(name) }

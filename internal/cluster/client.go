@@ -1,0 +1,70 @@
+// Package cluster is what the API says of a node's pods, their claims, volumes
+// and drivers, and the Lease that makes one node a scope's only walker.
+package cluster
+
+import (
+	"errors"
+	"fmt"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/flowcontrol"
+)
+
+// AgentName marks all that the agent creates, as label, field manager and user agent.
+const AgentName = "rwx-fsgroup"
+
+// Client reaches the three API groups that the agent uses. The generated
+// clientset would keep every other group in each node's memory too.
+type Client struct {
+	Core, Storage, Coordination *rest.RESTClient
+	// Parameters encodes list options.
+	Parameters runtime.ParameterCodec
+}
+
+// NewClient returns a Client whose requests share one connection.
+func NewClient(config *rest.Config, version string) (*Client, error) {
+	scheme := runtime.NewScheme()
+	err := errors.Join(corev1.AddToScheme(scheme), storagev1.AddToScheme(scheme), coordinationv1.AddToScheme(scheme))
+	if err != nil {
+		return nil, fmt.Errorf("registering API types: %w", err)
+	}
+	config = rest.CopyConfig(config)
+	config.UserAgent = AgentName + "/" + version
+	config.ContentType = runtime.ContentTypeProtobuf
+	config.AcceptContentTypes = runtime.ContentTypeProtobuf + "," + runtime.ContentTypeJSON
+	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
+	httpClient, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, fmt.Errorf("connecting to %s: %w", config.Host, err)
+	}
+
+	forGroup := func(apiPath string, group schema.GroupVersion) (*rest.RESTClient, error) {
+		config := rest.CopyConfig(config)
+		config.APIPath, config.GroupVersion = apiPath, &group
+		// A limit for each group, so that look-ups never hold up a Lease's renewal.
+		config.RateLimiter = flowcontrol.NewTokenBucketRateLimiter(50, 100)
+		return rest.RESTClientForConfigAndClient(config, httpClient)
+	}
+	core, coreErr := forGroup("/api", corev1.SchemeGroupVersion)
+	storage, storageErr := forGroup("/apis", storagev1.SchemeGroupVersion)
+	coordination, coordinationErr := forGroup("/apis", coordinationv1.SchemeGroupVersion)
+	if err := errors.Join(coreErr, storageErr, coordinationErr); err != nil {
+		return nil, fmt.Errorf("connecting to %s: %w", config.Host, err)
+	}
+	return &Client{Core: core, Storage: storage, Coordination: coordination, Parameters: runtime.NewParameterCodec(scheme)}, nil
+}
+
+// requestError says what was asked and, if it was denied, which rule is missing.
+func requestError(verb, resource string, err error) error {
+	if apierrors.IsForbidden(err) {
+		return fmt.Errorf("the agent needs the RBAC rule to %s %s: %w", verb, resource, err)
+	}
+	return fmt.Errorf("cannot %s %s: %w", verb, resource, err)
+}

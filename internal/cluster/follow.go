@@ -1,0 +1,147 @@
+package cluster
+
+import (
+	"context"
+	"math/rand/v2"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/rest"
+)
+
+const (
+	requestTimeout = 30 * time.Second
+	firstRetry     = 250 * time.Millisecond
+	longestRetry   = 15 * time.Second // Before jitter, which can double it.
+	shortestWatch  = 5 * time.Minute
+)
+
+// query selects the objects to follow.
+type query struct {
+	group               *rest.RESTClient
+	resource, namespace string
+	fields              string
+	// listVersion "0" lists from the API server's cache, and "" as of now.
+	listVersion string
+}
+
+// feed is a stripped copy of the objects that a query selects, guarded by its
+// Cache's mutex. It stands in for an informer, of which a node would need two
+// for each volume: a feed takes less memory, tells why it has no answer, and can
+// be hurried out of its back-off.
+type feed[T any] struct {
+	objects map[string]T // By UID. Nil until the first answer.
+	err     error        // Of the last request.
+	stop    context.CancelFunc
+}
+
+// follower keeps a feed up to date.
+type follower[O apiObject, T any] struct {
+	query
+	cache *Cache
+	feed  *feed[T]
+	strip func(O) T
+}
+
+type apiObject interface {
+	runtime.Object
+	metav1.Object
+}
+
+func startFeed[O apiObject, T any](ctx context.Context, cache *Cache, q query, strip func(O) T) *feed[T] {
+	ctx, stop := context.WithCancel(ctx)
+	f := follower[O, T]{query: q, cache: cache, feed: &feed[T]{stop: stop}, strip: strip}
+	go f.run(ctx)
+	return f.feed
+}
+
+func (f follower[O, T]) run(ctx context.Context) {
+	for delay := firstRetry; ; delay = min(2*delay, longestRetry) {
+		began := time.Now()
+		version, err := f.list(ctx)
+		for err == nil && version != "" {
+			version, err = f.watch(ctx, version)
+		}
+		if ctx.Err() != nil {
+			return
+		}
+		if err != nil {
+			f.cache.failed(&f.feed.err, err)
+		}
+		if time.Since(began) > 2*requestTimeout {
+			delay = firstRetry
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-f.cache.hurried():
+		case <-time.After(wait.Jitter(delay, 1)):
+		}
+	}
+}
+
+func (f follower[O, T]) request(options metav1.ListOptions) *rest.Request {
+	options.FieldSelector = f.fields
+	return f.group.Get().NamespaceIfScoped(f.namespace, f.namespace != "").Resource(f.resource).
+		VersionedParams(&options, f.cache.Client.Parameters)
+}
+
+// list replaces the feed's objects, and returns the version to watch from.
+func (f follower[O, T]) list(ctx context.Context) (string, error) {
+	list, err := f.request(metav1.ListOptions{ResourceVersion: f.listVersion}).Timeout(requestTimeout).Do(ctx).Get()
+	if err != nil {
+		return "", requestError("list", f.resource, err)
+	}
+	objects := map[string]T{}
+	err = meta.EachListItem(list, func(item runtime.Object) error {
+		if object, ok := item.(O); ok {
+			objects[string(object.GetUID())] = f.strip(object)
+		}
+		return nil
+	})
+	if err != nil {
+		return "", requestError("list", f.resource, err)
+	}
+	f.cache.update(func() { f.feed.objects = objects })
+	return meta.NewAccessor().ResourceVersion(list)
+}
+
+// watch applies changes until the watch ends. It returns the version to go on
+// from, or none if only a new list will do.
+func (f follower[O, T]) watch(ctx context.Context, version string) (string, error) {
+	began := time.Now()
+	seconds := int64((shortestWatch + rand.N(shortestWatch)).Seconds())
+	stream, err := f.request(metav1.ListOptions{
+		Watch: true, ResourceVersion: version, AllowWatchBookmarks: true, TimeoutSeconds: &seconds,
+	}).Watch(ctx)
+	if err != nil {
+		return "", requestError("watch", f.resource, err)
+	}
+	defer stream.Stop()
+	f.cache.recovered(&f.feed.err)
+
+	for event := range stream.ResultChan() {
+		object, ok := event.Object.(O)
+		if !ok {
+			if err := apierrors.FromObject(event.Object); !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err) {
+				return "", requestError("watch", f.resource, err)
+			}
+			return "", nil
+		}
+		version = object.GetResourceVersion()
+		if uid := string(object.GetUID()); event.Type == watch.Deleted {
+			f.cache.update(func() { delete(f.feed.objects, uid) })
+		} else if event.Type != watch.Bookmark {
+			f.cache.update(func() { f.feed.objects[uid] = f.strip(object) })
+		}
+	}
+	if time.Since(began) < time.Second { // client-go shows a dropped connection as an empty watch.
+		return "", nil
+	}
+	return version, nil
+}

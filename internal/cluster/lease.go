@@ -1,0 +1,106 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+const (
+	renewAfter = 4 * time.Second
+	// giveUpAfter leaves the calls in flight time to land before another node may begin.
+	giveUpAfter = leaseDuration - 3*time.Second
+	// releaseGrace is how long stopped work may take to end. Work that takes
+	// longer is stuck in the storage, and must not keep other nodes out.
+	releaseGrace = 500 * time.Millisecond
+)
+
+// ErrLeaseLost stops work whose Lease was not renewed in time.
+var ErrLeaseLost = errors.New("the Lease was lost")
+
+// Lease is the right to write to one scope.
+type Lease struct {
+	leases  *Leases
+	object  *coordinationv1.Lease
+	renewed time.Time
+}
+
+// Hold runs work, and returns when that does. Meanwhile it renews the Lease, but
+// only while progress rises, and ends work's context if the Lease is lost. It
+// deletes the Lease, and then calls released, even if work never returns.
+func (l *Lease) Hold(ctx context.Context, progress func() int64, released func(), work func(context.Context) error) error {
+	ctx, stop := context.WithCancelCause(ctx)
+	ended, gone := make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(gone)
+		stop(l.keep(ctx, progress))
+		select {
+		case <-ended:
+		case <-time.After(releaseGrace):
+		}
+		l.release(context.WithoutCancel(ctx))
+		released()
+	}()
+	err := work(ctx)
+	if err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	stop(nil)
+	close(ended)
+	<-gone
+	return err
+}
+
+// keep renews the Lease until ctx ends, or returns why it could not.
+func (l *Lease) keep(ctx context.Context, progress func() int64) error {
+	reported, obstacle := progress(), errors.New("the storage did not answer")
+	for {
+		deadline := l.renewed.Add(giveUpAfter)
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(min(time.Second, time.Until(deadline))):
+		}
+		if !time.Now().Before(deadline) {
+			return fmt.Errorf("%w: %w", ErrLeaseLost, obstacle)
+		}
+		now := progress()
+		if now == reported || time.Since(l.renewed) < renewAfter {
+			continue
+		}
+		switch err := l.renew(ctx, deadline); {
+		case err == nil:
+			reported = now
+		case apierrors.IsConflict(err) || apierrors.IsNotFound(err):
+			return fmt.Errorf("%w: %w", ErrLeaseLost, err)
+		default:
+			obstacle = err
+		}
+	}
+}
+
+func (l *Lease) renew(ctx context.Context, deadline time.Time) error {
+	ctx, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	now := metav1.NowMicro()
+	l.object.Spec.RenewTime = &now
+	renewed, err := l.leases.update(ctx, l.object)
+	if err != nil {
+		return err
+	}
+	l.object, l.renewed = renewed, now.Time
+	return nil
+}
+
+func (l *Lease) release(ctx context.Context) {
+	err := l.leases.delete(ctx, l.object)
+	l.leases.held.Delete(l.object.Name)
+	if err != nil {
+		l.leases.tidyLater()
+	}
+}

@@ -1,0 +1,197 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/rest"
+	"k8s.io/utils/ptr"
+)
+
+const (
+	managedByLabel = "app.kubernetes.io/managed-by"
+
+	// leaseDuration is how long others wait for a renewal. It is timed on their
+	// own clocks, so the nodes' clocks need not agree.
+	leaseDuration = 15 * time.Second
+	leaseTimeout  = 5 * time.Second
+)
+
+// LeasesConfig is what Leases needs.
+type LeasesConfig struct {
+	Client          *Client
+	Namespace, Node string
+	Log             *slog.Logger
+	// Failed is called after any failed request.
+	Failed func()
+}
+
+// Leases takes and tidies one node's Leases. Locks on directories would not do:
+// CephFS and NFS grant them to every client.
+type Leases struct {
+	LeasesConfig
+	held   sync.Map // The names that this process holds, or is taking.
+	untidy chan struct{}
+}
+
+// StartLeases returns Leases that, until ctx ends, deletes those that the node
+// holds to no purpose: an earlier agent's, and any whose release failed.
+func StartLeases(ctx context.Context, config LeasesConfig) *Leases {
+	l := &Leases{LeasesConfig: config, untidy: make(chan struct{}, 1)}
+	go func() {
+		for ctx.Err() == nil {
+			for delay := time.Second; l.tidy(ctx) != nil && ctx.Err() == nil; delay = min(2*delay, time.Minute) {
+				select {
+				case <-ctx.Done():
+				case <-time.After(wait.Jitter(delay, 1)):
+				}
+			}
+			select {
+			case <-ctx.Done():
+			case <-l.untidy:
+			}
+		}
+	}()
+	return l
+}
+
+// HeldError means that another node has the Lease.
+type HeldError struct {
+	Holder  string
+	version string
+	since   time.Time // When this node first saw that version.
+}
+
+func (e *HeldError) Error() string { return "node " + e.Holder + " holds the Lease" }
+
+// Take makes one try for the named Lease, which the volume will own. After a
+// *HeldError, pass that to the next try: it is how a dead holder is noticed.
+func (l *Leases) Take(ctx context.Context, name string, volume *Volume, last *HeldError) (*Lease, error) {
+	if _, ours := l.held.LoadOrStore(name, true); ours {
+		return nil, &HeldError{Holder: l.Node}
+	}
+	ctx, cancel := context.WithTimeout(ctx, leaseTimeout)
+	defer cancel()
+	began := time.Now()
+	object, err := l.take(ctx, l.newLease(name, volume), last)
+	if err != nil {
+		l.held.Delete(name)
+		if _, held := errors.AsType[*HeldError](err); !held {
+			l.tidyLater() // The write may have happened all the same.
+		}
+		return nil, err
+	}
+	return &Lease{leases: l, object: object, renewed: began}, nil
+}
+
+func (l *Leases) take(ctx context.Context, wanted *coordinationv1.Lease, last *HeldError) (*coordinationv1.Lease, error) {
+	if last == nil { // The usual case costs one request.
+		if created, err := l.create(ctx, wanted); !apierrors.IsAlreadyExists(err) {
+			return created, err
+		}
+	}
+	current, err := l.do(ctx, "get", l.Client.Coordination.Get().Name(wanted.Name))
+	switch {
+	case apierrors.IsNotFound(err):
+		current, err = l.create(ctx, wanted)
+	case err != nil:
+	case holder(current) == l.Node, last != nil && last.version == current.ResourceVersion && time.Since(last.since) > leaseDuration:
+		current.Spec = wanted.Spec
+		current, err = l.update(ctx, current)
+	case last != nil && last.version == current.ResourceVersion:
+		err = last
+	default:
+		err = &HeldError{Holder: holder(current), version: current.ResourceVersion, since: time.Now()}
+	}
+	if lostRace(err) {
+		return nil, &HeldError{Holder: "(unknown)"}
+	}
+	return current, err
+}
+
+func (l *Leases) newLease(name string, volume *Volume) *coordinationv1.Lease {
+	now := metav1.NowMicro()
+	return &coordinationv1.Lease{
+		ObjectMeta: metav1.ObjectMeta{
+			Name:            name,
+			Labels:          map[string]string{managedByLabel: AgentName},
+			OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "PersistentVolume", Name: volume.Name, UID: volume.UID}},
+		},
+		Spec: coordinationv1.LeaseSpec{
+			HolderIdentity:       &l.Node,
+			LeaseDurationSeconds: new(int32(leaseDuration / time.Second)),
+			AcquireTime:          &now,
+			RenewTime:            &now,
+		},
+	}
+}
+
+func (l *Leases) tidyLater() {
+	select {
+	case l.untidy <- struct{}{}:
+	default:
+	}
+}
+
+func (l *Leases) tidy(ctx context.Context) error {
+	var list coordinationv1.LeaseList
+	err := l.Client.Coordination.Get().Namespace(l.Namespace).Resource("leases").
+		Param("labelSelector", managedByLabel+"="+AgentName).Timeout(requestTimeout).Do(ctx).Into(&list)
+	if err != nil {
+		return l.failed(ctx, "list", err)
+	}
+	for _, lease := range list.Items {
+		if _, inUse := l.held.Load(lease.Name); holder(&lease) == l.Node && !inUse {
+			err = errors.Join(err, l.delete(ctx, &lease))
+		}
+	}
+	return err
+}
+
+func (l *Leases) create(ctx context.Context, lease *coordinationv1.Lease) (*coordinationv1.Lease, error) {
+	return l.do(ctx, "create", l.Client.Coordination.Post().Param("fieldManager", AgentName).Body(lease))
+}
+
+func (l *Leases) update(ctx context.Context, lease *coordinationv1.Lease) (*coordinationv1.Lease, error) {
+	return l.do(ctx, "update", l.Client.Coordination.Put().Name(lease.Name).Param("fieldManager", AgentName).Body(lease))
+}
+
+// delete removes a Lease, unless it has changed since it was read.
+func (l *Leases) delete(ctx context.Context, lease *coordinationv1.Lease) error {
+	options := &metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &lease.UID, ResourceVersion: &lease.ResourceVersion}}
+	err := l.Client.Coordination.Delete().Namespace(l.Namespace).Resource("leases").Name(lease.Name).
+		Timeout(leaseTimeout).Body(options).Do(ctx).Error()
+	if err == nil || apierrors.IsNotFound(err) {
+		return nil
+	}
+	return l.failed(ctx, "delete", err)
+}
+
+func (l *Leases) do(ctx context.Context, verb string, request *rest.Request) (*coordinationv1.Lease, error) {
+	var lease coordinationv1.Lease
+	if err := request.Namespace(l.Namespace).Resource("leases").Do(ctx).Into(&lease); err != nil {
+		return nil, l.failed(ctx, verb, err)
+	}
+	return &lease, nil
+}
+
+func (l *Leases) failed(ctx context.Context, verb string, err error) error {
+	expected := lostRace(err) || verb == "get" && apierrors.IsNotFound(err) || errors.Is(ctx.Err(), context.Canceled)
+	err = requestError(verb, "leases in namespace "+l.Namespace, err)
+	if !expected {
+		l.Failed()
+		l.Log.Warn("A request for a Lease failed", "error", err)
+	}
+	return err
+}
+
+func lostRace(err error) bool { return apierrors.IsAlreadyExists(err) || apierrors.IsConflict(err) }
+
+func holder(lease *coordinationv1.Lease) string { return ptr.Deref(lease.Spec.HolderIdentity, "") }

@@ -1,0 +1,159 @@
+package cluster
+
+import (
+	"cmp"
+	"path"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+)
+
+// Pod is the little that the agent keeps of a pod.
+type Pod struct {
+	UID             types.UID
+	Namespace, Name string
+
+	FSGroup *uint32
+	// ChangeAlways says that fsGroupChangePolicy is set, and is Always.
+	ChangeAlways bool
+	// Groups are those of every container: fsGroup and supplementalGroups.
+	Groups []uint32
+
+	// Mounts are the volumeMounts that have a claim behind them.
+	Mounts []ClaimMount
+	// Inline names the CSI and NFS volumes that the pod describes itself.
+	Inline []string
+
+	// Admitted says that kubelet has made the pod's directory, under its UID.
+	Admitted bool
+	// SandboxReady is zero until the pod has a sandbox.
+	SandboxReady time.Time
+	// Ended says that the pod is deleted or has run its course, so that kubelet
+	// is about to unmount its volumes.
+	Ended bool
+}
+
+// ClaimMount is one container's mount of a claim.
+type ClaimMount struct {
+	Claim     string
+	Container string
+	Index     int // In the container's volumeMounts.
+	// SubPath is the subPath or subPathExpr as written, and empty for the whole volume.
+	SubPath string
+	// ReadOnly is set by the volumeMount or by the reference to the claim.
+	ReadOnly bool
+	// User and Group are the container's, where the pod rather than the image sets them.
+	User, Group *uint32
+}
+
+// NewPod strips a pod to what the agent uses.
+func NewPod(pod *corev1.Pod) *Pod {
+	security := cmp.Or(pod.Spec.SecurityContext, &corev1.PodSecurityContext{})
+	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
+	stripped := &Pod{
+		UID:          pod.UID,
+		Namespace:    pod.Namespace,
+		Name:         pod.Name,
+		FSGroup:      id(security.FSGroup),
+		ChangeAlways: security.FSGroupChangePolicy != nil && *security.FSGroupChangePolicy == corev1.FSGroupChangeAlways,
+		Mounts:       claimMounts(pod, security),
+		Admitted:     pod.Status.StartTime != nil && !mirror,
+		Ended:        hasEnded(pod),
+	}
+	if stripped.FSGroup != nil {
+		stripped.Groups = append(stripped.Groups, *stripped.FSGroup)
+	}
+	for _, group := range security.SupplementalGroups {
+		stripped.Groups = append(stripped.Groups, *id(&group))
+	}
+	for _, volume := range pod.Spec.Volumes {
+		if volume.CSI != nil || volume.NFS != nil {
+			stripped.Inline = append(stripped.Inline, volume.Name)
+		}
+	}
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type == corev1.PodReadyToStartContainers && condition.Status == corev1.ConditionTrue {
+			stripped.SandboxReady = condition.LastTransitionTime.Time
+		}
+	}
+	return stripped
+}
+
+// Claims names the claims that the pod's containers mount, each once.
+func (p *Pod) Claims() []string {
+	var claims []string
+	for _, mount := range p.Mounts {
+		if !slices.Contains(claims, mount.Claim) {
+			claims = append(claims, mount.Claim)
+		}
+	}
+	return claims
+}
+
+func claimMounts(pod *corev1.Pod, security *corev1.PodSecurityContext) []ClaimMount {
+	claims := map[string]corev1.PersistentVolumeClaimVolumeSource{}
+	for _, volume := range pod.Spec.Volumes {
+		switch {
+		case volume.PersistentVolumeClaim != nil:
+			claims[volume.Name] = *volume.PersistentVolumeClaim
+		case volume.Ephemeral != nil:
+			claims[volume.Name] = corev1.PersistentVolumeClaimVolumeSource{ClaimName: pod.Name + "-" + volume.Name}
+		}
+	}
+	containers := slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
+	for _, debugger := range pod.Spec.EphemeralContainers {
+		containers = append(containers, corev1.Container(debugger.EphemeralContainerCommon))
+	}
+
+	var mounts []ClaimMount
+	for _, container := range containers {
+		own := cmp.Or(container.SecurityContext, &corev1.SecurityContext{})
+		for index, mount := range container.VolumeMounts {
+			claim, ok := claims[mount.Name]
+			if !ok {
+				continue
+			}
+			subPath := cmp.Or(mount.SubPathExpr, mount.SubPath)
+			if path.Clean(subPath) == "." {
+				subPath = ""
+			}
+			mounts = append(mounts, ClaimMount{
+				Claim:     claim.ClaimName,
+				Container: container.Name,
+				Index:     index,
+				SubPath:   subPath,
+				ReadOnly:  claim.ReadOnly || mount.ReadOnly,
+				User:      id(cmp.Or(own.RunAsUser, security.RunAsUser)),
+				Group:     id(cmp.Or(own.RunAsGroup, security.RunAsGroup)),
+			})
+		}
+	}
+	return mounts
+}
+
+// hasEnded looks at the containers too, since the phase turns only once
+// kubelet has begun to unmount.
+func hasEnded(pod *corev1.Pod) bool {
+	if pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
+		return true
+	}
+	mayRunAgain := func(status corev1.ContainerStatus) bool {
+		exit := status.State.Terminated
+		return exit == nil || pod.Spec.RestartPolicy == corev1.RestartPolicyAlways ||
+			pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure && exit.ExitCode != 0
+	}
+	hasOwnPolicy := func(container corev1.Container) bool { return container.RestartPolicy != nil }
+	return len(pod.Status.ContainerStatuses) > 0 &&
+		!slices.ContainsFunc(pod.Status.ContainerStatuses, mayRunAgain) &&
+		!slices.ContainsFunc(pod.Spec.Containers, hasOwnPolicy)
+}
+
+// id narrows a user or group ID, which the API keeps within 31 bits.
+func id(value *int64) *uint32 {
+	if value == nil {
+		return nil
+	}
+	return new(uint32(*value))
+}

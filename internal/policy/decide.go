@@ -1,0 +1,98 @@
+package policy
+
+import (
+	"cmp"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/config"
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
+)
+
+// Decision is a verdict, and what the scope should become if it has a group.
+type Decision struct {
+	Verdict
+	Target perms.Target
+	// Consented is false for a static volume that no admin has let the agent change.
+	Consented bool
+}
+
+// Decide is the decision table: the first row that matches wins. With a nil top
+// it goes only as far as the API can tell, and then answers Pending.
+func Decide(r Request, top *Sight) Decision {
+	wish := r.wishes()
+	target := r.target(wish)
+	takenOver := r.driverIn(r.Settings.TakeOverDrivers)
+	consented := !r.Volume.Static || isTrue(wish.enabled) || r.Settings.StaticVolumes == config.StaticFix
+
+	var verdict Verdict
+	switch {
+	case isFalse(wish.enabled):
+		verdict = because(Disabled, "the annotation "+AnnotationEnabled+" is false")
+	case slices.Contains(r.Settings.IgnoreNamespaces, r.Pod.Namespace):
+		verdict = because(Disabled, "the namespace is in ignoreNamespaces")
+	case r.driverIn(r.Settings.IgnoreDrivers):
+		verdict = because(Disabled, "the driver is in ignoreDrivers")
+	case r.Settings.Mode == config.ModeOptIn && !isTrue(wish.enabled):
+		verdict = r.notOptedIn()
+	case r.passesThrough(target.Excludes):
+		verdict = because(Disabled, "the subPath has an excluded name in it")
+	case wish.invalid != nil:
+		verdict = *wish.invalid
+	case r.readOnly():
+		verdict = because(ReadOnly, "the pod cannot write to the volume in any case")
+	case r.Pod.FSGroup == nil && wish.pin == nil:
+		verdict = because(NoGroup, "the pod has no fsGroup, and no group is pinned")
+	case r.driverAppliesGroup() && !takenOver:
+		verdict = r.unlessTakenOver(LeftToDriver, "the driver applies the group itself")
+	case r.DriverPolicy == storagev1.NoneFSGroupPolicy && !takenOver:
+		verdict = r.unlessTakenOver(LeftToDriver, "the driver has fsGroupPolicy None")
+	case r.kubeletWalks():
+		verdict = because(LeftToKubelet, "kubelet applies the group, under fsGroupPolicy "+string(r.DriverPolicy))
+	case !r.hasMode(corev1.ReadWriteMany) && !takenOver:
+		verdict = r.unlessTakenOver(NotShared, "the PersistentVolume is not ReadWriteMany")
+
+	case top == nil:
+		verdict = because(Pending, "its top directory has not been looked at")
+	case !top.IsDir:
+		verdict = because(Disabled, "the subPath is a single file")
+	case top.Finished(target) && !r.FurtherPass:
+		verdict = because(UpToDate, "its top directory is "+top.String())
+	case r.claimed(top) && top.GID != target.Group && !target.Pinned:
+		verdict = r.groupConflict(top.Top, target.Group)
+	case target.Rule == perms.Safe && r.private(top):
+		verdict = r.leftPrivate(top.Top)
+	case !consented && !r.untouched(top):
+		verdict = r.needsConsent(top.Top, target.Group)
+	case r.Settings.Mode == config.ModeAudit:
+		verdict = wouldFix(top.Top, target.Group)
+	default:
+		verdict = fixing(top.Top, target.Group)
+	}
+	return Decision{Verdict: verdict, Target: target, Consented: consented}
+}
+
+func (r Request) target(wish wishes) perms.Target {
+	return perms.Target{
+		Group:   *cmp.Or(wish.pin, r.Pod.FSGroup, new(uint32)),
+		Rule:    *cmp.Or(wish.rule, &r.Settings.Rule),
+		Pinned:  wish.pin != nil,
+		ACL:     isTrue(wish.acl),
+		SubPath: r.SubPath != "",
+		Exclude: r.Settings.Exclude,
+	}
+}
+
+// Caveat returns what a finished scope still lacks for this pod, if anything.
+func Caveat(r Request, target perms.Target, top perms.Top) (Verdict, bool) {
+	switch {
+	case target.Pinned && !slices.Contains(r.Pod.Groups, target.Group) && !r.CanWrite(top):
+		return outsidePin(target.Group), true
+	case target.ACL && top.DefaultACL == perms.ACLUnsupported:
+		return r.withoutACLs(), true
+	default:
+		return Verdict{}, false
+	}
+}

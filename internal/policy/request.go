@@ -1,0 +1,134 @@
+package policy
+
+import (
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/config"
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
+)
+
+// Request is all that is known of one pod's scope without a look at the storage.
+type Request struct {
+	Settings     *config.Settings
+	Pod          *cluster.Pod
+	Claim        *cluster.Claim
+	Volume       *cluster.Volume
+	DriverPolicy storagev1.FSGroupPolicy
+
+	// SubPath is the scope's path in the volume, and empty for the volume's root.
+	SubPath       string
+	MountReadOnly bool
+	// FurtherPass asks whether a pass is allowed although the top is finished.
+	FurtherPass bool
+}
+
+// Sight is what a look at the scope's top directory showed.
+type Sight struct {
+	perms.Top
+	// VolumeGroup is the group of the volume's root. It matters only to a subPath.
+	VolumeGroup uint32
+}
+
+// SubPathScopes returns the pod's mounts of a claim that are scopes of their own:
+// those that can write to a subPath. It returns none, and the volume's root is
+// the scope, if a container can write to the whole volume or none can write at all.
+func SubPathScopes(pod *cluster.Pod, claim string) []cluster.ClaimMount {
+	writable := writableMounts(pod, claim)
+	if slices.ContainsFunc(writable, func(mount cluster.ClaimMount) bool { return mount.SubPath == "" }) {
+		return nil
+	}
+	return writable
+}
+
+func writableMounts(pod *cluster.Pod, claim string) []cluster.ClaimMount {
+	var writable []cluster.ClaimMount
+	for _, mount := range pod.Mounts {
+		if mount.Claim == claim && !mount.ReadOnly {
+			writable = append(writable, mount)
+		}
+	}
+	return writable
+}
+
+func (r Request) readOnly() bool {
+	return r.MountReadOnly || r.Volume.ReadOnly || len(writableMounts(r.Pod, r.Claim.Name)) == 0
+}
+
+func (r Request) driverIn(lowerCase []string) bool {
+	return slices.Contains(lowerCase, strings.ToLower(r.Volume.Driver))
+}
+
+func (r Request) hasMode(mode corev1.PersistentVolumeAccessMode) bool {
+	return slices.Contains(r.Volume.AccessModes, mode)
+}
+
+// driverAppliesGroup names the drivers with the VOLUME_MOUNT_GROUP capability,
+// which only kubelet can ask a driver about.
+func (r Request) driverAppliesGroup() bool {
+	return r.driverIn([]string{
+		"blob.csi.azure.com", "file.csi.azure.com", "gcsfuse.csi.storage.gke.io",
+		"lustre.csi.storage.gke.io", "s3.csi.aws.com", "smb.csi.k8s.io",
+	})
+}
+
+// kubeletWalks is kubelet's own table, for a volume that is not read-only.
+func (r Request) kubeletWalks() bool {
+	switch {
+	case r.Volume.Driver == cluster.NFSDriver, r.driverAppliesGroup(), r.Pod.FSGroup == nil:
+		return false
+	case r.DriverPolicy == storagev1.NoneFSGroupPolicy:
+		return false
+	case r.DriverPolicy == storagev1.FileFSGroupPolicy:
+		return true
+	default:
+		return r.Volume.FSType != "" && (r.hasMode(corev1.ReadWriteOnce) || r.hasMode(corev1.ReadWriteOncePod))
+	}
+}
+
+// passesThrough reports whether any name on the way to a subPath matches.
+func (r Request) passesThrough(match func(name string) bool) bool {
+	return r.SubPath != "" && slices.ContainsFunc(strings.Split(r.SubPath, "/"), match)
+}
+
+// claimed leaves out a new subPath, which has its group and setgid from the
+// directory that kubelet made it in.
+func (r Request) claimed(top *Sight) bool {
+	inherited := r.SubPath != "" && !top.HoldsData && top.UID == 0 && top.GID == top.VolumeGroup
+	return top.Claimed() && !inherited
+}
+
+func (r Request) private(top *Sight) bool {
+	return top.ExtendedACL || top.HoldsData && (top.Private || r.passesThrough(perms.PrivateName))
+}
+
+// untouched reports whether the scope is a volume's root as a provisioner leaves it.
+func (r Request) untouched(top *Sight) bool {
+	return r.SubPath == "" && !top.HoldsData && top.UID == 0 && top.GID == 0
+}
+
+// CanWrite reports whether the top's mode shows that every container which
+// mounts the claim writable can create files in it.
+func (r Request) CanWrite(top perms.Top) bool {
+	const writeAndSearch = 0o3
+	is := func(id *uint32, want uint32) bool { return id != nil && *id == want }
+	for _, mount := range writableMounts(r.Pod, r.Claim.Name) {
+		bits := top.Mode
+		switch {
+		case is(mount.User, top.UID):
+			bits >>= 6
+		case top.ExtendedACL: // The mode no longer tells.
+			return false
+		case is(mount.Group, top.GID), is(r.Volume.ExtraGroup, top.GID), slices.Contains(r.Pod.Groups, top.GID):
+			bits >>= 3
+		}
+		if bits&writeAndSearch != writeAndSearch {
+			return false
+		}
+	}
+	return true
+}
