@@ -1,0 +1,83 @@
+# Each case asks for all that fires, so an alert that should be quiet fails it too.
+rule_files:
+  - ../../../deploy/chart/files/alerts.yaml
+  - ../../../deploy/chart/files/gate-alerts.yaml
+evaluation_interval: 1m
+tests:
+  - name: volumes that are left
+    interval: 1m
+    input_series:
+      - {series: 'rwx_fsgroup_scopes{node="a", state="NeedsConsent"}', values: 2x20 0x5}
+      - {series: 'rwx_fsgroup_scopes{node="b", state="Refused"}', values: 1x20 0x5}
+      - {series: 'rwx_fsgroup_scopes{node="a", state="UpToDate"}', values: 9x25}
+      - {series: 'rwx_fsgroup_scopes{node="a", state="WouldFix"}', values: 9x25}
+    alert_rule_test:
+      - eval_time: 16m
+        alertname: RwxFsgroupVolumeNeedsDecision
+        exp_alerts:
+          - exp_labels: {node: a, state: NeedsConsent, severity: warning}
+            exp_annotations:
+              summary: A volume is left without its fsGroup until someone decides.
+              description: 2 on a in the state NeedsConsent. `nodeagent status` in that node's agent names each, with its remedy.
+    promql_expr_test:
+      - {eval_time: 14m, expr: &firing 'count by (alertname, node) (ALERTS{alertstate="firing"})'}
+      - eval_time: 16m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: '{alertname="RwxFsgroupVolumeNeedsDecision", node="a"}'}
+          - {value: 1, labels: '{alertname="RwxFsgroupVolumeNotFixed", node="b"}'}
+      - {eval_time: 22m, expr: *firing}
+
+  - name: a stuck pass, a slow one, an idle node and a pass that has just begun
+    interval: 1m
+    input_series:
+      - {series: 'rwx_fsgroup_passes_running{node="stuck"}', values: 0x10 1x20 0x5}
+      - {series: 'rwx_fsgroup_entries_total{node="stuck", result="changed"}', values: 7x40}
+      - {series: 'rwx_fsgroup_passes_running{node="slow"}', values: 1x40}
+      - {series: 'rwx_fsgroup_entries_total{node="slow", result="changed"}', values: 0x40}
+      - {series: 'rwx_fsgroup_entries_total{node="slow", result="already_right"}', values: 0+1x40}
+      - {series: 'rwx_fsgroup_passes_running{node="idle"}', values: 0x40}
+      - {series: 'rwx_fsgroup_entries_total{node="idle", result="changed"}', values: 7x40}
+    promql_expr_test:
+      - {eval_time: 20m, expr: *firing}
+      - eval_time: 28m
+        expr: *firing
+        exp_samples: [{value: 1, labels: '{alertname="RwxFsgroupPassNotMoving", node="stuck"}'}]
+      - {eval_time: 34m, expr: *firing}
+
+  - name: the agents' own health
+    interval: 1m
+    input_series:
+      - {series: 'rwx_fsgroup_config_last_reload_successful{node="a"}', values: 0x20 1x10}
+      - {series: 'rwx_fsgroup_config_last_reload_successful{node="b"}', values: 0x20 1x10}
+      - {series: 'rwx_fsgroup_api_errors_total{node="a"}', values: 0+3x20 60x10}
+      - {series: 'rwx_fsgroup_api_errors_total{node="blip"}', values: 0x5 4x25}
+      - {series: 'up{job="rwx-fsgroup", node="c"}', values: 0x20 1x10}
+      - {series: 'up{job="another", node="d"}', values: 0x30}
+    promql_expr_test:
+      - {eval_time: 4m, expr: *firing}
+      - eval_time: 18m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: '{alertname="RwxFsgroupConfigRejected"}'}
+          - {value: 1, labels: '{alertname="RwxFsgroupAPIErrors", node="a"}'}
+          - {value: 1, labels: '{alertname="RwxFsgroupAgentDown", node="c"}'}
+      - {eval_time: 29m, expr: *firing}
+
+  - name: the gate
+    interval: 1m
+    input_series:
+      - {series: 'rwx_fsgroup_gate_waiting_pods{node="a"}', values: 2x12 0x40}
+      - {series: 'rwx_fsgroup_gate_requests_total{node="a", result="expired"}', values: 0x5 1x45}
+      - {series: 'rwx_fsgroup_gate_requests_total{node="b", result="held"}', values: 0+1x50}
+      - {series: 'rwx_fsgroup_gate_connected{node="a"}', values: 1x50}
+      - {series: 'rwx_fsgroup_gate_connected{node="b"}', values: 0x12 1x40}
+    promql_expr_test:
+      - {eval_time: 2m, expr: *firing}
+      - eval_time: 11m
+        expr: *firing
+        exp_samples:
+          - {value: 1, labels: '{alertname="RwxFsgroupPodsWaiting", node="a"}'}
+          - {value: 1, labels: '{alertname="RwxFsgroupHoldExpired", node="a"}'}
+          - {value: 1, labels: '{alertname="RwxFsgroupGateDisconnected", node="b"}'}
+      - {eval_time: 45m, expr: *firing}
