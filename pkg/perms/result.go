@@ -55,11 +55,12 @@ type Change struct {
 	// Type is the type bits alone.
 	Type fs.FileMode
 	// Born is zero if the storage does not tell.
-	Born, Modified time.Time
-	Size           int64
-	Before, After  Attrs
+	Born          time.Time
+	Before, After Attrs
 	// AddedACL is set if the directory gets a default ACL.
 	AddedACL bool
+	// Seal is set if the file has privileges that the change may cost it.
+	Seal *Seal
 }
 
 // Counts is how many entries, the top among them, met each end. What lies in a

@@ -1,0 +1,52 @@
+package perms
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+)
+
+// failed decides what an error at one entry means for the pass.
+func (w *walk) failed(ctx context.Context, e entry, err error) {
+	var verdict error
+	switch {
+	case ctx.Err() != nil:
+	case errors.Is(err, unix.ENOENT):
+		e.dir.disturb()
+	case errors.Is(err, unix.EROFS) && !e.kind.IsDir():
+		// A read-only directory may be a snapshot. A file means that the volume has turned read-only.
+		verdict = fmt.Errorf("%w: %w", ErrRefused, e.failure(err))
+	case isRefusal(err):
+		if e.dir.round == roundFirst {
+			verdict = w.tally.refused(e.failure(err), e.immutable)
+		}
+	case !errors.Is(err, errReplaced) && w.isGone(ctx, e):
+		e.dir.disturb()
+	default:
+		verdict = w.tally.faulted(e.failure(err))
+	}
+	if verdict != nil {
+		w.stop(verdict)
+	}
+}
+
+// isGone looks for e afresh from the top. What another client has deleted
+// answers ESTALE or EIO, just as a broken storage does.
+func (w *walk) isGone(ctx context.Context, e entry) bool {
+	t := trail{top: w.top}
+	defer t.close()
+	h, err := t.find(e.dir, ctx.Err)
+	if err == nil && e.name != "" {
+		if e.number != 0 {
+			h, err = h.openSame(e.name, e.number)
+		} else {
+			h, err = h.open(e.name)
+		}
+		if err == nil {
+			h.close()
+		}
+	}
+	return errors.Is(err, unix.ENOENT) || errors.Is(err, errReplaced)
+}

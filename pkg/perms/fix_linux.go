@@ -1,0 +1,220 @@
+package perms
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+)
+
+// FixEmpty finishes a top that holds no data, with one chown and one chmod,
+// each read back. If entries arrived meanwhile, Result.After.HoldsData is set,
+// and they are for Fix.
+func (t *Tree) FixEmpty(ctx context.Context, target Target) (Result, error) {
+	p := t.newPass(target, Options{})
+	err := p.fixEmpty(ctx)
+	return p.result(), err
+}
+
+// Fix makes a full pass. It does not judge whether the top is claimed or
+// private: that is for the caller, after Look. A finished top is not written to.
+//
+// With a nil error the top is finished, and Result.Failed counts the entries
+// that refuse for good, such as immutable ones. After any error, a top that was
+// not finished before is not finished now, and another pass takes up the work.
+// The Result is filled in either way.
+//
+// Once ctx ends, Fix returns as soon as the calls in flight have.
+func (t *Tree) Fix(ctx context.Context, target Target, opts Options) (Result, error) {
+	p := t.newPass(target, opts)
+	err := p.fix(ctx)
+	return p.result(), err
+}
+
+// pass is one call of Fix or FixEmpty.
+type pass struct {
+	tree     *Tree
+	top      handle
+	target   Target
+	excluded exclusions
+	opts     Options
+	tally    *tally
+	throttle *throttle
+	// announcing is held during opts.BeforeChange. Unlike a mutex, it can be given up on.
+	announcing    chan struct{}
+	before, after Top
+}
+
+func (t *Tree) newPass(target Target, opts Options) *pass {
+	opts.Workers = cmp.Or(opts.Workers, DefaultWorkers)
+	opts.Progress = cmp.Or(opts.Progress, new(Progress))
+	counted := *t.top.mount
+	counted.answers = &opts.Progress.calls
+	return &pass{
+		tree:       &Tree{top: handle{mount: &counted, fd: t.top.fd}, privateName: t.privateName, decidedOn: t.decidedOn},
+		top:        handle{mount: &counted, fd: t.top.fd},
+		target:     target,
+		excluded:   target.exclusions(),
+		opts:       opts,
+		tally:      newTally(opts.Progress),
+		throttle:   newThrottle(opts.Workers),
+		announcing: make(chan struct{}, 1),
+	}
+}
+
+func (p *pass) result() Result {
+	r := p.tally.result()
+	r.Before, r.After = p.before, p.after
+	return r
+}
+
+// begin looks at the top, and checks that it is still what was decided on.
+func (p *pass) begin(ctx context.Context) (status, error) {
+	if err := p.target.Validate(); err != nil {
+		return status{}, err
+	}
+	if p.opts.Workers < 0 {
+		return status{}, fmt.Errorf("%d workers: want 1 or more, or 0 for the default", p.opts.Workers)
+	}
+	top, st, err := p.tree.look(ctx, p.target)
+	if err != nil {
+		return st, err
+	}
+	p.before, p.after = top, top
+	if !top.IsDir {
+		return st, fmt.Errorf("the top: %w", unix.ENOTDIR)
+	}
+	if seen := p.tree.decidedOn; seen != nil && top.GID != seen.GID && top.GID != p.target.Group {
+		return st, topTaken(top.Attrs)
+	}
+	p.tally.aclUnsupported.Store(p.target.ACL && top.DefaultACL == ACLUnsupported)
+	return st, ctx.Err()
+}
+
+func (p *pass) fixEmpty(ctx context.Context) error {
+	if _, err := p.begin(ctx); err != nil {
+		return err
+	}
+	if p.before.HoldsData {
+		return fmt.Errorf("%w: it is no longer empty", ErrTopChanged)
+	}
+	if err := p.regroupTop(); err != nil {
+		return err
+	}
+	if err := p.markTop(); err != nil {
+		return err
+	}
+	p.tally.countTop(!p.before.Finished(p.target))
+	top, _, err := p.tree.look(ctx, p.target)
+	if err == nil {
+		p.after = top
+	}
+	return err
+}
+
+func (p *pass) fix(ctx context.Context) error {
+	st, err := p.begin(ctx)
+	if err != nil {
+		return err
+	}
+	// A top that cannot be listed must not be opened to the group and then left so.
+	listing, err := p.top.openListing()
+	if err != nil {
+		return topError(err)
+	}
+	listing.close()
+	p.opts.Progress.total.Store(p.top.estimateEntries())
+
+	if p.before.Finished(p.target) {
+		p.tally.countTop(false)
+		if _, err := p.walk(ctx, st, roundFirst, mostSweeps); err != nil {
+			return err
+		}
+		_, err = p.checkTop()
+		return err
+	}
+
+	finished := Attrs{UID: st.UID, GID: p.target.Group, Mode: st.Mode | setgid | shared}
+	if err := p.announce(ctx, []Change{st.change(".", finished, p.before.lacksACL(p.target))}); err != nil {
+		return err
+	}
+	if p.opts.DryRun {
+		p.after.Attrs = finished
+		if p.before.lacksACL(p.target) {
+			p.after.DefaultACL = ACLPresent
+		}
+		p.tally.countTop(true)
+		_, err := p.walk(ctx, st, roundFirst, 0)
+		return err
+	}
+
+	if err := p.openTop(); err != nil {
+		return err
+	}
+	p.tally.countTop(true)
+	entries, err := p.walk(ctx, st, roundFirst, 0)
+	if err != nil {
+		return err
+	}
+	return p.finish(ctx, st, entries)
+}
+
+// finish marks the top. What was created in it until then got its creator's
+// group, so the top is swept before the mark, and after it for the last of them.
+func (p *pass) finish(ctx context.Context, listed status, entries int) error {
+	sweep := func() error {
+		now, err := p.checkTop()
+		// A directory's time is trusted only where sweeping is dear, and only if it is precise.
+		if err != nil || entries > cheapSweep && now.modified.Equal(listed.modified) && now.modified.Nanosecond() != 0 {
+			return err
+		}
+		listed = now
+		_, err = p.walk(ctx, now, roundSweep, 0)
+		return err
+	}
+	if err := sweep(); err != nil {
+		return err
+	}
+	if _, err := p.checkTop(); err != nil {
+		return err
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	unmarked := p.after.Mode
+	if err := p.markTop(); err != nil {
+		return err
+	}
+	err := sweep()
+	if err != nil && !unmarked.has(setgid) && !errors.Is(err, ErrTopChanged) {
+		// The mark would hide the entries that the sweep did not reach.
+		err = errors.Join(err, p.chmodTop(p.after.Mode&^setgid))
+	}
+	return err
+}
+
+// announce hands a batch to the caller, before any of it is changed.
+func (p *pass) announce(ctx context.Context, batch []Change) error {
+	if p.opts.BeforeChange == nil {
+		return nil
+	}
+	select {
+	case p.announcing <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	defer func() { <-p.announcing }()
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return p.opts.BeforeChange(batch)
+}
+
+func (st status) change(path string, after Attrs, addACL bool) Change {
+	return Change{
+		Path: path, Inode: st.number, Type: st.kind, Born: st.born,
+		Before: st.Attrs, After: after, AddedACL: addACL,
+	}
+}

@@ -1,0 +1,196 @@
+package perms
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// kernel says which of the newer system calls may be used. Each has a fallback
+// that is slower and as safe.
+type kernel struct {
+	openat2   bool // Linux 5.6
+	fchmodat2 bool // Linux 6.6
+}
+
+// probeKernel tries each call on no descriptor. Only a kernel that has the call,
+// behind a seccomp filter that lets it through, complains of that.
+func probeKernel() kernel {
+	_, err := unix.Openat2(-1, "x", &unix.OpenHow{Flags: unix.O_PATH})
+	return kernel{
+		openat2:   errors.Is(err, unix.EBADF),
+		fchmodat2: errors.Is(unix.Fchmodat(-1, "", 0, unix.AT_EMPTY_PATH), unix.EBADF),
+	}
+}
+
+// mount is what all handles in one tree share.
+type mount struct {
+	kernel
+	id int
+	// answers counts the calls that have returned.
+	answers *atomic.Int64
+}
+
+// call makes one system call, again if a signal interrupts it.
+func (m *mount) call(name string, syscall func() error) error {
+	for {
+		err := syscall()
+		if errors.Is(err, unix.EINTR) {
+			continue
+		}
+		m.answers.Add(1)
+		return os.NewSyscallError(name, err)
+	}
+}
+
+// handle is a descriptor of one inode. Whatever becomes of the inode's names,
+// the handle's methods reach that inode and no other. They are the only way in
+// which this package changes anything.
+type handle struct {
+	*mount
+	fd int
+}
+
+// open returns an O_PATH handle of h's entry with the given name, which must be
+// a single one and not "..". A symlink is not followed, and a mount point gives EXDEV.
+func (h handle) open(name string) (handle, error) {
+	const flags = unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC
+	child := handle{mount: h.mount}
+	if h.openat2 {
+		how := unix.OpenHow{Flags: flags, Resolve: unix.RESOLVE_NO_XDEV | unix.RESOLVE_NO_SYMLINKS}
+		err := h.call("open", func() (err error) {
+			child.fd, err = unix.Openat2(h.fd, name, &how)
+			return err
+		})
+		return child, err
+	}
+	err := h.call("open", func() (err error) {
+		child.fd, err = unix.Openat(h.fd, name, flags, 0)
+		return err
+	})
+	if err != nil {
+		return child, err
+	}
+	id, err := child.mountID()
+	if err == nil && id != h.id {
+		err = os.NewSyscallError("open", unix.EXDEV)
+	}
+	if err != nil {
+		child.close()
+	}
+	return child, err
+}
+
+// close has no error to report, since nothing is ever written through a handle.
+func (h handle) close() { _ = unix.Close(h.fd) }
+
+// procPath names the inode for calls that take no O_PATH descriptor. The kernel
+// resolves it to the descriptor's inode, not to a name.
+func (h handle) procPath() string { return "/proc/self/fd/" + strconv.Itoa(h.fd) }
+
+// mountID asks /proc, which every kernel answers without calling the storage.
+func (h handle) mountID() (int, error) {
+	info, err := os.ReadFile("/proc/self/fdinfo/" + strconv.Itoa(h.fd))
+	if err != nil {
+		return 0, fmt.Errorf("finding the mount (is /proc mounted?): %w", err)
+	}
+	_, rest, _ := bytes.Cut(info, []byte("mnt_id:"))
+	field, _, _ := bytes.Cut(rest, []byte("\n"))
+	id, err := strconv.Atoi(string(bytes.TrimSpace(field)))
+	if err != nil {
+		return 0, fmt.Errorf("finding the mount in /proc/self/fdinfo: %w", err)
+	}
+	return id, nil
+}
+
+// status is an inode as one stat saw it.
+type status struct {
+	inode
+	number         uint64
+	born, modified time.Time
+	immutable      bool
+}
+
+// ruleFields is all that the rules need. To ask for no size or time spares a
+// network file system from flushing the file's writers.
+const ruleFields = unix.STATX_TYPE | unix.STATX_MODE | unix.STATX_UID | unix.STATX_GID | unix.STATX_NLINK
+
+// stat asks the storage, not a cache: another node may have made the entry
+// private a moment ago.
+func (h handle) stat() (status, error) {
+	const fields = ruleFields | unix.STATX_INO | unix.STATX_MTIME | unix.STATX_BTIME
+	var st unix.Statx_t
+	err := h.call("stat", func() error {
+		return unix.Statx(h.fd, "", unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW|unix.AT_STATX_FORCE_SYNC, fields, &st)
+	})
+	if err != nil {
+		return status{}, err
+	}
+	s := status{
+		inode:     inodeOf(&st),
+		number:    st.Ino,
+		modified:  time.Unix(st.Mtime.Sec, int64(st.Mtime.Nsec)),
+		immutable: st.Attributes&(unix.STATX_ATTR_IMMUTABLE|unix.STATX_ATTR_APPEND) != 0,
+	}
+	if st.Mask&unix.STATX_BTIME != 0 {
+		s.born = time.Unix(st.Btime.Sec, int64(st.Btime.Nsec))
+	}
+	return s, nil
+}
+
+// peek stats an entry by name. The name may mean another inode a moment later,
+// so the answer can be a reason to leave an entry, and never to change one.
+// A mount point gives EXDEV, from Linux 5.8.
+func (h handle) peek(name string) (inode, error) {
+	var st unix.Statx_t
+	err := h.call("stat", func() error {
+		return unix.Statx(h.fd, name, unix.AT_SYMLINK_NOFOLLOW|unix.AT_NO_AUTOMOUNT, ruleFields, &st)
+	})
+	if err == nil && st.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0 {
+		err = os.NewSyscallError("stat", unix.EXDEV)
+	}
+	return inodeOf(&st), err
+}
+
+func inodeOf(st *unix.Statx_t) inode {
+	in := inode{Attrs: Attrs{UID: st.Uid, GID: st.Gid, Mode: Mode(st.Mode &^ unix.S_IFMT)}, links: st.Nlink}
+	switch st.Mode & unix.S_IFMT {
+	case unix.S_IFDIR:
+		in.kind = fs.ModeDir
+	case unix.S_IFLNK:
+		in.kind = fs.ModeSymlink
+	case unix.S_IFIFO:
+		in.kind = fs.ModeNamedPipe
+	case unix.S_IFSOCK:
+		in.kind = fs.ModeSocket
+	case unix.S_IFBLK:
+		in.kind = fs.ModeDevice
+	case unix.S_IFCHR:
+		in.kind = fs.ModeDevice | fs.ModeCharDevice
+	}
+	return in
+}
+
+// chgrp also drops a file's set-ID bits and capabilities.
+func (h handle) chgrp(group uint32) error {
+	return h.call("chown", func() error {
+		return unix.Fchownat(h.fd, "", -1, int(group), unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW)
+	})
+}
+
+// chmod is not for symlinks, which have no mode to change.
+func (h handle) chmod(mode Mode) error {
+	return h.call("chmod", func() error {
+		if h.fchmodat2 {
+			return unix.Fchmodat(h.fd, "", uint32(mode), unix.AT_EMPTY_PATH)
+		}
+		return unix.Chmod(h.procPath(), uint32(mode))
+	})
+}

@@ -1,0 +1,92 @@
+package perms
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"io"
+
+	"golang.org/x/sys/unix"
+)
+
+// openListing returns a handle of the same directory that can also be listed.
+func (h handle) openListing() (handle, error) {
+	listing := handle{mount: h.mount}
+	flags := unix.O_RDONLY | unix.O_DIRECTORY | unix.O_CLOEXEC | unix.O_NOATIME
+	open := func() (err error) {
+		listing.fd, err = unix.Openat(h.fd, ".", flags, 0)
+		return err
+	}
+	err := h.call("opendir", open)
+	if errors.Is(err, unix.EPERM) { // O_NOATIME is for the owner, or CAP_FOWNER.
+		flags &^= unix.O_NOATIME
+		err = h.call("opendir", open)
+	}
+	return listing, err
+}
+
+// seek makes a listing go on from a chunk's end, or start again from 0.
+func (h handle) seek(position int64) error {
+	return h.call("seekdir", func() error {
+		_, err := unix.Seek(h.fd, position, io.SeekStart)
+		return err
+	})
+}
+
+// chunk is a part of a directory's listing.
+type chunk struct {
+	// Some storage lists no types. Its directories are among the files.
+	files, subdirs []string
+	// end is the position after the chunk.
+	end int64
+	// last is set, on an empty chunk, when the listing is over.
+	last bool
+}
+
+// list reads the next chunk, no larger than buf.
+func (h handle) list(buf []byte) (chunk, error) {
+	// The offsets in struct linux_dirent64, which is the same on every architecture.
+	const positionAt, lengthAt, typeAt, nameAt = 8, 16, 18, 19
+
+	var size int
+	err := h.call("readdir", func() (err error) {
+		size, err = unix.Getdents(h.fd, buf)
+		return err
+	})
+	if err != nil || size == 0 {
+		return chunk{last: true}, err
+	}
+	var c chunk
+	for rest := buf[:size]; len(rest) > 0; {
+		record := rest[:binary.NativeEndian.Uint16(rest[lengthAt:])]
+		rest = rest[len(record):]
+		c.end = int64(binary.NativeEndian.Uint64(record[positionAt:])) //nolint:gosec // An opaque cookie.
+		name, _, _ := bytes.Cut(record[nameAt:], []byte{0})
+		switch kind := record[typeAt]; {
+		case string(name) == ".", string(name) == "..":
+		case bytes.IndexByte(name, '/') >= 0: // Only a corrupt storage lists this, and it would be a path.
+			return chunk{last: true}, errors.New("readdir: the storage lists a name with a slash in it")
+		case kind == unix.DT_DIR:
+			c.subdirs = append(c.subdirs, string(name))
+		default:
+			c.files = append(c.files, string(name))
+		}
+	}
+	return c, nil
+}
+
+// holdsPrivateMarker reports whether a directory is private by what it holds.
+func (h handle) holdsPrivateMarker(owner uint32) (bool, error) {
+	if owner == 0 {
+		return false, nil
+	}
+	for _, name := range privateMarkers() {
+		switch _, err := h.peek(name); {
+		case err == nil, errors.Is(err, unix.EXDEV):
+			return true, nil
+		case !errors.Is(err, unix.ENOENT):
+			return false, err
+		}
+	}
+	return false, nil
+}

@@ -1,0 +1,145 @@
+package perms
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+)
+
+const (
+	mostExamples = 3
+	mostFailures = 10
+	// patience is how many faults end a pass early, and how many refusals before
+	// the first change that holds.
+	patience = 100
+	// changesToVerify is how many changes below the top are read back. To read
+	// back all would cost a call an entry, and storage that ignores one ignores all.
+	changesToVerify = 8
+	// mostLinked bounds the memory for counting a file with several links once.
+	mostLinked = 1 << 16
+)
+
+// tally gathers what the workers of one pass find, and says when to give up.
+type tally struct {
+	progress       *Progress
+	start          Counts
+	aclUnsupported atomic.Bool
+	verified       atomic.Int32
+
+	mu               sync.Mutex
+	leftBy           map[Cause]int64
+	examples         map[Cause][]string
+	failures         []Failure
+	refusals, faults int
+	firstFault       error
+	linked           map[uint64]struct{}
+}
+
+func newTally(progress *Progress) *tally {
+	return &tally{
+		progress: progress,
+		start:    progress.Counts(),
+		leftBy:   map[Cause]int64{},
+		examples: map[Cause][]string{},
+		linked:   map[uint64]struct{}{},
+	}
+}
+
+func (t *tally) countTop(changed bool) {
+	if changed {
+		t.progress.changed.Add(1)
+	} else {
+		t.progress.alreadyRight.Add(1)
+	}
+}
+
+// firstLink reports whether this is the first name by which an inode is found
+// wrong. Its other names count as already right, in a dry run too.
+func (t *tally) firstLink(number uint64) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	_, seen := t.linked[number]
+	if len(t.linked) < mostLinked {
+		t.linked[number] = struct{}{}
+	}
+	return !seen
+}
+
+// left takes the path as a function, since few are kept and a deep one is dear.
+func (t *tally) left(cause Cause, path func() string) {
+	t.progress.left.Add(1)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.leftBy[cause]++; t.leftBy[cause] <= mostExamples {
+		t.examples[cause] = append(t.examples[cause], path())
+	}
+}
+
+// refused records an entry that refuses for good. Unless that is known to be
+// the entry's own doing, it is evidence against the storage; the error says
+// that there is enough.
+func (t *tally) refused(f Failure, ownDoing bool) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.fail(f)
+	if ownDoing {
+		return nil
+	}
+	if t.refusals++; t.refusals < patience || t.verified.Load() > 0 {
+		return nil
+	}
+	if errors.Is(f, ErrIgnored) {
+		return fmt.Errorf("none of the first %d changes held, the last at %w", patience, f)
+	}
+	return fmt.Errorf("%w: all of the first %d, the last at %w", ErrRefused, patience, f)
+}
+
+// faulted records an error that may pass. It keeps the top unfinished, but one
+// bad entry is no reason to leave the rest; the error says that there are too many.
+func (t *tally) faulted(f Failure) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.fail(f)
+	if t.faults++; t.faults == 1 {
+		t.firstFault = f
+	}
+	if t.faults < patience {
+		return nil
+	}
+	return fmt.Errorf("gave up after %d errors, the first at %w", patience, t.firstFault)
+}
+
+func (t *tally) fail(f Failure) {
+	t.progress.failed.Add(1)
+	if len(t.failures) < mostFailures {
+		t.failures = append(t.failures, f)
+	}
+}
+
+// fault returns what keeps the top unfinished, if anything does.
+func (t *tally) fault() error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.faults > 1 {
+		return fmt.Errorf("%d errors, the first at %w", t.faults, t.firstFault)
+	}
+	return t.firstFault
+}
+
+// result is for when the workers have ended.
+func (t *tally) result() Result {
+	now := t.progress.Counts()
+	return Result{
+		Counts: Counts{
+			Changed:      now.Changed - t.start.Changed,
+			AlreadyRight: now.AlreadyRight - t.start.AlreadyRight,
+			Left:         now.Left - t.start.Left,
+			Failed:       now.Failed - t.start.Failed,
+		},
+		LeftBy:         t.leftBy,
+		Examples:       t.examples,
+		Failures:       t.failures,
+		ACLUnsupported: t.aclUnsupported.Load(),
+	}
+}

@@ -1,0 +1,106 @@
+package perms
+
+import "time"
+
+const (
+	// firstWidth is also how many threads a storage holds that never answers.
+	firstWidth = 4
+	// worthwhile is the gain in throughput for which twice the calls in flight are kept.
+	worthwhile = 1.15
+	// A window must last callsPerWindow calls of each worker, and its time. The
+	// first ones are short, so that a small tree gets its workers too.
+	callsPerWindow            = 8
+	shortWindow, steadyWindow = 4 * time.Millisecond, 40 * time.Millisecond
+	// longestRest is how many windows may pass between two trials.
+	longestRest = 16
+)
+
+// throttle finds how many calls in flight a storage rewards: a few on a local
+// disk, dozens across a network. It measures throughput over a window, tries
+// twice or half the width for the next, and keeps the wider of the two only if
+// that was clearly faster. It moves only when calls return, so it never grows
+// on a storage that hangs.
+type throttle struct {
+	width, most int
+	// settled is set once the first climb is over.
+	settled bool
+
+	// During a trial, base is the width before it and baseRate its throughput.
+	base     int
+	baseRate float64
+	// narrowNext says which way the next trial goes, after rest more windows.
+	narrowNext     bool
+	rest, nextRest int
+
+	// The current window.
+	start, lastEvent time.Time
+	startCalls       int64
+	busyTime         time.Duration
+}
+
+func newThrottle(most int) *throttle { return &throttle{width: min(firstWidth, most), most: most} }
+
+// startWindow forgets the window so far. calls counts those that have returned.
+func (t *throttle) startWindow(now time.Time, calls int64) {
+	t.start, t.lastEvent, t.startCalls, t.busyTime = now, now, calls, 0
+}
+
+// observe is told, whenever that changes, how many workers were busy until now.
+func (t *throttle) observe(now time.Time, calls int64, busy int) {
+	t.busyTime += now.Sub(t.lastEvent) * time.Duration(busy)
+	t.lastEvent = now
+
+	window, elapsed, answered := shortWindow, now.Sub(t.start), calls-t.startCalls
+	if t.settled {
+		window = steadyWindow
+	}
+	if elapsed < window || answered < int64(callsPerWindow*t.width) {
+		return
+	}
+	// Workers that stood idle for want of entries say nothing of the storage.
+	if used := float64(t.busyTime) / float64(elapsed); used >= 0.75*float64(t.width) {
+		t.judge(float64(answered) / elapsed.Seconds())
+	}
+	t.startWindow(now, calls)
+}
+
+// judge takes the throughput of a window at the current width.
+func (t *throttle) judge(rate float64) {
+	if t.base == 0 {
+		if t.rest--; t.rest < 0 {
+			t.try(rate)
+		}
+		return
+	}
+	keep := rate >= t.baseRate*worthwhile
+	if t.width < t.base {
+		keep = rate*worthwhile > t.baseRate
+	}
+	if keep {
+		t.base, t.nextRest = 0, 0
+		t.try(rate)
+		return
+	}
+	t.width, t.base = t.base, 0
+	t.turn()
+}
+
+// try starts a trial, unless the width is at its bound.
+func (t *throttle) try(rate float64) {
+	width := min(t.width*2, t.most)
+	if t.narrowNext {
+		width = max(t.width/2, 1)
+	}
+	if width == t.width {
+		t.turn()
+		return
+	}
+	t.base, t.baseRate, t.width = t.width, rate, width
+}
+
+// turn ends the search in one direction. Each trial that fails doubles the
+// rest before the next, so that a width that is right is seldom left.
+func (t *throttle) turn() {
+	t.settled, t.narrowNext = true, !t.narrowNext
+	t.rest, t.nextRest = t.nextRest, min(2*t.nextRest+1, longestRest)
+}

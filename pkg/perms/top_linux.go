@@ -1,0 +1,122 @@
+package perms
+
+import (
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+)
+
+// Every change to the top is read back, and p.after is what was read.
+
+// openTop lets the group work in the top, and leaves the top unfinished.
+func (p *pass) openTop() error {
+	before := p.after.Attrs
+	if before.sharedWith(p.target.Group) {
+		return nil // Only the ACL is missing, and it is the mark.
+	}
+	// With this mode the chown alone would finish the top.
+	if before.Mode.has(setgid | shared) {
+		if err := p.chmodTop(before.Mode &^ setgid); err != nil {
+			return err
+		}
+	}
+	if err := p.regroupTop(); err != nil {
+		if p.after.GID == before.GID && p.after.Mode != before.Mode {
+			err = errors.Join(err, p.chmodTop(before.Mode))
+		}
+		return err
+	}
+	return p.chmodTop(p.after.Mode&^setgid | shared)
+}
+
+// markTop finishes a top that has the group.
+func (p *pass) markTop() error {
+	if p.after.lacksACL(p.target) {
+		err := p.top.addDefaultACL(p.after.Mode)
+		if err == nil || errors.Is(err, unix.EOPNOTSUPP) {
+			p.after.DefaultACL, err = p.top.defaultACLState()
+		}
+		if err != nil {
+			return topError(err)
+		}
+		p.tally.aclUnsupported.Store(p.after.DefaultACL != ACLPresent)
+	}
+	return p.chmodTop(p.after.Mode | setgid | shared)
+}
+
+// regroupTop comes before any chmod that adds a bit, which would otherwise open
+// the top to the wrong group.
+func (p *pass) regroupTop() error {
+	old := p.after.GID
+	if old == p.target.Group {
+		return nil
+	}
+	if err := p.top.chgrp(p.target.Group); err != nil {
+		return topError(err)
+	}
+	_, err := p.checkTop()
+	if errors.Is(err, ErrTopChanged) && p.after.GID == old {
+		return fmt.Errorf("%w: the top still has group %d after a chown to %d", ErrIgnored, old, p.target.Group)
+	}
+	return err
+}
+
+func (p *pass) chmodTop(mode Mode) error {
+	old := p.after.Attrs
+	if old.Mode == mode {
+		return nil
+	}
+	if err := p.top.chmod(mode); err != nil {
+		return topError(err)
+	}
+	st, err := p.top.stat()
+	if err != nil {
+		return topError(err)
+	}
+	p.after.Attrs = st.Attrs
+	// Only the bits that were to change count: the owner may be changing others.
+	switch missed := (st.Mode ^ mode) & (old.Mode ^ mode); {
+	case st.GID != old.GID:
+		return topTaken(st.Attrs)
+	case missed == setgid && mode.has(setgid):
+		return fmt.Errorf("%w: the top is %s after a chmod to %s (setgid is also dropped without CAP_FSETID)", ErrIgnored, st.Mode, mode)
+	case missed != 0:
+		return fmt.Errorf("%w: the top is %s after a chmod to %s", ErrIgnored, st.Mode, mode)
+	}
+	return nil
+}
+
+// checkTop reads the top, which must have the group.
+func (p *pass) checkTop() (status, error) {
+	st, err := p.top.stat()
+	if err != nil {
+		return st, topError(err)
+	}
+	p.after.Attrs = st.Attrs
+	if st.GID != p.target.Group {
+		return st, topTaken(st.Attrs)
+	}
+	return st, nil
+}
+
+func topTaken(now Attrs) error { return fmt.Errorf("%w: it is now %s", ErrTopChanged, now) }
+
+func topError(err error) error {
+	if isRefusal(err) {
+		return fmt.Errorf("%w: the top: %w", ErrRefused, err)
+	}
+	return fmt.Errorf("the top: %w", err)
+}
+
+// isRefusal tells an answer that will be the same tomorrow from a fault that may pass.
+func isRefusal(err error) bool {
+	errno, _ := errors.AsType[unix.Errno](err)
+	switch errno { //nolint:exhaustive // Every other errno is a fault.
+	case unix.EPERM, unix.EACCES, unix.EROFS, unix.EOPNOTSUPP, unix.ENOSYS:
+		return true
+	case unix.EINVAL, unix.EOVERFLOW: // An ID that the server or the user namespace cannot map.
+		return true
+	}
+	return errors.Is(err, ErrIgnored)
+}

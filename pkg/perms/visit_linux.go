@@ -1,0 +1,244 @@
+package perms
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"golang.org/x/sys/unix"
+)
+
+// entry is a name in a directory, and as much as is known of it. With no name,
+// it stands for the directory.
+type entry struct {
+	dir    *dir
+	name   string
+	handle handle
+	status
+	want   Attrs
+	addACL bool
+	// otherLink is set if the inode is counted under another of its names.
+	otherLink bool
+}
+
+func (e *entry) path() string { return e.dir.path(e.name) }
+
+func (e *entry) failure(err error) Failure { return Failure{Path: e.path(), Err: err} }
+
+// visitor is one worker's part in a walk. It judges entries, and holds the
+// wrong ones open until they have been announced.
+type visitor struct {
+	*walk
+	held    []entry
+	changes []Change
+}
+
+// visit deals with a task's names.
+func (v *visitor) visit(ctx context.Context, t task) {
+	for _, name := range t.names {
+		if ctx.Err() != nil {
+			break
+		}
+		switch e := (entry{dir: t.dir, name: name}); {
+		case v.excluded.match(name):
+			v.left(e, CauseExcluded)
+		case !t.areDirs && v.seemsRight(t.dir, name):
+			v.right(e)
+		default:
+			v.examine(ctx, e)
+		}
+	}
+	v.flush(ctx)
+}
+
+// seemsRight settles a right file with one stat. Where files tend to be wrong,
+// that stat would be wasted, and is not made.
+func (v *visitor) seemsRight(d *dir, name string) bool {
+	if d.lastWasWrong.Load() {
+		return false
+	}
+	in, err := d.handle.peek(name)
+	return err == nil && !in.kind.IsDir() && v.target.want(in) == in.Attrs
+}
+
+// examine opens an entry, and acts on what its handle shows.
+func (v *visitor) examine(ctx context.Context, e entry) {
+	var err error
+	if e.handle, err = e.dir.handle.open(e.name); errors.Is(err, unix.EXDEV) {
+		v.left(e, CauseOtherMount)
+		return
+	} else if err != nil {
+		v.failed(ctx, e, err)
+		return
+	}
+	cause, err := v.judge(&e)
+	wrong := e.want != e.Attrs || e.addACL
+	if e.dir.lastWasWrong.Load() != wrong {
+		e.dir.lastWasWrong.Store(wrong)
+	}
+	switch {
+	case err != nil:
+		v.failed(ctx, e, err)
+	case cause != noCause:
+		v.left(e, cause)
+	case wrong:
+		v.hold(ctx, e)
+		return
+	default:
+		v.right(e)
+		if e.kind.IsDir() && e.dir.round == roundFirst {
+			v.enter(ctx, e, false)
+		}
+	}
+	e.handle.close()
+}
+
+// judge finds, through e's handle alone, what e should become or why it is left.
+func (v *visitor) judge(e *entry) (cause Cause, err error) {
+	if e.status, err = e.handle.stat(); err != nil {
+		return noCause, err
+	}
+	e.want = v.target.want(e.inode)
+	isDir, safe := e.kind.IsDir(), v.target.Rule == Safe
+	if !isDir && e.want == e.Attrs {
+		return noCause, nil
+	}
+	if cause := v.target.leaves(e.name, e.inode); cause != noCause {
+		return cause, nil
+	}
+	if safe && isDir {
+		if private, err := e.handle.holdsPrivateMarker(e.UID); private || err != nil {
+			return CausePrivate, err
+		}
+	}
+	wantsACL := isDir && v.target.ACL && !v.tally.aclUnsupported.Load()
+	if !wantsACL && (!safe || e.kind == fs.ModeSymlink) {
+		return noCause, nil
+	}
+	found, err := e.handle.extras()
+	switch {
+	case safe && found.extendedACL:
+		return CauseACL, err
+	case safe && found.capabilities && !isDir:
+		return CauseCapabilities, err
+	}
+	e.addACL = wantsACL && !found.defaultACL
+	return noCause, err
+}
+
+func (v *visitor) right(e entry) {
+	if e.dir.round == roundFirst {
+		v.opts.Progress.alreadyRight.Add(1)
+	}
+}
+
+func (v *visitor) left(e entry, cause Cause) {
+	if e.dir.round == roundFirst {
+		v.tally.left(cause, e.path)
+	}
+}
+
+// hold takes over a wrong entry and its handle.
+func (v *visitor) hold(ctx context.Context, e entry) {
+	e.dir.disturb()
+	e.otherLink = !e.kind.IsDir() && e.links > 1 && !v.tally.firstLink(e.number)
+	v.held = append(v.held, e)
+	if v.opts.BeforeChange == nil {
+		v.flush(ctx)
+	} else if !e.otherLink || !v.opts.DryRun {
+		change := e.change(e.path(), e.want, e.addACL)
+		if v.target.Rule == Kubelet && e.kind.IsRegular() && !v.opts.DryRun {
+			change.Seal = sealFile(ctx, e.handle.fd, uint32(e.Mode))
+		}
+		v.changes = append(v.changes, change)
+	}
+}
+
+// flush announces the held entries, changes them, and lets go of them.
+func (v *visitor) flush(ctx context.Context) {
+	if len(v.changes) > 0 {
+		if err := v.announce(ctx, v.changes); err != nil {
+			v.stop(err)
+		}
+	}
+	for _, e := range v.held {
+		if ctx.Err() == nil {
+			v.settle(ctx, e)
+		}
+		e.handle.close()
+	}
+	clear(v.changes)
+	v.held, v.changes = v.held[:0], v.changes[:0]
+}
+
+// settle changes a wrong entry, counts it, and enters it if it is a directory.
+func (v *visitor) settle(ctx context.Context, e entry) {
+	var err error
+	if !v.opts.DryRun {
+		err = v.apply(e)
+	}
+	switch {
+	case err != nil:
+		v.failed(ctx, e, err)
+		// What is in an immutable directory can be changed, and what is in a snapshot cannot.
+		if e.dir.round != roundFirst || errors.Is(err, unix.EROFS) {
+			return
+		}
+	case e.otherLink:
+		v.right(e)
+	default:
+		v.opts.Progress.changed.Add(1)
+	}
+	if e.kind.IsDir() {
+		v.enter(ctx, e, true)
+	}
+}
+
+// apply makes the change. The group comes first: were the chown refused or
+// ignored, a chmod would have opened the entry to the wrong one.
+func (v *visitor) apply(e entry) error {
+	verify := v.tally.verified.Load() < changesToVerify
+	mode := e.Mode
+	if e.GID != e.want.GID {
+		if err := e.handle.chgrp(e.want.GID); err != nil {
+			return err
+		}
+		if verify {
+			if err := e.readBack(0); err != nil {
+				return err
+			}
+		}
+		mode &^= setuid | setgid // A chown may drop them.
+	}
+	if e.addACL {
+		if err := e.handle.addDefaultACL(e.want.Mode); errors.Is(err, unix.EOPNOTSUPP) {
+			v.tally.aclUnsupported.Store(true)
+		} else if err != nil {
+			return err
+		}
+	}
+	if mode != e.want.Mode {
+		if err := e.handle.chmod(e.want.Mode); err != nil {
+			return err
+		}
+		if verify {
+			if err := e.readBack(e.want.Mode &^ e.Mode); err != nil {
+				return err
+			}
+		}
+	}
+	if verify {
+		v.tally.verified.Add(1)
+	}
+	return nil
+}
+
+// readBack checks that e has its new group, and the given bits.
+func (e *entry) readBack(added Mode) error {
+	st, err := e.handle.stat()
+	if err == nil && (st.GID != e.want.GID || !st.Mode.has(added)) {
+		return fmt.Errorf("%w: it is %s, not %s", ErrIgnored, st.Attrs, e.want)
+	}
+	return err
+}

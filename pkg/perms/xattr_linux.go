@@ -1,0 +1,158 @@
+package perms
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	xattrAccessACL    = "system.posix_acl_access"
+	xattrDefaultACL   = "system.posix_acl_default"
+	xattrNFS4ACL      = "system.nfs4_acl"
+	xattrCapabilities = "security.capability"
+	xattrCephEntries  = "ceph.dir.rentries"
+
+	// plainACLSize is that of a POSIX ACL with only an owner, a group and others.
+	plainACLSize = 4 + 3*8
+)
+
+// extras is what an inode's extended attributes mean to the rules.
+type extras struct{ extendedACL, defaultACL, capabilities bool }
+
+// extras costs one call for an inode that has none.
+func (h handle) extras() (extras, error) {
+	var (
+		found extras
+		buf   [512]byte
+		size  int
+	)
+	err := h.call("listxattr", func() (err error) {
+		size, err = unix.Listxattr(h.procPath(), buf[:])
+		return err
+	})
+	tooMany := errors.Is(err, unix.ERANGE) || errors.Is(err, unix.E2BIG)
+	switch {
+	case tooMany:
+		size = 0
+	case errors.Is(err, unix.EOPNOTSUPP):
+		return found, nil
+	case err != nil, size == 0:
+		return found, err
+	}
+	for _, name := range [...]string{xattrAccessACL, xattrDefaultACL, xattrNFS4ACL, xattrCapabilities} {
+		if !tooMany && !bytes.Contains(buf[:size], []byte(name+"\x00")) {
+			continue
+		}
+		value, err := h.xattr(name)
+		switch {
+		case errors.Is(err, unix.ENODATA), errors.Is(err, unix.EOPNOTSUPP):
+		case err != nil:
+			return found, err
+		case name == xattrAccessACL:
+			found.extendedACL = found.extendedACL || len(value) > plainACLSize
+		case name == xattrNFS4ACL:
+			found.extendedACL = found.extendedACL || nfs4ACLNamesSomeone(value)
+		case name == xattrDefaultACL:
+			found.defaultACL = len(value) > 0
+		case name == xattrCapabilities:
+			found.capabilities = true
+		}
+	}
+	return found, nil
+}
+
+// xattr returns an extended attribute's value, or ENODATA.
+func (h handle) xattr(name string) ([]byte, error) {
+	const usual, largest = 256, 64 << 10
+	value, size := make([]byte, usual), 0
+	get := func() (err error) {
+		size, err = unix.Getxattr(h.procPath(), name, value)
+		return err
+	}
+	err := h.call("getxattr", get)
+	if errors.Is(err, unix.ERANGE) {
+		value = make([]byte, largest)
+		err = h.call("getxattr", get)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return value[:size], nil
+}
+
+// nfs4ACLNamesSomeone reports whether an NFSv4 ACL (RFC 7530, section 6.2.1)
+// says more of its own inode than a mode can. One that cannot be read does.
+func nfs4ACLNamesSomeone(acl []byte) bool {
+	const (
+		countSize   = 4
+		headerSize  = 16 // type, flags, access mask, length of the name
+		inheritOnly = 0x8
+	)
+	for rest := acl[min(countSize, len(acl)):]; len(rest) > 0; {
+		if len(rest) < headerSize {
+			return true
+		}
+		flags, length := binary.BigEndian.Uint32(rest[4:]), int64(binary.BigEndian.Uint32(rest[12:]))
+		padded := (length + 3) &^ 3
+		if rest = rest[headerSize:]; int64(len(rest)) < padded {
+			return true
+		}
+		who := string(rest[:length])
+		if flags&inheritOnly == 0 && who != "OWNER@" && who != "GROUP@" && who != "EVERYONE@" {
+			return true
+		}
+		rest = rest[padded:]
+	}
+	return false
+}
+
+// defaultACLFor returns the default ACL that a pass gives a directory of the
+// given mode. It names nobody, so that new entries get a plain mode from it and
+// no ACL of their own. Others get what the directory gives them, but never write.
+func defaultACLFor(mode Mode) []byte {
+	const (
+		version              = 2
+		owner, group, others = 0x01, 0x04, 0x20
+		nobody               = 0xffffffff
+	)
+	acl := binary.LittleEndian.AppendUint32(make([]byte, 0, plainACLSize), version)
+	for _, entry := range [...]struct{ tag, bits uint16 }{{owner, 0o7}, {group, 0o7}, {others, uint16(mode & 0o5)}} {
+		acl = binary.LittleEndian.AppendUint16(acl, entry.tag)
+		acl = binary.LittleEndian.AppendUint16(acl, entry.bits)
+		acl = binary.LittleEndian.AppendUint32(acl, nobody)
+	}
+	return acl
+}
+
+// addDefaultACL gives EOPNOTSUPP where the storage has no POSIX ACLs.
+func (h handle) addDefaultACL(mode Mode) error {
+	return h.call("setxattr", func() error {
+		return unix.Setxattr(h.procPath(), xattrDefaultACL, defaultACLFor(mode), 0)
+	})
+}
+
+// defaultACLState asks for the ACL itself, since a listing cannot tell an
+// absent one from storage that has none.
+func (h handle) defaultACLState() (ACLState, error) {
+	value, err := h.xattr(xattrDefaultACL)
+	switch {
+	case errors.Is(err, unix.EOPNOTSUPP):
+		return ACLUnsupported, nil
+	case errors.Is(err, unix.ENODATA):
+		return ACLAbsent, nil
+	case len(value) > 0:
+		return ACLPresent, nil
+	}
+	return ACLAbsent, err
+}
+
+// estimateEntries returns the size of h's tree where the storage keeps count, or 0.
+func (h handle) estimateEntries() int64 {
+	value, _ := h.xattr(xattrCephEntries)
+	entries, _ := strconv.ParseInt(string(bytes.TrimRight(value, "\x00")), 10, 64)
+	return max(entries, 0)
+}
