@@ -38,6 +38,7 @@ Exit status: 0 done, 1 something was refused or failed, 2 a wrong call.`,
 		SilenceUsage:  true,
 	}
 	root.AddCommand(
+		newAuditCommand(),
 		newConfigCommand(),
 		newVersionCommand(),
 	)

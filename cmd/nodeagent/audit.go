@@ -1,0 +1,92 @@
+package main
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/audit"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/config"
+)
+
+type auditFlags struct {
+	audit.Options
+	kubeconfig audit.Kubeconfig
+	configFile string
+	timeout    time.Duration
+	output     *outputFormat
+}
+
+func newAuditCommand() *cobra.Command {
+	var f auditFlags
+	cmd := &cobra.Command{
+		Use:   "audit",
+		Short: "List the pods that kubelet leaves without their fsGroup",
+		Long: `List the pods and claims that kubelet leaves without their fsGroup, what the
+agent would do with each, and the claims that pods with different groups share.
+
+Run it from anywhere, before installing anything. It needs only the right to
+list pods, claims, PersistentVolumes and CSIDrivers, and never writes or locks
+the kubeconfig. Findings do not change the exit status.`,
+		Example: `  # The whole of the current cluster
+  nodeagent audit
+
+  # One namespace of another, under the settings that you plan
+  nodeagent audit --context prod -n kubeflow --config config.yaml
+
+  # The volumes that would wait for your consent
+  nodeagent audit -o json | jq -r '.findings[] | select(.state == "NeedsConsent").volume'`,
+		Args:              cobra.NoArgs,
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE:              func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&f.kubeconfig.Path, "kubeconfig", "", "kubeconfig `file` (default $KUBECONFIG, else ~/.kube/config)")
+	flags.StringVar(&f.kubeconfig.Context, "context", "", "kubeconfig context (default the current one)")
+	flags.StringVarP(&f.Namespace, "namespace", "n", "", "audit only this namespace (default all)")
+	flags.BoolP("all-namespaces", "A", false, "audit all namespaces, as is the default")
+	flags.StringVar(&f.configFile, "config", "", "judge by this config `file` instead of the defaults")
+	flags.Int64Var(&f.PageSize, "chunk-size", 500, "objects to fetch in one request")
+	flags.DurationVar(&f.timeout, "request-timeout", time.Minute, "how long to wait for one request")
+	f.output = addOutputFlag(cmd)
+	cmd.MarkFlagsMutuallyExclusive("namespace", "all-namespaces")
+	completeFlag(cmd, "namespace")
+	_ = cmd.RegisterFlagCompletionFunc("context", func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+		return slices.Sorted(maps.Keys(f.kubeconfig.Contexts())), cobra.ShellCompDirectiveNoFileComp
+	})
+	return cmd
+}
+
+func (f *auditFlags) run(cmd *cobra.Command) (err error) {
+	if f.PageSize < 0 || f.timeout < 0 {
+		return usagef("--chunk-size and --request-timeout cannot be negative")
+	}
+	f.Settings = config.Default()
+	if f.configFile != "" {
+		if f.Settings, err = loadSettings(cmd, f.configFile); err != nil {
+			return err
+		}
+	}
+	connection, err := f.kubeconfig.Load()
+	if err != nil {
+		return err
+	}
+	connection.Timeout = f.timeout
+	client, err := cluster.NewClient(connection, buildVersion())
+	if err != nil {
+		return err
+	}
+	report, err := audit.Run(cmd.Context(), client, f.Options)
+	if err != nil {
+		return err
+	}
+	if *f.output == outputJSON {
+		return writeJSON(cmd.OutOrStdout(), report)
+	}
+	_, err = fmt.Fprint(cmd.OutOrStdout(), report)
+	return err
+}

@@ -1,0 +1,94 @@
+// Package audit tells, from the API alone, which pods kubelet leaves without
+// their fsGroup and what the agent would do about it. It only reads.
+package audit
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/config"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
+)
+
+// Options says what to audit.
+type Options struct {
+	Namespace string // Empty means all.
+	PageSize  int64
+	// Settings are those that the agent would run with.
+	Settings config.Settings
+}
+
+// Report is the result of an audit.
+type Report struct {
+	Namespace string `json:"namespace,omitempty"`
+	// Pods counts all that were looked at.
+	Pods     int       `json:"pods"`
+	Findings []Finding `json:"findings"`
+	Shared   []Sharing `json:"shared"`
+	// Notes say what the audit cannot know, and what it left out.
+	Notes []string `json:"notes"`
+}
+
+// Finding is a pod's scope to which kubelet does not apply the group.
+type Finding struct {
+	Namespace string  `json:"namespace"`
+	Pod       string  `json:"pod"`
+	Claim     string  `json:"claim"`
+	SubPath   string  `json:"subPath,omitempty"`
+	Volume    string  `json:"volume,omitempty"`
+	Driver    string  `json:"driver,omitempty"`
+	FSGroup   *uint32 `json:"fsGroup,omitempty"`
+	Pin       *uint32 `json:"pinnedGroup,omitempty"`
+	// Kubelet is why kubelet skips it.
+	Kubelet string `json:"kubelet"`
+	// State is what the agent would report in the mode Audit, as far as the API tells.
+	State  policy.State `json:"state"`
+	Cause  string       `json:"cause"`
+	Remedy string       `json:"remedy,omitempty"`
+}
+
+// Run audits a cluster.
+func Run(ctx context.Context, client *cluster.Client, options Options) (Report, error) {
+	inv, err := fetch(ctx, client, options)
+	if err != nil {
+		return Report{}, err
+	}
+	return inv.report(options), nil
+}
+
+func (inv *inventory) report(options Options) Report {
+	slices.SortFunc(inv.pods, func(a, b *cluster.Pod) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+	e := examiner{inventory: inv, settings: options.Settings, findings: []Finding{}, users: map[storage][]user{}}
+	for _, pod := range inv.pods {
+		for _, name := range pod.Claims() {
+			e.examine(pod, name)
+		}
+	}
+	return Report{Namespace: options.Namespace, Pods: inv.podsSeen, Findings: e.findings, Shared: sharings(e.users), Notes: e.notes()}
+}
+
+func (e *examiner) notes() []string {
+	notes := []string{}
+	if slices.ContainsFunc(e.findings, func(f Finding) bool { return f.State == policy.WouldFix || f.State == policy.NeedsConsent }) {
+		notes = append(notes, "Without the mount, an audit cannot know whether a volume is right already, belongs to another group, "+
+			"is private or refuses changes. Install the agent with mode: Audit to learn all but the last; it writes nothing.")
+	}
+	for _, leftOut := range []struct {
+		count int
+		what  string
+	}{
+		{e.byDriver, "mounts whose driver applies the group itself"},
+		{e.otherKinds, "mounts of volumes that are neither CSI nor NFS, which the agent never touches"},
+		{e.podsWithInline, "pods with inline CSI or NFS volumes, which the agent never touches"},
+	} {
+		if leftOut.count > 0 {
+			notes = append(notes, fmt.Sprintf("Not listed: %s (%d).", leftOut.what, leftOut.count))
+		}
+	}
+	return notes
+}

@@ -1,0 +1,164 @@
+package audit
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/config"
+)
+
+// world is one claim on a provisioned ReadWriteMany volume, with one pod.
+type world struct {
+	pods     []*corev1.Pod
+	claim    corev1.PersistentVolumeClaim
+	volume   corev1.PersistentVolume
+	policy   storagev1.FSGroupPolicy // Empty means no CSIDriver.
+	settings config.Settings
+}
+
+func newWorld() *world {
+	w := &world{settings: config.Default()}
+	many := []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany}
+	w.claim.ObjectMeta = metav1.ObjectMeta{Namespace: "team", Name: "data", UID: "1"}
+	w.claim.Spec = corev1.PersistentVolumeClaimSpec{VolumeName: "pvc-1", AccessModes: many}
+	w.volume.ObjectMeta = metav1.ObjectMeta{Name: "pvc-1", Annotations: map[string]string{"pv.kubernetes.io/provisioned-by": "fs.example"}}
+	w.volume.Spec = corev1.PersistentVolumeSpec{AccessModes: many, ClaimRef: &corev1.ObjectReference{UID: "1"}}
+	w.volume.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: "fs.example", VolumeHandle: "h", FSType: "ext4"}
+	w.addPod("a", 100)
+	return w
+}
+
+func (w *world) addPod(name string, group int64) {
+	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: name}}
+	pod.Spec.SecurityContext = &corev1.PodSecurityContext{FSGroup: &group}
+	pod.Spec.Volumes = []corev1.Volume{{Name: "v", VolumeSource: corev1.VolumeSource{
+		PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"},
+	}}}
+	pod.Spec.Containers = []corev1.Container{{VolumeMounts: []corev1.VolumeMount{{Name: "v"}}}}
+	w.pods = append(w.pods, pod)
+}
+
+func (w *world) mount(pod int) *corev1.VolumeMount {
+	return &w.pods[pod].Spec.Containers[0].VolumeMounts[0]
+}
+func (w *world) annotate(key, value string) {
+	w.claim.Annotations = map[string]string{"rwx-fsgroup/" + key: value}
+}
+
+func (w *world) report() Report {
+	inv := newInventory()
+	for _, pod := range w.pods {
+		inv.addPod(pod)
+	}
+	inv.addClaim(&w.claim)
+	inv.addVolume(&w.volume)
+	if w.policy != "" {
+		inv.addDriver(&storagev1.CSIDriver{ObjectMeta: metav1.ObjectMeta{Name: "fs.example"}, Spec: storagev1.CSIDriverSpec{FSGroupPolicy: &w.policy}})
+	}
+	return inv.report(Options{Settings: w.settings})
+}
+
+func TestFindings(t *testing.T) {
+	once := []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
+	const smb = "smb.csi.k8s.io"
+	for name, c := range map[string]struct {
+		change     func(w *world)
+		want, note string
+	}{
+		"ReadWriteMany":      {func(*world) {}, "not ReadWriteOnce: WouldFix", "Without the mount"},
+		"the mode Audit":     {func(w *world) { w.settings.Mode = config.ModeAudit }, "not ReadWriteOnce: WouldFix", ""},
+		"a failed Job":       {func(w *world) { w.pods[0].Status.Phase = corev1.PodFailed }, "not ReadWriteOnce: WouldFix", ""},
+		"group 0":            {func(w *world) { *w.pods[0].Spec.SecurityContext.FSGroup = 0 }, "not ReadWriteOnce: WouldFix", ""},
+		"static":             {func(w *world) { w.volume.Annotations = nil }, "not ReadWriteOnce: NeedsConsent", ""},
+		"static, consented":  {func(w *world) { w.volume.Annotations = map[string]string{"rwx-fsgroup/enabled": "True"} }, "not ReadWriteOnce: WouldFix", ""},
+		"switched off":       {func(w *world) { w.annotate("enabled", "false") }, "not ReadWriteOnce: Disabled", ""},
+		"bad annotation":     {func(w *world) { w.annotate("group", "staff") }, "not ReadWriteOnce: InvalidAnnotation", ""},
+		"File":               {func(w *world) { w.policy = "File" }, "", ""},
+		"File, switched off": {func(w *world) { w.policy = "File"; w.annotate("enabled", "false") }, "", ""},
+		"None":               {func(w *world) { w.policy = "None" }, "fsGroupPolicy None: LeftToDriver", ""},
+		"None, taken over":   {func(w *world) { w.policy, w.settings.TakeOverDrivers = "None", []string{"fs.example"} }, "fsGroupPolicy None: WouldFix", ""},
+		"ReadWriteOnce":      {func(w *world) { w.volume.Spec.AccessModes = once }, "", ""},
+		"no fsType":          {func(w *world) { w.volume.Spec.AccessModes, w.volume.Spec.CSI.FSType = once, "" }, "no fsType: NotShared", ""},
+		"the driver's job":   {func(w *world) { w.volume.Spec.CSI.Driver = smb }, "", "applies the group itself (1)"},
+		"in-tree NFS":        {func(w *world) { w.volume.Spec.CSI, w.volume.Spec.NFS = nil, &corev1.NFSVolumeSource{} }, "in-tree NFS: WouldFix", ""},
+		"hostPath":           {func(w *world) { w.volume.Spec.CSI, w.volume.Spec.HostPath = nil, &corev1.HostPathVolumeSource{} }, "", "neither CSI nor NFS"},
+		"inline": {func(w *world) {
+			w.pods[0].Spec.Volumes[0].VolumeSource = corev1.VolumeSource{NFS: &corev1.NFSVolumeSource{}}
+		}, "", "inline"},
+		"read-only mount":  {func(w *world) { w.mount(0).ReadOnly = true }, "", ""},
+		"read-only volume": {func(w *world) { w.volume.Spec.CSI.ReadOnly = true }, "", ""},
+		"no fsGroup":       {func(w *world) { w.pods[0].Spec.SecurityContext = nil }, "", ""},
+		"only a pin":       {func(w *world) { w.pods[0].Spec.SecurityContext = nil; w.annotate("group", "7") }, "no fsGroup: WouldFix", ""},
+		"unbound":          {func(w *world) { w.claim.Spec.VolumeName = "" }, "unknown: Pending", ""},
+		"missing claim":    {func(w *world) { w.claim.Name = "another" }, "", ""},
+		"excluded subPath": {func(w *world) { w.mount(0).SubPath = ".snapshot/1" }, "not ReadWriteOnce: Disabled", ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld()
+			c.change(w)
+			report := w.report()
+			var got []string
+			for _, f := range report.Findings {
+				got = append(got, fmt.Sprintf("%s: %s", f.Kubelet, f.State))
+			}
+			if strings.Join(got, "; ") != c.want || !strings.Contains(report.String(), c.note) {
+				t.Errorf("want %q and the note %q, got\n%v", c.want, c.note, report)
+			}
+		})
+	}
+}
+
+func TestSharing(t *testing.T) {
+	for want, change := range map[string]func(w *world){
+		"":                              func(w *world) { w.mount(1).ReadOnly = true },
+		"the first group would keep it": func(*world) {},
+		"others get GroupConflict":      func(w *world) { w.mount(0).SubPath, w.mount(1).SubPath = "x", "./x/" },
+		"its own subPath":               func(w *world) { w.mount(0).SubPath, w.mount(1).SubPath = "x", "y" },
+		"if their subPathExprs":         func(w *world) { w.mount(0).SubPathExpr, w.mount(1).SubPathExpr = "$(POD)", "$(POD)" },
+		"pinned to group 7":             func(w *world) { w.annotate("group", "7") },
+		"can lock out the others":       func(w *world) { w.policy = "File" },
+		"leaves it alone":               func(w *world) { w.policy = "None" },
+	} {
+		w := newWorld()
+		w.addPod("b", 200)
+		change(w)
+		shared := w.report().Shared
+		if len(shared) != min(len(want), 1) || slices.ContainsFunc(shared, func(s Sharing) bool { return !strings.Contains(s.Outcome, want) }) {
+			t.Errorf("want %q, got %+v", want, shared)
+		}
+	}
+}
+
+func TestTable(t *testing.T) {
+	w := newWorld()
+	w.volume.Annotations = nil
+	w.addPod("c", 2000)
+	w.addPod("b", 100)
+	w.mount(2).SubPath = "x\t\x1b[2J"
+	report := w.report()
+	report.Notes = nil
+	const want = `Pods in the cluster that kubelet leaves without their fsGroup: 3 of 3.
+
+NAMESPACE  POD  CLAIM  SUBPATH       GROUP  DRIVER      WHY KUBELET SKIPS  AGENT
+team       a    data   -             100    fs.example  not ReadWriteOnce  NeedsConsent
+team       b    data   "x\t\x1b[2J"  100    fs.example  not ReadWriteOnce  NeedsConsent
+team       c    data   -             2000   fs.example  not ReadWriteOnce  NeedsConsent
+
+team/data: NeedsConsent: it is a static volume, which needs consent unless it is empty and root's. To let the agent give it to group 100, run 'kubectl annotate pv pvc-1 --overwrite rwx-fsgroup/enabled=true'.
+team/data: NeedsConsent: it is a static volume, which needs consent unless it is empty and root's. To let the agent give it to group 2000, run 'kubectl annotate pv pvc-1 --overwrite rwx-fsgroup/enabled=true'.
+
+Shared by pods with different groups:
+CLAIM      GROUP  PODS            OUTCOME
+team/data  100    team/a, team/b  the first group would keep it, and the others get GroupConflict
+           2000   team/c
+`
+	if got := strings.ReplaceAll(report.String(), "`", "'"); got != want {
+		t.Errorf("got\n%s\nwant\n%s", got, want)
+	}
+}

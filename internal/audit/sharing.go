@@ -1,0 +1,97 @@
+package audit
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
+)
+
+// Sharing is a volume that pods with different fsGroups write to.
+type Sharing struct {
+	// Claims are namespace/name. Static volumes can lead several to one share.
+	Claims  []string `json:"claims"`
+	Groups  []Group  `json:"groups"`
+	Outcome string   `json:"outcome"`
+}
+
+// Group is the pods, as namespace/name, that have one fsGroup.
+type Group struct {
+	FSGroup uint32   `json:"fsGroup"`
+	Pods    []string `json:"pods"`
+}
+
+// storage tells volumes apart by what is behind them.
+type storage struct{ driver, handle string }
+
+func storageOf(volume *cluster.Volume) storage {
+	return storage{volume.Driver, cmp.Or(volume.Handle, volume.Name)}
+}
+
+// user is a pod with an fsGroup, in one of its scopes.
+type user struct {
+	Finding
+	kubeletWalks bool
+}
+
+func sharings(byStorage map[storage][]user) []Sharing {
+	all := []Sharing{}
+	for _, users := range byStorage {
+		var sharing Sharing
+		pods := map[uint32][]string{}
+		for _, u := range users {
+			pods[*u.FSGroup] = append(pods[*u.FSGroup], u.Namespace+"/"+u.Pod)
+			sharing.Claims = append(sharing.Claims, u.Namespace+"/"+u.Claim)
+		}
+		if len(pods) < 2 {
+			continue
+		}
+		slices.Sort(sharing.Claims)
+		sharing.Claims, sharing.Outcome = slices.Compact(sharing.Claims), outcome(users)
+		for _, group := range slices.Sorted(maps.Keys(pods)) {
+			sharing.Groups = append(sharing.Groups, Group{group, slices.Compact(pods[group])})
+		}
+		all = append(all, sharing)
+	}
+	slices.SortFunc(all, func(a, b Sharing) int { return slices.Compare(a.Claims, b.Claims) })
+	return all
+}
+
+func outcome(users []user) string {
+	if slices.ContainsFunc(users, func(u user) bool { return u.kubeletWalks }) {
+		return "kubelet gives it to the group of each pod that starts, which can lock out the others"
+	}
+	handled := slices.DeleteFunc(slices.Clone(users), func(u user) bool {
+		return u.State != policy.WouldFix && u.State != policy.NeedsConsent
+	})
+	if len(handled) == 0 {
+		return "the agent leaves it alone"
+	}
+	wanted := map[string]uint32{} // By subPath.
+	expanded := false
+	for _, u := range handled {
+		if strings.Contains(u.SubPath, "$(") {
+			expanded = true
+			continue
+		}
+		group := *cmp.Or(u.Pin, u.FSGroup)
+		if first, seen := wanted[u.SubPath]; seen && first != group {
+			return "the first group would keep it, and the others get GroupConflict"
+		}
+		wanted[u.SubPath] = group
+	}
+	switch {
+	case handled[0].Pin != nil:
+		return fmt.Sprintf("it is pinned to group %d, which each pod needs among its groups", *handled[0].Pin)
+	case expanded:
+		return "each group would get its own subPath, if their subPathExprs expand to different ones"
+	case len(wanted) == 1:
+		return "the agent would handle it for one group only"
+	default:
+		return "each group would get its own subPath"
+	}
+}
