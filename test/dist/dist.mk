@@ -1,0 +1,4 @@
+.PHONY: test-dist
+
+test-dist: ## Check the archives, a fresh clone and the image of each architecture (slow; needs root)
+	test/dist/check.sh
