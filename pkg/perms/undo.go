@@ -24,6 +24,8 @@ type Record struct {
 	// Entries yields the other changes, from the first, each time it is called.
 	// Their Born may be rounded up to any time before the change was made.
 	Entries iter.Seq2[Change, error]
+	// Count is how many changes there are, or 0. It serves only Progress.
+	Count int64
 }
 
 // UndoOptions says how an undo runs. The zero value is ready for use.
@@ -105,6 +107,7 @@ func (c Change) explains(now Attrs) bool {
 // explainsTop is explains for the top, which goes without setgid for as long
 // as a pass or an undo is at work.
 func (c Change) explainsTop(now Attrs) bool {
+	c.Type = fs.ModeDir
 	for _, attrs := range []*Attrs{&c.Before, &c.After, &now} {
 		attrs.Mode &^= setgid
 	}

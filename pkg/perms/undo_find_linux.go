@@ -1,0 +1,176 @@
+package perms
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// finder opens entries by their recorded paths, through no link and no other
+// mount. It keeps the last directory open, since the next entry is likely in it
+// or below it.
+type finder struct {
+	top handle
+	// path is that of dir, with a final slash. It is empty for the top.
+	path string
+	dir  handle
+}
+
+func (f *finder) close() {
+	if f.path != "" {
+		f.dir.close()
+		f.path = ""
+	}
+}
+
+// find opens the inode that c was made to, or says why it is not there.
+func (f *finder) find(ctx context.Context, c Change) (handle, status, UndoCause, error) {
+	h, err := f.open(ctx, c.Path)
+	switch {
+	case errors.Is(err, unix.ENOENT):
+		return handle{}, status{}, UndoGone, nil
+	case errors.Is(err, unix.ENOTDIR), errors.Is(err, unix.ELOOP), errors.Is(err, unix.EXDEV):
+		return handle{}, status{}, UndoReplaced, nil
+	case err != nil:
+		return handle{}, status{}, "", err
+	}
+	st, err := h.stat()
+	if err == nil && st.is(c) {
+		return h, st, "", nil
+	}
+	h.close()
+	switch {
+	case err == nil:
+		return handle{}, status{}, UndoReplaced, nil
+	case errors.Is(err, unix.ENOENT):
+		return handle{}, status{}, UndoGone, nil
+	}
+	return handle{}, status{}, "", err
+}
+
+// is reports whether st is the inode that c was made to. The device is no part
+// of that, as it differs from one mount of a network volume to the next; the
+// birth is, as most storage uses a number again.
+func (st status) is(c Change) bool {
+	return st.number == c.Inode && st.kind == c.Type && (c.Born.IsZero() || !st.born.After(c.Born))
+}
+
+func (f *finder) open(ctx context.Context, path string) (handle, error) {
+	for name := range strings.SplitSeq(path, "/") {
+		if name == "" || name == "." || name == ".." {
+			return handle{}, fmt.Errorf("not a path below the top: %w", fs.ErrInvalid)
+		}
+	}
+	split := strings.LastIndexByte(path, '/') + 1
+	dir, name := path[:split], path[split:]
+	if !strings.HasPrefix(dir, f.path) {
+		f.close()
+	}
+	for f.path != dir {
+		if err := ctx.Err(); err != nil {
+			return handle{}, err
+		}
+		step := f.step(dir[len(f.path):])
+		next, err := f.current().open(step)
+		if err != nil {
+			return handle{}, err
+		}
+		reached := dir[:len(f.path)+len(step)+1]
+		f.close()
+		f.path, f.dir = reached, next
+	}
+	return f.current().open(name)
+}
+
+func (f *finder) current() handle {
+	if f.path == "" {
+		return f.top
+	}
+	return f.dir
+}
+
+// step returns as much of rest as one call can open safely: only openat2 can be
+// told to stop at a link or a mount in mid-path.
+func (f *finder) step(rest string) string {
+	end := strings.IndexByte(rest, '/')
+	if f.top.openat2 {
+		end = max(end, strings.LastIndexByte(rest[:min(len(rest), unix.PathMax)], '/'))
+	}
+	return rest[:end]
+}
+
+// kinship is whether a pass was made over a given tree.
+type kinship uint8
+
+const (
+	foreign kinship = iota
+	own
+	// unproven is for a pass that holds nothing to tell by.
+	unproven
+)
+
+// ownPasses returns, in a new slice, the passes that were made over this tree.
+func (u *undoing) ownPasses(ctx context.Context, top status, passes []Record) ([]Record, error) {
+	var kept []Record
+	var seen [unproven + 1]int
+	for _, pass := range passes {
+		kin, err := u.kinshipOf(ctx, top, pass)
+		if err != nil {
+			return nil, err
+		}
+		if seen[kin]++; kin != foreign {
+			kept = append(kept, pass)
+		}
+	}
+	if seen[foreign] > 0 && seen[own] == 0 {
+		return nil, fmt.Errorf("%w: nothing that it records is here", ErrOtherTree)
+	}
+	u.result.Passes, u.result.OtherPasses = len(kept), seen[foreign]
+	return kept, nil
+}
+
+// kinshipOf goes by the top where that can be recognised, and else by whether
+// any entry is there.
+func (u *undoing) kinshipOf(ctx context.Context, top status, pass Record) (kinship, error) {
+	sameNumber := true
+	if len(pass.Top) > 0 {
+		c := pass.Top[0]
+		// Every ext4 has a root numbered 2, and a FUSE mount of any directory one numbered 1.
+		const commonRoots = 2
+		dated := !c.Born.IsZero() && !top.born.IsZero()
+		sameNumber = c.Inode == top.number
+		switch {
+		case dated && !c.Born.Equal(top.born):
+			return foreign, nil
+		case sameNumber && (dated || top.number > commonRoots):
+			return own, nil
+		case !sameNumber && min(c.Inode, top.number) > commonRoots:
+			return foreign, nil
+		}
+	}
+	f := finder{top: u.top}
+	defer f.close()
+	kin := unproven
+	if !sameNumber {
+		kin = foreign
+	}
+	for c, err := range pass.Entries {
+		if err = errors.Join(err, ctx.Err()); err != nil {
+			return foreign, err
+		}
+		h, _, cause, err := f.find(ctx, c)
+		if err != nil {
+			return foreign, Failure{Path: c.Path, Err: err}
+		}
+		if cause == "" {
+			h.close()
+			return own, nil
+		}
+		kin = foreign
+	}
+	return kin, nil
+}

@@ -1,0 +1,158 @@
+package perms
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// undoWorkers hides most of a network's latency, and floods no server.
+const undoWorkers = 16
+
+// Undo takes back passes, which are given oldest first. It restores each entry
+// that is still the same inode under the same name, and still as a pass left
+// it. It is as contained as Fix, and can be stopped and run again at any point.
+//
+// The top loses setgid first and is restored last, so that it never looks
+// finished over a tree that is half undone.
+//
+// The UndoResult is filled in whatever the error, which is nil even if some
+// entries failed.
+func (t *Tree) Undo(ctx context.Context, passes []Record, opts UndoOptions) (UndoResult, error) {
+	opts.Progress = cmp.Or(opts.Progress, new(Progress))
+	counted := *t.top.mount
+	counted.answers = &opts.Progress.calls
+	u := &undoing{top: handle{mount: &counted, fd: t.top.fd}, opts: opts}
+	err := u.run(ctx, passes)
+	return u.result, err
+}
+
+// undoing is one call of Undo.
+type undoing struct {
+	top  handle
+	opts UndoOptions
+
+	mu     sync.Mutex
+	result UndoResult
+}
+
+func (u *undoing) run(ctx context.Context, passes []Record) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	found, err := u.top.stat()
+	if err == nil && !found.kind.IsDir() {
+		err = unix.ENOTDIR
+	}
+	if err != nil {
+		return topError(err)
+	}
+	if passes, err = u.ownPasses(ctx, found, passes); err != nil {
+		return err
+	}
+	slices.Reverse(passes)
+	for _, pass := range passes {
+		u.opts.Progress.total.Add(pass.Count)
+	}
+	plan, err := u.planTop(found.Attrs, passes)
+	if err == nil {
+		err = u.unmarkTop(plan)
+	}
+	if err == nil {
+		err = u.restoreEntries(ctx, passes)
+	}
+	if err == nil {
+		err = u.restoreTop(plan)
+	}
+	return err
+}
+
+func (u *undoing) restoreEntries(parent context.Context, passes []Record) error {
+	ctx, stop := context.WithCancelCause(parent)
+	defer stop(nil)
+	var queues [undoWorkers]chan Change
+	var workers sync.WaitGroup
+	for i := range queues {
+		queues[i] = make(chan Change, undoWorkers)
+		workers.Go(func() {
+			r := restorer{undoing: u, finder: finder{top: u.top}, remember: u.opts.DryRun && len(passes) > 1}
+			defer r.finder.close()
+			for change := range queues[i] {
+				if ctx.Err() != nil {
+					continue
+				}
+				if err := r.handle(ctx, change); err != nil {
+					stop(err)
+				}
+			}
+		})
+	}
+	for _, pass := range passes {
+		for change, err := range pass.Entries {
+			if err != nil {
+				stop(err)
+			}
+			if ctx.Err() != nil {
+				break
+			}
+			// One inode has one worker, so its changes are undone in order,
+			// whatever their names and passes.
+			const scatter = 0x9e3779b97f4a7c15
+			queues[change.Inode*scatter>>32%undoWorkers] <- change
+		}
+	}
+	for _, queue := range queues {
+		close(queue)
+	}
+	workers.Wait()
+	return cmp.Or(parent.Err(), context.Cause(ctx))
+}
+
+func (u *undoing) countAlready() {
+	u.opts.Progress.alreadyRight.Add(1)
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.result.AlreadyRestored++
+}
+
+// count records what was done to an entry, if anything, and what keeps it from
+// being as it was, if anything.
+func (u *undoing) count(done Change, cause UndoCause) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.opts.OnRestore != nil && (cause == "" || done.Before != done.After || done.AddedACL) {
+		u.opts.OnRestore(done)
+	}
+	r := &u.result
+	if cause == "" {
+		u.opts.Progress.changed.Add(1)
+		r.Restored++
+		return
+	}
+	u.opts.Progress.left.Add(1)
+	if r.Left++; r.Left == 1 {
+		r.LeftBy, r.Examples = map[UndoCause]int64{}, map[UndoCause][]string{}
+	}
+	if r.LeftBy[cause]++; r.LeftBy[cause] <= mostExamples {
+		r.Examples[cause] = append(r.Examples[cause], done.Path)
+	}
+}
+
+// countFailure returns an error once it is plain that the storage will not go along.
+func (u *undoing) countFailure(f Failure) error {
+	u.opts.Progress.failed.Add(1)
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	r := &u.result
+	if r.Failed++; r.Failed <= mostFailures {
+		r.Failures = append(r.Failures, f.Error())
+	}
+	if r.Failed < patience || r.Restored+r.AlreadyRestored > 0 {
+		return nil
+	}
+	return fmt.Errorf("gave up after %d failures and no success, the last at %w", patience, f)
+}

@@ -1,0 +1,157 @@
+package perms
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+// topPlan is what is to become of the top, all passes taken together.
+type topPlan struct {
+	found, want Attrs
+	removeACL   bool
+	// recorded says that some pass changed the top; explained, that one of them
+	// left it as it was found.
+	recorded, explained bool
+}
+
+func (p topPlan) changes() bool { return p.found != p.want || p.removeACL }
+
+// planTop follows the top back through the passes, which come newest first.
+func (u *undoing) planTop(found Attrs, passes []Record) (topPlan, error) {
+	plan := topPlan{found: found, want: found}
+	var changes []Change
+	for _, pass := range passes {
+		for _, c := range slices.Backward(pass.Top) {
+			changes = append(changes, c)
+		}
+	}
+	marked := false
+	for i, c := range changes {
+		acl, err := u.top.aclOf(c)
+		if err != nil {
+			return plan, topError(err)
+		}
+		plan.recorded = true
+		marked = marked || found.sharedWith(c.After.GID) && !c.Before.sharedWith(c.After.GID)
+		// An undo that was stopped may have left this pass's group with an older one's mode.
+		halfway := plan.want.GID == c.After.GID && slices.ContainsFunc(changes[i+1:], func(older Change) bool {
+			return Change{Before: older.Before, After: c.After}.explainsTop(plan.want)
+		})
+		if (c.explainsTop(plan.want) || halfway) && acl != aclOthers {
+			plan.want, plan.explained = c.Before, true
+			plan.removeACL = plan.removeACL || acl == aclAdded
+		}
+	}
+	// Someone's later change stands, but the pass's own mark would now be a lie.
+	if !plan.explained && marked {
+		plan.want.Mode &^= setgid
+	}
+	return plan, nil
+}
+
+func (u *undoing) unmarkTop(plan topPlan) error {
+	if u.opts.DryRun || !plan.changes() || !plan.found.Mode.has(setgid) {
+		return nil
+	}
+	unmarked := plan.found
+	unmarked.Mode &^= setgid
+	if err := u.top.revert(plan.found, unmarked, false); err != nil {
+		return topError(err)
+	}
+	return nil
+}
+
+func (u *undoing) restoreTop(plan topPlan) error {
+	done := Change{Path: ".", Before: plan.found, After: plan.want, AddedACL: plan.removeACL}
+	switch {
+	case !plan.recorded:
+		return nil
+	case !plan.explained:
+		u.count(done, UndoChanged)
+		return nil
+	case !plan.changes():
+		u.countAlready()
+		return nil
+	case u.opts.DryRun:
+		u.count(done, "")
+		return nil
+	}
+	st, err := u.top.stat()
+	if err != nil {
+		return topError(err)
+	}
+	if !done.explainsTop(st.Attrs) {
+		u.count(Change{Path: "."}, UndoChanged)
+		return nil
+	}
+	// Setgid waits for the old group, and for a tree that is all back.
+	unmarked := plan.want
+	unmarked.Mode &^= setgid
+	err = u.top.revert(st.Attrs, unmarked, plan.removeACL)
+	if u.result.Failed > 0 && plan.want.Mode.has(setgid|shared) {
+		done.After = unmarked
+	}
+	if err == nil && done.After != unmarked {
+		err = u.top.revert(unmarked, done.After, false)
+	}
+	if err != nil {
+		return topError(err)
+	}
+	u.count(done, "")
+	return nil
+}
+
+// aclOrigin is whose default ACL a directory has, where a pass added one.
+type aclOrigin uint8
+
+const (
+	aclNone aclOrigin = iota
+	aclAdded
+	aclOthers
+)
+
+func (h handle) aclOf(c Change) (aclOrigin, error) {
+	if !c.AddedACL {
+		return aclNone, nil
+	}
+	value, err := h.xattr(xattrDefaultACL)
+	switch {
+	case errors.Is(err, unix.ENODATA), errors.Is(err, unix.EOPNOTSUPP):
+		return aclNone, nil
+	case err != nil, len(value) == 0:
+		return aclNone, err
+	case bytes.Equal(value, defaultACLFor(c.After.Mode)):
+		return aclAdded, nil
+	}
+	return aclOthers, nil
+}
+
+// revert takes h from now to want, and reads that back. The mode comes first,
+// or the old group would get the access that was meant for the new.
+func (h handle) revert(now, want Attrs, removeACL bool) error {
+	if removeACL {
+		err := h.call("removexattr", func() error { return unix.Removexattr(h.procPath(), xattrDefaultACL) })
+		if err != nil && !errors.Is(err, unix.ENODATA) {
+			return err
+		}
+	}
+	if now.Mode != want.Mode {
+		if err := h.chmod(want.Mode); err != nil {
+			return err
+		}
+	}
+	if now.GID != want.GID {
+		if err := h.chgrp(want.GID); err != nil {
+			return err
+		}
+	}
+	st, err := h.stat()
+	if err == nil && (st.GID != want.GID || st.Mode != want.Mode) {
+		err = fmt.Errorf("%w: it is %s, not %s", ErrIgnored, st.Attrs, want)
+	}
+	return err
+}
