@@ -1,0 +1,124 @@
+package journal
+
+import (
+	"encoding/binary"
+	"errors"
+	"os"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
+)
+
+const (
+	// frameGoal is how many bytes of records make a frame full.
+	frameGoal    = 128 << 10
+	endFrameSize = frameHeadSize + frameTailSize
+	// syncDelay is how long a frame may wait in the page cache. That outlives
+	// the process, so only a crash of the machine can lose what is there, and a
+	// pass need not wait for the disk at every batch.
+	syncDelay = time.Second
+)
+
+// passLog appends one pass to a file. It is not safe for concurrent use.
+type passLog struct {
+	file *os.File
+	// size is where the next frame goes.
+	size int64
+	// begun says that the file holds the pass's first frame.
+	begun bool
+	// broken says that frames were built and not written, so none may follow.
+	broken  bool
+	encoder encoder
+
+	syncDue atomic.Bool
+	syncErr atomic.Pointer[error]
+}
+
+// build returns the bytes that record batch, for write.
+func (l *passLog) build(z *packers, batch []perms.Change) ([]byte, error) {
+	if l.broken {
+		return nil, errors.New("an earlier write failed")
+	}
+	l.broken = true
+	var out, plain []byte
+	if l.size == 0 {
+		out = append(out, header...)
+	}
+	if !l.begun {
+		out = l.appendFrame(out, frameBegin, binary.AppendVarint(nil, time.Now().Unix()))
+	}
+	// Neighbours in this order share most of their paths.
+	batch = slices.SortedStableFunc(slices.Values(batch), func(a, b perms.Change) int { return strings.Compare(a.Path, b.Path) })
+	l.encoder.prepare(batch)
+	for i, change := range batch {
+		if err := checkPath(change.Path); err != nil {
+			return nil, err
+		}
+		plain = l.encoder.append(plain, change)
+		if len(plain) >= frameGoal || i == len(batch)-1 {
+			out = l.appendFrame(out, frameChanges, z.pack(&l.encoder, plain))
+			plain = plain[:0]
+		}
+	}
+	return out, nil
+}
+
+func (l *passLog) appendFrame(out []byte, kind frameKind, payload []byte) []byte {
+	return appendFrame(out, l.size+int64(len(out)), kind, payload)
+}
+
+func (l *passLog) write(frames []byte) error {
+	if err := l.syncErr.Load(); err != nil {
+		return *err
+	}
+	n, err := l.file.Write(frames)
+	l.size += int64(n)
+	if err != nil {
+		return err
+	}
+	l.begun, l.broken = true, false
+	if l.syncDue.CompareAndSwap(false, true) {
+		time.AfterFunc(syncDelay, func() {
+			l.syncDue.Store(false)
+			l.sync()
+		})
+	}
+	return nil
+}
+
+func (l *passLog) sync() {
+	if err := l.file.Sync(); err != nil && !errors.Is(err, os.ErrClosed) {
+		l.syncErr.CompareAndSwap(nil, &err)
+	}
+}
+
+// end marks the pass as recorded in full, if it is.
+func (l *passLog) end() {
+	if l.begun && !l.broken {
+		// The mark is only a courtesy: every change can be undone without it.
+		n, _ := l.file.Write(l.appendFrame(nil, frameEnd, nil))
+		l.size += int64(n)
+	}
+	l.broken = true
+}
+
+// close waits for the disk.
+func (l *passLog) close() error {
+	l.sync()
+	closeErr := l.file.Close()
+	if err := l.syncErr.Load(); err != nil {
+		return *err
+	}
+	return closeErr
+}
+
+// syncDir makes a new file's name last. Not every file system can.
+func syncDir(path string) {
+	if dir, err := os.Open(path); err == nil {
+		_ = dir.Sync()
+		_ = dir.Close()
+	}
+}

@@ -1,0 +1,131 @@
+package journal
+
+import (
+	"context"
+	"errors"
+	"io"
+	"iter"
+	"math"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
+)
+
+// maxTopChanges is far more than a pass makes to its top.
+const maxTopChanges = 64
+
+// pass is where one pass lies in a file.
+type pass struct {
+	file     io.ReaderAt
+	from, to int64
+	top      []perms.Change
+	count    int64
+	// ended is false for a pass that was killed, or whose record was cut off.
+	ended bool
+}
+
+// scan checks every byte of a journal, so that a damaged one is refused before
+// anything is done. It returns the passes, oldest first, and the offset at
+// which the last whole frame ends.
+func scan(ctx context.Context, file io.ReaderAt) ([]pass, int64, error) {
+	if err := checkHeader(file); errors.Is(err, io.EOF) {
+		return nil, 0, nil
+	} else if err != nil {
+		return nil, 0, err
+	}
+	var passes []pass
+	var records recordReader
+	frames := newFrameReader(file, int64(len(header)), math.MaxInt64)
+	for ctx.Err() == nil {
+		at := frames.offset
+		kind, payload, err := frames.next()
+		switch {
+		case errors.Is(err, io.EOF):
+			return passes, at, nil
+		case err != nil:
+			return nil, 0, err
+		case kind == frameBegin:
+			passes = append(passes, pass{file: file, from: frames.offset, to: frames.offset})
+			records.reset()
+		case len(passes) == 0 || passes[len(passes)-1].ended:
+			return nil, 0, damagedAt(at, "a frame belongs to no pass")
+		case kind == frameEnd:
+			passes[len(passes)-1].ended = true
+		case kind == frameChanges:
+			if err := passes[len(passes)-1].add(records.in(payload), frames.offset); err != nil {
+				return nil, 0, damagedAt(at, err.Error())
+			}
+		default:
+			return nil, 0, damagedAt(at, "a frame is of an unknown kind")
+		}
+	}
+	return nil, 0, context.Cause(ctx)
+}
+
+// add takes in a frame that ends at the given offset.
+func (p *pass) add(changes iter.Seq2[perms.Change, error], end int64) error {
+	for change, err := range changes {
+		p.count++
+		switch {
+		case err != nil:
+			return err
+		case change.Path != topPath:
+		case !change.Type.IsDir() || len(p.top) == maxTopChanges:
+			return errBadRecord
+		default:
+			p.top = append(p.top, change)
+		}
+	}
+	p.to = end
+	return nil
+}
+
+// entries yields the changes below the top, reading a frame at a time.
+func (p pass) entries(yield func(perms.Change, error) bool) {
+	var records recordReader
+	for frames := newFrameReader(p.file, p.from, p.to); frames.offset < p.to; {
+		_, payload, err := frames.next()
+		if errors.Is(err, io.EOF) {
+			err = damagedAt(frames.offset, "it was cut while being read")
+		}
+		if err != nil {
+			yield(perms.Change{}, err)
+			return
+		}
+		for change, err := range records.in(payload) {
+			if change.Path == topPath && err == nil {
+				continue
+			}
+			if !yield(change, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+// recordReader turns the frames of a pass into changes.
+type recordReader struct {
+	unpacker unpacker
+	decoder  decoder
+}
+
+// reset readies it for another pass.
+func (r *recordReader) reset() {
+	r.unpacker.plain.Reset()
+	r.decoder = decoder{}
+}
+
+// in yields the changes in the pass's next frame. An error is the last.
+func (r *recordReader) in(payload []byte) iter.Seq2[perms.Change, error] {
+	return func(yield func(perms.Change, error) bool) {
+		var err error
+		if r.decoder.rest, err = r.unpacker.unpack(payload); err != nil {
+			yield(perms.Change{}, err)
+			return
+		}
+		for len(r.decoder.rest) > 0 {
+			if change, err := r.decoder.next(); !yield(change, err) || err != nil {
+				return
+			}
+		}
+	}
+}

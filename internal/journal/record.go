@@ -1,0 +1,224 @@
+package journal
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"strings"
+	"time"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
+)
+
+// A record's first byte holds the entry's type, and says which fields follow.
+// A field that does not follow is as in the record before.
+const (
+	typeMask  = 0b111
+	hasOwners = 1 << 3
+	hasModes  = 1 << 4
+	hasBorn   = 1 << 5
+	hasSeal   = 1 << 6
+	addedACL  = 1 << 7
+
+	topPath = "."
+	maxPath = 2 << 20
+	maxMode = 0o7777
+	// maxSealPart is far more than a digest or a file's capabilities take.
+	maxSealPart = 255
+)
+
+// entryTypes gives each type its number.
+func entryTypes() [7]fs.FileMode {
+	return [...]fs.FileMode{0, fs.ModeDir, fs.ModeSymlink, fs.ModeNamedPipe, fs.ModeSocket, fs.ModeDevice, fs.ModeDevice | fs.ModeCharDevice}
+}
+
+type owners struct{ uid, gidBefore, gidAfter uint32 }
+
+type modes struct{ before, after perms.Mode }
+
+// previous is what the records of a pass so far have set.
+type previous struct {
+	path   string
+	inode  uint64
+	owners owners
+	// modes is kept for each type, since files and directories take turns.
+	modes [typeMask + 1]modes
+	// born is in nanoseconds since 1970, or 0 if the storage does not tell.
+	born int64
+}
+
+type encoder struct {
+	previous
+	// newest is the latest birth among the entries below the top so far.
+	newest int64
+}
+
+// prepare finds the birth time that stands for all the entries of batch. Their
+// own would take more room than the rest of their records, and the latest does
+// as well: a file that gets one of their inode numbers is born after it.
+func (e *encoder) prepare(batch []perms.Change) {
+	if e.newest > time.Now().UnixNano() {
+		e.newest = 0 // A birth in the future must not blunt the test for later batches.
+	}
+	for _, change := range batch {
+		if change.Path != topPath {
+			e.newest = max(e.newest, nanoseconds(change.Born))
+		}
+	}
+}
+
+func nanoseconds(t time.Time) int64 {
+	if t.IsZero() {
+		return 0
+	}
+	return t.UnixNano()
+}
+
+func (e *encoder) append(out []byte, c perms.Change) []byte {
+	var kind, flags byte
+	for number, entryType := range entryTypes() {
+		if entryType == c.Type {
+			kind = byte(number)
+		}
+	}
+	shared := 0
+	for shared < min(len(c.Path), len(e.path)) && c.Path[shared] == e.path[shared] {
+		shared++
+	}
+	start := len(out)
+	out = binary.AppendUvarint(append(out, 0), uint64(shared))
+	out = append(append(out, c.Path[shared:]...), 0)
+	out = binary.AppendVarint(out, int64(c.Inode-e.inode))
+	e.path, e.inode = c.Path, c.Inode
+
+	if o := (owners{c.Before.UID, c.Before.GID, c.After.GID}); o != e.owners {
+		flags, e.owners = flags|hasOwners, o
+		out = appendNumbers(out, o.uid, o.gidBefore, o.gidAfter)
+	}
+	if m := (modes{c.Before.Mode, c.After.Mode}); m != e.modes[kind] {
+		flags, e.modes[kind] = flags|hasModes, m
+		out = appendNumbers(out, m.before, m.after)
+	}
+	born := nanoseconds(c.Born)
+	if born != 0 && c.Path != topPath {
+		born = e.newest
+	}
+	if born != e.born {
+		out = binary.AppendVarint(out, born-e.born)
+		flags, e.born = flags|hasBorn, born
+	}
+	if c.Seal != nil {
+		flags |= hasSeal
+		for _, part := range [][]byte{c.Seal.Digest, c.Seal.Capabilities} {
+			out = append(binary.AppendUvarint(out, uint64(len(part))), part...)
+		}
+	}
+	if c.AddedACL {
+		flags |= addedACL
+	}
+	out[start] = flags | kind
+	return out
+}
+
+func appendNumbers[N uint32 | perms.Mode](out []byte, numbers ...N) []byte {
+	for _, n := range numbers {
+		out = binary.AppendUvarint(out, uint64(n))
+	}
+	return out
+}
+
+// checkPath accepts the top, and plain names below it.
+func checkPath(path string) error {
+	if len(path) > maxPath {
+		return fmt.Errorf("the path %s is longer than %d bytes", text.Quote(path), maxPath)
+	}
+	for name := range strings.SplitSeq(path, "/") {
+		if name == "" || name == ".." || name == "." && path != topPath {
+			return fmt.Errorf("%s is not a path below the top", text.Quote(path))
+		}
+	}
+	return nil
+}
+
+var errBadRecord = errors.New("a record is malformed")
+
+// decoder reads the records of one pass.
+type decoder struct {
+	previous
+	// rest is what remains of the current frame.
+	rest []byte
+	bad  bool
+}
+
+func (d *decoder) next() (perms.Change, error) {
+	var c perms.Change
+	flags := d.rest[0]
+	kind := int(flags & typeMask)
+	d.rest = d.rest[1:]
+	d.path = d.path[:d.number(uint64(len(d.path)))] + d.name()
+	d.inode += uint64(d.difference())
+	if flags&hasOwners != 0 {
+		const maxID = math.MaxUint32
+		d.owners = owners{uint32(d.number(maxID)), uint32(d.number(maxID)), uint32(d.number(maxID))}
+	}
+	if flags&hasModes != 0 {
+		d.modes[kind] = modes{perms.Mode(d.number(maxMode)), perms.Mode(d.number(maxMode))}
+	}
+	if flags&hasBorn != 0 {
+		d.born += d.difference()
+	}
+	if flags&hasSeal != 0 {
+		c.Seal = &perms.Seal{Digest: d.sealPart(), Capabilities: d.sealPart()}
+	}
+	if d.bad || kind >= len(entryTypes()) {
+		return c, errBadRecord
+	}
+	c.Path, c.Inode, c.Type, c.AddedACL = d.path, d.inode, entryTypes()[kind], flags&addedACL != 0
+	c.Before = perms.Attrs{UID: d.owners.uid, GID: d.owners.gidBefore, Mode: d.modes[kind].before}
+	c.After = perms.Attrs{UID: d.owners.uid, GID: d.owners.gidAfter, Mode: d.modes[kind].after}
+	if d.born != 0 {
+		c.Born = time.Unix(0, d.born)
+	}
+	return c, checkPath(c.Path)
+}
+
+func (d *decoder) number(most uint64) uint64 {
+	n, size := binary.Uvarint(d.rest)
+	if size <= 0 || n > most {
+		d.bad = true
+		return 0
+	}
+	d.rest = d.rest[size:]
+	return n
+}
+
+func (d *decoder) difference() int64 {
+	n, size := binary.Varint(d.rest)
+	if size <= 0 {
+		d.bad = true
+		return 0
+	}
+	d.rest = d.rest[size:]
+	return n
+}
+
+func (d *decoder) name() string {
+	name, rest, found := bytes.Cut(d.rest, []byte{0})
+	d.rest, d.bad = rest, d.bad || !found
+	return string(name)
+}
+
+func (d *decoder) sealPart() []byte {
+	size := int(d.number(maxSealPart))
+	if size > len(d.rest) {
+		d.bad = true
+		return nil
+	}
+	part := append([]byte(nil), d.rest[:size]...)
+	d.rest = d.rest[size:]
+	return part
+}
