@@ -4,5 +4,9 @@ import "github.com/spf13/cobra"
 
 // nodeCommands are those that work on a node's volumes.
 func nodeCommands() []*cobra.Command {
-	return []*cobra.Command{}
+	return []*cobra.Command{
+		newFixCommand(),
+		newUndoCommand(),
+		newWaitCommand(),
+	}
 }

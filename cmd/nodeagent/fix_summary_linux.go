@@ -1,0 +1,145 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
+)
+
+// fixOutcome is how a fix ended.
+type fixOutcome string
+
+const (
+	fixDone        fixOutcome = "done"
+	fixPartial     fixOutcome = "partial"
+	fixDeclined    fixOutcome = "declined"
+	fixRefused     fixOutcome = "refused"
+	fixInterrupted fixOutcome = "interrupted"
+	fixFailed      fixOutcome = "failed"
+)
+
+// fixSummary is what fix prints, in either format.
+type fixSummary struct {
+	Path    string     `json:"path"`
+	Group   uint32     `json:"group"`
+	Rule    perms.Rule `json:"rule"`
+	DryRun  bool       `json:"dryRun"`
+	Outcome fixOutcome `json:"outcome"`
+	Error   string     `json:"error,omitempty"`
+	Seconds float64    `json:"seconds"`
+
+	Before *attrsJSON `json:"before,omitempty"`
+	After  *attrsJSON `json:"after,omitempty"`
+
+	Changed      int64 `json:"changed"`
+	AlreadyRight int64 `json:"alreadyRight"`
+	Left         int64 `json:"left"`
+	Failed       int64 `json:"failed"`
+
+	LeftBy         map[perms.Cause]int64    `json:"leftBy,omitempty"`
+	Examples       map[perms.Cause][]string `json:"examples,omitempty"`
+	Failures       []string                 `json:"failures,omitempty"`
+	ACLUnsupported bool                     `json:"aclUnsupported,omitempty"`
+	Undo           string                   `json:"undo,omitempty"`
+
+	// began says that there is more to tell than an error.
+	began bool
+	top   string
+	took  time.Duration
+}
+
+// summarize falls back on the live counts for a pass that never returned.
+func (c *fixCall) summarize(result *perms.Result, counts perms.Counts, err error, stopped bool, took time.Duration) fixSummary {
+	s := fixSummary{Path: c.path, Group: c.target.Group, Rule: c.target.Rule, DryRun: c.dryRun, Seconds: took.Seconds(), took: took}
+	if result != nil {
+		counts = result.Counts
+		s.LeftBy, s.Examples, s.ACLUnsupported = result.LeftBy, result.Examples, result.ACLUnsupported
+		for _, failure := range result.Failures {
+			s.Failures = append(s.Failures, failure.Error())
+		}
+	}
+	if result != nil && result.Before.IsDir && result.After.IsDir {
+		s.Before, s.After = new(toAttrsJSON(result.Before.Attrs)), new(toAttrsJSON(result.After.Attrs))
+		s.top = result.Before.Attrs.String()
+		if result.After.Attrs != result.Before.Attrs {
+			s.top += " -> " + result.After.Attrs.String()
+		}
+	}
+	s.began = entries(counts) > 0 || result != nil && result.After.Attrs != result.Before.Attrs
+	s.Changed, s.AlreadyRight, s.Left, s.Failed = counts.Changed, counts.AlreadyRight, counts.Left, counts.Failed
+	if c.journal != "" && !c.dryRun && s.began {
+		s.Undo = fmt.Sprintf("nodeagent undo %s --journal %s", shellWord(c.path), shellWord(c.journal))
+	}
+	s.Outcome, s.Error = judgeFix(err, stopped, counts.Failed)
+	return s
+}
+
+func judgeFix(err error, stopped bool, failed int64) (fixOutcome, string) {
+	_, declined := errors.AsType[declinedError](err)
+	switch {
+	case err == nil && failed == 0:
+		return fixDone, ""
+	case err == nil:
+		return fixPartial, plural(failed, "entry", "entries") + " could not be read or changed"
+	case declined:
+		return fixDeclined, err.Error()
+	case stopped:
+		return fixInterrupted, interruption(err)
+	case errors.Is(err, perms.ErrIgnored):
+		return fixRefused, err.Error() + "; set the group and mode in its mount options instead"
+	case !errors.Is(err, perms.ErrRefused):
+		return fixFailed, err.Error()
+	case errors.Is(err, syscall.EROFS):
+		return fixRefused, err.Error() + "; mount it read-write"
+	case os.Geteuid() != 0:
+		return fixRefused, err.Error() + "; only root, or an owner who is in the group, may change an entry"
+	}
+	return fixRefused, err.Error() + "; if the server squashes root, run this on the server or export with no_root_squash"
+}
+
+// interruption is the last word of a fix or an undo that was told to stop.
+func interruption(err error) string {
+	const again = "the same command finishes the work"
+	if errors.Is(err, errNoAnswer) {
+		return "interrupted while the storage does not answer, which may keep this process from ending until it does; " + again
+	}
+	return "interrupted; " + again
+}
+
+func (s fixSummary) String() string {
+	var t tally
+	headline, changed := "Stopped sharing", "changed"
+	switch {
+	case s.DryRun:
+		headline, changed = "Dry run of sharing", "to change"
+	case s.Outcome == fixDone:
+		headline = "Shared"
+	case s.Outcome == fixPartial:
+		headline = "Partly shared"
+	}
+	fmt.Fprintf(&t, "%s %s with group %d (rule %s, %s)\n", headline, text.Quote(s.Path), s.Group, s.Rule, brief(s.took))
+	if s.top != "" {
+		fmt.Fprintf(&t, "  top: %s\n", s.top)
+	}
+	t.row(changed, s.Changed)
+	t.row("already right", s.AlreadyRight)
+	t.row("left", s.Left)
+	for _, cause := range slices.Sorted(maps.Keys(s.LeftBy)) {
+		t.cause(cause.String(), s.LeftBy[cause], s.Examples[cause])
+	}
+	t.failures(s.Failed, s.Failures)
+	if s.ACLUnsupported {
+		t.WriteString("This storage has no POSIX ACLs. To keep new files writable by the group, create them under umask 002.\n")
+	}
+	if s.Undo != "" {
+		fmt.Fprintf(&t, "To take it back: %s\n", s.Undo)
+	}
+	return t.String()
+}

@@ -1,0 +1,185 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
+)
+
+const (
+	defaultWaitTimeout = 10 * time.Minute
+	// No storage tells of another client's changes, so wait has to ask: often
+	// while a quick end is likely, then less so.
+	firstLookAfter = 20 * time.Millisecond
+	lookAtLeast    = time.Second
+	remindEvery    = 30 * time.Second
+)
+
+func newWaitCommand() *cobra.Command {
+	var timeout time.Duration
+	cmd := &cobra.Command{
+		Use:   "wait PATH...",
+		Short: "Wait until volumes are ready for one of the caller's groups",
+		Long: `Wait until each PATH is finished for one of the caller's groups: it has that
+group, all of 0770, and setgid, which the agent sets last.
+
+This is for an init container, and needs no privilege and no access to the API.
+Mount each volume there read-only, and with the subPath that the pod's other
+containers use.`,
+		Example: `  nodeagent wait /data
+  nodeagent wait /data /home/shared --timeout 1h`,
+		Args:              cobra.MinimumNArgs(1),
+		ValidArgsFunction: completeDirectories,
+		RunE: func(cmd *cobra.Command, paths []string) error {
+			if slices.Contains(paths, "") {
+				return usagef("a PATH is empty")
+			}
+			if timeout < 0 {
+				return usagef("--timeout must not be negative")
+			}
+			groups, err := callerGroups()
+			if err != nil {
+				return err
+			}
+			w := waiter{groups: groups, out: cmd.OutOrStdout()}
+			return w.waitForAll(cmd.Context(), paths, timeout)
+		},
+	}
+	cmd.Flags().DurationVar(&timeout, "timeout", defaultWaitTimeout, "give up after this long; 0 waits for ever")
+	completeFlag(cmd, "timeout")
+	return cmd
+}
+
+type groupList []uint32
+
+func callerGroups() (groupList, error) {
+	gids, err := os.Getgroups()
+	if err != nil {
+		return nil, fmt.Errorf("reading the caller's groups: %w", err)
+	}
+	var groups groupList
+	for _, gid := range append(gids, os.Getegid()) {
+		groups = append(groups, uint32(gid))
+	}
+	slices.Sort(groups)
+	return slices.Compact(groups), nil
+}
+
+func (g groupList) String() string {
+	names := make([]string, len(g))
+	for i, gid := range g {
+		names[i] = fmt.Sprint(gid)
+	}
+	return "group " + strings.Join(names, " or ")
+}
+
+type waiter struct {
+	groups groupList
+	out    io.Writer
+}
+
+// sight is what one look at a path shows.
+type sight struct {
+	finished bool
+	// state is the path's attributes and what they lack, or what hides them.
+	state string
+	// hopeless is an error that no waiting will cure.
+	hopeless error
+}
+
+func (w waiter) waitForAll(ctx context.Context, paths []string, timeout time.Duration) error {
+	if timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, timeout)
+		defer cancel()
+	}
+	for _, path := range paths {
+		last := w.waitFor(ctx, path)
+		switch {
+		case last.finished:
+			_, _ = fmt.Fprintf(w.out, "%s is ready: %s\n", text.Quote(path), last.state)
+		case last.hopeless != nil:
+			return last.hopeless
+		case errors.Is(ctx.Err(), context.DeadlineExceeded):
+			return fmt.Errorf("%s is not ready for %s after %s: %s\nThe pod's Events (kubectl describe pod) tell what the agent is doing, or why it does nothing",
+				text.Quote(path), w.groups, timeout, last.state)
+		default:
+			return fmt.Errorf("interrupted while waiting for %s: %s", text.Quote(path), last.state)
+		}
+	}
+	return nil
+}
+
+// waitFor returns its last sight of path. It says what it is waiting for
+// whenever that changes, and now and then besides.
+func (w waiter) waitFor(ctx context.Context, path string) sight {
+	var said string
+	var saidAt time.Time
+	say := func(state string) {
+		if state != said || time.Since(saidAt) >= remindEvery {
+			said, saidAt = state, time.Now()
+			_, _ = fmt.Fprintf(w.out, "Waiting for %s to be ready for %s: %s\n", text.Quote(path), w.groups, state)
+		}
+	}
+	for pause := firstLookAfter; ; pause = min(pause*3/2, lookAtLeast) {
+		// The deadline does not cut a look short, so each path gets at least one.
+		slow := time.AfterFunc(stalledAfter, func() {
+			_, _ = fmt.Fprintf(w.out, "Waiting for %s: %s\n", text.Quote(path), errNoAnswer)
+		})
+		seen, err := await(ctx, func() (sight, error) { return w.look(context.WithoutCancel(ctx), path), nil })
+		slow.Stop()
+		if err != nil {
+			return sight{state: err.Error()}
+		}
+		if seen.finished || seen.hopeless != nil {
+			return seen
+		}
+		say(seen.state)
+		select {
+		case <-ctx.Done():
+			return seen
+		case <-time.After(pause):
+		}
+	}
+}
+
+// look holds nothing open afterwards, and so keeps no volume from being unmounted.
+func (w waiter) look(ctx context.Context, path string) sight {
+	top, err := statTop(ctx, path)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return sight{hopeless: fmt.Errorf("%s does not exist: is the volume mounted there?", text.Quote(path))}
+	case errors.Is(err, syscall.ENOTDIR):
+		return sight{hopeless: fmt.Errorf("%s is not a directory, and the agent leaves single files alone", text.Quote(path))}
+	case err != nil:
+		// The storage may recover, and a volume that path lies in may yet be opened.
+		return sight{state: text.Printable(err.Error())}
+	case !slices.Contains(w.groups, top.GID):
+		return sight{state: fmt.Sprintf("it is %s, of another group", top.Attrs)}
+	case top.Finished(perms.Target{Group: top.GID}):
+		return sight{finished: true, state: top.Attrs.String()}
+	}
+	return sight{state: fmt.Sprintf("it is %s, and lacks some of the mode 2770", top.Attrs)}
+}
+
+func statTop(ctx context.Context, path string) (perms.Top, error) {
+	tree, err := perms.Open(ctx, path+"/") // The slash demands a directory.
+	if err != nil {
+		return perms.Top{}, err
+	}
+	defer func() { _ = tree.Close() }()
+	attrs, err := tree.Stat(ctx)
+	return perms.Top{Attrs: attrs, IsDir: true}, err
+}
