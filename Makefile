@@ -1,0 +1,67 @@
+.DEFAULT_GOAL := help
+SHELL := bash
+.SHELLFLAGS := -eo pipefail -c
+MAKEFLAGS += --no-print-directory
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+IMAGE ?= localhost/rwx-fsgroup:dev
+TESTBED_DIR := test/testbed
+INSTALL := $(TESTBED_DIR)/install.sh
+IS_ROOT := $(filter 0,$(shell id -u))
+
+export RWX_FSGROUP_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rwx-fsgroup
+export PATH := $(RWX_FSGROUP_CACHE)/bin:$(PATH):/usr/sbin:/sbin
+# The Dockerfile's flags, so that the build, lint, tests and image share compiled packages.
+export CGO_ENABLED := 0
+export GOFLAGS := -buildvcs=false -trimpath -tags=nri_no_wasm
+ALL_TAGS := nri_no_wasm,e2e,soak
+
+# With KEEP=1 the cluster stays up for the next run, until 'make down'.
+CLUSTER_TEST = $(if $(KEEP),TESTBED="$$($(TESTBED_DIR)/testbed dir)") go test -C test/e2e -count=1
+
+# The .mk files add their own targets to these.
+BENCHES :=
+TESTS :=
+include $(wildcard test/*/*.mk deploy/*.mk)
+
+.PHONY: help build image lint vet test unit e2e soak bench bench-cluster demo down
+
+help: ## List the targets
+	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-16s%s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+demo: ## Show the fault and its cure on a throwaway cluster with CephFS (KEEP=1 leaves it up)
+	@test/demo/demo.sh
+
+build: ## Build bin/nodeagent
+	go build -ldflags "-X main.version=$(VERSION)" -o bin/nodeagent ./cmd/nodeagent
+
+image: ## Build the Dockerfile into bin/image.tar, with no registry (IMAGE=, PLATFORM=)
+	IMAGE=$(IMAGE) VERSION=$(VERSION) $(TESTBED_DIR)/image.sh bin/image.tar
+
+test: lint unit $(TESTS) $(if $(IS_ROOT)$(filter true,$(CI)),e2e) ## Run lint, the unit tests and the end-to-end tests
+	@$(if $(IS_ROOT),,echo 'Left out, as they need root: the end-to-end tests, and the unit tests that mount or change groups.')
+
+vet: ## Run go vet
+	go vet -tags $(ALL_TAGS) ./...
+
+lint: ## Run golangci-lint on both modules
+	@$(INSTALL) lint
+	golangci-lint run --allow-serial-runners ./...
+	cd $(TESTBED_DIR) && GOFLAGS=-buildvcs=false golangci-lint run --allow-serial-runners ./...
+
+unit: ## Run the unit tests with the race detector
+	CGO_ENABLED=1 go test -race ./...
+
+e2e: ## Run the end-to-end tests (RUN=pattern; KEEP=1 keeps the cluster for the next run)
+	$(CLUSTER_TEST) -tags nri_no_wasm,e2e -timeout 20m -v -run '$(RUN)'
+
+soak: ## Run the long end-to-end tests (RUN=pattern)
+	$(CLUSTER_TEST) -tags $(ALL_TAGS) -timeout 3h -v -run '$(or $(RUN),Soak)'
+
+bench: $(BENCHES) bench-cluster ## Run every benchmark
+
+bench-cluster: ## Run the benchmarks that need a cluster (RUN=pattern)
+	$(CLUSTER_TEST) -tags $(ALL_TAGS) -timeout 2h -v -run '^$$' -bench '$(or $(RUN),.)' -benchtime 1x
+
+down: ## Take down the cluster that KEEP=1 left up
+	$(TESTBED_DIR)/testbed down

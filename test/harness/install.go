@@ -1,0 +1,208 @@
+//go:build linux
+
+package harness
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/yaml"
+)
+
+const (
+	// AgentNamespace is where the manifest puts the agent.
+	AgentNamespace = agentName
+
+	agentName     = "rwx-fsgroup"
+	agentSelector = "app.kubernetes.io/name=" + agentName
+	configKey     = "config.yaml"
+)
+
+// Install says how an installation differs from deploy/daemonset.yaml.
+type Install struct {
+	Config   string   // replaces config.yaml
+	Args     []string // added to the container's
+	Gate     bool     // mounts the runtime's NRI socket, and names it
+	Edit     func(*appsv1.DaemonSet)
+	NotReady bool // wait only until the pods exist
+}
+
+// Install replaces the agents with new ones, and waits until they are ready.
+// The end of the test brings back the manifest as it ships.
+func (c *Cluster) Install(how Install) {
+	c.t.Helper()
+	c.RestoreAgentAtEnd()
+	ctx, cancel := context.WithTimeout(c.ctx(), Patience)
+	defer cancel()
+	c.Must(c.install(ctx, how))
+}
+
+// StopAgents leaves the nodes without an agent, until Install or the end of the test.
+func (c *Cluster) StopAgents() {
+	c.t.Helper()
+	c.Install(Install{NotReady: true, Edit: func(ds *appsv1.DaemonSet) {
+		ds.Spec.Template.Spec.NodeSelector = map[string]string{"no-node": "has-this"}
+	}})
+}
+
+// Uninstall deletes all that the manifest holds, until Install or the end of the test.
+func (c *Cluster) Uninstall() {
+	c.t.Helper()
+	c.RestoreAgentAtEnd()
+	_, err := run(c.ctx(), "", "kubectl", "delete", "--ignore-not-found", "-f", c.Manifest())
+	c.Must(err)
+}
+
+// RestoreAgentAtEnd installs the manifest afresh when the test ends, for a test
+// that changes the agent's objects by itself.
+func (c *Cluster) RestoreAgentAtEnd() {
+	c.restore.Do(func() {
+		c.cleanup(func() {
+			c.DeletePods()
+			ctx, cancel := context.WithTimeout(c.ctx(), Patience)
+			defer cancel()
+			c.Must(c.install(ctx, Install{}))
+		})
+	})
+}
+
+// SetConfig edits the live ConfigMap, and waits until kubelet has put the new
+// file in each agent's pod. The agents may not have read it yet.
+func (c *Cluster) SetConfig(config string) {
+	c.t.Helper()
+	c.RestoreAgentAtEnd()
+	configMaps := c.Client.CoreV1().ConfigMaps(AgentNamespace)
+	configMap, err := configMaps.Get(c.ctx(), agentName, metav1.GetOptions{})
+	c.Must(err)
+	configMap.Data[configKey] = config
+	_, err = configMaps.Update(c.ctx(), configMap, metav1.UpdateOptions{})
+	c.Must(err)
+	for _, node := range c.Nodes() {
+		pod := node.Agent().Pod()
+		c.Eventually("the new config on "+node.Name, func() error {
+			files, _ := filepath.Glob(node.Path("/var/lib/kubelet/pods/" + string(pod.UID) + "/volumes/kubernetes.io~configmap/*/" + configKey))
+			for _, file := range files {
+				if data, err := os.ReadFile(file); err == nil && string(data) == config {
+					return nil
+				}
+			}
+			// Any change to the pod makes kubelet look now, rather than within a minute.
+			_, err := c.Client.CoreV1().Pods(AgentNamespace).Patch(c.ctx(), pod.Name, types.MergePatchType,
+				annotationPatch("nudge", time.Now().Format(time.TimeOnly)), metav1.PatchOptions{})
+			return errors.Join(errors.New("it has the old one"), err)
+		})
+	}
+}
+
+// Manifest is the path of deploy/daemonset.yaml.
+func (b testbed) Manifest() string { return filepath.Join(b.Checkout, "deploy", "daemonset.yaml") }
+
+func (b testbed) install(ctx context.Context, how Install) error {
+	manifest, err := b.render(how)
+	if err != nil {
+		return err
+	}
+	if _, err := run(ctx, manifest, "kubectl", "apply", "--validate=false", "-f", "-"); err != nil {
+		return fmt.Errorf("applying the manifest: %v", err) //nolint:errorlint // Main takes an exit error for one that was reported.
+	}
+	wanted, err := b.replacePods(ctx)
+	if err != nil || how.NotReady || wanted == 0 {
+		return err
+	}
+	for _, node := range b.nodeNames() {
+		if err := poll(ctx, "the agent on "+node, func() error { return b.agentReady(ctx, node) }); err != nil {
+			logs, _ := run(context.WithoutCancel(ctx), "", "kubectl", "-n", AgentNamespace, "logs", "-l", agentSelector, "--prefix")
+			return fmt.Errorf("%w\n%s", err, logs)
+		}
+	}
+	return nil
+}
+
+// replacePods replaces all agent pods at once, which is quicker than a rolling update.
+func (b testbed) replacePods(ctx context.Context) (wanted int, err error) {
+	pods, selector := b.Client.CoreV1().Pods(AgentNamespace), metav1.ListOptions{LabelSelector: agentSelector}
+	var fresh bool
+	err = poll(ctx, "the DaemonSet's controller", func() error {
+		ds, err := b.Client.AppsV1().DaemonSets(AgentNamespace).Get(ctx, agentName, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		wanted = int(ds.Status.DesiredNumberScheduled)
+		fresh = time.Since(ds.CreationTimestamp.Time) < 2*time.Second && ds.Generation == 1
+		return Unless(ds.Status.ObservedGeneration == ds.Generation, "it has not seen generation %d", ds.Generation)
+	})
+	if err == nil && !fresh {
+		err = pods.DeleteCollection(ctx, metav1.DeleteOptions{}, selector)
+	}
+	if err != nil {
+		return 0, err
+	}
+	return wanted, poll(ctx, "new agent pods", func() error {
+		list, err := pods.List(ctx, selector)
+		if err != nil {
+			return err
+		}
+		for _, pod := range list.Items {
+			if pod.DeletionTimestamp != nil || pod.Spec.NodeName == "" {
+				return fmt.Errorf("%s is ending, or has no node", pod.Name)
+			}
+		}
+		return Unless(len(list.Items) == wanted, "there are %d of %d", len(list.Items), wanted)
+	})
+}
+
+// render leaves alone the documents that how does not change.
+func (b testbed) render(how Install) (string, error) {
+	shipped, err := os.ReadFile(b.Manifest())
+	if err != nil {
+		return "", err
+	}
+	documents := regexp.MustCompile(`(?m)^---$`).Split(string(shipped), -1)
+	for i, document := range documents {
+		switch {
+		case strings.Contains(document, "\nkind: ConfigMap\n") && how.Config != "":
+			documents[i], err = edit(document, func(cm *corev1.ConfigMap) { cm.Data[configKey] = how.Config })
+		case strings.Contains(document, "\nkind: DaemonSet\n") && (how.Args != nil || how.Gate || how.Edit != nil):
+			documents[i], err = edit(document, how.editDaemonSet)
+		}
+		if err != nil {
+			return "", fmt.Errorf("editing the manifest: %w", err)
+		}
+	}
+	return strings.Join(documents, "---"), nil
+}
+
+func edit[T any](document string, change func(*T)) (string, error) {
+	var object T
+	if err := yaml.UnmarshalStrict([]byte(document), &object); err != nil {
+		return "", err
+	}
+	change(&object)
+	edited, err := yaml.Marshal(object)
+	return "\n" + string(edited), err
+}
+
+func (how Install) editDaemonSet(ds *appsv1.DaemonSet) {
+	pod := &ds.Spec.Template.Spec
+	agent := &pod.Containers[0]
+	if how.Gate {
+		const dir = "/var/run/nri"
+		pod.Volumes = append(pod.Volumes, corev1.Volume{Name: "nri", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: dir}}})
+		agent.VolumeMounts = append(agent.VolumeMounts, corev1.VolumeMount{Name: "nri", MountPath: dir})
+		agent.Args = append(agent.Args, "--nri-socket="+dir+"/nri.sock")
+	}
+	agent.Args = append(agent.Args, how.Args...)
+	if how.Edit != nil {
+		how.Edit(ds)
+	}
+}

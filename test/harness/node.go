@@ -1,0 +1,181 @@
+//go:build linux
+
+package harness
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+const controlPlane = "control-plane"
+
+// Daemon is a program that the test bed keeps running.
+type Daemon string
+
+// The daemons of a node, and of the control plane.
+const (
+	Kubelet    Daemon = "kubelet"
+	Containerd Daemon = "containerd"
+	CSIPlugin  Daemon = "testcsi"
+
+	APIServer Daemon = "kube-apiserver"
+	CephMDS   Daemon = "ceph-mds"
+)
+
+// Node is one of the machines node1, node2 and node3.
+type Node struct {
+	Name string
+
+	c *Cluster
+}
+
+// Node returns the node of that name.
+func (c *Cluster) Node(name string) Node { return Node{name, c} }
+
+// Nodes returns all nodes.
+func (c *Cluster) Nodes() []Node {
+	var nodes []Node
+	for _, name := range c.nodeNames() {
+		nodes = append(nodes, c.Node(name))
+	}
+	return nodes
+}
+
+func (b testbed) nodeNames() []string {
+	names, _ := filepath.Glob(filepath.Join(b.State, "node?"))
+	for i, dir := range names {
+		names[i] = filepath.Base(dir)
+	}
+	return names
+}
+
+// Path is where the test finds a node's file below /var/lib or /var/log. The node's mounts do not show there.
+func (n Node) Path(path string) string {
+	return filepath.Join(n.c.State, n.Name, strings.Replace(path, "/var/", "var-", 1))
+}
+
+// Exec runs a bash script on the node, as root. The error holds standard error.
+func (n Node) Exec(script string) (string, error) {
+	return n.c.testbedCommand("enter", n.Name, "bash", "-eo", "pipefail", "-c", script)
+}
+
+// Log returns the output of one of the node's daemons.
+func (n Node) Log(daemon Daemon) string {
+	n.c.t.Helper()
+	log, err := os.ReadFile(filepath.Join(n.c.State, n.Name, "log", string(daemon)+".log"))
+	n.c.Must(err)
+	return string(log)
+}
+
+// MountTable returns the node's mountinfo, which is empty while the node is off.
+func (n Node) MountTable() string {
+	record, _ := os.ReadFile(filepath.Join(n.c.State, n.Name, "pid"))
+	pid, _, _ := strings.Cut(string(record), " ")
+	table, _ := os.ReadFile("/proc/" + pid + "/mountinfo")
+	return string(table)
+}
+
+// Stop ends one of the node's daemons with SIGTERM. Calling start, or the end of
+// the test, starts it again and waits until it listens.
+func (n Node) Stop(daemon Daemon) (start func()) {
+	n.c.t.Helper()
+	return n.c.disturb("stop", "start", []string{n.Name, string(daemon)}, func() { n.awaitDaemon(daemon) })
+}
+
+// Restart stops and starts one of the node's daemons.
+func (n Node) Restart(daemon Daemon) {
+	n.c.t.Helper()
+	n.Stop(daemon)()
+}
+
+func (n Node) awaitDaemon(daemon Daemon) {
+	n.c.t.Helper()
+	n.c.Eventually(fmt.Sprint(daemon, " on ", n.Name), func() error {
+		if daemon == Kubelet {
+			address := "10.200.0." + strings.TrimPrefix(n.Name, "node") + ":10250"
+			conn, err := (&net.Dialer{Timeout: time.Second}).DialContext(n.c.ctx(), "tcp", address)
+			if err != nil {
+				return err
+			}
+			return conn.Close()
+		}
+		_, err := n.Exec("ctr version")
+		return err
+	})
+}
+
+// Freeze stops every process of the node, its CephFS client too, until thaw or the end of the test.
+func (n Node) Freeze() (thaw func()) {
+	n.c.t.Helper()
+	return n.c.disturb("pause", "resume", []string{n.Name}, n.awaitReady)
+}
+
+// PowerOff kills every process of the node, and keeps its disk. Calling boot, or
+// the end of the test, starts it again and waits for its agent.
+func (n Node) PowerOff() (boot func()) {
+	n.c.t.Helper()
+	return n.c.disturb("stop", "start", []string{controlPlane, n.Name}, n.awaitReady)
+}
+
+func (n Node) awaitReady() {
+	n.c.t.Helper()
+	n.Agent().AwaitReady()
+	n.c.Eventually(n.Name+" to be ready", func() error {
+		node, err := n.c.Client.CoreV1().Nodes().Get(n.c.ctx(), n.Name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		for _, condition := range node.Status.Conditions {
+			if condition.Type == corev1.NodeReady && condition.Status != corev1.ConditionTrue {
+				return fmt.Errorf("it is not: %s", condition.Message)
+			}
+		}
+		return Unless(len(node.Spec.Taints) == 0, "it has the taints %v", node.Spec.Taints)
+	})
+}
+
+// StopAPIServer kills the API server. Calling start, or the end of the test,
+// starts it again and waits until it is ready.
+func (c *Cluster) StopAPIServer() (start func()) {
+	c.t.Helper()
+	return c.disturb("stop", "start", []string{controlPlane, string(APIServer)}, func() {
+		c.Eventually("the API server", func() error {
+			return c.Client.Discovery().RESTClient().Get().AbsPath("/readyz").Do(c.ctx()).Error()
+		})
+		// These would otherwise sleep through their back-off, in the next test's time.
+		for _, controller := range []string{"kube-controller-manager", "kube-scheduler"} {
+			c.disturb("stop", "start", []string{controlPlane, controller}, func() {})()
+		}
+	})
+}
+
+// Pause sends SIGSTOP to a daemon of the control plane, until resume or the end of the test.
+func (c *Cluster) Pause(daemon Daemon) (resume func()) {
+	c.t.Helper()
+	return c.disturb("pause", "resume", []string{controlPlane, string(daemon)}, func() {})
+}
+
+func (c *Cluster) disturb(verb, opposite string, target []string, await func()) (undo func()) {
+	c.t.Helper()
+	_, err := c.testbedCommand(append([]string{verb}, target...)...)
+	c.Must(err)
+	var once sync.Once
+	undo = func() {
+		once.Do(func() {
+			_, err := c.testbedCommand(append([]string{opposite}, target...)...)
+			c.Must(err)
+			await()
+		})
+	}
+	c.holds = append(c.holds, undo)
+	c.cleanup(undo)
+	return undo
+}

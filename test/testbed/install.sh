@@ -1,0 +1,116 @@
+#!/bin/bash
+# usage: install.sh cluster|image|lint|chart...
+# Installs what is missing for a job, and says so. Programs that do not come
+# from Debian go in one cache directory that all checkouts share.
+set -euo pipefail
+. "$(dirname "$(realpath "$0")")/lib.sh"
+
+kubernetes=1.34.3
+golangci_lint=2.12.2
+
+have() { local program; for program; do command -v "$program" >/dev/null || return; done; }
+need_go() { have go || die "needs Go on PATH: install it from https://go.dev/dl"; }
+need_root() { [ "$(id -u)" = 0 ] || die 'needs root: run it again with sudo env "PATH=$PATH" in front'; }
+# once NAME keeps other runs out of the calling subshell's step.
+once() { mkdir -p "$cache/bin"; exec 9>"$cache/$1.lock"; flock 9; }
+# quietly COMMAND... shows the output only of a command that fails.
+quietly() { local output; output=$("$@" 2>&1) || { tail -n 30 <<<"$output" >&2; die "failed: $*"; }; }
+
+have_debian() {
+	case $1 in
+	containernetworking-plugins) [ -x /usr/lib/cni/bridge ] || [ -x /usr/libexec/cni/bridge ] || [ -x /opt/cni/bin/bridge ] ;;
+	busybox-static) have busybox && ! ldd "$(command -v busybox)" >/dev/null 2>&1 ;;
+	iproute2) have ip ;;
+	ceph-common) have ceph ;;
+	*) have "$1" ;;
+	esac
+}
+
+# from_debian PACKAGE...
+from_debian() (
+	once apt
+	missing=()
+	for package; do have_debian "$package" || missing+=("$package"); done
+	((${#missing[@]})) || return 0
+	have apt-get || die "needs these packages, by their Debian names: ${missing[*]}"
+	need_root
+	say "Installing from Debian: ${missing[*]}"
+	# Ceph's packages start services, unless this policy forbids it.
+	if [ ! -e /usr/sbin/policy-rc.d ]; then
+		trap 'rm -f /usr/sbin/policy-rc.d' EXIT
+		printf '#!/bin/sh\nexit 101\n' >/usr/sbin/policy-rc.d
+		chmod +x /usr/sbin/policy-rc.d
+	fi
+	export DEBIAN_FRONTEND=noninteractive
+	apt=(apt-get -o DPkg::Lock::Timeout=600 -o Acquire::Retries=3)
+	quietly "${apt[@]}" update
+	quietly "${apt[@]}" install -y --no-install-recommends "${missing[@]}"
+	# Nor at the next boot, on a machine that has no Ceph of its own.
+	if [[ ${missing[*]} == *ceph-mon* && ! -e /etc/ceph/ceph.conf ]] && have systemctl; then
+		systemctl disable ceph.target ceph-crash.service >/dev/null 2>&1 || true
+	fi
+)
+
+# from_conda NAME "PROGRAM..." PACKAGE... links the programs into the cache's bin.
+from_conda() (
+	once conda
+	prefix=$cache/conda/$1 programs=$2
+	shift 2
+	have micromamba || die "needs micromamba (https://mamba.readthedocs.io), or these on PATH: $programs"
+	if [ ! -e "$prefix/complete" ]; then
+		say "Installing from conda-forge into $prefix: $*"
+		rm -rf "$prefix"
+		quietly micromamba create -y -p "$prefix" -c conda-forge "$@"
+		touch "$prefix/complete"
+	fi
+	for program in $programs; do ln -sf "$prefix/bin/$program" "$cache/bin/"; done
+)
+
+# from_source NAME DIGEST PACKAGE... builds programs of the test bed's own module.
+from_source() (
+	once "$1"
+	[ "$(cat "$cache/$1.built" 2>/dev/null)" != "$2" ] || return 0
+	say "Building $1 into $cache/bin"
+	CGO_ENABLED=0 GOFLAGS=-buildvcs=false quietly go build -C "$here" -tags no_btrfs -o "$cache/bin/" "${@:3}"
+	echo "$2" >"$cache/$1.built"
+)
+
+cluster() {
+	[ "$(uname -s)" = Linux ] || die "needs Linux"
+	need_root
+	need_go
+	[ -c /dev/fuse ] || die "needs /dev/fuse: run modprobe fuse"
+	local programs="etcd kube-apiserver kube-controller-manager kube-scheduler kubelet kubectl" jobs=() job
+	have $programs || have micromamba || die "needs micromamba (https://mamba.readthedocs.io), or these on PATH: $programs"
+	# The downloads run beside the compiler.
+	from_debian runc containernetworking-plugins busybox-static iproute2 openssl buildah \
+		ceph-mon ceph-osd ceph-mds ceph-fuse ceph-common &
+	jobs+=($!)
+	have $programs || from_conda kubernetes "$programs" kubernetes-{server,node,client}=$kubernetes etcd &
+	jobs+=($!)
+	# Debian's containerd 1.6 has no NRI.
+	from_source containerd "$(digest "$here/go.mod")" github.com/containerd/containerd/v2/cmd/{containerd,containerd-shim-runc-v2,ctr}
+	from_source testcsi "$(digest "$here/go.mod" "$here"/testcsi/*.go)" ./testcsi
+	for job in "${jobs[@]}"; do wait "$job"; done
+}
+
+image() {
+	need_root
+	need_go
+	from_debian buildah busybox-static
+}
+
+lint() {
+	[ "$(golangci-lint version --short 2>/dev/null)" = $golangci_lint ] ||
+		from_conda "golangci-lint-$golangci_lint" golangci-lint golangci-lint=$golangci_lint
+}
+
+chart() { have helm prometheus || from_conda chart "helm prometheus" kubernetes-helm prometheus; }
+
+(($#)) || die "usage: install.sh cluster|image|lint|chart..."
+for job; do
+	case $job in
+	cluster | image | lint | chart) $job ;;
+	*) die "unknown job '$job': want cluster, image, lint or chart" ;;
+	esac
+done

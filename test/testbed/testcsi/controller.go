@@ -1,0 +1,152 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	volumesPath     = "/api/v1/persistentvolumes"
+	attachmentsPath = "/apis/storage.k8s.io/v1/volumeattachments"
+	provisionedBy   = "pv.kubernetes.io/provisioned-by"
+)
+
+type metadata struct {
+	Name, Namespace, UID, DeletionTimestamp string
+	Annotations                             map[string]string
+}
+
+type claim struct {
+	Metadata metadata
+	Spec     struct {
+		AccessModes                  []string
+		StorageClassName, VolumeName string
+		Resources                    struct{ Requests map[string]string }
+	}
+}
+
+// storageClass has these parameters:
+//
+//	store      the directory below volumes/ in which each claim gets its own
+//	mode       that new directory's mode, in octal (0750)
+//	directory  instead of store: an existing directory, used as it is and never deleted
+//	csi.storage.k8s.io/fstype
+type storageClass struct {
+	Provisioner, ReclaimPolicy string
+	Parameters                 map[string]string
+	MountOptions               []string
+}
+
+type volume struct {
+	Metadata metadata
+	Spec     struct {
+		CSI                           struct{ VolumeHandle string }
+		PersistentVolumeReclaimPolicy string
+	}
+	Status struct{ Phase string }
+}
+
+type attachment struct {
+	Metadata metadata
+	Status   struct{ Attached bool }
+}
+
+// controller does the work of the external-provisioner and external-attacher sidecars.
+type controller struct {
+	api     *api
+	volumes string
+}
+
+func control(ctx context.Context, log *slog.Logger, state, server string) error {
+	client, err := newAPI(state, server)
+	if err != nil {
+		return err
+	}
+	c := controller{client, filepath.Join(state, "volumes")}
+	var loops sync.WaitGroup
+	loops.Go(func() { follow(ctx, log, client, "/api/v1/persistentvolumeclaims", c.provision) })
+	loops.Go(func() { follow(ctx, log, client, volumesPath, c.reclaim) })
+	loops.Go(func() { follow(ctx, log, client, attachmentsPath, c.attach) })
+	loops.Wait()
+	return nil
+}
+
+func (c controller) provision(ctx context.Context, pvc claim) error {
+	if pvc.Spec.VolumeName != "" || pvc.Metadata.DeletionTimestamp != "" ||
+		pvc.Metadata.Annotations["volume.kubernetes.io/storage-provisioner"] == "" {
+		return nil
+	}
+	var class storageClass
+	if err := c.api.get(ctx, "/apis/storage.k8s.io/v1/storageclasses/"+pvc.Spec.StorageClassName, &class); err != nil {
+		return err
+	}
+	name, handle := "pvc-"+pvc.Metadata.UID, class.Parameters["directory"]
+	if handle == "" {
+		handle = filepath.Join(cmp.Or(class.Parameters["store"], "local"), name)
+		if err := c.makeDirectory(handle, cmp.Or(class.Parameters["mode"], "0750")); err != nil {
+			return err
+		}
+	}
+	return c.api.write(ctx, http.MethodPost, volumesPath, object{
+		"metadata": object{"name": name, "annotations": object{provisionedBy: class.Provisioner}},
+		"spec": object{
+			"capacity":                      pvc.Spec.Resources.Requests,
+			"accessModes":                   pvc.Spec.AccessModes,
+			"storageClassName":              pvc.Spec.StorageClassName,
+			"mountOptions":                  class.MountOptions,
+			"persistentVolumeReclaimPolicy": class.ReclaimPolicy,
+			"claimRef": object{
+				"apiVersion": "v1", "kind": "PersistentVolumeClaim",
+				"namespace": pvc.Metadata.Namespace, "name": pvc.Metadata.Name, "uid": pvc.Metadata.UID,
+			},
+			"csi": object{"driver": class.Provisioner, "volumeHandle": handle, "fsType": class.Parameters["csi.storage.k8s.io/fstype"]},
+		},
+	})
+}
+
+func (c controller) makeDirectory(handle, octalMode string) error {
+	mode, err := strconv.ParseUint(octalMode, 8, 12)
+	if err != nil {
+		return fmt.Errorf("parameter mode: %w", err)
+	}
+	dir := filepath.Join(c.volumes, handle)
+	switch err := os.Mkdir(dir, 0o700); {
+	case errors.Is(err, os.ErrExist):
+		return nil // It may be in use by now.
+	case err != nil:
+		return err
+	}
+	return unix.Chmod(dir, uint32(mode))
+}
+
+func (c controller) reclaim(ctx context.Context, pv volume) error {
+	if pv.Status.Phase != "Released" || pv.Spec.PersistentVolumeReclaimPolicy != "Delete" ||
+		pv.Metadata.Annotations[provisionedBy] == "" || pv.Metadata.DeletionTimestamp != "" {
+		return nil
+	}
+	if err := c.api.write(ctx, http.MethodDelete, volumesPath+"/"+pv.Metadata.Name, nil); err != nil {
+		return err
+	}
+	if handle := pv.Spec.CSI.VolumeHandle; filepath.IsLocal(handle) && filepath.Base(handle) == pv.Metadata.Name {
+		return os.RemoveAll(filepath.Join(c.volumes, handle))
+	}
+	return nil
+}
+
+// attach is needed by drivers without a CSIDriver object, which kubelet takes for attachable.
+func (c controller) attach(ctx context.Context, a attachment) error {
+	if a.Status.Attached {
+		return nil
+	}
+	return c.api.write(ctx, http.MethodPatch, attachmentsPath+"/"+a.Metadata.Name+"/status", object{"status": object{"attached": true}})
+}
