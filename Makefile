@@ -4,7 +4,6 @@ SHELL := bash
 MAKEFLAGS += --no-print-directory
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
-IMAGE ?= localhost/rwx-fsgroup:dev
 TESTBED_DIR := test/testbed
 INSTALL := $(TESTBED_DIR)/install.sh
 IS_ROOT := $(filter 0,$(shell id -u))
@@ -36,7 +35,7 @@ build: ## Build bin/nodeagent
 	go build -ldflags "-X main.version=$(VERSION)" -o bin/nodeagent ./cmd/nodeagent
 
 image: ## Build the Dockerfile into bin/image.tar, with no registry (IMAGE=, PLATFORM=)
-	IMAGE=$(IMAGE) VERSION=$(VERSION) $(TESTBED_DIR)/image.sh bin/image.tar
+	VERSION=$(VERSION) $(TESTBED_DIR)/image.sh bin/image.tar
 
 test: lint unit $(TESTS) $(if $(IS_ROOT)$(filter true,$(CI)),e2e) ## Run lint, the unit tests and the end-to-end tests
 	@$(if $(IS_ROOT),,echo 'Left out, as they need root: the end-to-end tests, and the unit tests that mount or change groups.')
@@ -50,9 +49,11 @@ lint: ## Run golangci-lint on both modules
 	cd $(TESTBED_DIR) && GOFLAGS=-buildvcs=false golangci-lint run --allow-serial-runners ./...
 
 unit: ## Run the unit tests with the race detector
+	@$(INSTALL) chart
 	CGO_ENABLED=1 go test -race ./...
 
 e2e: ## Run the end-to-end tests (RUN=pattern; KEEP=1 keeps the cluster for the next run)
+	@$(INSTALL) chart
 	$(CLUSTER_TEST) -tags nri_no_wasm,e2e -timeout 20m -v -run '$(RUN)'
 
 soak: ## Run the long end-to-end tests (RUN=pattern)

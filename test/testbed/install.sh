@@ -105,7 +105,27 @@ lint() {
 		from_conda "golangci-lint-$golangci_lint" golangci-lint golangci-lint=$golangci_lint
 }
 
-chart() { have helm prometheus || from_conda chart "helm prometheus" kubernetes-helm prometheus; }
+chart() {
+	have helm || from_conda helm helm kubernetes-helm
+	have prometheus promtool || unpack_prometheus
+}
+
+# conda-forge's Prometheus lacks promtool. Debian's is unpacked, since installing it adds a service.
+unpack_prometheus() (
+	once apt
+	have apt-get || die "needs prometheus and promtool on PATH"
+	say "Unpacking Debian's prometheus into $cache/prometheus"
+	rm -rf "$cache/prometheus"
+	mkdir -p "$cache"/prometheus/lists/partial
+	cd "$cache/prometheus"
+	# With package lists of its own, this needs no root.
+	apt=(apt-get -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD" -o Acquire::Retries=3)
+	quietly "${apt[@]}" update
+	quietly "${apt[@]}" download prometheus
+	dpkg -x prometheus_*.deb .
+	rm -rf lists ./*.deb ./*.bin
+	ln -sf "$PWD"/usr/bin/{prometheus,promtool} "$cache/bin/"
+)
 
 (($#)) || die "usage: install.sh cluster|image|lint|chart..."
 for job; do
