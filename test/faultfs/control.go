@@ -17,7 +17,7 @@ const serverName = "faultfs-server"
 
 // This is the main function of the server process. As an init function it lets
 // any program that imports the package be that server.
-func init() { //nolint:gochecknoinits // see above
+func init() {
 	if os.Args[0] != serverName {
 		return
 	}

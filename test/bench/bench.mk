@@ -1,0 +1,7 @@
+.PHONY: bench-walk
+BENCHES += bench-walk
+
+# Only a whole run draws the chart.
+bench-walk: build ## Measure the pass against other ways, and draw docs/performance.svg (ARGS=-h lists the choices)
+	go build -o bin/bench ./test/bench
+	bin/bench $(or $(ARGS),-chart docs/performance.svg)
