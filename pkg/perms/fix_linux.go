@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -42,6 +43,7 @@ type pass struct {
 	opts     Options
 	tally    *tally
 	throttle *throttle
+	buffers  sync.Pool // For listings.
 	// announcing is held during opts.BeforeChange. Unlike a mutex, it can be given up on.
 	announcing    chan struct{}
 	before, after Top
@@ -50,11 +52,11 @@ type pass struct {
 func (t *Tree) newPass(target Target, opts Options) *pass {
 	opts.Workers = cmp.Or(opts.Workers, DefaultWorkers)
 	opts.Progress = cmp.Or(opts.Progress, new(Progress))
-	counted := *t.top.mount
-	counted.answers = &opts.Progress.calls
+	tree := *t
+	tree.top = t.top.countedIn(opts.Progress)
 	return &pass{
-		tree:       &Tree{top: handle{mount: &counted, fd: t.top.fd}, privateName: t.privateName, decidedOn: t.decidedOn},
-		top:        handle{mount: &counted, fd: t.top.fd},
+		tree:       &tree,
+		top:        tree.top,
 		target:     target,
 		excluded:   target.exclusions(),
 		opts:       opts,

@@ -58,6 +58,12 @@ type handle struct {
 	fd int
 }
 
+// countedIn returns the same descriptor. Its calls, and those of the handles
+// opened from it, show in progress.
+func (h handle) countedIn(progress *Progress) handle {
+	return handle{mount: &mount{kernel: h.kernel, id: h.id, answers: &progress.calls}, fd: h.fd}
+}
+
 // open returns an O_PATH handle of h's entry with the given name, which must be
 // a single one and not "..". A symlink is not followed, and a mount point gives EXDEV.
 func (h handle) open(name string) (handle, error) {

@@ -38,8 +38,8 @@ type task struct {
 // walk goes deep first and holds a few paths' worth of directories, never a
 // whole level. It makes no call that can block, and its user locks it.
 type queue struct {
-	stack    []*dir
-	openDirs int
+	stack              []*dir
+	openDirs, mostOpen int
 }
 
 // push adds an open directory.
@@ -55,7 +55,7 @@ func (q *queue) opened(d *dir, h handle) {
 
 // evict returns a handle for the caller to close, if too many are open.
 func (q *queue) evict() (handle, bool) {
-	if q.openDirs > mostOpenDirs {
+	if q.openDirs > q.mostOpen {
 		for _, d := range q.stack {
 			if d.open && d.users == 0 {
 				d.open = false
@@ -109,7 +109,7 @@ func (q *queue) take(d *dir, claim int) task {
 	case !d.open:
 	case d.needsListing():
 		d.listing, t.chunkSize = true, largeChunk
-		if d.deep() || len(q.stack) > mostOpenDirs {
+		if d.deep() || len(q.stack) > q.mostOpen {
 			t.chunkSize = smallChunk
 		}
 	case len(d.files) > 0:

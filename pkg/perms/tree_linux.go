@@ -25,6 +25,8 @@ type Tree struct {
 	privateName bool
 	// decidedOn is the top as the caller last saw it through Look.
 	decidedOn *Attrs
+	// openDirs is how many directories a pass keeps open.
+	openDirs int
 }
 
 // Open opens the tree at path, which may itself lead through symlinks.
@@ -72,7 +74,7 @@ func openTree(ctx context.Context, path string, flags int) (*Tree, error) {
 		top.close()
 		return nil, err
 	}
-	return &Tree{top: top}, nil
+	return &Tree{top: top, openDirs: mostOpenDirs}, nil
 }
 
 // isMountRoot reports whether the directory that path is in lies on another mount than h.

@@ -48,7 +48,7 @@ func (p *pass) walk(parent context.Context, top status, r round, sweeps int) (in
 
 	ctx, stop := context.WithCancelCause(parent)
 	defer stop(nil)
-	w := &walk{pass: p, stop: stop, trail: trail{top: p.top}, entryTime: claimTime}
+	w := &walk{pass: p, stop: stop, queue: queue{mostOpen: p.tree.openDirs}, trail: trail{top: p.top}, entryTime: claimTime}
 	w.more.L = &w.mu
 	w.queue.push(root)
 	p.throttle.startWindow(time.Now(), p.opts.Progress.Calls())
@@ -231,7 +231,11 @@ func (w *walk) rewind(ctx context.Context, d *dir) bool {
 
 // list reads d's next chunk.
 func (w *walk) list(ctx context.Context, d *dir, size int) {
-	var buf [largeChunk]byte
+	buf, ok := w.buffers.Get().(*[largeChunk]byte)
+	if !ok {
+		buf = new([largeChunk]byte)
+	}
+	defer w.buffers.Put(buf)
 	c, err := d.handle.list(buf[:size])
 	if err != nil {
 		w.failed(ctx, entry{dir: d}, err)
