@@ -10,10 +10,15 @@ import (
 const maxQuoted = 120
 
 // Quote returns s in double quotes, with control characters and invalid UTF-8
-// escaped. A long s loses its middle, since both ends of a path tell something.
+// escaped. So are backticks, which mark the commands that admins may paste.
 func Quote(s string) string {
+	return strings.ReplaceAll(strconv.Quote(shorten(s)), "`", `\x60`)
+}
+
+// shorten cuts out the middle, since both ends of a path tell something.
+func shorten(s string) string {
 	if len(s) <= maxQuoted {
-		return strconv.Quote(s)
+		return s
 	}
 	head, tail := maxQuoted/2, len(s)-maxQuoted/2
 	for range utf8.UTFMax - 1 {
@@ -24,7 +29,7 @@ func Quote(s string) string {
 			tail++
 		}
 	}
-	return strconv.Quote(s[:head] + "…" + s[tail:])
+	return s[:head] + "…" + s[tail:]
 }
 
 // Printable escapes whatever in s a terminal would act on rather than show. It

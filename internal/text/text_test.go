@@ -7,6 +7,7 @@ import (
 
 func TestQuote(t *testing.T) {
 	for in, want := range map[string]string{
+		"run `rm -r`":                        `"run \x60rm -r\x60"`,
 		"report.txt":                         `"report.txt"`,
 		"a\nb\x1b[2J\xff":                    `"a\nb\x1b[2J\xff"`,
 		"\u202egpj.exe":                      `"\u202egpj.exe"`,

@@ -1,0 +1,94 @@
+//go:build linux
+
+// Package control is how the commands status and undo talk to the running
+// agent: JSON over a Unix socket in its state directory, for root alone.
+package control
+
+import (
+	"path/filepath"
+	"time"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/config"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/journal"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
+)
+
+// DefaultStateDir is where the manifest keeps the agent's files.
+const DefaultStateDir = "/var/lib/rwx-fsgroup"
+
+func socketPath(stateDir string) string { return filepath.Join(stateDir, "agent.sock") }
+
+// Status is what the agent knows of its node.
+type Status struct {
+	Node     string      `json:"node"`
+	Mode     config.Mode `json:"mode"`
+	NotReady string      `json:"notReady,omitempty"`
+	Scopes   []Scope     `json:"scopes"`
+}
+
+// Scope is one pod's scope.
+type Scope struct {
+	Namespace string       `json:"namespace"`
+	Pod       string       `json:"pod"`
+	Claim     string       `json:"claim"`
+	Volume    string       `json:"volume"`
+	SubPath   string       `json:"subPath,omitempty"`
+	Group     *uint32      `json:"group,omitempty"`
+	State     policy.State `json:"state"`
+	Cause     string       `json:"cause"`
+	Remedy    string       `json:"remedy,omitempty"`
+	Progress  *Progress    `json:"progress,omitempty"`
+}
+
+// Progress is how far a running pass has come.
+type Progress struct {
+	Entries int64 `json:"entries"`
+	Changed int64 `json:"changed"`
+	// Total is an estimate, which only CephFS gives.
+	Total   int64   `json:"total,omitempty"`
+	Seconds float64 `json:"seconds"`
+}
+
+// NewProgress reads a running pass's counters.
+func NewProgress(progress *perms.Progress, running time.Duration) *Progress {
+	counts := progress.Counts()
+	return &Progress{
+		Entries: counts.Changed + counts.AlreadyRight + counts.Left + counts.Failed,
+		Changed: counts.Changed,
+		Total:   progress.Total(),
+		Seconds: running.Round(time.Millisecond).Seconds(),
+	}
+}
+
+// UndoRequest names the claim whose passes are to be taken back.
+type UndoRequest struct {
+	Namespace, Claim string
+	DryRun           bool
+}
+
+// UndoObserver follows an undo. Both must be set; they are never called at once.
+type UndoObserver struct {
+	// Progress gets the counts of the scope that is being undone.
+	Progress func(perms.Counts)
+	// Restore gets each entry that a dry run would restore.
+	Restore func(perms.Change)
+}
+
+// UndoReport is what an undo did in one scope.
+type UndoReport struct {
+	Scope  string             `json:"scope"`
+	Result journal.UndoResult `json:"result"`
+	Error  string             `json:"error,omitempty"`
+}
+
+// undoLine is one line of the answer to an UndoRequest. The last has Done.
+type undoLine struct {
+	Progress *perms.Counts `json:",omitempty"`
+	Restore  *perms.Change `json:",omitempty"`
+	Path     []byte        `json:",omitempty"` // Of Restore, since a JSON string cannot hold every name.
+
+	Done    bool         `json:",omitempty"`
+	Reports []UndoReport `json:",omitempty"`
+	Error   string       `json:",omitempty"`
+}

@@ -1,0 +1,128 @@
+//go:build linux
+
+// Package gate is an NRI plugin that turns a container back until its volumes
+// are ready. Kubelet tries again, and counts no restart.
+//
+// It cannot simply wait: the runtime holds one lock for the whole node during a
+// call, and drops a plugin that takes 2 s. Whatever goes wrong, pods start.
+package gate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"slices"
+	"time"
+
+	"github.com/containerd/nri/pkg/api"
+	"github.com/containerd/nri/pkg/stub"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/kubeletdir"
+)
+
+const (
+	// moment is how long a container waits for its volume before it is turned back.
+	moment = 150 * time.Millisecond
+	// longestCall is when a container is let through for want of an answer.
+	longestCall = 220 * time.Millisecond
+
+	registrationTimeout = 10 * time.Second
+	reconnectPause      = 500 * time.Millisecond
+)
+
+// Gate connects a runtime to the agent.
+type Gate struct {
+	Socket string
+	// Admit returns an error if a container with these writable mounts must not
+	// start yet. It may wait until its context ends.
+	Admit func(context.Context, []kubeletdir.Place) error
+	// Connected is told of each connection and its end.
+	Connected func(bool)
+	Log       *slog.Logger
+}
+
+// Run serves the runtime until ctx ends, and connects again whenever it must.
+func (g *Gate) Run(ctx context.Context) {
+	var last string
+	for {
+		err := g.serve(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		if err.Error() != last {
+			g.Log.Warn("The gate is open until it can connect to the runtime", "socket", g.Socket, "error", err)
+		}
+		last = err.Error()
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(reconnectPause):
+		}
+	}
+}
+
+// serve makes one connection, and returns why it ended.
+func (g *Gate) serve(ctx context.Context) error {
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", g.Socket)
+	if err != nil {
+		return fmt.Errorf("--nri-socket: %w", err)
+	}
+	defer func() { _ = conn.Close() }()
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	plugin, err := stub.New(g, stub.WithPluginName("rwx-fsgroup"), stub.WithPluginIdx("10"), stub.WithConnection(conn),
+		stub.WithLogger(nriLogger{g.Log}), stub.WithOnClose(func() { end(errors.New("the runtime closed the connection")) }))
+	if err != nil {
+		return fmt.Errorf("setting up the plugin: %w", err)
+	}
+
+	// Start has no time limit of its own, and never returns if the runtime dies midway.
+	started := make(chan error, 1)
+	go func() { started <- plugin.Start(ctx) }()
+	select {
+	case err = <-started:
+	case <-time.After(registrationTimeout):
+		err = context.DeadlineExceeded
+	case <-ctx.Done():
+		err = context.Cause(ctx)
+	}
+	if err != nil {
+		return fmt.Errorf("registering with the runtime: %w", err)
+	}
+
+	g.Log.Info("The gate is connected", "socket", g.Socket)
+	g.Connected(true)
+	defer g.Connected(false)
+	<-ctx.Done()
+	return context.Cause(ctx)
+}
+
+// CreateContainer is the one call that the gate subscribes to. It adjusts nothing.
+func (g *Gate) CreateContainer(ctx context.Context, pod *api.PodSandbox, container *api.Container) (*api.ContainerAdjustment, []*api.ContainerUpdate, error) {
+	var places []kubeletdir.Place
+	for _, mount := range container.GetMounts() {
+		if place, ok := kubeletdir.ParseHostPath(mount.GetSource(), pod.GetUid()); ok && !slices.Contains(mount.GetOptions(), "ro") {
+			places = append(places, place)
+		}
+	}
+	if places == nil {
+		return nil, nil, nil
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, moment)
+	defer cancel()
+	answer := make(chan error, 1)
+	go func() { answer <- g.Admit(ctx, places) }()
+	select {
+	case err := <-answer:
+		if err != nil {
+			// The runtime takes a context's error for a broken plugin, so this is text alone.
+			return nil, nil, errors.New("rwx-fsgroup: " + err.Error())
+		}
+	case <-time.After(longestCall):
+		g.Log.Warn("A container was let through, since the agent did not answer in time", "namespace", pod.GetNamespace(), "pod", pod.GetName())
+	}
+	return nil, nil, nil
+}

@@ -1,0 +1,31 @@
+package report
+
+import (
+	"io"
+	"net/http"
+
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
+)
+
+// Handler serves /metrics, /healthz and /readyz, and nothing else. A probe
+// whose check returns an error answers 503 with that error.
+func Handler(metrics *Metrics, healthy, ready func() error) http.Handler {
+	mux := http.NewServeMux()
+	// A compressor would take more memory than all the metrics.
+	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics.registry, promhttp.HandlerOpts{DisableCompression: true}))
+	mux.Handle("GET /healthz", probe(healthy))
+	mux.Handle("GET /readyz", probe(ready))
+	return mux
+}
+
+func probe(check func() error) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		if err := check(); err != nil {
+			http.Error(w, text.PrintableLines(err.Error()), http.StatusServiceUnavailable)
+			return
+		}
+		_, _ = io.WriteString(w, "ok\n") // Only a caller that has left can miss it.
+	}
+}
