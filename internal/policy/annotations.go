@@ -67,7 +67,7 @@ func readWishes(annotations map[string]string, on object, counts func(key string
 		if err != nil && w.invalid == nil {
 			w.invalid = &Verdict{
 				State:  InvalidAnnotation,
-				Cause:  fmt.Sprintf("the annotation %s=%s on %s cannot be read: %v", written, text.Quote(value), on, err),
+				Cause:  fmt.Sprintf("the annotation %s: %s on %s cannot be read: %v", text.Quote(written), text.Quote(value), on, err),
 				Remedy: fmt.Sprintf("Correct it, or remove it with `%s`.", on.unannotate(written)),
 			}
 		}

@@ -1,0 +1,113 @@
+package cluster
+
+import (
+	"fmt"
+	"reflect"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
+)
+
+func decode[T corev1.Pod | corev1.PersistentVolume](t *testing.T, manifest string) *T {
+	t.Helper()
+	var object T
+	if err := yaml.UnmarshalStrict([]byte(manifest), &object); err != nil {
+		t.Fatal(err)
+	}
+	return &object
+}
+
+func TestNewPod(t *testing.T) {
+	got := NewPod(decode[corev1.Pod](t, `
+metadata: {name: nb, namespace: team}
+spec:
+  securityContext: {fsGroup: 0, runAsUser: 1000, supplementalGroups: [7], fsGroupChangePolicy: Always}
+  initContainers:
+  - {name: init, securityContext: {runAsUser: 5}, volumeMounts: [{name: token, mountPath: /t}, {name: data, mountPath: /d, subPathExpr: $(USER)}]}
+  containers:
+  - {name: main, volumeMounts: [{name: data, mountPath: /d, subPath: ./}, {name: frozen, mountPath: /f}, {name: scratch, mountPath: /s}]}
+  volumes:
+  - {name: token, secret: {}}
+  - {name: data, persistentVolumeClaim: {claimName: shared}}
+  - {name: frozen, persistentVolumeClaim: {claimName: shared, readOnly: true}}
+  - {name: unused, persistentVolumeClaim: {claimName: unused}}
+  - {name: scratch, ephemeral: {}}
+  - {name: own, nfs: {server: s, path: /}}`))
+
+	user := new(uint32(1000))
+	want := &Pod{
+		Namespace: "team", Name: "nb", FSGroup: new(uint32(0)), ChangeAlways: true, Groups: []uint32{0, 7}, Inline: []string{"own"},
+		Mounts: []ClaimMount{
+			{Claim: "shared", Container: "init", Index: 1, SubPath: "$(USER)", User: new(uint32(5))},
+			{Claim: "shared", Container: "main", User: user},
+			{Claim: "shared", Container: "main", Index: 1, ReadOnly: true, User: user},
+			{Claim: "nb-scratch", Container: "main", Index: 2, User: user},
+		},
+	}
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("got  %+v\nwant %+v", got, want)
+	}
+}
+
+func TestAPodEndsWithItsLastContainer(t *testing.T) {
+	const failed, passed, running = "{state: {terminated: {exitCode: 1}}}", "{state: {terminated: {exitCode: 0}}}", "{state: {running: {}}}"
+	for _, test := range []struct {
+		spec, statuses string
+		want           bool
+	}{
+		{"restartPolicy: Never", failed + "," + passed, true},
+		{"restartPolicy: OnFailure", passed, true},
+		{"restartPolicy: Never", "", false},
+		{"restartPolicy: Never", passed + "," + running, false},
+		{"restartPolicy: OnFailure", failed, false},
+		{"restartPolicy: Always", passed, false},
+		{"restartPolicy: Never, containers: [{restartPolicy: Always}]", failed, false},
+	} {
+		pod := decode[corev1.Pod](t, fmt.Sprintf("{spec: {%s}, status: {containerStatuses: [%s]}}", test.spec, test.statuses))
+		if NewPod(pod).Ended != test.want {
+			t.Errorf("%+v", test)
+		}
+	}
+}
+
+func TestOnlyAProvisionedVolumeNamedForItsClaimIsDynamic(t *testing.T) {
+	const provisioned = "annotations: {pv.kubernetes.io/provisioned-by: x}"
+	for manifest, static := range map[string]bool{
+		"{metadata: {name: pvc-1a, " + provisioned + "}, spec: {claimRef: {uid: 1a}}}":  false,
+		"{metadata: {name: company, " + provisioned + "}, spec: {claimRef: {uid: 1a}}}": true,
+		"{metadata: {name: pvc-1a, " + provisioned + "}, spec: {claimRef: {}}}":         true,
+		"{metadata: {name: pvc-1a}, spec: {claimRef: {uid: 1a}}}":                       true,
+	} {
+		if NewVolume(decode[corev1.PersistentVolume](t, manifest)).Static != static {
+			t.Errorf("%s: want static %v", manifest, static)
+		}
+	}
+}
+
+func TestNewVolumeSeesWhatKubeletSees(t *testing.T) {
+	for source, want := range map[string]string{
+		"csi: {driver: d, volumeHandle: h, fsType: xfs}": "d|h|xfs|[ReadWriteMany]",
+		"nfs: {server: s, path: /x/}":                    "kubernetes.io/nfs|s:/x||[ReadWriteMany]",
+		"portworxVolume: {volumeID: v, fsType: ext4}":    "pxd.portworx.com||ext4|[ReadWriteMany]",
+		"gcePersistentDisk: {pdName: p, fsType: ext4}":   "pd.csi.storage.gke.io||ext4|[ReadWriteOnce]",
+		"hostPath: {path: /}":                            "|||[ReadWriteMany]",
+	} {
+		v := NewVolume(decode[corev1.PersistentVolume](t, "spec: {accessModes: [ReadWriteMany], "+source+"}"))
+		if got := fmt.Sprintf("%s|%s|%s|%s", v.Driver, v.Handle, v.FSType, v.AccessModes); got != want {
+			t.Errorf("%s: got %s, want %s", source, got, want)
+		}
+	}
+}
+
+func TestATenantsAnnotationsTakeLittleMemory(t *testing.T) {
+	all := map[string]string{"other/key": "x", "rwx-fsgroup/enabled": " false "}
+	for i := range 1000 {
+		all[fmt.Sprint("rwx-fsgroup/z", i)] = strings.Repeat("1", 10_000)
+	}
+	kept := ownAnnotations(all)
+	if size := len(fmt.Sprint(kept)); size > 2000 || kept["rwx-fsgroup/enabled"] != "false" {
+		t.Errorf("%d bytes are kept: %.200v", size, kept)
+	}
+}

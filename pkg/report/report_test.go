@@ -1,0 +1,107 @@
+package report
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus/testutil"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+)
+
+// deliver runs send against an API that gives these answers first, and returns what it stored.
+func deliver(t *testing.T, answers []error, send func(*Events)) (stored []*corev1.Event) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		events := NewEvents(EventsConfig{
+			Node: "node1", Metrics: NewMetrics("test"), Log: slog.New(slog.DiscardHandler),
+			Create: func(_ context.Context, event *corev1.Event) (err error) {
+				if len(answers) == 0 {
+					stored = append(stored, event)
+				} else {
+					err, answers = answers[0], answers[1:]
+				}
+				return err
+			},
+		})
+		send(events)
+		events.Close()
+		events.Run(t.Context())
+	})
+	return stored
+}
+
+func TestTheLimitIsForOneTopicAndReason(t *testing.T) {
+	stored := deliver(t, nil, func(events *Events) {
+		for i := range 100 {
+			events.Send(Event{Topic: "flapping", Reason: Refused})
+			events.Send(Event{Topic: fmt.Sprint(i), Reason: Refused})
+		}
+		events.Send(Event{Topic: "flapping", Reason: Fixed})
+		time.Sleep(refill)
+		events.Send(Event{Topic: "flapping", Reason: Refused})
+	})
+	if want := burst + 100 + 1 + 1; len(stored) != want {
+		t.Errorf("%d Events arrived, want %d", len(stored), want)
+	}
+}
+
+func TestIdleLimitsAreForgotten(t *testing.T) {
+	deliver(t, nil, func(events *Events) {
+		events.Send(Event{Topic: "old", Reason: Fixed})
+		time.Sleep(refill + time.Second)
+		events.Send(Event{Topic: "new", Reason: Fixed})
+		if events.forgetFullLimits(); len(events.limits) != 1 {
+			t.Errorf("limits: %v", events.limits)
+		}
+	})
+}
+
+func TestAnEventOutlastsAnOutageButNotARejection(t *testing.T) {
+	answers := []error{apierrors.NewBadRequest("no"), errors.New("connection refused"), apierrors.NewTooManyRequests("busy", 1)}
+	delivered := 0
+	stored := deliver(t, answers, func(events *Events) {
+		events.Send(Event{Reason: Fixed, Message: "rejected", Delivered: func() { delivered++ }})
+		events.Send(Event{Pod: Pod{"team", "nb", "u"}, Reason: Private, Message: "a\x1b[2J\nb", Delivered: func() { delivered++ }})
+	})
+	if len(stored) != 1 || delivered != 1 {
+		t.Fatalf("%d delivered: %v", delivered, stored)
+	}
+	event := stored[0]
+	if got, want := strings.Join([]string{event.Namespace, event.InvolvedObject.Kind, event.Type, event.Message}, " "), `team Pod Warning a\x1b[2J\nb`; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestMetricsFollowTheConventions(t *testing.T) {
+	metrics := NewMetrics("test")
+	metrics.SetCensus(Census{Scopes: map[State]int{"Fixing": 1}})
+	if problems, err := testutil.GatherAndLint(metrics.registry); err != nil || len(problems) > 0 {
+		t.Error(problems, err)
+	}
+}
+
+func TestHandler(t *testing.T) {
+	handler := Handler(NewMetrics("v1"), func() error { return errors.New("stuck") }, func() error { return nil })
+	for path, want := range map[string]string{
+		"/healthz":      "503 stuck",
+		"/readyz":       "200 ok",
+		"/metrics":      `rwx_fsgroup_build_info{version="v1"} 1`,
+		"/status":       "404",
+		"/debug/pprof/": "404",
+	} {
+		answer := httptest.NewRecorder()
+		handler.ServeHTTP(answer, httptest.NewRequestWithContext(t.Context(), http.MethodGet, path, nil))
+		if got := fmt.Sprint(answer.Code, " ", answer.Body); !strings.Contains(got, want) {
+			t.Errorf("%s: got %.80q, want %q", path, got, want)
+		}
+	}
+}
