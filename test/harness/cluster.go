@@ -57,6 +57,8 @@ type Cluster struct {
 	names   atomic.Int64
 	report  sync.Once
 	restore sync.Once
+	// The agent is not installed as it ships.
+	agentChanged bool
 	// What could keep a pod from ending, for DeletePods to lift.
 	holds  []func()
 	faulty []*faultfs.FS

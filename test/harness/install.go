@@ -45,6 +45,7 @@ func (c *Cluster) Install(how Install) {
 	ctx, cancel := context.WithTimeout(c.ctx(), Patience)
 	defer cancel()
 	c.Must(c.install(ctx, how))
+	c.agentChanged = how.Config != "" || how.Args != nil || how.Gate || how.Edit != nil
 }
 
 // StopAgents leaves the nodes without an agent, until Install or the end of the test.
@@ -64,11 +65,15 @@ func (c *Cluster) Uninstall() {
 }
 
 // RestoreAgentAtEnd installs the manifest afresh when the test ends, for a test
-// that changes the agent's objects by itself.
+// that changes the agent's objects by itself. Call it after any Install.
 func (c *Cluster) RestoreAgentAtEnd() {
+	c.agentChanged = true
 	c.restore.Do(func() {
 		c.cleanup(func() {
 			c.DeletePods()
+			if !c.agentChanged {
+				return
+			}
 			ctx, cancel := context.WithTimeout(c.ctx(), Patience)
 			defer cancel()
 			c.Must(c.install(ctx, Install{}))

@@ -74,6 +74,7 @@ func (p *Pod) AwaitEnd() (succeeded bool) {
 			return err
 		}
 		phase := pod.Status.Phase
+		p.Node.Name = pod.Spec.NodeName // The scheduler may have chosen it since.
 		succeeded = phase == corev1.PodSucceeded || phase == corev1.PodRunning && strings.Contains(p.rawLogs(), scriptDone)
 		return Unless(succeeded || phase == corev1.PodFailed, "the pod is %s", phase)
 	})
@@ -107,6 +108,15 @@ func (p *Pod) Dir() string { return p.Node.Path("/var/lib/kubelet/pods/" + strin
 // VolumeDir holds the vol_data.json of a CSI volume, and the directory that it is mounted on.
 func (p *Pod) VolumeDir(v *Volume) string {
 	return filepath.Join(p.Dir(), "volumes", "kubernetes.io~csi", v.PV)
+}
+
+// AwaitHeld waits until the driver has stopped at Volume.HoldMount.
+func (p *Pod) AwaitHeld(v *Volume) {
+	p.c.t.Helper()
+	p.c.Eventually("the driver to reach "+v.Claim, func() error {
+		_, err := os.Stat(filepath.Join(p.VolumeDir(v), "mount"))
+		return err
+	})
 }
 
 // Mounted tells whether any of the pod's volumes is mounted on its node.
