@@ -65,7 +65,8 @@ func (a *Agent) collectPass(s *scope, now time.Time) {
 	s.owed = s.owed || p.request.FurtherPass
 	if p.sight != nil {
 		s.see(*p.sight, now, now)
-	} else if !interrupted(p.err) { // It could not even look.
+	}
+	if p.walks || p.sight == nil && !interrupted(p.err) { // It cost a Lease, or could not even look.
 		s.backoff.count(now, false)
 	}
 }
@@ -121,10 +122,10 @@ func (a *Agent) conclude(s *scope, p *pass, now time.Time) {
 	}
 	if !p.walks {
 		s.owed = p.result.After.HoldsData // Entries came between the look and the change.
-		if !p.via.foundAtStart && !p.via.servedOnce {
+		if p.via.timed {
+			p.via.timed = false
 			a.Metrics.MountWritable(now.Sub(p.via.signalled))
 		}
-		p.via.servedOnce = true
 	}
 	s.see(policy.Sight{Top: p.result.After, VolumeGroup: p.sight.VolumeGroup}, now, now)
 	s.lookAt = now.Add(tick)

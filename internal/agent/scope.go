@@ -85,6 +85,7 @@ func (s *scope) decide() {
 func (s *scope) greet(u *use) {
 	if !s.sight.HoldsData {
 		s.backoff = backoff{} // It is against walks, and this pod needs only two calls.
+		u.timed = u.decision.State == policy.Fixing && !u.foundAtStart
 		return
 	}
 	missedByPass := u.decision.State == policy.Fixing && s.pass != nil && s.pass.began.Before(u.since)

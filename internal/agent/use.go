@@ -32,7 +32,10 @@ type use struct {
 	screened policy.Decision // What the API alone says.
 	decision policy.Decision // What it says together with the top directory.
 
-	counted, greeted, servedOnce, turnedBack bool
+	counted    bool // In the cache's metric.
+	greeted    bool // Its first decision has been acted on.
+	timed      bool // Its wait for an empty scope is being measured.
+	turnedBack bool // By the gate.
 }
 
 // scopeID names a directory of a storage, the same on every node.
