@@ -10,16 +10,28 @@ import (
 )
 
 // mostRemembered bounds, for each worker, the memory of a dry run.
-const mostRemembered = 1 << 12
+const mostRemembered = 3000
 
 // restorer is one worker's part in an undo.
 type restorer struct {
 	*undoing
 	finder finder
-	// A dry run over several passes remembers what it would have made of an
-	// inode, since that is what the next older pass would find.
-	remember bool
-	pretend  map[uint64]Attrs
+	// A dry run remembers what it would have made of an inode that it may meet
+	// again: in an older pass, or under another name.
+	severalPasses bool
+	pretended     map[uint64]pretence
+}
+
+type pretence struct {
+	condition
+	removedACL bool
+}
+
+// condition is all of an entry that undo looks at.
+type condition struct {
+	Attrs
+	acl          aclOrigin
+	capabilities string
 }
 
 // handle undoes one change and counts it. An error ends the undo.
@@ -30,7 +42,7 @@ func (r *restorer) handle(ctx context.Context, c Change) error {
 		return nil
 	}
 	if err == nil {
-		err = r.restore(ctx, h, st.Attrs, c)
+		err = r.restore(ctx, h, st, c)
 		h.close()
 	}
 	switch {
@@ -44,59 +56,68 @@ func (r *restorer) handle(ctx context.Context, c Change) error {
 }
 
 // restore judges and changes an entry through its handle alone.
-func (r *restorer) restore(ctx context.Context, h handle, now Attrs, c Change) error {
-	acl, err := h.aclOf(c)
-	if err != nil {
-		return err
-	}
-	if pretended, ok := r.pretend[c.Inode]; ok {
-		now = pretended
-	}
-	var had, has []byte
+func (r *restorer) restore(ctx context.Context, h handle, st status, c Change) error {
+	old := condition{Attrs: c.Before}
 	if c.Seal != nil {
-		had = c.Seal.Capabilities
+		old.capabilities = string(c.Seal.Capabilities)
 	}
-	if c.Type.IsRegular() && (had != nil || now.Mode&0o111 != 0) {
-		has = readCapabilities(h.fd)
-	}
+	now, err := r.conditionOf(h, st, c)
 	switch {
-	case !c.explains(now), acl == aclOthers, has != nil && !bytes.Equal(has, had):
-		r.count(Change{Path: c.Path}, UndoChanged)
-		return nil
-	case now == c.Before && acl == aclNone && bytes.Equal(has, had):
+	case err != nil:
+		return err
+	case now == old:
 		r.countAlready()
+		return nil
+	case !c.explains(now.Attrs), now.acl == aclOthers, now.capabilities != "" && now.capabilities != old.capabilities:
+		r.count(Change{Path: c.Path}, UndoChanged)
 		return nil
 	}
 
 	done := c
-	done.Before, done.After.GID, done.After.Mode, done.AddedACL = now, c.Before.GID, c.bare(), acl == aclAdded
+	done.Before, done.After.GID, done.After.Mode, done.AddedACL = now.Attrs, c.Before.GID, c.bare(), now.acl == aclAdded
 	if !r.opts.DryRun {
-		if err := h.revert(now, done.After, done.AddedACL); err != nil {
+		if err := h.revert(now.Attrs, done.After, done.AddedACL); err != nil {
 			return err
 		}
 	}
 	var cause UndoCause
-	if done.After != c.Before || had != nil {
+	if done.After != c.Before || old.capabilities != "" {
 		if cause, err = r.restorePrivileges(ctx, h, c); err != nil {
 			return err
 		}
 	}
-	if cause != UndoPrivileges {
-		done.After = c.Before
+	if cause == UndoPrivileges {
+		old = condition{Attrs: done.After}
 	}
-	if r.remember {
-		r.pretendThat(c.Inode, done.After)
+	done.After = old.Attrs
+	if r.opts.DryRun && (r.severalPasses || st.links > 1 && !st.kind.IsDir()) {
+		r.pretend(c.Inode, pretence{old, done.AddedACL || r.pretended[c.Inode].removedACL})
 	}
 	r.count(done, cause)
 	return nil
 }
 
-func (r *restorer) pretendThat(inode uint64, becomes Attrs) {
-	if r.pretend == nil {
-		r.pretend = map[uint64]Attrs{}
+func (r *restorer) conditionOf(h handle, st status, c Change) (now condition, err error) {
+	now.Attrs = st.Attrs
+	if c.Type.IsRegular() && (c.Seal != nil || st.Mode&0o111 != 0) {
+		now.capabilities = string(readCapabilities(h.fd))
 	}
-	if _, known := r.pretend[inode]; known || len(r.pretend) < mostRemembered {
-		r.pretend[inode] = becomes
+	now.acl, err = h.aclOf(c)
+	if pretended, ok := r.pretended[c.Inode]; ok {
+		if !pretended.removedACL {
+			pretended.acl = now.acl
+		}
+		now = pretended.condition
+	}
+	return now, err
+}
+
+func (r *restorer) pretend(inode uint64, becomes pretence) {
+	if r.pretended == nil {
+		r.pretended = map[uint64]pretence{}
+	}
+	if _, known := r.pretended[inode]; known || len(r.pretended) < mostRemembered {
+		r.pretended[inode] = becomes
 	}
 }
 

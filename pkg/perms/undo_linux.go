@@ -24,9 +24,7 @@ const undoWorkers = 16
 // entries failed.
 func (t *Tree) Undo(ctx context.Context, passes []Record, opts UndoOptions) (UndoResult, error) {
 	opts.Progress = cmp.Or(opts.Progress, new(Progress))
-	counted := *t.top.mount
-	counted.answers = &opts.Progress.calls
-	u := &undoing{top: handle{mount: &counted, fd: t.top.fd}, opts: opts}
+	u := &undoing{top: t.top.countedIn(opts.Progress), opts: opts}
 	err := u.run(ctx, passes)
 	return u.result, err
 }
@@ -74,23 +72,20 @@ func (u *undoing) run(ctx context.Context, passes []Record) error {
 func (u *undoing) restoreEntries(parent context.Context, passes []Record) error {
 	ctx, stop := context.WithCancelCause(parent)
 	defer stop(nil)
-	var queues [undoWorkers]chan Change
-	var workers sync.WaitGroup
-	for i := range queues {
-		queues[i] = make(chan Change, undoWorkers)
-		workers.Go(func() {
-			r := restorer{undoing: u, finder: finder{top: u.top}, remember: u.opts.DryRun && len(passes) > 1}
-			defer r.finder.close()
-			for change := range queues[i] {
-				if ctx.Err() != nil {
-					continue
-				}
-				if err := r.handle(ctx, change); err != nil {
-					stop(err)
-				}
+	work := func(queue <-chan Change) {
+		r := restorer{undoing: u, finder: finder{top: u.top}, severalPasses: len(passes) > 1}
+		defer r.finder.close()
+		for change := range queue {
+			if ctx.Err() != nil {
+				continue
 			}
-		})
+			if err := r.handle(ctx, change); err != nil {
+				stop(err)
+			}
+		}
 	}
+	queues := map[uint64]chan Change{}
+	var workers sync.WaitGroup
 	for _, pass := range passes {
 		for change, err := range pass.Entries {
 			if err != nil {
@@ -102,7 +97,13 @@ func (u *undoing) restoreEntries(parent context.Context, passes []Record) error 
 			// One inode has one worker, so its changes are undone in order,
 			// whatever their names and passes.
 			const scatter = 0x9e3779b97f4a7c15
-			queues[change.Inode*scatter>>32%undoWorkers] <- change
+			worker := (change.Inode * scatter >> 32) % undoWorkers
+			if queues[worker] == nil {
+				queue := make(chan Change, undoWorkers)
+				queues[worker] = queue
+				workers.Go(func() { work(queue) })
+			}
+			queues[worker] <- change
 		}
 	}
 	for _, queue := range queues {
