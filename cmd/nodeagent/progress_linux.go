@@ -106,18 +106,17 @@ func newProgressView(out io.Writer) *progressView {
 
 // follow shows what read returns, until stop is called.
 func (v *progressView) follow(verb string, read func() reading) (stop func()) {
-	every := plainLineEvery
-	if v.terminal != nil {
-		every = redrawEvery
-	}
-	m, ticker, done := newMeter(verb, time.Now()), time.NewTicker(every), make(chan struct{})
+	m, ticker, done := newMeter(verb, time.Now()), time.NewTicker(redrawEvery), make(chan struct{})
 	var drawing sync.WaitGroup
 	drawing.Go(func() {
 		defer ticker.Stop()
-		for {
+		for drawn := time.Now(); ; {
 			select {
-			case <-ticker.C:
-				v.draw(m.line(time.Now(), read()))
+			case now := <-ticker.C:
+				if line := m.line(now, read()); v.terminal != nil || now.Sub(drawn) >= plainLineEvery {
+					v.draw(line)
+					drawn = now
+				}
 			case <-done:
 				v.aside(func() {})
 				return

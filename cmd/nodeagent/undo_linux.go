@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/control"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/journal"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
@@ -52,14 +54,16 @@ Ctrl-C stops it cleanly, and the same command then finishes the work.`,
 	flags := cmd.Flags()
 	flags.StringVar(&call.journal, "journal", "", "the `FILE` that fix wrote")
 	flags.BoolVar(&call.dryRun, "dry-run", false, "show what would be restored, and change nothing")
+	flags.StringVar(&call.stateDir, "state-dir", control.DefaultStateDir, "the agent's state `directory`")
 	format := addOutputFlag(cmd)
+	cmd.MarkFlagsMutuallyExclusive("journal", "state-dir")
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		call.view = newProgressView(cmd.ErrOrStderr())
 		call.out = newPrinter(cmd.OutOrStdout(), *format, call.view, "removed")
 		switch {
 		case !flags.Changed("journal"):
-			return usagef("give --journal FILE")
+			return call.undoClaim(cmd.Context(), args[0])
 		case call.journal == "" || args[0] == "":
 			return usagef("PATH and FILE must not be empty")
 		}
@@ -97,13 +101,42 @@ func (c *undoCall) undoPath(ctx context.Context, path string) error {
 	if errors.Is(err, errNoAnswer) {
 		result = resultSoFar(options.Progress.Counts())
 	}
-	scope := undoScope{Name: path, UndoResult: result}
+	scope := undoScope{Name: path, isPath: true, UndoResult: result}
 	if err != nil && ctx.Err() != nil {
 		scope.Error = interruption(err)
 	} else if err != nil {
 		scope.Error = err.Error()
 	}
 	return c.conclude([]undoScope{scope}, time.Since(began))
+}
+
+func (c *undoCall) undoClaim(ctx context.Context, name string) error {
+	namespace, claim, _ := strings.Cut(name, "/")
+	if len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Subdomain(claim)) > 0 {
+		return usagef("%s is not NAMESPACE/CLAIM, and a PATH needs --journal FILE", text.Quote(name))
+	}
+	began := time.Now()
+	var latest atomic.Pointer[perms.Counts]
+	latest.Store(new(perms.Counts))
+	stop := c.view.follow(c.verb(), func() reading {
+		counts := *latest.Load()
+		return reading{Counts: counts, pulse: entries(counts)}
+	})
+	reports, err := control.NewClient(c.stateDir).Undo(ctx,
+		control.UndoRequest{Namespace: namespace, Claim: claim, DryRun: c.dryRun},
+		control.UndoObserver{Progress: func(counts perms.Counts) { latest.Store(&counts) }, Restore: c.list})
+	stop()
+
+	var scopes []undoScope
+	for _, report := range reports {
+		scopes = append(scopes, undoScope{Name: report.Scope, UndoResult: report.Result, Error: report.Error})
+	}
+	if err != nil && ctx.Err() != nil {
+		scopes = append(scopes, undoScope{Name: name, UndoResult: resultSoFar(*latest.Load()), Error: interruption(err)})
+	} else if err != nil {
+		scopes = append(scopes, undoScope{Name: name, Error: err.Error()})
+	}
+	return c.conclude(scopes, time.Since(began))
 }
 
 func resultSoFar(c perms.Counts) journal.UndoResult {
@@ -118,79 +151,8 @@ func (c *undoCall) conclude(scopes []undoScope, took time.Duration) error {
 	var errs []error
 	for _, scope := range scopes {
 		if problem := scope.problem(); problem != "" {
-			errs = append(errs, fmt.Errorf("%s: %s", text.Quote(scope.Name), problem))
+			errs = append(errs, fmt.Errorf("%s: %s", scope.label(), problem))
 		}
 	}
 	return errors.Join(errs...)
-}
-
-// undoSummary is what undo prints, in either format.
-type undoSummary struct {
-	DryRun  bool        `json:"dryRun"`
-	Seconds float64     `json:"seconds"`
-	Scopes  []undoScope `json:"scopes"`
-
-	verb string
-	took time.Duration
-}
-
-type undoScope struct {
-	Name string `json:"name"`
-	journal.UndoResult
-	Error string `json:"error,omitempty"`
-}
-
-func (s undoScope) problem() string {
-	switch {
-	case s.Error != "":
-		return s.Error
-	case s.Failed > 0:
-		return plural(s.Failed, "entry", "entries") + " could not be restored; the same command tries again"
-	case s.Incomplete != "":
-		return "not every change is on record, since " + s.Incomplete
-	}
-	return ""
-}
-
-func (s undoSummary) String() string {
-	var t tally
-	for _, scope := range s.Scopes {
-		s.describe(&t, scope)
-	}
-	return t.String()
-}
-
-func (s undoSummary) describe(t *tally, scope undoScope) {
-	headline := "Undid the changes to"
-	switch idle := scope.Restored+scope.AlreadyRestored+scope.Left+scope.Failed == 0; {
-	case idle && scope.problem() != "":
-		return
-	case idle:
-		fmt.Fprintf(t, "Nothing to undo in %s: the journal records no change\n", text.Quote(scope.Name))
-		return
-	case s.DryRun:
-		headline = "Dry run of undoing the changes to"
-	case scope.problem() != "":
-		headline = "Undid some of the changes to"
-	}
-	fmt.Fprintf(t, "%s %s (%s)\n", headline, text.Quote(scope.Name), brief(s.took))
-	t.row(s.verb, scope.Restored)
-	t.row("already restored", scope.AlreadyRestored)
-	t.row("left", scope.Left)
-	for _, cause := range slices.Sorted(maps.Keys(scope.LeftBy)) {
-		t.cause(text.Printable(string(cause)), scope.LeftBy[cause], scope.Examples[cause])
-	}
-	t.failures(scope.Failed, scope.Failures)
-	if scope.LeftBy[perms.UndoPrivileges] > 0 {
-		t.WriteString("A file whose contents may have changed gets no set-ID bit or capability back. Check it, then use chmod or setcap.\n")
-	}
-	if scope.LeftBy[perms.UndoCapabilities] > 0 {
-		t.WriteString("Restoring a file's capabilities takes CAP_SETFCAP. Use setcap, or run undo with that capability.\n")
-	}
-	if scope.Unended > 0 {
-		fmt.Fprintf(t, "The journal has no end for %s: it was killed, or the file is cut off. All that is on record was gone through.\n", plural(int64(scope.Unended), "pass", "passes"))
-	}
-	if scope.OtherPasses > 0 {
-		fmt.Fprintf(t, "Passed over %s of which no entry is here.\n", plural(int64(scope.OtherPasses), "pass", "passes"))
-	}
 }

@@ -95,8 +95,6 @@ type sight struct {
 	finished bool
 	// state is the path's attributes and what they lack, or what hides them.
 	state string
-	// hopeless is an error that no waiting will cure.
-	hopeless error
 }
 
 func (w waiter) waitForAll(ctx context.Context, paths []string, timeout time.Duration) error {
@@ -105,73 +103,90 @@ func (w waiter) waitForAll(ctx context.Context, paths []string, timeout time.Dur
 		ctx, cancel = context.WithTimeout(ctx, timeout)
 		defer cancel()
 	}
-	for _, path := range paths {
-		last := w.waitFor(ctx, path)
-		switch {
-		case last.finished:
-			_, _ = fmt.Fprintf(w.out, "%s is ready: %s\n", text.Quote(path), last.state)
-		case last.hopeless != nil:
-			return last.hopeless
+	states := make([]pathState, len(paths))
+	for i, path := range paths {
+		states[i].path = path
+	}
+	for pause := firstLookAfter; ; pause = min(pause*3/2, lookAtLeast) {
+		for i := range states {
+			if err := w.update(ctx, &states[i]); err != nil {
+				return err
+			}
+		}
+		if states = slices.DeleteFunc(states, func(s pathState) bool { return s.finished }); len(states) == 0 {
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(pause):
+		}
+		switch first := states[0]; {
 		case errors.Is(ctx.Err(), context.DeadlineExceeded):
 			return fmt.Errorf("%s is not ready for %s after %s: %s\nThe pod's Events (kubectl describe pod) tell what the agent is doing, or why it does nothing",
-				text.Quote(path), w.groups, timeout, last.state)
-		default:
-			return fmt.Errorf("interrupted while waiting for %s: %s", text.Quote(path), last.state)
+				text.Quote(first.path), w.groups, timeout, first.state)
+		case ctx.Err() != nil:
+			return fmt.Errorf("interrupted while waiting for %s: %s", text.Quote(first.path), first.state)
 		}
 	}
+}
+
+// pathState is what was last seen and said of a path.
+type pathState struct {
+	sight
+	path   string
+	saidAt time.Time
+}
+
+// update looks at a path. It says what it is waiting for whenever that changes,
+// and now and then besides.
+func (w waiter) update(ctx context.Context, s *pathState) error {
+	say := func(state string) {
+		_, _ = fmt.Fprintf(w.out, "Waiting for %s to be ready for %s: %s\n", text.Quote(s.path), w.groups, state)
+	}
+	said := make(chan struct{})
+	slow := time.AfterFunc(stalledAfter, func() {
+		say(errNoAnswer.Error())
+		close(said)
+	})
+	// The deadline does not cut a look short, so each path gets at least one.
+	path := s.path
+	seen, err := await(ctx, func() (sight, error) { return w.look(context.WithoutCancel(ctx), path) })
+	if !slow.Stop() {
+		<-said
+	}
+	switch {
+	case errors.Is(err, errNoAnswer):
+		seen.state = err.Error()
+	case err != nil:
+		return err
+	case seen.finished:
+		_, _ = fmt.Fprintf(w.out, "%s is ready: %s\n", text.Quote(path), seen.state)
+	case seen != s.sight || time.Since(s.saidAt) >= remindEvery:
+		s.saidAt = time.Now()
+		say(seen.state)
+	}
+	s.sight = seen
 	return nil
 }
 
-// waitFor returns its last sight of path. It says what it is waiting for
-// whenever that changes, and now and then besides.
-func (w waiter) waitFor(ctx context.Context, path string) sight {
-	var said string
-	var saidAt time.Time
-	say := func(state string) {
-		if state != said || time.Since(saidAt) >= remindEvery {
-			said, saidAt = state, time.Now()
-			_, _ = fmt.Fprintf(w.out, "Waiting for %s to be ready for %s: %s\n", text.Quote(path), w.groups, state)
-		}
-	}
-	for pause := firstLookAfter; ; pause = min(pause*3/2, lookAtLeast) {
-		// The deadline does not cut a look short, so each path gets at least one.
-		slow := time.AfterFunc(stalledAfter, func() {
-			_, _ = fmt.Fprintf(w.out, "Waiting for %s: %s\n", text.Quote(path), errNoAnswer)
-		})
-		seen, err := await(ctx, func() (sight, error) { return w.look(context.WithoutCancel(ctx), path), nil })
-		slow.Stop()
-		if err != nil {
-			return sight{state: err.Error()}
-		}
-		if seen.finished || seen.hopeless != nil {
-			return seen
-		}
-		say(seen.state)
-		select {
-		case <-ctx.Done():
-			return seen
-		case <-time.After(pause):
-		}
-	}
-}
-
-// look holds nothing open afterwards, and so keeps no volume from being unmounted.
-func (w waiter) look(ctx context.Context, path string) sight {
+// look holds nothing open afterwards, and so keeps no volume from being
+// unmounted. An error is one that no waiting will cure.
+func (w waiter) look(ctx context.Context, path string) (sight, error) {
 	top, err := statTop(ctx, path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return sight{hopeless: fmt.Errorf("%s does not exist: is the volume mounted there?", text.Quote(path))}
+		return sight{}, fmt.Errorf("%s does not exist: is the volume mounted there?", text.Quote(path))
 	case errors.Is(err, syscall.ENOTDIR):
-		return sight{hopeless: fmt.Errorf("%s is not a directory, and the agent leaves single files alone", text.Quote(path))}
+		return sight{}, fmt.Errorf("%s is not a directory, and the agent leaves single files alone", text.Quote(path))
 	case err != nil:
 		// The storage may recover, and a volume that path lies in may yet be opened.
-		return sight{state: text.Printable(err.Error())}
+		return sight{state: text.Printable(err.Error())}, nil
 	case !slices.Contains(w.groups, top.GID):
-		return sight{state: fmt.Sprintf("it is %s, of another group", top.Attrs)}
+		return sight{state: fmt.Sprintf("it is %s, of another group", top.Attrs)}, nil
 	case top.Finished(perms.Target{Group: top.GID}):
-		return sight{finished: true, state: top.Attrs.String()}
+		return sight{finished: true, state: top.Attrs.String()}, nil
 	}
-	return sight{state: fmt.Sprintf("it is %s, and lacks some of the mode 2770", top.Attrs)}
+	return sight{state: fmt.Sprintf("it is %s, and lacks some of the mode 2770", top.Attrs)}, nil
 }
 
 func statTop(ctx context.Context, path string) (perms.Top, error) {

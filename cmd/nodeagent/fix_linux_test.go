@@ -1,0 +1,152 @@
+package main
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"syscall"
+	"testing"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
+	"github.com/rwx-fsgroup/rwx-fsgroup/test/faultfs"
+)
+
+func TestFixSummarizes(t *testing.T) {
+	root := plantSmallTree(t, t.TempDir())
+	out := wantStatus(t, exitDone, "fix", root, "--group", "100", "--exclude", "*.bak", "--workers", "2")
+	wantWords(t, out.stdout, "Shared", "top: 0755 0:0 -> 2775 0:100", `changed 3 already right 1 left 2 private 1 "key" excluded 1 "old.bak" failed 0`)
+	wantTree(t, root, map[string]string{".": "2775 0:100", "./docs": "2770 1000:100", "./key": "0600 1000:7", "./old.bak": "0644 0:0"})
+
+	// A finished top does not keep it from looking.
+	out = wantStatus(t, exitDone, "fix", root, "--group", "100", "--rule", "kubelet")
+	wantWords(t, out.stdout, "changed 2 already right 4")
+}
+
+func TestFixDryRunListsAndChangesNothing(t *testing.T) {
+	root, file := plantSmallTree(t, t.TempDir()), filepath.Join(t.TempDir(), "journal")
+	before := listTree(t, root)
+	out := wantStatus(t, exitDone, "fix", root, "--group", "100", "--dry-run", "--journal", file)
+	wantWords(t, out.stdout, `0640 1000:7 -> 0660 1000:100 "docs/a\x1b[2J"`, "Dry run", "to change 4")
+
+	var got struct {
+		fixSummary
+		Changes []changeJSON `json:"changes"`
+	}
+	out = wantStatus(t, exitDone, "fix", root, "--group", "100", "--dry-run", "-o", "json")
+	noError(t, json.Unmarshal([]byte(out.stdout), &got))
+	top := changeJSON{Path: ".", Before: attrsJSON{0, 0, "0755"}, After: attrsJSON{0, 100, "2775"}}
+	if len(got.Changes) != 4 || got.Changes[0] != top || got.Changed != 4 || got.LeftBy[perms.CausePrivate] != 1 || got.Outcome != fixDone {
+		t.Errorf("got %s", out.stdout)
+	}
+	wantTree(t, root, before)
+	if _, err := os.Stat(file); err == nil {
+		t.Error("a dry run wrote a journal")
+	}
+}
+
+func TestFixDeclinesWhatIsAnothers(t *testing.T) {
+	for _, c := range []struct{ top, why, useless, remedy string }{
+		{"./ 2770 0:7", "belongs to group 7", "--acl", "--regroup"},
+		{"./ 0755 1000:7", "belongs to group 7", "--acl", "--rule=kubelet"},
+		{"./ 0700 1000:0", "is private", "--regroup", "--rule=kubelet"},
+	} {
+		root := plant(t, t.TempDir(), c.top, "file 0644 1000:7")
+		before := listTree(t, root)
+		out := wantStatus(t, exitFailed, "fix", root, "--group", "100", c.useless, "-o", "json")
+		wantWords(t, out.stderr, c.why)
+		wantWords(t, out.stdout, `"outcome": "declined"`)
+		wantTree(t, root, before)
+		wantStatus(t, exitDone, "fix", root, "--group", "100", c.remedy)
+		wantTree(t, root, map[string]string{"./file": "0664 1000:100"})
+	}
+}
+
+func TestFixRejectsWrongCalls(t *testing.T) {
+	root, link := plantSmallTree(t, t.TempDir()), filepath.Join(t.TempDir(), "link")
+	noError(t, os.Symlink(root+"/docs", link))
+	before := listTree(t, root)
+	for want, args := range map[string][]string{
+		`"group" not set`:  {root},
+		"accepts 1 arg":    {"--group=1"},
+		"PATH is empty":    {"", "--group=1"},
+		"neither a GID":    {root, "--group=-1"},
+		"is not a group":   {root, "--group=4294967295"},
+		"unknown rule":     {root, "--group=1", "--rule=all"},
+		"--workers must":   {root, "--group=1", "--workers=0"},
+		"not a path":       {root, "--group=1", "--exclude=a/b"},
+		"needs a file":     {root, "--group=1", "--journal="},
+		"must lie outside": {root, "--group=1", "--journal", link + "/journal"},
+	} {
+		wantWords(t, wantStatus(t, exitWrongCall, append([]string{"fix"}, args...)...).stderr, want)
+	}
+	wantWords(t, wantStatus(t, exitFailed, "fix", root+"/missing", "--group=1").stderr, "no such file")
+	wantWords(t, wantStatus(t, exitFailed, "fix", root+"/key", "--group=1").stderr, "not a directory")
+	wantWords(t, wantStatus(t, exitFailed, "fix", root, "--group=1", "--journal", link+".d/journal").stderr, "opening the journal")
+	wantTree(t, root, before)
+}
+
+// The check is asked by itself, about a tree of the test's own, so that no
+// failure of it can start a pass over the machine.
+func TestFixRefusesTheMachinesRoot(t *testing.T) {
+	tree, err := perms.Open(t.Context(), t.TempDir())
+	noError(t, err)
+	defer func() { noError(t, tree.Close()) }()
+	call := fixCall{path: "//.", target: perms.Target{Rule: perms.Kubelet}}
+	wantWords(t, fmt.Sprint(call.check(t.Context(), tree)), "root of this machine")
+}
+
+func TestFixReportsWhatTheStorageDoes(t *testing.T) {
+	fail := func(errno syscall.Errno) faultfs.Faults {
+		return faultfs.Faults{Failures: []faultfs.Failure{{Ops: []faultfs.Op{faultfs.Chown}, Name: "old.bak", Errno: errno}}}
+	}
+	for _, c := range []struct {
+		faults  faultfs.Faults
+		status  int
+		outcome fixOutcome
+		words   string
+	}{
+		{faultfs.RootSquash(), exitFailed, fixRefused, "squashes root"},
+		{faultfs.Faults{IgnoreChown: true}, exitFailed, fixRefused, "mount options"},
+		{fail(syscall.EPERM), exitFailed, fixPartial, `"old.bak": chown: operation not permitted`},
+		{fail(syscall.EIO), exitFailed, fixFailed, "input/output error"},
+		{faultfs.Faults{NoACLs: true}, exitDone, fixDone, "umask 002"},
+	} {
+		storage := faultfs.New(t)
+		plantSmallTree(t, storage.Backing)
+		noError(t, storage.Set(c.faults))
+		out := wantStatus(t, c.status, "fix", storage.Dir, "--group", "100", "--acl")
+		wantWords(t, out.stdout+out.stderr, c.words)
+		out = wantStatus(t, c.status, "fix", storage.Dir, "--group", "100", "--acl", "-o", "json")
+		wantWords(t, out.stdout, fmt.Sprintf(`"outcome": %q`, c.outcome))
+	}
+}
+
+func TestFixAnswersCtrlCOnHungStorage(t *testing.T) {
+	t.Parallel()
+	storage := faultfs.New(t)
+	root, file := plantSmallTree(t, storage.Backing), filepath.Join(t.TempDir(), "journal")
+	before := listTree(t, root)
+	args := []string{"fix", storage.Dir, "--group", "100", "--journal", file}
+	noError(t, storage.HoldAfter(3))
+
+	child := childProcess(t, args...)
+	output, err := child.StdoutPipe()
+	noError(t, err)
+	child.Stderr = child.Stdout
+	noError(t, child.Start())
+	noError(t, storage.WaitHeld(t.Context()))
+	wantWords(t, readUntil(t, output, "no answer from the storage for"))
+	noError(t, child.Process.Signal(os.Interrupt))
+	wantWords(t, readUntil(t, output, "finishes the work"), "Stopped sharing", "nodeagent undo", "the storage does not answer")
+	noError(t, storage.Resume())
+	if err := child.Wait(); child.ProcessState.ExitCode() != exitFailed {
+		t.Fatalf("got %v", err)
+	}
+	wantTree(t, root, map[string]string{".": "0775 0:100"})
+
+	wantStatus(t, exitDone, args...)
+	wantTree(t, root, map[string]string{".": "2775 0:100", "./docs": "2770 1000:100", "./old.bak": "0664 0:100"})
+	wantWords(t, wantStatus(t, exitDone, "undo", storage.Dir, "--journal", file).stdout, "no end for 1 pass")
+	wantTree(t, root, before)
+}

@@ -1,0 +1,93 @@
+package main
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/journal"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
+)
+
+// undoSummary is what undo prints, in either format.
+type undoSummary struct {
+	DryRun  bool        `json:"dryRun"`
+	Seconds float64     `json:"seconds"`
+	Scopes  []undoScope `json:"scopes"`
+
+	verb string
+	took time.Duration
+}
+
+type undoScope struct {
+	Name string `json:"name"`
+	journal.UndoResult
+	Error string `json:"error,omitempty"`
+
+	isPath bool
+}
+
+// label quotes a path. The agent's names for scopes come quoted where need be.
+func (s undoScope) label() string {
+	if s.isPath {
+		return text.Quote(s.Name)
+	}
+	return text.Printable(s.Name)
+}
+
+func (s undoScope) problem() string {
+	switch {
+	case s.Error != "":
+		return s.Error
+	case s.Failed > 0:
+		return plural(s.Failed, "entry", "entries") + " could not be restored; the same command tries again"
+	case s.Incomplete != "":
+		return "not every change is on record, since " + s.Incomplete
+	}
+	return ""
+}
+
+func (s undoSummary) String() string {
+	var t tally
+	for _, scope := range s.Scopes {
+		s.describe(&t, scope)
+	}
+	return t.String()
+}
+
+func (s undoSummary) describe(t *tally, scope undoScope) {
+	headline := "Undid the changes to"
+	switch idle := scope.Restored+scope.AlreadyRestored+scope.Left+scope.Failed == 0; {
+	case idle && scope.problem() != "":
+		return
+	case idle:
+		fmt.Fprintf(t, "Nothing to undo in %s: the journal records no change\n", scope.label())
+		return
+	case s.DryRun:
+		headline = "Dry run of undoing the changes to"
+	case scope.problem() != "":
+		headline = "Undid some of the changes to"
+	}
+	fmt.Fprintf(t, "%s %s (%s)\n", headline, scope.label(), brief(s.took))
+	t.row(s.verb, scope.Restored)
+	t.row("already restored", scope.AlreadyRestored)
+	t.row("left", scope.Left)
+	for _, cause := range slices.Sorted(maps.Keys(scope.LeftBy)) {
+		t.cause(text.Printable(string(cause)), scope.LeftBy[cause], scope.Examples[cause])
+	}
+	t.failures(scope.Failed, scope.Failures)
+	if scope.LeftBy[perms.UndoPrivileges] > 0 {
+		t.WriteString("A file whose contents may have changed gets no set-ID bit or capability back. Check it, then use chmod or setcap.\n")
+	}
+	if scope.LeftBy[perms.UndoCapabilities] > 0 {
+		t.WriteString("Restoring a file's capabilities takes CAP_SETFCAP. Use setcap, or run undo with that capability.\n")
+	}
+	if scope.Unended > 0 {
+		fmt.Fprintf(t, "The journal has no end for %s: it was killed, or the file is cut off. All that is on record was gone through.\n", plural(int64(scope.Unended), "pass", "passes"))
+	}
+	if scope.OtherPasses > 0 {
+		fmt.Fprintf(t, "Passed over %s of which no entry is here.\n", plural(int64(scope.OtherPasses), "pass", "passes"))
+	}
+}
