@@ -36,7 +36,7 @@ type bench struct {
 
 func main() {
 	b := &bench{
-		sections:   choice{all: []string{"speed", "neighbour", "pace", "scale"}},
+		sections:   choice{all: []string{"speed", "neighbour", "pace", "scale", "undo"}},
 		storages:   choice{all: []string{"fuse", "cephfs", "ext4"}},
 		shapes:     choice{all: []string{string(bushy), string(flat)}},
 		contenders: choice{all: []string{agentKey, journalKey, kubeletKey, coreutilsKey, xargsKey}},
@@ -95,6 +95,11 @@ func (b *bench) run() (err error) {
 	if b.sections.has("scale") {
 		if err := b.scaling(ctx); err != nil {
 			return fmt.Errorf("scale: %w", err)
+		}
+	}
+	if b.sections.has("undo") {
+		if err := b.undoScaling(ctx); err != nil {
+			return fmt.Errorf("undo: %w", err)
 		}
 	}
 	return nil

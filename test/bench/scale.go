@@ -70,7 +70,7 @@ func (b *bench) scaling(ctx context.Context) error {
 			err := b.onTmpfs(ctx, tree{shape(word), entries}, func(top string) error {
 				peak := 0
 				for range passes {
-					took, kib, err := b.runBinary(ctx, top)
+					took, kib, err := b.runBinary(ctx, "fix", top, "--group", strconv.Itoa(newGroup))
 					if err != nil {
 						return err
 					}
@@ -92,9 +92,9 @@ func (b *bench) scaling(ctx context.Context) error {
 
 // runBinary watches the peak in /proc, since the one that wait reports is never
 // less than this program's own.
-func (b *bench) runBinary(ctx context.Context, top string) (took time.Duration, peakKiB int, err error) {
+func (b *bench) runBinary(ctx context.Context, args ...string) (took time.Duration, peakKiB int, err error) {
 	var output bytes.Buffer
-	cmd := exec.CommandContext(ctx, b.nodeagent, "fix", top, "--group", strconv.Itoa(newGroup))
+	cmd := exec.CommandContext(ctx, b.nodeagent, args...)
 	cmd.Stdout, cmd.Stderr = &output, &output
 	start := time.Now()
 	if err := cmd.Start(); err != nil {
@@ -106,7 +106,7 @@ func (b *bench) runBinary(ctx context.Context, top string) (took time.Duration, 
 		select {
 		case err := <-done:
 			if err != nil {
-				return 0, 0, fmt.Errorf("nodeagent fix: %w: %s", err, &output)
+				return 0, 0, fmt.Errorf("nodeagent %s: %w: %s", args[0], err, &output)
 			}
 			return time.Since(start), peakKiB, nil
 		case <-time.After(10 * time.Millisecond):
