@@ -8,7 +8,9 @@ import (
 	"maps"
 	"net/rpc"
 	"os"
+	"os/signal"
 	"runtime"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
@@ -39,18 +41,26 @@ func serveParent() error {
 	if err := service.RegisterName("Control", c); err != nil {
 		return fmt.Errorf("control socket: %w", err)
 	}
-	service.ServeConn(os.Stdin)
-	if c.server == nil {
-		return nil
+	// A dying parent sends SIGTERM once for each thread that inherits this process.
+	finished := make(chan os.Signal, 1)
+	signal.Notify(finished, unix.SIGTERM)
+	go func() {
+		service.ServeConn(os.Stdin)
+		finished <- unix.SIGHUP
+	}()
+	<-finished
+	if s := c.server.Load(); s != nil {
+		return s.stop()
 	}
-	return c.server.stop()
+	return nil
 }
 
 // control is the server's side of the methods of FS.
-type control struct{ server *server }
+type control struct{ server atomic.Pointer[server] }
 
-func (c *control) Mount(opts Options, _ *struct{}) (err error) {
-	c.server, err = startServer(opts)
+func (c *control) Mount(opts Options, _ *struct{}) error {
+	s, err := startServer(opts)
+	c.server.Store(s)
 	return err
 }
 
@@ -78,7 +88,7 @@ func (c *control) ResetStats(struct{}, *struct{}) error {
 }
 
 func (c *control) Stats(_ struct{}, stats *Stats) error {
-	s := c.server
+	s := c.server.Load()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	*stats = Stats{Calls: maps.Clone(s.stats.Calls), MaxInFlight: s.stats.MaxInFlight, Held: len(s.held)}
@@ -86,8 +96,9 @@ func (c *control) Stats(_ struct{}, stats *Stats) error {
 }
 
 func (c *control) change(apply func(*server)) error {
-	c.server.mu.Lock()
-	defer c.server.mu.Unlock()
-	apply(c.server)
-	return c.server.wake()
+	s := c.server.Load()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	apply(s)
+	return s.wake()
 }

@@ -18,6 +18,7 @@ import (
 	"os/exec"
 	"path"
 	"path/filepath"
+	"runtime"
 	"sync"
 	"syscall"
 	"testing"
@@ -81,22 +82,40 @@ func Mount(ctx context.Context, opts Options) (*FS, error) {
 		return nil, fmt.Errorf("faultfs: making the control socket: %w", err)
 	}
 	ours, theirs := os.NewFile(uintptr(pair[0]), "control"), os.NewFile(uintptr(pair[1]), "control")
-	server := exec.CommandContext(context.WithoutCancel(ctx), "/proc/self/exe")
-	server.Args = []string{serverName}
-	server.Stdin, server.Stderr = theirs, os.Stderr
-	// Ctrl-C must not reach the server before its parent has cleaned up.
-	server.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	err = server.Start()
+	ended, err := spawnServer(context.WithoutCancel(ctx), theirs)
 	_ = theirs.Close()
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("faultfs: starting the server: %w", err), ours.Close())
 	}
 	fs := &FS{Dir: opts.Dir, Backing: opts.Backing, control: rpc.NewClient(ours)}
-	fs.close = sync.OnceValue(func() error { return errors.Join(fs.control.Close(), server.Wait()) })
+	fs.close = sync.OnceValue(func() error { return errors.Join(fs.control.Close(), <-ended) })
 	if err := fs.control.Call("Control.Mount", opts, &struct{}{}); err != nil {
 		return nil, errors.Join(fmt.Errorf("faultfs: %w", err), fs.Close())
 	}
 	return fs, nil
+}
+
+// spawnServer returns a channel that tells how the server ended.
+func spawnServer(ctx context.Context, socket *os.File) (<-chan error, error) {
+	server := exec.CommandContext(ctx, "/proc/self/exe")
+	server.Args = []string{serverName}
+	server.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=0")
+	server.Stdin, server.Stderr = socket, os.Stderr
+	// Ctrl-C must not reach the server before its parent has cleaned up.
+	server.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGTERM}
+	started, ended := make(chan error), make(chan error, 1)
+	go func() {
+		// Pdeathsig follows the thread that forks. This one does nothing else, so it
+		// is never held, and it ends when the process is killed.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		err := server.Start()
+		started <- err
+		if err == nil {
+			ended <- server.Wait()
+		}
+	}()
+	return ended, <-started
 }
 
 // Close fails every held call, on bind mounts too, and detaches the mount.

@@ -184,3 +184,23 @@ func TestCloseFreesHungCallers(t *testing.T) {
 		t.Errorf("still mounted: %v", err)
 	}
 }
+
+// A thread that is held keeps its process's descriptors open, the control socket too.
+func TestAProcessHungOnItsOwnMountCanBeKilled(t *testing.T) {
+	const variable = "FAULTFS_TEST_DIR"
+	if dir := os.Getenv(variable); dir != "" {
+		fs, err := faultfs.Mount(t.Context(), faultfs.Options{Backing: dir, Dir: dir})
+		must(t, err)
+		must(t, fs.Hang())
+		go func() { _, _ = os.Stat(dir) }()
+		must(t, fs.WaitHeld(t.Context()))
+		must(t, unix.Kill(os.Getpid(), unix.SIGKILL))
+	}
+	faultfs.New(t) // skips where nothing can be mounted
+	cmd := exec.CommandContext(t.Context(), "/proc/self/exe", "-test.run=^"+t.Name()+"$")
+	cmd.Env = append(os.Environ(), variable+"="+t.TempDir())
+	// The server shares the output, so this waits for it to end too.
+	if out, err := cmd.CombinedOutput(); err == nil || err.Error() != "signal: killed" {
+		t.Errorf("ended with %v, want killed: %s", err, out)
+	}
+}

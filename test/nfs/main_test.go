@@ -60,7 +60,7 @@ func runInGuest() error {
 			"nfs-kernel-server", "rpcbind", "libwrap0", "libnsl2", "libtirpc3",
 			"libgssapi-krb5-2", "libkrb5-3", "libk5crypto3", "libkrb5support0", "libkeyutils1",
 		},
-		Programs: []string{"rpcbind", "exportfs", "rpc.mountd", "rpc.nfsd", nodeagent, self},
+		Programs: []string{"rpcbind", "exportfs", "rpc.mountd", "rpc.nfsd", nodeagent, self}, //nolint:misspell // the name of a program
 		Script:   serverScript,
 		Args: []string{
 			filepath.Base(self), "-in-guest", "-test.v", "-test.timeout=12m",
