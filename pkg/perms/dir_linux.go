@@ -159,6 +159,11 @@ func (h handle) openSame(name string, number uint64) (handle, error) {
 	if err == nil && st.number != number {
 		err = errReplaced
 	}
+	if errors.Is(err, unix.ESTALE) { // The name was opened from the client's cache.
+		if _, err = h.numberOf(name); err == nil {
+			err = errReplaced
+		}
+	}
 	if err != nil {
 		child.close()
 	}

@@ -22,7 +22,7 @@ func (w *walk) failed(ctx context.Context, e entry, err error) {
 		if e.dir.round == roundFirst {
 			verdict = w.tally.refused(e.failure(err), e.immutable)
 		}
-	case !errors.Is(err, errReplaced) && w.isGone(ctx, e):
+	case !errors.Is(err, errReplaced) && w.isGone(ctx, e, err):
 		e.dir.disturb()
 	default:
 		verdict = w.tally.faulted(e.failure(err))
@@ -34,19 +34,27 @@ func (w *walk) failed(ctx context.Context, e entry, err error) {
 
 // isGone looks for e afresh from the top. What another client has deleted
 // answers ESTALE or EIO, just as a broken storage does.
-func (w *walk) isGone(ctx context.Context, e entry) bool {
+func (w *walk) isGone(ctx context.Context, e entry, cause error) bool {
 	t := trail{top: w.top}
 	defer t.close()
-	h, err := t.find(e.dir, ctx.Err)
+	dir, err := t.find(e.dir, ctx.Err)
 	if err == nil && e.name != "" {
-		if e.number != 0 {
-			h, err = h.openSame(e.name, e.number)
-		} else {
-			h, err = h.open(e.name)
-		}
-		if err == nil {
-			h.close()
+		var number uint64
+		if number, err = dir.numberOf(e.name); err == nil && e.handle.mount != nil {
+			// A new inode may have the old one's number, but the old one stays stale.
+			if st, err := e.handle.stat(); errors.Is(err, unix.ESTALE) || err == nil && st.number != number {
+				return true
+			}
 		}
 	}
-	return errors.Is(err, unix.ENOENT) || errors.Is(err, errReplaced)
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, errReplaced) {
+		return true
+	}
+	// A name may be replaced faster than it can be looked up. Its directory's
+	// time shows that, and brings a sweep.
+	if dir.mount != nil && errors.Is(cause, unix.ESTALE) {
+		st, err := dir.stat()
+		return err == nil && !st.modified.Equal(e.dir.modified)
+	}
+	return false
 }

@@ -165,6 +165,16 @@ func (h handle) peek(name string) (inode, error) {
 	return inodeOf(&st), err
 }
 
+// numberOf asks the storage which inode a name means now. Unlike a call on a
+// descriptor, it makes the kernel look the name up again if its inode is stale.
+func (h handle) numberOf(name string) (uint64, error) {
+	var st unix.Statx_t
+	err := h.call("stat", func() error {
+		return unix.Statx(h.fd, name, unix.AT_SYMLINK_NOFOLLOW|unix.AT_NO_AUTOMOUNT|unix.AT_STATX_FORCE_SYNC, unix.STATX_INO, &st)
+	})
+	return st.Ino, err
+}
+
 func inodeOf(st *unix.Statx_t) inode {
 	in := inode{Attrs: Attrs{UID: st.Uid, GID: st.Gid, Mode: Mode(st.Mode &^ unix.S_IFMT)}, links: st.Nlink}
 	switch st.Mode & unix.S_IFMT {

@@ -64,14 +64,16 @@ func (v *visitor) seemsRight(d *dir, name string) bool {
 
 // examine opens an entry, and acts on what its handle shows.
 func (v *visitor) examine(ctx context.Context, e entry) {
-	var err error
-	if e.handle, err = e.dir.handle.open(e.name); errors.Is(err, unix.EXDEV) {
+	h, err := e.dir.handle.open(e.name)
+	if errors.Is(err, unix.EXDEV) {
 		v.left(e, CauseOtherMount)
 		return
-	} else if err != nil {
+	}
+	if err != nil {
 		v.failed(ctx, e, err)
 		return
 	}
+	e.handle = h
 	cause, err := v.judge(&e)
 	wrong := e.want != e.Attrs || e.addACL
 	if e.dir.lastWasWrong.Load() != wrong {
