@@ -43,6 +43,7 @@ type pass struct {
 	opts     Options
 	tally    *tally
 	throttle *throttle
+	links    links
 	buffers  sync.Pool // For listings.
 	// announcing is held during opts.BeforeChange. Unlike a mutex, it can be given up on.
 	announcing    chan struct{}

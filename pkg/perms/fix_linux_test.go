@@ -201,3 +201,22 @@ func TestAPassWaitsForTheLimiterUntilItIsCancelled(t *testing.T) {
 		t.Errorf("%d entries were changed, the top among them; then %v", r.Changed, err)
 	}
 }
+
+// Between a chown and its chmod a file has lost setuid. A worker that came by
+// another name, and took that for its mode, would make the loss final.
+func TestAFileWithSeveralNamesIsChangedOnce(t *testing.T) {
+	fs := faultfs.New(t)
+	build(t, fs.Backing, "f 4755 7:0")
+	for _, name := range []string{"g", "h"} {
+		must(t, os.Link(filepath.Join(fs.Backing, "f"), filepath.Join(fs.Backing, name)))
+	}
+	announced := 0
+	r := mustFix(t, fs.Dir, Target{Group: team, Rule: Kubelet}, Options{BeforeChange: func(batch []Change) error {
+		announced += len(batch)
+		return nil
+	}})
+	expect(t, fs.Backing, "f 4775 7:100")
+	if chowns := statsOf(t, fs).Calls[faultfs.Chown]; announced != 2 || chowns != 2 || r.Counts != (Counts{Changed: 2, AlreadyRight: 2}) {
+		t.Errorf("with the top, %d changes were announced and %d chowns made; counts are %+v", announced, chowns, r.Counts)
+	}
+}

@@ -119,10 +119,12 @@ func (h handle) mountID() (int, error) {
 // status is an inode as one stat saw it.
 type status struct {
 	inode
-	number         uint64
+	device, number uint64
 	born, modified time.Time
 	immutable      bool
 }
+
+func (st status) identity() identity { return identity{st.device, st.number, st.born.UnixNano()} }
 
 // ruleFields is all that the rules need. To ask for no size or time spares a
 // network file system from flushing the file's writers.
@@ -141,6 +143,7 @@ func (h handle) stat() (status, error) {
 	}
 	s := status{
 		inode:     inodeOf(&st),
+		device:    unix.Mkdev(st.Dev_major, st.Dev_minor),
 		number:    st.Ino,
 		modified:  time.Unix(st.Mtime.Sec, int64(st.Mtime.Nsec)),
 		immutable: st.Attributes&(unix.STATX_ATTR_IMMUTABLE|unix.STATX_ATTR_APPEND) != 0,

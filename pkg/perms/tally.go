@@ -16,8 +16,6 @@ const (
 	// changesToVerify is how many changes below the top are read back. To read
 	// back all would cost a call an entry, and storage that ignores one ignores all.
 	changesToVerify = 8
-	// mostLinked bounds the memory for counting a file with several links once.
-	mostLinked = 1 << 16
 )
 
 // tally gathers what the workers of one pass find, and says when to give up.
@@ -33,7 +31,6 @@ type tally struct {
 	failures         []Failure
 	refusals, faults int
 	firstFault       error
-	linked           map[uint64]struct{}
 }
 
 func newTally(progress *Progress) *tally {
@@ -42,7 +39,6 @@ func newTally(progress *Progress) *tally {
 		start:    progress.Counts(),
 		leftBy:   map[Cause]int64{},
 		examples: map[Cause][]string{},
-		linked:   map[uint64]struct{}{},
 	}
 }
 
@@ -52,18 +48,6 @@ func (t *tally) countTop(changed bool) {
 	} else {
 		t.progress.alreadyRight.Add(1)
 	}
-}
-
-// firstLink reports whether this is the first name by which an inode is found
-// wrong. Its other names count as already right, in a dry run too.
-func (t *tally) firstLink(number uint64) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	_, seen := t.linked[number]
-	if len(t.linked) < mostLinked {
-		t.linked[number] = struct{}{}
-	}
-	return !seen
 }
 
 // left takes the path as a function, since few are kept and a deep one is dear.

@@ -18,8 +18,6 @@ type entry struct {
 	status
 	want   Attrs
 	addACL bool
-	// otherLink is set if the inode is counted under another of its names.
-	otherLink bool
 }
 
 func (e *entry) path() string { return e.dir.path(e.name) }
@@ -84,7 +82,7 @@ func (v *visitor) examine(ctx context.Context, e entry) {
 		v.failed(ctx, e, err)
 	case cause != noCause:
 		v.left(e, cause)
-	case wrong:
+	case wrong && (e.kind.IsDir() || e.links <= 1 || v.links.claim(e.identity())):
 		v.hold(ctx, e)
 		return
 	default:
@@ -144,17 +142,16 @@ func (v *visitor) left(e entry, cause Cause) {
 // hold takes over a wrong entry and its handle.
 func (v *visitor) hold(ctx context.Context, e entry) {
 	e.dir.disturb()
-	e.otherLink = !e.kind.IsDir() && e.links > 1 && !v.tally.firstLink(e.number)
 	v.held = append(v.held, e)
 	if v.opts.BeforeChange == nil {
 		v.flush(ctx)
-	} else if !e.otherLink || !v.opts.DryRun {
-		change := e.change(e.path(), e.want, e.addACL)
-		if v.target.Rule == Kubelet && e.kind.IsRegular() && !v.opts.DryRun {
-			change.Seal = sealFile(ctx, e.handle.fd, uint32(e.Mode))
-		}
-		v.changes = append(v.changes, change)
+		return
 	}
+	change := e.change(e.path(), e.want, e.addACL)
+	if v.target.Rule == Kubelet && e.kind.IsRegular() && !v.opts.DryRun {
+		change.Seal = sealFile(ctx, e.handle.fd, uint32(e.Mode))
+	}
+	v.changes = append(v.changes, change)
 }
 
 // flush announces the held entries, changes them, and lets go of them.
@@ -180,19 +177,14 @@ func (v *visitor) settle(ctx context.Context, e entry) {
 	if !v.opts.DryRun {
 		err = v.apply(e)
 	}
-	switch {
-	case err != nil:
-		v.failed(ctx, e, err)
-		// What is in an immutable directory can be changed, and what is in a snapshot cannot.
-		if e.dir.round != roundFirst || errors.Is(err, unix.EROFS) {
-			return
-		}
-	case e.otherLink:
-		v.right(e)
-	default:
+	if err == nil {
 		v.opts.Progress.changed.Add(1)
+	} else {
+		v.links.release(e.identity())
+		v.failed(ctx, e, err)
 	}
-	if e.kind.IsDir() {
+	// What is in an immutable directory can be changed, and what is in a snapshot cannot.
+	if e.kind.IsDir() && (err == nil || e.dir.round == roundFirst && !errors.Is(err, unix.EROFS)) {
 		v.enter(ctx, e, true)
 	}
 }
