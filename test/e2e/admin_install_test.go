@@ -1,0 +1,85 @@
+//go:build linux && e2e
+
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/testenv"
+	"github.com/rwx-fsgroup/rwx-fsgroup/test/harness"
+)
+
+func TestHelmInstallUpgradeUninstall(t *testing.T) {
+	a := newAdmin(t)
+	testenv.NeedProgram(t, "helm")
+	a.Uninstall()
+	helm := func(args string) string {
+		t.Helper()
+		return a.types("helm --namespace kube-system " + args)
+	}
+	const rollout = "kubectl -n rwx-fsgroup rollout status daemonset/rwx-fsgroup"
+	t.Cleanup(func() {
+		if t.Failed() {
+			helm("uninstall rwx-fsgroup --ignore-not-found --wait")
+		}
+	})
+	volumes := a.Volumes(harness.VolumeSpec{}, harness.VolumeSpec{})
+	empty, large := volumes[0], volumes[1]
+	large.Fill("data", 5000)
+
+	a.sees(helm("install rwx-fsgroup deploy/chart --set config.mode=Audit,config.maxEntriesPerSecond=10,dashboard.enabled=true,maxUnavailable=100%"), "mode Audit")
+	pod := a.starts(harness.PodSpec{FSGroup: 100}, empty, large)
+	a.types(rollout)
+	pod.AwaitEvent("WouldFix")
+	empty.WantTree("/ 0750 0:0")
+	_, err := a.try("make deploy IMAGE=localhost/rwx-fsgroup:dev")
+	a.sees(fmt.Sprint(err), "use helm upgrade")
+
+	t.Log("An upgrade of the pods keeps the settings")
+	helm("upgrade rwx-fsgroup deploy/chart --reset-then-reuse-values --set gate.enabled=true")
+	a.types(rollout)
+	a.Eventually("the gates", func() error {
+		connected := a.Metric("gate_connected")
+		return harness.Unless(int(connected) == len(a.Nodes()), "%v are connected", connected)
+	})
+	empty.WantTree("/ 0750 0:0")
+
+	t.Log("An upgrade of the settings keeps the pods")
+	agents := a.agentProcesses()
+	helm("upgrade rwx-fsgroup deploy/chart --reuse-values --set config.mode=Fix")
+	a.Eventually("the mode Fix", func() error {
+		a.types("kubectl -n rwx-fsgroup annotate pods --all --overwrite refresh=$(date +%s)")
+		return harness.Unless(empty.Stat("/") == "2770 0:100", "the volume is %s", empty.Stat("/"))
+	})
+	a.Must(harness.Unless(agents == a.agentProcesses(), "an agent was restarted"))
+
+	t.Log("Uninstalling in mid-pass leaves nothing")
+	a.Eventually("the pass's Lease", func() error {
+		return harness.Unless(a.types("kubectl -n rwx-fsgroup get leases -o name") != "", "there is none")
+	})
+	helm("uninstall rwx-fsgroup --wait")
+	a.types("kubectl delete events,leases -A -l app.kubernetes.io/managed-by=rwx-fsgroup --wait=false")
+	a.Eventually("the last object to go", func() error {
+		all, err := a.try(`kubectl get -A --show-kind --show-labels --no-headers "$(kubectl api-resources --verbs=list -o name | grep -v '^events\|^componentstatuses' | paste -sd,)"
+			kubectl get events -A -o name`)
+		for line := range strings.Lines(all) {
+			err = errors.Join(err, harness.Unless(!strings.Contains(line, "rwx-fsgroup"), "%s", line))
+		}
+		return errors.Join(err, harness.Unless(strings.Contains(all, "namespace/kube-system"), "the listing is incomplete:\n%s", all))
+	})
+}
+
+func TestTheWaitExampleRunsUnderTheRestrictedStandard(t *testing.T) {
+	t.Parallel()
+	a := newAdmin(t)
+	a.Kubectl("label", "namespace", a.Namespace, "pod-security.kubernetes.io/enforce=restricted")
+	shared := a.Volume(harness.VolumeSpec{Name: "shared", Tree: []string{"notes 0640 0:0"}})
+	a.Apply(a.types(`sed 's|busybox:.*|` + harness.Image + `|; s|^spec:|&\n  terminationGracePeriodSeconds: 1|' deploy/examples/wait.yaml`))
+	a.Eventually("the notebook's file", func() error {
+		return harness.Unless(len(shared.Tree()) == 3, "the volume holds %q", shared.Tree())
+	})
+	shared.WantTree("/ 2770 0:100", "notes 0660 0:100", "hello 0644 1000:100")
+}

@@ -1,0 +1,76 @@
+//go:build linux && e2e
+
+package e2e
+
+import (
+	"errors"
+	"maps"
+	"testing"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
+	"github.com/rwx-fsgroup/rwx-fsgroup/test/harness"
+)
+
+func TestTheCautiousAdmin(t *testing.T) {
+	a := newAdmin(t)
+	a.getsNodeagent()
+	a.Uninstall()
+	volumes := a.Volumes(
+		harness.VolumeSpec{Name: "shared", Store: harness.CephFS, Tree: []string{"notes 0640 0:0"}},
+		harness.VolumeSpec{Name: "archive", Static: true, Tree: []string{"report 0640 0:0"}},
+		harness.VolumeSpec{Name: "fresh"})
+	shared, archive, fresh := volumes[0], volumes[1], volumes[2]
+	pod := a.starts(harness.PodSpec{Name: "notebook", FSGroup: 100, Script: "if touch /shared/x; then exit 1; fi"}, shared, archive)
+	before := shared.ChangeTimes()
+
+	t.Log("Audit, with nothing installed")
+	a.sees(a.types("nodeagent audit -n "+a.Namespace), "without their fsGroup: 1 of 1",
+		"notebook shared - 100 test.csi.example not ReadWriteOnce WouldFix",
+		"notebook archive - 100 test.csi.example not ReadWriteOnce NeedsConsent")
+
+	t.Log("Install in the mode Audit, which a second make deploy does not end")
+	const deploy = "make deploy IMAGE=localhost/rwx-fsgroup:dev"
+	a.types(deploy + " MODE=Audit")
+	prometheus := a.startsPrometheus()
+	a.types(deploy)
+	a.sees(a.types(`kubectl -n rwx-fsgroup get configmap rwx-fsgroup -o jsonpath='{.data.config\.yaml}' | nodeagent config -`), "mode: Audit")
+	if _, err := a.try(deploy + " MODE=Fix"); err == nil {
+		t.Error("make deploy took a MODE that it would not apply")
+	}
+
+	t.Log("Read what the agent would do")
+	pod.AwaitEvent("WouldFix")
+	a.sees(a.types("kubectl get events -A --field-selector reason=VolumeOwnershipWouldFix"), a.Namespace+"/shared: it is 0750 0:0 and holds data")
+	warning := a.awaitsWarning(pod, archive, "NeedsConsent")
+	table, err := pod.Node.Agent().Exec("status")
+	a.Must(err)
+	a.sees(table, "mode Audit", "NAMESPACE POD CLAIM", "notebook shared - 100 WouldFix", "notebook archive - 100 NeedsConsent", "kubectl annotate pv "+archive.PV)
+	const alert = `ALERTS{alertname="RwxFsgroupVolumeNeedsDecision", alertstate="firing", node="node1", state="NeedsConsent"}`
+	prometheus.awaitData(alert)
+	if !maps.Equal(before, shared.ChangeTimes()) {
+		t.Fatalf("the mode Audit wrote: %q", shared.Tree())
+	}
+
+	t.Log("Switch to Fix, live")
+	agents := a.agentProcesses()
+	a.SetConfig("mode: Fix\n")
+	shared.AwaitTree("/ 2770 0:100", "notes 0660 0:100")
+	a.awaitsState(pod, archive, policy.NeedsConsent)
+	archive.WantTree("/ 0750 0:0", "report 0640 0:0")
+
+	t.Log("Watch")
+	a.starts(harness.PodSpec{FSGroup: 100}, fresh)
+	prometheus.awaitWholeDashboard()
+	prometheus.awaitAlertMetrics()
+	_, metrics, err := pod.Node.Agent().Get("/metrics")
+	a.Must(err)
+	a.types("promtool check metrics <" + a.writes("metrics", metrics))
+
+	t.Log("Consent, and see the alert clear")
+	a.pastes(warning)
+	archive.AwaitTree("/ 2770 0:100", "report 0660 0:100")
+	// A missed scrape would clear the alert too.
+	prometheus.awaitData(`rwx_fsgroup_scopes{node="node1", state="NeedsConsent"} == 0 and on() absent(` + alert + ")")
+	_, err = pod.Exec("touch /shared/x; echo more >>/archive/report")
+	a.Must(errors.Join(err, harness.Unless(agents == a.agentProcesses(), "an agent was restarted")))
+}
