@@ -81,7 +81,13 @@ func (b *bench) run() (err error) {
 	if err := unix.Uname(&system); err != nil {
 		return fmt.Errorf("reading the kernel's version: %w", err)
 	}
-	b.printf("Linux %s, %d cores, %s.\n", unix.ByteSliceToString(system.Release[:]), runtime.NumCPU(), runtime.Version())
+	var info unix.Sysinfo_t
+	if err := unix.Sysinfo(&info); err != nil {
+		return fmt.Errorf("reading the load: %w", err)
+	}
+	// Other work slows the parallel ways most, so it lowers the ratios.
+	b.printf("Linux %s, %d cores, %s; load %.1f at the start.\n", unix.ByteSliceToString(system.Release[:]),
+		runtime.NumCPU(), runtime.Version(), float64(info.Loads[0])/(1<<unix.SI_LOAD_SHIFT))
 	if b.sections.has("speed") || b.sections.has("neighbour") {
 		if err := b.compare(ctx); err != nil {
 			return err
