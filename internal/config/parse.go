@@ -58,16 +58,19 @@ func parse(name string, source []byte) (parsed, error) {
 	return p.parsed, nil
 }
 
-// syntaxError explains the two slips for which YAML's own words help nobody.
+// syntaxError explains the common slips, for which YAML's own words help nobody.
 func syntaxError(name string, source []byte, err error) error {
-	bareGlob := regexp.MustCompile(`^[^#"']*(^|[\s\[,])\*`)
-	cause := err.Error()
-	for i, line := range strings.Split(string(source), "\n") {
-		switch {
-		case bareGlob.MatchString(line) && (strings.Contains(cause, "alphabetic") || strings.Contains(cause, "anchor")):
-			return fmt.Errorf("%s: line %d: not valid YAML: a value that begins with * needs quotes", name, i+1)
-		case strings.HasPrefix(strings.TrimLeft(line, " "), "\t") && strings.Contains(cause, "character that"):
-			return fmt.Errorf("%s: line %d: not valid YAML: indent with spaces, not tabs", name, i+1)
+	slips := []struct{ line, yamlSays, advice string }{
+		{`^[^#"']*(^|[\s\[,])\*`, "alphabetic|anchor", "a value that begins with * needs quotes"},
+		{`^ *\t`, "character that", "indent with spaces, not tabs"},
+		{"^\\s*```", "", "remove the Markdown fence"},
+		{`^\s*/[/*]`, "", "a comment begins with #"},
+		{`^[^#"']*\x{a0}`, "", "type a plain space in place of the no-break space"},
+	}
+	for _, slip := range slips {
+		i := slices.IndexFunc(strings.Split(string(source), "\n"), regexp.MustCompile(slip.line).MatchString)
+		if i >= 0 && regexp.MustCompile(slip.yamlSays).MatchString(err.Error()) {
+			return fmt.Errorf("%s: line %d: not valid YAML: %s", name, i+1, slip.advice)
 		}
 	}
 	return fmt.Errorf("%s: not valid YAML: %w", name, err)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"os"
 	"slices"
 	"time"
 )
@@ -38,6 +39,12 @@ func watch(ctx context.Context, path string, inForce Settings, log *slog.Logger,
 	reloads := make(chan Reload)
 	go func() {
 		defer close(reloads)
+		if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+			// A pipe is empty when it is read again, which would mean the defaults.
+			log.Info("The config file is no regular file, so it is not reloaded", "path", path)
+			<-ctx.Done()
+			return
+		}
 		notices := notifier{path: path, log: log}
 		defer notices.close()
 		f := follower{timing: times, inForce: inForce}
@@ -85,7 +92,7 @@ func (f *follower) observe(r reading, now time.Time) (*Reload, time.Duration) {
 		f.pending, f.since = &r, now
 	}
 	if left := f.patience(r) - now.Sub(f.since); left > 0 {
-		return nil, left
+		return nil, min(left, f.poll)
 	}
 	f.pending, f.broken = nil, nil
 	if r.err != nil {

@@ -137,6 +137,23 @@ func TestPollingFindsWhatNoNotificationTellsOf(t *testing.T) {
 	expectFollowed(t, link, 10*time.Millisecond, writeInPlace)
 }
 
+// firstRecord ends a watch as soon as it logs.
+type firstRecord context.CancelFunc
+
+func (cancel firstRecord) Write(p []byte) (int, error) {
+	cancel()
+	return len(p), nil
+}
+
+func TestWhatCanBeReadOnlyOnceIsNotReloaded(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	log := slog.New(slog.NewTextHandler(firstRecord(cancel), nil))
+	if reload, open := <-watch(ctx, os.DevNull, auditing(), log, timing{}); open {
+		t.Errorf("reloaded as %s", describe(&reload))
+	}
+}
+
 func TestADeadWatcherIsReplaced(t *testing.T) {
 	for name, kill := range map[string]func(n *notifier) error{
 		"closed":            func(n *notifier) error { return n.watcher.Close() },
