@@ -2,8 +2,10 @@ package cluster
 
 import (
 	"cmp"
+	"hash/fnv"
 	"path"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -42,6 +44,9 @@ type ClaimMount struct {
 	Index     int // In the container's volumeMounts.
 	// SubPath is the subPath or subPathExpr as written, and empty for the whole volume.
 	SubPath string
+	// Variables stands for the values that go into a subPathExpr. Two mounts that
+	// agree in SubPath and in this show the same directory.
+	Variables uint64
 	// ReadOnly is set by the volumeMount or by the reference to the claim.
 	ReadOnly bool
 	// User and Group are the container's, where the pod rather than the image sets them.
@@ -124,6 +129,7 @@ func claimMounts(pod *corev1.Pod, security *corev1.PodSecurityContext) []ClaimMo
 				Container: container.Name,
 				Index:     index,
 				SubPath:   subPath,
+				Variables: variablesOf(mount.SubPathExpr, &container),
 				ReadOnly:  claim.ReadOnly || mount.ReadOnly,
 				User:      id(cmp.Or(own.RunAsUser, security.RunAsUser)),
 				Group:     id(cmp.Or(own.RunAsGroup, security.RunAsGroup)),
@@ -131,6 +137,23 @@ func claimMounts(pod *corev1.Pod, security *corev1.PodSecurityContext) []ClaimMo
 		}
 	}
 	return mounts
+}
+
+func variablesOf(expr string, container *corev1.Container) uint64 {
+	if expr == "" {
+		return 0
+	}
+	sum := fnv.New64a()
+	for _, source := range container.EnvFrom {
+		sum.Write([]byte(source.String()))
+	}
+	for _, variable := range slices.Backward(container.Env) {
+		if strings.Contains(expr, "$("+variable.Name+")") {
+			sum.Write([]byte(variable.String()))
+			expr += variable.Value // It may refer to earlier ones.
+		}
+	}
+	return sum.Sum64()
 }
 
 // hasEnded looks at the containers too, since the phase turns only once

@@ -36,6 +36,7 @@ spec:
   - {name: scratch, ephemeral: {}}
   - {name: own, nfs: {server: s, path: /}}`))
 
+	got.Mounts[0].Variables = 0
 	user := new(uint32(1000))
 	want := &Pod{
 		Namespace: "team", Name: "nb", FSGroup: new(uint32(0)), ChangeAlways: true, Groups: []uint32{0, 7}, Inline: []string{"own"},
@@ -48,6 +49,20 @@ spec:
 	}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)
+	}
+}
+
+func TestVariablesTellSubPathExprsApart(t *testing.T) {
+	const mounts = "volumeMounts: [{name: v, subPathExpr: $(DIR)}]"
+	pod := NewPod(decode[corev1.Pod](t, `
+spec:
+  volumes: [{name: v, ephemeral: {}}]
+  containers:
+  - {env: [{name: USER, value: ann}, {name: DIR, value: $(USER)}], `+mounts+`}
+  - {env: [{name: USER, value: ann}, {name: DIR, value: $(USER)}, {name: OTHER, value: x}], `+mounts+`}
+  - {env: [{name: USER, value: bob}, {name: DIR, value: $(USER)}], `+mounts+`}`))
+	if m := pod.Mounts; m[0].Variables != m[1].Variables || m[0].Variables == m[2].Variables {
+		t.Errorf("%+v", m)
 	}
 }
 

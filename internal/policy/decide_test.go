@@ -234,9 +234,11 @@ func TestCanWrite(t *testing.T) {
 func TestSubPathScopes(t *testing.T) {
 	type m = cluster.ClaimMount
 	for want, mounts := range map[string][]m{
-		"[]":    {{Claim: "data", SubPath: "a"}, {Claim: "data"}},
-		"[a b]": {{Claim: "data", SubPath: "a"}, {Claim: "data", SubPath: "b"}, {Claim: "data", ReadOnly: true}, {Claim: "other"}},
-		"[b]":   {{Claim: "data", SubPath: "a", ReadOnly: true}, {Claim: "data", SubPath: "b"}},
+		"[]":     {{Claim: "data", SubPath: "a"}, {Claim: "data"}},
+		"[a b]":  {{Claim: "data", SubPath: "a"}, {Claim: "data", SubPath: "b"}, {Claim: "data", ReadOnly: true}, {Claim: "other"}},
+		"[c c]":  {{Claim: "data", SubPath: "c", ReadOnly: true}, {Claim: "data", SubPath: "c"}},
+		"[$(D)]": {{Claim: "data", SubPath: "$(D)", Variables: 1, ReadOnly: true}, {Claim: "data", SubPath: "$(D)", Variables: 2}},
+		"[b]":    {{Claim: "data", SubPath: "a", ReadOnly: true}, {Claim: "data", SubPath: "b"}},
 	} {
 		var got []string
 		for _, scope := range SubPathScopes(&cluster.Pod{Mounts: mounts}, "data") {

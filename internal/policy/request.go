@@ -35,14 +35,24 @@ type Sight struct {
 }
 
 // SubPathScopes returns the pod's mounts of a claim that are scopes of their own:
-// those that can write to a subPath. It returns none, and the volume's root is
-// the scope, if a container can write to the whole volume or none can write at all.
+// those of a subPath that one of its containers can write to. It returns none, and
+// the volume's root is the scope, if a container can write to the whole volume or
+// none can write at all.
 func SubPathScopes(pod *cluster.Pod, claim string) []cluster.ClaimMount {
 	writable := writableMounts(pod, claim)
 	if slices.ContainsFunc(writable, func(mount cluster.ClaimMount) bool { return mount.SubPath == "" }) {
 		return nil
 	}
-	return writable
+	// Kubelet binds a subPath just before its container. While an init container
+	// waits for the scope, its read-only mount is the only way there.
+	var scopes []cluster.ClaimMount
+	for _, mount := range pod.Mounts {
+		samePlace := func(w cluster.ClaimMount) bool { return w.SubPath == mount.SubPath && w.Variables == mount.Variables }
+		if mount.Claim == claim && slices.ContainsFunc(writable, samePlace) {
+			scopes = append(scopes, mount)
+		}
+	}
+	return scopes
 }
 
 func writableMounts(pod *cluster.Pod, claim string) []cluster.ClaimMount {
