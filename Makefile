@@ -13,7 +13,7 @@ export PATH := $(RWX_FSGROUP_CACHE)/bin:$(PATH):/usr/sbin:/sbin
 # The Dockerfile's flags, so that the build, lint, tests and image share compiled packages.
 export CGO_ENABLED := 0
 export GOFLAGS := -buildvcs=false -trimpath -tags=nri_no_wasm
-ALL_TAGS := nri_no_wasm,e2e,soak
+ALL_TAGS := nri_no_wasm,e2e,soak,nfs
 
 # With KEEP=1 the cluster stays up for the next run, until 'make down'.
 CLUSTER_TEST = $(if $(KEEP),TESTBED="$$($(TESTBED_DIR)/testbed dir)") go test -C test/e2e -count=1

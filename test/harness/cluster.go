@@ -64,7 +64,7 @@ type Cluster struct {
 	faulty []*faultfs.FS
 }
 
-// New gives the test a namespace, which is deleted when the test ends.
+// New gives the test a namespace, whose pods and claims are deleted when the test ends.
 func New(t testing.TB) *Cluster {
 	t.Helper()
 	testenv.NeedRoot(t)
@@ -78,7 +78,11 @@ func New(t testing.TB) *Cluster {
 	c.Must(err)
 	c.cleanup(func() {
 		c.DeletePods()
-		c.Must(c.Client.CoreV1().Namespaces().Delete(c.ctx(), c.Namespace, metav1.DeleteOptions{}))
+		c.Must(c.Client.CoreV1().PersistentVolumeClaims(c.Namespace).DeleteCollection(c.ctx(), metav1.DeleteOptions{}, metav1.ListOptions{}))
+		// That takes a hundred requests, which a cluster that ends with the run is spared.
+		if os.Getenv(ownerVariable) == "" {
+			c.Must(c.Client.CoreV1().Namespaces().Delete(c.ctx(), c.Namespace, metav1.DeleteOptions{}))
+		}
 	})
 	c.Eventually("the namespace's service account", func() error {
 		_, err := c.Client.CoreV1().ServiceAccounts(c.Namespace).Get(c.ctx(), "default", metav1.GetOptions{})

@@ -30,6 +30,7 @@ import (
 const (
 	// Set by the caller, stateVariable names a cluster that outlives the run.
 	stateVariable    = "TESTBED"
+	ownerVariable    = "TESTBED_OWNER"
 	insideVariable   = "TESTBED_INSIDE"
 	checkoutVariable = "TESTBED_CHECKOUT"
 
@@ -102,7 +103,7 @@ func runInCluster() (err error) {
 	if os.Getenv(stateVariable) == "" {
 		// The owner's end takes the cluster down even if it is killed.
 		pid := strconv.Itoa(os.Getpid())
-		env = append(env, stateVariable+"="+state+"-"+pid, "TESTBED_OWNER="+pid)
+		env = append(env, stateVariable+"="+state+"-"+pid, ownerVariable+"="+pid)
 		defer func() { err = errors.Join(err, script(context.WithoutCancel(ctx), "testbed", "down").Run()) }()
 	}
 

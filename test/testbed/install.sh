@@ -1,5 +1,5 @@
 #!/bin/bash
-# usage: install.sh cluster|image|lint|chart...
+# usage: install.sh cluster|image|lint|chart|ceph|guest...
 # Installs what is missing for a job, and says so. Programs that do not come
 # from Debian go in one cache directory that all checkouts share.
 set -euo pipefail
@@ -8,7 +8,7 @@ set -euo pipefail
 kubernetes=1.34.3
 golangci_lint=2.12.2
 
-have() { local program; for program; do command -v "$program" >/dev/null || return; done; }
+have() { local program; for program; do type -P "$program" >/dev/null || return; done; }
 need_go() { have go || die "needs Go on PATH: install it from https://go.dev/dl"; }
 need_root() { [ "$(id -u)" = 0 ] || die 'needs root: run it again with sudo env "PATH=$PATH" in front'; }
 # once NAME keeps other runs out of the calling subshell's step.
@@ -22,6 +22,8 @@ have_debian() {
 	busybox-static) have busybox && ! ldd "$(command -v busybox)" >/dev/null 2>&1 ;;
 	iproute2) have ip ;;
 	ceph-common) have ceph ;;
+	e2fsprogs) have mkfs.ext4 ;;
+	qemu-system-x86) have qemu-system-x86_64 ;;
 	*) have "$1" ;;
 	esac
 }
@@ -100,6 +102,13 @@ image() {
 	from_debian buildah busybox-static
 }
 
+ceph() {
+	need_root
+	from_debian ceph-mon ceph-osd ceph-mds ceph-fuse ceph-common iproute2 e2fsprogs
+}
+
+guest() { from_debian qemu-system-x86; }
+
 lint() {
 	[ "$(golangci-lint version --short 2>/dev/null)" = $golangci_lint ] ||
 		from_conda "golangci-lint-$golangci_lint" golangci-lint golangci-lint=$golangci_lint
@@ -127,10 +136,10 @@ unpack_prometheus() (
 	ln -sf "$PWD"/usr/bin/{prometheus,promtool} "$cache/bin/"
 )
 
-(($#)) || die "usage: install.sh cluster|image|lint|chart..."
+(($#)) || die "usage: install.sh cluster|image|lint|chart|ceph|guest..."
 for job; do
 	case $job in
-	cluster | image | lint | chart) $job ;;
-	*) die "unknown job '$job': want cluster, image, lint or chart" ;;
+	cluster | image | lint | chart | ceph | guest) $job ;;
+	*) die "unknown job '$job': want cluster, image, lint, chart, ceph or guest" ;;
 	esac
 done

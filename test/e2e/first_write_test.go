@@ -1,0 +1,148 @@
+//go:build linux && e2e
+
+package e2e
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
+	"github.com/rwx-fsgroup/rwx-fsgroup/test/harness"
+)
+
+func TestNotebookWritesToItsSharedVolumeOnCephFS(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t)
+	own := harness.VolumeSpec{Store: harness.CephFS, FSType: "ext4", Modes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}}
+	home, scratch, shared := c.Volume(own), c.Volume(own), c.Volume(harness.VolumeSpec{Store: harness.CephFS})
+	shared.WantTree("/ 0750 0:0")
+
+	notebook := c.Run(harness.PodSpec{
+		User: 1000, FSGroup: 100,
+		Mounts: []harness.Mount{home.At("/home/jovyan"), scratch.At("/home/jovyan/scratch"), shared.At("/home/jovyan/shared")},
+		Script: "echo 42 >/home/jovyan/shared/result",
+	})
+
+	shared.WantTree("/ 2770 0:100", "result 0644 1000:100")
+	notebook.AwaitState(home, policy.LeftToKubelet)
+	notebook.AwaitState(scratch, policy.LeftToKubelet)
+	scratch.WantTree("/ 2770 0:100")
+	notebook.AwaitEvent("Fixed")
+	if events := notebook.Events(); len(events) != 1 || !strings.Contains(events[0].Message, shared.Claim) {
+		t.Errorf("want one Event, on the shared volume; got %s", events)
+	}
+
+	teammate := c.Run(harness.PodSpec{
+		Node: "node2", User: 1001, FSGroup: 100, Mounts: []harness.Mount{shared.At("/shared")},
+		Script: "touch /shared/reply; cat /shared/result",
+	})
+	if got := teammate.Logs(); got != "42\n" {
+		t.Errorf("the second notebook read %q", got)
+	}
+	teammate.AwaitState(shared, policy.UpToDate)
+	if events := teammate.Events(); len(events) > 0 {
+		t.Errorf("a finished volume brought Events: %s", events)
+	}
+}
+
+// As in canonical/bundle-kubeflow#840.
+func TestEmptyVolumeIsFixedAndBothPodAndNodeAreTold(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t)
+	data := c.Volume(harness.VolumeSpec{FSType: "ext4", Tree: []string{"/ 0755 0:0"}})
+
+	pod := c.Run(harness.PodSpec{Node: "node2", FSGroup: 100, Mounts: []harness.Mount{data.At("/data")}})
+
+	claim := c.Namespace + "/" + data.Claim
+	onNode := func() harness.Events { return pod.Node.Events().Containing(claim) }
+	c.AwaitEvent("on the Node", onNode)
+	pod.AwaitEvent("Fixed")
+	data.WantTree("/ 2775 0:100")
+	for _, events := range []harness.Events{pod.Events(), onNode()} {
+		fixed := events.Reason("Fixed").Containing("0755 0:0").Containing("2775 0:100")
+		if len(events) != 1 || len(fixed) != 1 || fixed[0].Type != corev1.EventTypeNormal {
+			t.Errorf("want one Normal Event with the modes before and after; got %s", events)
+		}
+	}
+	for _, object := range []string{"pod/" + pod.Name, "node/" + pod.Node.Name} {
+		if description := c.Kubectl("describe", object); !strings.Contains(description, claim) {
+			t.Errorf("kubectl describe %s does not show the Event:\n%s", object, description)
+		}
+	}
+}
+
+func TestGenericEphemeralVolumeIsFixed(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t)
+	c.Apply(`
+apiVersion: v1
+kind: Pod
+metadata: {name: worker, labels: {app: worker}}
+spec:
+  restartPolicy: Never
+  securityContext: {runAsUser: 1000, fsGroup: 100}
+  containers:
+    - name: main
+      image: ` + harness.Image + `
+      command: [touch, /scratch/first]
+      volumeMounts: [{name: scratch, mountPath: /scratch}]
+  volumes:
+    - name: scratch
+      ephemeral:
+        volumeClaimTemplate:
+          spec: {storageClassName: local, accessModes: [ReadWriteMany], resources: {requests: {storage: 1Gi}}}
+`)
+	pod := c.Pods("app=worker")[0]
+	if !pod.AwaitEnd() {
+		t.Error("the first write failed")
+	}
+	c.Claim("worker-scratch").WantTree("/ 2770 0:100", "first 0644 1000:100")
+}
+
+func TestHundredStartsOnNewVolumesAllWriteAtOnce(t *testing.T) {
+	const starts, atATime = 100, 6
+	c := harness.New(t)
+	specs := make([]harness.VolumeSpec, starts)
+	for i := 0; i < starts; i += 2 {
+		specs[i].Store = harness.CephFS
+	}
+
+	var pods []*harness.Pod
+	for i, volume := range c.Volumes(specs...) {
+		if i >= atATime {
+			pods[i-atATime].AwaitEnd()
+		}
+		pods = append(pods, c.Start(harness.PodSpec{
+			Node: fmt.Sprint("node", 1+i%3), FSGroup: 100, Mounts: []harness.Mount{volume.At("/data")},
+			Script: ": >/data/first", Exit: true,
+		}))
+	}
+	for _, pod := range pods {
+		if !pod.AwaitEnd() {
+			t.Errorf("%s on %s: %s", pod.Name, pod.Node.Name, pod.Logs())
+		}
+	}
+}
+
+func TestRunningPodIsFixedWhenTheAgentArrives(t *testing.T) {
+	c := harness.New(t)
+	c.StopAgents()
+	data := c.Volume(harness.VolumeSpec{Store: harness.CephFS, Tree: []string{"old 0640 0:0"}})
+	pod := c.Run(harness.PodSpec{FSGroup: 100, Mounts: []harness.Mount{data.At("/data")}})
+	if _, err := pod.Exec("touch /data/new"); err == nil || !strings.Contains(err.Error(), "Permission denied") {
+		t.Fatalf("without the agent, want Permission denied; got %v", err)
+	}
+
+	c.Install(harness.Install{})
+
+	pod.AwaitEvent("Fixed")
+	_, err := pod.Exec("touch /data/new; echo more >>/data/old")
+	c.Must(err)
+	data.WantTree("/ 2770 0:100", "old 0660 0:100", "new 0644 1000:100")
+	if restarts := pod.Get().Status.ContainerStatuses[0].RestartCount; restarts != 0 {
+		t.Errorf("the pod was restarted %d times", restarts)
+	}
+}
