@@ -54,6 +54,17 @@ func (d *dir) disturb() {
 	}
 }
 
+func (d *dir) add(c chunk) {
+	if len(d.files) == 0 {
+		d.files = c.files
+	} else {
+		d.files = append(d.files, c.files...)
+	}
+	d.subdirs = append(d.subdirs, c.subdirs...)
+	d.entries += len(c.files) + len(c.subdirs)
+	d.position, d.atEnd, d.listing = c.end, c.last, false
+}
+
 func (d *dir) waiting() int { return len(d.files) + len(d.subdirs) }
 
 // deep reports whether paths here are long enough to count as memory.

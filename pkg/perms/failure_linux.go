@@ -15,6 +15,8 @@ func (w *walk) failed(ctx context.Context, e entry, err error) {
 	case ctx.Err() != nil:
 	case errors.Is(err, unix.ENOENT):
 		e.dir.disturb()
+	case errors.Is(err, errTooDeep):
+		verdict = e.failure(err)
 	case errors.Is(err, unix.EROFS) && !e.kind.IsDir():
 		// A read-only directory may be a snapshot. A file means that the volume has turned read-only.
 		verdict = fmt.Errorf("%w: %w", ErrRefused, e.failure(err))

@@ -16,17 +16,20 @@ import (
 // kernel says which of the newer system calls may be used. Each has a fallback
 // that is slower and as safe.
 type kernel struct {
-	openat2   bool // Linux 5.6
-	fchmodat2 bool // Linux 6.6
+	openat2     bool // Linux 5.6
+	fchmodat2   bool // Linux 6.6
+	listxattrat bool // Linux 6.13
 }
 
 // probeKernel tries each call on no descriptor. Only a kernel that has the call,
 // behind a seccomp filter that lets it through, complains of that.
 func probeKernel() kernel {
 	_, err := unix.Openat2(-1, "x", &unix.OpenHow{Flags: unix.O_PATH})
+	_, listErr := listxattrat(-1, "x", nil)
 	return kernel{
-		openat2:   errors.Is(err, unix.EBADF),
-		fchmodat2: errors.Is(unix.Fchmodat(-1, "", 0, unix.AT_EMPTY_PATH), unix.EBADF),
+		listxattrat: errors.Is(listErr, unix.EBADF),
+		openat2:     errors.Is(err, unix.EBADF),
+		fchmodat2:   errors.Is(unix.Fchmodat(-1, "", 0, unix.AT_EMPTY_PATH), unix.EBADF),
 	}
 }
 
@@ -34,6 +37,8 @@ func probeKernel() kernel {
 type mount struct {
 	kernel
 	id int
+	// procFDs is a descriptor of /proc/self/fd.
+	procFDs int
 	// answers counts the calls that have returned.
 	answers *atomic.Int64
 }
@@ -61,7 +66,9 @@ type handle struct {
 // countedIn returns the same descriptor. Its calls, and those of the handles
 // opened from it, show in progress.
 func (h handle) countedIn(progress *Progress) handle {
-	return handle{mount: &mount{kernel: h.kernel, id: h.id, answers: &progress.calls}, fd: h.fd}
+	counted := *h.mount
+	counted.answers = &progress.calls
+	return handle{mount: &counted, fd: h.fd}
 }
 
 // open returns an O_PATH handle of h's entry with the given name, which must be

@@ -1,10 +1,10 @@
 package perms
 
 import (
-	"bytes"
 	"encoding/binary"
 	"errors"
 	"io"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -56,20 +56,22 @@ func (h handle) list(buf []byte) (chunk, error) {
 	if err != nil || size == 0 {
 		return chunk{last: true}, err
 	}
-	var c chunk
-	for rest := buf[:size]; len(rest) > 0; {
-		record := rest[:binary.NativeEndian.Uint16(rest[lengthAt:])]
-		rest = rest[len(record):]
+	// The files' names share one string. Directories wait longer, and must not keep it alive.
+	const shortest = 24
+	c, records := chunk{files: make([]string, 0, size/shortest)}, string(buf[:size])
+	for at := 0; at < size; {
+		record, name := buf[at:], records[at+nameAt:]
+		name = name[:strings.IndexByte(name, 0)]
+		at += int(binary.NativeEndian.Uint16(record[lengthAt:]))
 		c.end = int64(binary.NativeEndian.Uint64(record[positionAt:])) //nolint:gosec // An opaque cookie.
-		name, _, _ := bytes.Cut(record[nameAt:], []byte{0})
-		switch kind := record[typeAt]; {
-		case string(name) == ".", string(name) == "..":
-		case bytes.IndexByte(name, '/') >= 0: // Only a corrupt storage lists this, and it would be a path.
+		switch {
+		case name == ".", name == "..":
+		case strings.Contains(name, "/"): // Only a corrupt storage lists this, and it would be a path.
 			return chunk{last: true}, errors.New("readdir: the storage lists a name with a slash in it")
-		case kind == unix.DT_DIR:
-			c.subdirs = append(c.subdirs, string(name))
+		case record[typeAt] == unix.DT_DIR:
+			c.subdirs = append(c.subdirs, strings.Clone(name))
 		default:
-			c.files = append(c.files, string(name))
+			c.files = append(c.files, name)
 		}
 	}
 	return c, nil

@@ -1,9 +1,6 @@
 package perms
 
-import (
-	"slices"
-	"time"
-)
+import "slices"
 
 // These bound a pass's memory and descriptors, whatever the tree's shape.
 const (
@@ -20,18 +17,25 @@ const (
 	mostLevels, longestPath = 10_000, 256 << 10
 )
 
-// A worker takes about claimTime's worth of files at once: enough that the lock
-// is seldom wanted, and few enough that the work is shared evenly.
-// Each batch costs a journal a frame and a write, so that is worth some unevenness.
-const claimTime, largestClaim, smallestBatch = time.Millisecond, 64, 4
+// step is a kind of work in a directory.
+type step uint8
 
-// task is one worker's next step in a directory: to visit names, or else to
-// list chunkSize bytes, or else to open it again.
+const (
+	stepReopen step = iota
+	stepList
+	stepFiles
+	stepSubdir
+)
+
+// task is what one worker does next.
 type task struct {
-	dir       *dir
-	names     []string
-	areDirs   bool
+	step  step
+	dir   *dir
+	names []string
+	// chunkSize is for any listing that the task reads.
 	chunkSize int
+	// paced is set if the names count against the rate limit.
+	paced bool
 }
 
 // queue holds the directories that have work left. It is a stack, so that the
@@ -104,22 +108,25 @@ func (d *dir) needsListing() bool {
 // be closed when its last directory is entered.
 func (q *queue) take(d *dir, claim int) task {
 	d.users++
-	t := task{dir: d}
+	// To charge for sweeping a small directory would only slow a small pass below its limit.
+	t := task{dir: d, chunkSize: largeChunk, paced: d.round == roundFirst || d.entries > cheapSweep}
+	if d.deep() {
+		claim = 1
+	}
+	if d.deep() || len(q.stack) > q.mostOpen {
+		t.chunkSize = smallChunk
+	}
 	switch {
 	case !d.open:
+		t.step = stepReopen
 	case d.needsListing():
-		d.listing, t.chunkSize = true, largeChunk
-		if d.deep() || len(q.stack) > q.mostOpen {
-			t.chunkSize = smallChunk
-		}
+		t.step, d.listing = stepList, true
 	case len(d.files) > 0:
-		if d.deep() {
-			claim = 1
-		}
+		t.step = stepFiles
 		t.names, d.files = cut(d.files, claim)
 	default:
+		t.step = stepSubdir
 		t.names, d.subdirs = cut(d.subdirs, 1)
-		t.areDirs = true
 	}
 	return t
 }

@@ -80,6 +80,17 @@ func ruleCases() []ruleCase {
 			name: "home that looks right", tree: lines("e/ 2775 7:100, e/notes 0644 7:7, e/.ssh/ 0700 7:7"),
 			cause: CausePrivate, kubelet: lines("e/notes 0664 7:100"),
 		},
+		{
+			name: "large home that looks right", tree: lines("e/ 2775 7:100"), cause: CausePrivate, kubelet: lines("e/.ssh 2770 7:100"),
+			then: func(t *testing.T, root string) { // Whichever way it is listed, .ssh is not in the first two chunks.
+				for i := range 300 {
+					build(t, root, fmt.Sprintf("e/%0250d 0644 7:7", i))
+					if i == 150 {
+						build(t, root, "e/.ssh/ 0700 7:7")
+					}
+				}
+			},
+		},
 		{name: "PostgreSQL", tree: lines("e/ 0750 26:26, e/PG_VERSION 0640 26:26"), cause: CausePrivate, kubelet: lines("e 2770 26:100")},
 		{
 			name: "root's PG_VERSION", tree: lines("e/ 0750 0:0, e/PG_VERSION 0640 0:0"),

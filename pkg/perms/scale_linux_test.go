@@ -103,7 +103,7 @@ func TestMemoryAndDescriptorsDoNotGrowWithADirectory(t *testing.T) {
 	}
 	limitDescriptors(t, 1024)
 	idle, seen, next := liveHeap(), 0, 100
-	mustFix(t, root, Target{Group: team}, Options{BeforeChange: func(batch []Change) error {
+	mustFix(t, root, Target{Group: team}, Options{Workers: 8, BeforeChange: func(batch []Change) error {
 		if seen += len(batch); seen >= next {
 			next += entries / 4
 			// The names alone take 4 MB.

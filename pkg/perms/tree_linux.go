@@ -52,7 +52,7 @@ func OpenMount(ctx context.Context, path string, mountID int) (*Tree, error) {
 		return nil, err
 	}
 	if t.top.id != mountID || !t.top.isMountRoot(path) {
-		t.top.close()
+		_ = t.Close()
 		return nil, fmt.Errorf("%w: %s is not the root of mount %d", ErrMountChanged, text.Quote(path), mountID)
 	}
 	return t, nil
@@ -73,6 +73,10 @@ func openTree(ctx context.Context, path string, flags int) (*Tree, error) {
 	if top.id, err = top.mountID(); err != nil {
 		top.close()
 		return nil, err
+	}
+	if top.procFDs, err = unix.Open("/proc/self/fd", unix.O_PATH|unix.O_CLOEXEC, 0); err != nil {
+		top.close()
+		return nil, fmt.Errorf("opening /proc/self/fd: %w", err)
 	}
 	return &Tree{top: top, openDirs: mostOpenDirs}, nil
 }
@@ -96,7 +100,7 @@ func (t *Tree) Close() error {
 	}
 	t.top.close()
 	t.top.fd = -1
-	return nil
+	return os.NewSyscallError("close", unix.Close(t.top.procFDs))
 }
 
 // Stat returns the top's fresh attributes. It needs no access to the top.

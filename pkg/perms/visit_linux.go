@@ -20,6 +20,8 @@ type entry struct {
 	addACL bool
 }
 
+func (e *entry) wrong() bool { return e.want != e.Attrs || e.addACL }
+
 func (e *entry) path() string { return e.dir.path(e.name) }
 
 func (e *entry) failure(err error) Failure { return Failure{Path: e.path(), Err: err} }
@@ -28,12 +30,14 @@ func (e *entry) failure(err error) Failure { return Failure{Path: e.path(), Err:
 // wrong ones open until they have been announced.
 type visitor struct {
 	*walk
+	task    task
 	held    []entry
 	changes []Change
 }
 
 // visit deals with a task's names.
 func (v *visitor) visit(ctx context.Context, t task) {
+	v.task = t
 	for _, name := range t.names {
 		if ctx.Err() != nil {
 			break
@@ -41,7 +45,7 @@ func (v *visitor) visit(ctx context.Context, t task) {
 		switch e := (entry{dir: t.dir, name: name}); {
 		case v.excluded.match(name):
 			v.left(e, CauseExcluded)
-		case !t.areDirs && v.seemsRight(t.dir, name):
+		case t.step == stepFiles && v.seemsRight(t.dir, name):
 			v.right(e)
 		default:
 			v.examine(ctx, e)
@@ -73,7 +77,7 @@ func (v *visitor) examine(ctx context.Context, e entry) {
 	}
 	e.handle = h
 	cause, err := v.judge(&e)
-	wrong := e.want != e.Attrs || e.addACL
+	wrong := e.wrong()
 	if e.dir.lastWasWrong.Load() != wrong {
 		e.dir.lastWasWrong.Store(wrong)
 	}
@@ -85,11 +89,10 @@ func (v *visitor) examine(ctx context.Context, e entry) {
 	case wrong && (e.kind.IsDir() || e.links <= 1 || v.links.claim(e.identity())):
 		v.hold(ctx, e)
 		return
+	case e.kind.IsDir() && e.dir.round == roundFirst:
+		v.enterRight(ctx, e)
 	default:
 		v.right(e)
-		if e.kind.IsDir() && e.dir.round == roundFirst {
-			v.enter(ctx, e, false)
-		}
 	}
 	e.handle.close()
 }
@@ -101,30 +104,32 @@ func (v *visitor) judge(e *entry) (cause Cause, err error) {
 	}
 	e.want = v.target.want(e.inode)
 	isDir, safe := e.kind.IsDir(), v.target.Rule == Safe
-	if !isDir && e.want == e.Attrs {
+	// A right directory is looked into only to enter it, or for its ACL.
+	if !e.wrong() && (!isDir || e.dir.round == roundSweep && !v.target.ACL) {
 		return noCause, nil
 	}
 	if cause := v.target.leaves(e.name, e.inode); cause != noCause {
 		return cause, nil
 	}
-	if safe && isDir {
+	wantsACL := isDir && v.target.ACL && !v.tally.aclUnsupported.Load()
+	if wantsACL || safe && e.kind != fs.ModeSymlink {
+		found, err := e.handle.extras()
+		switch {
+		case err != nil:
+			return noCause, err
+		case safe && found.extendedACL:
+			return CauseACL, nil
+		case safe && found.capabilities && !isDir:
+			return CauseCapabilities, nil
+		}
+		e.addACL = wantsACL && !found.defaultACL
+	}
+	if safe && isDir && e.wrong() { // For a right one, see enterRight.
 		if private, err := e.handle.holdsPrivateMarker(e.UID); private || err != nil {
 			return CausePrivate, err
 		}
 	}
-	wantsACL := isDir && v.target.ACL && !v.tally.aclUnsupported.Load()
-	if !wantsACL && (!safe || e.kind == fs.ModeSymlink) {
-		return noCause, nil
-	}
-	found, err := e.handle.extras()
-	switch {
-	case safe && found.extendedACL:
-		return CauseACL, err
-	case safe && found.capabilities && !isDir:
-		return CauseCapabilities, err
-	}
-	e.addACL = wantsACL && !found.defaultACL
-	return noCause, err
+	return noCause, nil
 }
 
 func (v *visitor) right(e entry) {
@@ -185,7 +190,7 @@ func (v *visitor) settle(ctx context.Context, e entry) {
 	}
 	// What is in an immutable directory can be changed, and what is in a snapshot cannot.
 	if e.kind.IsDir() && (err == nil || e.dir.round == roundFirst && !errors.Is(err, unix.EROFS)) {
-		v.enter(ctx, e, true)
+		v.enterChanged(ctx, e)
 	}
 }
 

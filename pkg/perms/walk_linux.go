@@ -2,13 +2,8 @@ package perms
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"sync"
 	"time"
-
-	"golang.org/x/sys/unix"
-	"golang.org/x/time/rate"
 )
 
 const (
@@ -81,16 +76,20 @@ func (w *walk) work(ctx context.Context) {
 			return
 		}
 		var took time.Duration
-		switch {
-		case t.names != nil:
-			w.pace(ctx, len(t.names))
+		switch t.step {
+		case stepReopen:
+			w.reopen(ctx, t.dir)
+		case stepList:
+			w.list(ctx, t.dir, t.chunkSize)
+		case stepFiles, stepSubdir:
+			if t.paced {
+				w.pace(ctx, len(t.names))
+			}
 			start := time.Now()
 			v.visit(ctx, t)
-			took = time.Since(start) / time.Duration(len(t.names))
-		case t.chunkSize > 0:
-			w.list(ctx, t.dir, t.chunkSize)
-		default:
-			w.reopen(ctx, t.dir)
+			if t.step == stepFiles {
+				took = time.Since(start) / time.Duration(len(t.names))
+			}
 		}
 		w.release(ctx, t.dir, took)
 	}
@@ -142,43 +141,6 @@ func (w *walk) setBusy(busy int) {
 	w.busy = busy
 }
 
-// claim returns how many files a worker should take at once.
-func (w *walk) claim() int {
-	n := min(int(claimTime/max(w.entryTime, 1)), largestClaim)
-	if w.opts.BeforeChange != nil && w.throttle.settled {
-		n = max(n, smallestBatch)
-	}
-	n = min(n, mostHeld/w.throttle.width)
-	if limiter := w.opts.Limiter; limiter != nil {
-		n = int(min(float64(n), float64(limiter.Limit())*claimTime.Seconds()))
-	}
-	return max(n, 1)
-}
-
-// pace waits until the limiter allows n more entries.
-func (w *walk) pace(ctx context.Context, n int) {
-	limiter := w.opts.Limiter
-	for limiter != nil && n > 0 && limiter.Limit() != rate.Inf {
-		// Limiter.Wait would fail at once before a deadline, with an error that is not the context's.
-		tokens := max(min(n, limiter.Burst()), 1)
-		reservation := limiter.ReserveN(time.Now(), tokens)
-		if !reservation.OK() {
-			if tokens > 1 {
-				continue // The burst was lowered just now.
-			}
-			w.stop(errors.New("the rate limiter has no burst, and would never allow an entry"))
-			return
-		}
-		select {
-		case <-time.After(reservation.Delay()):
-			n -= tokens
-		case <-ctx.Done():
-			reservation.Cancel()
-			return
-		}
-	}
-}
-
 // release ends a task. A directory's last user sweeps it again, or closes it.
 func (w *walk) release(ctx context.Context, d *dir, entryTime time.Duration) {
 	w.mu.Lock()
@@ -206,91 +168,4 @@ func (w *walk) release(ctx context.Context, d *dir, entryTime time.Duration) {
 		w.mu.Lock()
 	}
 	w.setBusy(w.busy - 1)
-}
-
-// rewind starts d's listing again if a rename may have hidden a wrong entry from it.
-func (w *walk) rewind(ctx context.Context, d *dir) bool {
-	if !d.disturbed.Swap(false) || d.sweepsLeft == 0 || w.opts.DryRun || ctx.Err() != nil {
-		return false
-	}
-	st, err := d.handle.stat()
-	if err == nil && st.modified.Equal(d.modified) {
-		return false
-	}
-	if err == nil {
-		err = d.handle.seek(0)
-	}
-	if err != nil {
-		w.failed(ctx, entry{dir: d}, err)
-		return false
-	}
-	d.modified = st.modified
-	d.sweepsLeft--
-	return true
-}
-
-// list reads d's next chunk.
-func (w *walk) list(ctx context.Context, d *dir, size int) {
-	buf, ok := w.buffers.Get().(*[largeChunk]byte)
-	if !ok {
-		buf = new([largeChunk]byte)
-	}
-	defer w.buffers.Put(buf)
-	c, err := d.handle.list(buf[:size])
-	if err != nil {
-		w.failed(ctx, entry{dir: d}, err)
-	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	d.files, d.subdirs = append(d.files, c.files...), append(d.subdirs, c.subdirs...)
-	d.entries += len(c.files) + len(c.subdirs)
-	d.position, d.atEnd, d.listing = c.end, c.last, false
-}
-
-// reopen finds an evicted directory again, or gives up what is left of it.
-func (w *walk) reopen(ctx context.Context, d *dir) {
-	w.trailMu.Lock()
-	h, err := w.trail.find(d, ctx.Err)
-	if err == nil {
-		h, err = h.openListing()
-	}
-	w.trailMu.Unlock()
-	if err == nil && !d.atEnd {
-		if err = h.seek(d.position); err != nil {
-			h.close()
-		}
-	}
-	if err != nil {
-		w.failed(ctx, entry{dir: d}, err)
-	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if err != nil {
-		d.files, d.subdirs, d.atEnd = nil, nil, true
-		return
-	}
-	w.queue.opened(d, h)
-}
-
-// enter queues a directory that has been dealt with itself.
-func (w *walk) enter(ctx context.Context, e entry, wasWrong bool) {
-	d := &dir{
-		parent: e.dir, name: e.name, number: e.number, depth: e.dir.depth + 1, pathLen: e.dir.pathLen + len(e.name) + 1,
-		sweepsLeft: mostSweeps, modified: e.modified,
-	}
-	d.lastWasWrong.Store(wasWrong)
-	d.disturbed.Store(wasWrong)
-	if d.depth > mostLevels || d.pathLen > longestPath {
-		w.stop(e.failure(fmt.Errorf("%w: a pass goes no deeper than %d levels, or %d KiB of path",
-			unix.ENAMETOOLONG, mostLevels, longestPath>>10)))
-		return
-	}
-	var err error
-	if d.handle, err = e.handle.openListing(); err != nil {
-		w.failed(ctx, e, err)
-		return
-	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.queue.push(d)
 }

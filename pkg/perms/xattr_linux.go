@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"strconv"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -31,7 +32,11 @@ func (h handle) extras() (extras, error) {
 		size  int
 	)
 	err := h.call("listxattr", func() (err error) {
-		size, err = unix.Listxattr(h.procPath(), buf[:])
+		if h.listxattrat { // Three names fewer to resolve, and a tenth of a local pass.
+			size, err = listxattrat(h.procFDs, strconv.Itoa(h.fd), buf[:])
+		} else {
+			size, err = unix.Listxattr(h.procPath(), buf[:])
+		}
 		return err
 	})
 	tooMany := errors.Is(err, unix.ERANGE) || errors.Is(err, unix.E2BIG)
@@ -63,6 +68,18 @@ func (h handle) extras() (extras, error) {
 		}
 	}
 	return found, nil
+}
+
+// listxattrat has no wrapper in x/sys yet. The name must be short.
+func listxattrat(dir int, name string, list []byte) (int, error) {
+	var terminated [24]byte
+	copy(terminated[:len(terminated)-1], name)
+	size, _, errno := unix.Syscall6(unix.SYS_LISTXATTRAT, uintptr(dir), uintptr(unsafe.Pointer(&terminated)), 0, //nolint:gosec // A system call.
+		uintptr(unsafe.Pointer(unsafe.SliceData(list))), uintptr(len(list)), 0) //nolint:gosec // Likewise.
+	if errno != 0 {
+		return 0, errno
+	}
+	return int(size), nil //nolint:gosec // At most len(list).
 }
 
 // xattr returns an extended attribute's value, or ENODATA.
