@@ -222,7 +222,7 @@ func (a *Agent) resync() {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, s := range a.scopes {
-		s.routineLookDue = true
+		s.top.routine = true
 	}
 }
 
@@ -261,4 +261,11 @@ func earlier(a, b time.Time) time.Time {
 		return b
 	}
 	return a
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
 }

@@ -3,8 +3,10 @@
 package agent
 
 import (
+	"errors"
 	"time"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/report"
 )
@@ -26,15 +28,14 @@ func (a *Agent) announce(s *scope, reason report.Reason, message string, to ...p
 // announceStates tells each pod, and the Node, of the states that they have
 // not been told of, and forgets those that no longer hold.
 func (a *Agent) announceStates(now time.Time) {
-	standing, settled := map[notice]bool{}, true
+	standing, open, starting := map[notice]bool{}, map[scopeID]bool{}, false
 	for _, s := range a.scopes {
 		for _, u := range s.uses {
-			settled = settled && s.verdict(u, now).State != policy.Pending
-			if s.outcome.concerns(u) { // A retry is no change of state.
-				reason, _ := reasonFor(s.outcome.State)
-				standing[notice{Scope: s.id, Reason: reason}] = true
-				standing[notice{Scope: s.id, Reason: reason, Pod: u.request.Pod.UID}] = true
-			}
+			// A retry is no change of state, and neither is a restart of the agent.
+			state := s.verdict(u, now).State
+			open[s.id] = open[s.id] || state == policy.Pending || state == policy.Fixing
+			starting = starting || u.foundAtStart && errors.Is(u.unknown, cluster.ErrLoading)
+
 			verdict, round := s.news(u, now)
 			reason, worthTelling := reasonFor(verdict.State)
 			if !worthTelling {
@@ -48,22 +49,19 @@ func (a *Agent) announceStates(now time.Time) {
 			}
 		}
 	}
-	// After a restart, a state that is not decided yet is probably the one that was told.
-	if settled {
-		a.told.keepOnly(standing)
-	}
+	a.told.keepOnly(func(n notice) bool { return standing[n] || open[n.Scope] || starting })
 }
 
 func (a *Agent) tell(n notice, pod report.Pod, u *use, verdict policy.Verdict) {
-	if pod != (report.Pod{}) {
+	queued := a.events.Send(report.Event{
+		Pod: pod, Topic: string(n.Scope), Reason: n.Reason,
+		Message: subject(u.request) + ": " + sentence(verdict),
+		Done:    func(delivered bool) { a.told.settle(n, delivered) },
+	})
+	if queued && pod != (report.Pod{}) {
 		a.Log.Info("A scope changed state", "state", verdict.State, "namespace", pod.Namespace, "pod", pod.Name,
 			"volume", u.mount.Volume, "subPath", u.request.SubPath, "cause", verdict.Cause)
 	}
-	a.events.Send(report.Event{
-		Pod: pod, Topic: string(n.Scope), Reason: n.Reason,
-		Message:   subject(u.request) + ": " + sentence(verdict),
-		Delivered: func() { a.told.delivered(n) },
-	})
 }
 
 // news returns what there is to tell of a use, which may be nothing.
@@ -71,11 +69,11 @@ func (s *scope) news(u *use, now time.Time) (verdict policy.Verdict, round int) 
 	verdict = s.verdict(u, now)
 	switch verdict.State {
 	case policy.GroupConflict, policy.Private, policy.NeedsConsent:
-		if u.request.CanWrite(s.sight.Top) {
+		if u.request.CanWrite(s.top.sight.Top) {
 			return policy.Verdict{}, 0
 		}
 	case policy.UpToDate:
-		verdict, _ = policy.Caveat(u.request, u.decision.Target, s.sight.Top)
+		verdict, _ = policy.Caveat(u.request, u.decision.Target, s.top.sight.Top)
 	case policy.Fixing:
 		if !s.pass.worksFor(u) || now.Sub(s.pass.began) < longPass || s.pass.progress.Counts().Changed == 0 {
 			return policy.Verdict{}, 0
@@ -87,13 +85,19 @@ func (s *scope) news(u *use, now time.Time) (verdict policy.Verdict, round int) 
 }
 
 func reasonFor(state policy.State) (report.Reason, bool) {
-	switch state {
-	case policy.Fixing, policy.WouldFix, policy.Partial, policy.Refused, policy.Failed, policy.Stalled,
-		policy.GroupConflict, policy.Private, policy.NeedsConsent, policy.InvalidAnnotation:
-		return report.Reason("VolumeOwnership" + state), true
-	default:
-		return "", false
-	}
+	reason, worthTelling := map[policy.State]report.Reason{
+		policy.Fixing:            report.Fixing,
+		policy.WouldFix:          report.WouldFix,
+		policy.Partial:           report.Partial,
+		policy.Refused:           report.Refused,
+		policy.Failed:            report.Failed,
+		policy.Stalled:           report.Stalled,
+		policy.GroupConflict:     report.GroupConflict,
+		policy.Private:           report.Private,
+		policy.NeedsConsent:      report.NeedsConsent,
+		policy.InvalidAnnotation: report.InvalidAnnotation,
+	}[state]
+	return reason, worthTelling
 }
 
 func podOf(r policy.Request) report.Pod {

@@ -23,19 +23,18 @@ type errand struct {
 
 	answers    int64
 	lastAnswer time.Time
+	silence    time.Duration // As of the last reading.
 }
 
-// start runs work, which reports whether the loop has anything to learn from it.
-func (e *errand) start(ctx context.Context, via *use, wake func(), work func(context.Context) (news bool)) {
+// start runs work, and calls ended after that.
+func (e *errand) start(ctx context.Context, via *use, ended func(), work func(context.Context)) {
 	e.via, e.began, e.lastAnswer, e.done = via, time.Now(), time.Now(), make(chan struct{})
 	ctx, e.stop = context.WithCancelCause(ctx)
 	go func() {
-		news := work(ctx)
+		work(ctx)
 		e.stop(nil)
 		close(e.done)
-		if news {
-			wake()
-		}
+		ended()
 	}()
 }
 
@@ -57,10 +56,13 @@ func (e *errand) endsWithin(ctx context.Context, limit time.Duration) bool {
 	return e.ended()
 }
 
-// silence returns how long the storage has not answered.
-func (e *errand) silence(now time.Time) time.Duration {
-	if answers := e.progress.Calls(); answers != e.answers || e.ended() {
+// takeReading notes whether the storage has answered since the last one.
+func (e *errand) takeReading(now time.Time) {
+	if answers := e.progress.Calls(); answers != e.answers {
 		e.answers, e.lastAnswer = answers, now
 	}
-	return now.Sub(e.lastAnswer)
+	e.silence = now.Sub(e.lastAnswer)
 }
+
+func (e *errand) moving() bool  { return e.silence < 2*tick }
+func (e *errand) stalled() bool { return e.silence > stallAfter }

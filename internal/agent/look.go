@@ -7,6 +7,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
@@ -17,41 +18,40 @@ import (
 // look is an errand that reads a scope's top directory.
 type look struct {
 	errand
-	sight policy.Sight
-	err   error
+	// awaited is unset for a routine look, which wakes the loop only if it has news.
+	awaited atomic.Bool
+	sight   policy.Sight
+	err     error
 }
 
-// startLook sends a look if a pod or a setting is new, or one is due.
+// startLook sends a look if one is called for, or the resync has come.
 func (a *Agent) startLook(ctx context.Context, s *scope, now time.Time) {
-	var via *use
-	var requests []policy.Request
-	for _, u := range s.uses {
-		if u.needsTop() {
-			via, requests = u, append(requests, u.request) // The newest mount is the likeliest to stay.
+	calledFor, via := s.top.calledFor(now), s.bestWay((*use).needsTop)
+	if s.look != nil && calledFor && !s.look.awaited.Swap(true) && s.look.ended() {
+		a.wake() // It ended quietly a moment ago.
+	}
+	if s.look != nil || via == nil || !calledFor && !s.top.routine {
+		return
+	}
+	s.top.next, s.top.routine = time.Time{}, false
+
+	l, mount, target, last := &look{}, via.mount, via.screened.Target, s.top.sight
+	target.ACL = slices.ContainsFunc(s.uses, func(u *use) bool { return u.screened.Target.ACL })
+	l.awaited.Store(calledFor)
+	wakeIfNews := func() {
+		if l.awaited.Load() || l.err != nil || last == nil || l.sight != *last {
+			a.wake()
 		}
 	}
-	if via == nil {
-		return
-	}
-	called := !slices.Equal(requests, s.sightFor) || s.lookErr == nil && s.sightAt.Before(via.since) && s.lookAt.IsZero() ||
-		!s.lookAt.IsZero() && !now.Before(s.lookAt)
-	if !called && !s.routineLookDue {
-		return
-	}
-	s.sightFor, s.lookAt, s.routineLookDue = requests, time.Time{}, false
-
-	l, mount, target, last := &look{}, via.mount, via.screened.Target, s.sight
-	target.ACL = slices.ContainsFunc(s.uses, func(u *use) bool { return u.screened.Target.ACL })
 	s.look = l
-	l.start(ctx, via, a.wake, func(ctx context.Context) bool {
-		if !called {
+	l.start(ctx, via, wakeIfNews, func(ctx context.Context) {
+		if !calledFor {
 			defer a.awaitTurn()()
 		}
 		l.err = inScope(ctx, mount, target, func(_ *perms.Tree, sight policy.Sight) error {
 			l.sight = sight
 			return nil
 		})
-		return called || l.err != nil || last == nil || l.sight != *last
 	})
 }
 
@@ -103,34 +103,19 @@ func (a *Agent) collectLook(s *scope, now time.Time) {
 	}
 	s.look = nil
 	switch {
-	case errors.Is(l.err, context.Canceled) || errors.Is(l.err, errPodGone):
-		s.lookAt = now
+	case errors.Is(l.err, context.Canceled), l.began.Before(s.top.at): // Or a pass has ended since.
+		s.top.lookAgain(now)
 	case l.err != nil:
-		// The mount may be on its way out, so one failure is no verdict.
+		l.via.failedAt = now
+		s.top.fail(l.err, now)
 		a.rereadMounts()
-		if s.lookFailures++; s.lookFailures > 1 {
-			s.lookErr = l.err
-		}
-		s.lookAt = now.Add(min(100*time.Millisecond<<min(s.lookFailures, 10), resyncPeriod/3))
-	case l.began.Before(s.sightAt): // A pass has ended since, and knows better.
-		s.lookAt = now
 	default:
-		s.lookErr, s.lookFailures = nil, 0
-		s.see(l.sight, l.began, now)
-	}
-}
-
-// see takes a new sight. While the top is changing, or a pass may change it,
-// another look follows soon: that is how the loser of a race finds out.
-func (s *scope) see(sight policy.Sight, at, now time.Time) {
-	if s.lacksACLs && sight.DefaultACL == perms.ACLAbsent {
-		sight.DefaultACL = perms.ACLUnsupported
-	}
-	if s.sight != nil && sight != *s.sight || s.pass != nil || s.heldBy != nil {
-		s.lookAt = now.Add(tick)
-	}
-	s.sight, s.sightAt = &sight, at
-	if s.outcome != nil && !s.outcome.standsFor(sight.Attrs) {
-		s.outcome = nil
+		s.top.see(l.sight, l.began, now)
+		if s.outcome != nil && !s.outcome.standsFor(l.sight.Attrs) {
+			s.outcome = nil
+		}
+		if s.pass != nil || s.lease.heldBy != nil { // Here or elsewhere, a pass is changing the top.
+			s.top.lookAgain(now.Add(tick))
+		}
 	}
 }

@@ -3,6 +3,8 @@
 package agent
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"time"
 
@@ -55,11 +57,16 @@ func (a *Agent) takeView(view *nodeView) {
 	}
 	uses := make(map[kubeletdir.Place]*use, len(view.mounts))
 	for place, mount := range view.mounts {
-		if known := a.uses[place]; known != nil && known.mount == mount {
-			uses[place] = known
-		} else {
-			uses[place] = &use{mount: mount, signalled: view.signalled, since: time.Now(), foundAtStart: a.uses == nil}
+		u := a.uses[place]
+		if u == nil || u.mount != mount {
+			// A mount that changes in place is no start of a pod.
+			known := cmp.Or(u, &use{foundAtStart: a.uses == nil})
+			u = &use{
+				mount: mount, signalled: view.signalled, since: time.Now(),
+				foundAtStart: known.foundAtStart, greeted: known.greeted, scope: known.scope,
+			}
 		}
+		uses[place] = u
 	}
 	a.uses, a.node = uses, *view
 }
@@ -71,7 +78,7 @@ func (a *Agent) followKubelet() {
 	}
 	dirs := []string{a.node.podsDir}
 	for _, u := range a.uses {
-		if u.recordErr != nil {
+		if errors.Is(u.unknown, errRecord) {
 			dirs = append(dirs, u.mount.DataDir())
 		}
 	}

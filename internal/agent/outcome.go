@@ -9,8 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
-
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
@@ -20,9 +18,8 @@ import (
 // outcome is how a pass fell short. It stands until the top or the settings change.
 type outcome struct {
 	policy.Verdict
-	target            perms.Target
-	volumeAnnotations map[string]string
-	top               *perms.Attrs // Nil until the first look after the pass.
+	target perms.Target
+	top    *perms.Attrs // Nil until the first look after the pass.
 }
 
 func (o *outcome) standsFor(top perms.Attrs) bool {
@@ -53,86 +50,85 @@ func (a *Agent) collectPass(s *scope, now time.Time) {
 	}
 	s.pass = nil
 	if errors.Is(p.err, errNoLease) {
-		s.awaitLease(p, now)
+		s.missLease(p, now)
 		return
 	}
-	s.heldBy, s.leasePause, s.lookAt = nil, 0, now
-	if p.writing.Load() {
+	s.lease = leaseWait{}
+	if p.writing.Load() || !interrupted(p.err) {
 		a.conclude(s, p, now)
-		return
-	}
-
-	s.owed = s.owed || p.request.FurtherPass
-	if p.sight != nil {
-		s.see(*p.sight, now, now)
-	}
-	if p.walks || p.sight == nil && !interrupted(p.err) { // It cost a Lease, or could not even look.
+	} else if p.walks || p.sight == nil { // It cost a Lease, or did not find its mount.
 		s.backoff.count(now, false)
 	}
-}
+	if !p.walks {
+		a.endRaces(s, p, now)
+	}
 
-func (s *scope) awaitLease(p *pass, now time.Time) {
-	const longestLeasePause = 8 * time.Second // Before jitter, which can double it.
-	s.owed = s.owed || p.request.FurtherPass
-	s.leasePause = min(max(tick/2, 2*s.leasePause), longestLeasePause)
-	s.leaseAt = now.Add(wait.Jitter(s.leasePause, 1))
-	if held, elsewhere := errors.AsType[*cluster.HeldError](p.err); elsewhere {
-		s.heldBy = held
-		if s.outcome != nil && s.outcome.State == policy.Failed {
-			s.outcome = nil
-		}
-	} else {
-		s.fallShort(p, leaseVerdict(p.err))
+	switch {
+	case p.err == nil:
+		s.top.lacksACLs = s.top.lacksACLs || p.result.ACLUnsupported
+		s.top.see(policy.Sight{Top: p.result.After, VolumeGroup: p.sight.VolumeGroup}, now, now)
+	case p.sight != nil && !p.writing.Load():
+		s.top.see(*p.sight, now, now)
+	default:
+		s.top.outdate(now)
 	}
 }
 
-// conclude takes the end of a pass that was cleared to write.
+func (s *scope) missLease(p *pass, now time.Time) {
+	switch s.lease.missed(p.err, now); {
+	case s.lease.heldBy == nil:
+		s.fallShort(p, leaseVerdict(p.err))
+	case s.outcome != nil && s.outcome.State == policy.Failed: // Another node may do better.
+		s.outcome = nil
+	}
+}
+
+// conclude counts and tells the end of a pass.
 func (a *Agent) conclude(s *scope, p *pass, now time.Time) {
-	s.outcome = nil
-	s.lacksACLs = s.lacksACLs || p.result.ACLUnsupported
 	result, pauseFrom := report.PassFixed, now
-	switch {
+	switch s.outcome = nil; {
 	case interrupted(p.err):
 		// Timed from its start, so that going on through another mount seldom waits.
 		result, pauseFrom = report.PassInterrupted, p.began
+		if !p.request.FurtherPass && p.result.Changed > 0 && givenUp(p, s) {
+			a.announce(s, report.Failed, givenUpMessage(p), p.request)
+		}
 	case errors.Is(p.err, perms.ErrRefused) || errors.Is(p.err, perms.ErrIgnored):
 		result = report.PassRefused
 		s.fallShort(p, refusedVerdict(p))
 	case p.err != nil:
-		result = report.PassFailed
+		result, p.via.failedAt = report.PassFailed, now
 		s.fallShort(p, failedVerdict(p))
 	case p.result.Failed > 0:
 		result = report.PassPartial
 		s.fallShort(p, a.partialVerdict(p))
+	case p.result.Changed > 0:
+		a.announce(s, report.Fixed, a.fixedMessage(p), s.waitingFor(p)...)
 	}
 	s.backoff.count(pauseFrom, p.walks)
 	a.Metrics.PassEnded(result, p.took)
 	a.logPass(p, result)
 
-	if p.err != nil {
-		s.owed = s.owed || p.request.FurtherPass
-		s.sightAt = now // What was seen during the pass is history.
-		if !p.request.FurtherPass && p.result.Changed > 0 && givenUp(p, s) {
-			a.announce(s, report.Failed, givenUpMessage(p), p.request)
+	if p.err == nil && !s.owedSince.After(p.began) {
+		s.owedSince = time.Time{}
+	}
+	if p.err == nil && !p.walks && p.result.After.HoldsData { // Entries came between the look and the change.
+		s.owedSince = now
+	}
+}
+
+// endRaces uses up the new pods' right to a pass without a pause.
+func (a *Agent) endRaces(s *scope, p *pass, now time.Time) {
+	for _, u := range s.uses {
+		if u.racing && p.err == nil && u.screened.Target.Group == p.target.Group {
+			a.Metrics.MountWritable(now.Sub(u.signalled))
 		}
-		return
+		u.racing = false
 	}
-	if result == report.PassFixed && p.result.Changed > 0 {
-		a.announce(s, report.Fixed, a.fixedMessage(p), s.waitingFor(p)...)
-	}
-	if !p.walks {
-		s.owed = p.result.After.HoldsData // Entries came between the look and the change.
-		if p.via.timed {
-			p.via.timed = false
-			a.Metrics.MountWritable(now.Sub(p.via.signalled))
-		}
-	}
-	s.see(policy.Sight{Top: p.result.After, VolumeGroup: p.sight.VolumeGroup}, now, now)
-	s.lookAt = now.Add(tick)
 }
 
 func (s *scope) fallShort(p *pass, verdict policy.Verdict) {
-	s.outcome = &outcome{Verdict: verdict, target: p.target, volumeAnnotations: p.request.Volume.Annotations}
+	s.outcome = &outcome{Verdict: verdict, target: p.target}
 }
 
 func interrupted(err error) bool {

@@ -8,11 +8,9 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/kubeletdir"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
@@ -25,7 +23,6 @@ const maxWalks = 16
 var (
 	errPodGone   = errors.New("its pod ended, or its mount went away")
 	errNewTarget = errors.New("its settings changed")
-	errNoLease   = errors.New("no pass may run without the Lease")
 )
 
 // pass is an errand that fixes a scope.
@@ -45,88 +42,65 @@ type pass struct {
 	journalErr error
 }
 
-// wantsPass returns the request for the pass that the scope calls for, if any.
+// wantsPass returns the use through which a pass should run, if one should.
 func (s *scope) wantsPass() *use {
-	if s.sight == nil || s.lookErr != nil {
+	if s.top.err != nil {
 		return nil
 	}
-	for _, u := range s.uses {
-		if u.decision.State == policy.Fixing {
-			return u
-		}
+	if u := s.bestWay(func(u *use) bool { return u.decision.State == policy.Fixing }); u != nil || s.owedSince.IsZero() {
+		return u
 	}
-	for _, u := range s.uses {
+	return s.bestWay(func(u *use) bool {
 		further := u.request
 		further.FurtherPass = true
-		if s.owed && u.decision.State == policy.UpToDate && policy.Decide(further, s.sight).State == policy.Fixing {
-			return u
-		}
-	}
-	return nil
-}
-
-func (a *Agent) startPass(ctx context.Context, s *scope, now time.Time) {
-	via := s.wantsPass()
-	if via == nil {
-		s.owed, s.heldBy, s.leasePause = s.owed && s.awaitsSight(), nil, 0
-		return
-	}
-	if s.outcome != nil && !reflect.DeepEqual(s.outcome.volumeAnnotations, via.request.Volume.Annotations) {
-		s.outcome, s.backoff = nil, backoff{} // An admin has stepped in, and should not have to wait.
-	}
-	if now.Before(s.backoff.until) || s.sight.HoldsData && (now.Before(s.leaseAt) || a.movingWalks(now) >= maxWalks) {
-		return
-	}
-
-	p := &pass{request: via.request, target: via.decision.Target, basis: *s.sight, walks: s.sight.HoldsData}
-	p.request.FurtherPass = via.decision.State == policy.UpToDate
-	s.pass, s.owed, s.lookAt = p, false, now.Add(tick)
-	id, mount, heldBy := s.id, via.mount, s.heldBy
-	if !p.walks {
-		p.start(ctx, via, a.wake, func(ctx context.Context) bool {
-			p.err = p.fix(ctx, mount, func(tree *perms.Tree) (perms.Result, error) { return tree.FixEmpty(ctx, p.target) })
-			return true
-		})
-		return
-	}
-	a.leasesHeld.Add(1)
-	p.start(ctx, via, a.wake, func(ctx context.Context) bool {
-		p.err = a.withLease(ctx, id, p.request.Volume, heldBy, &p.progress, func(ctx context.Context) error {
-			return p.fix(ctx, mount, func(tree *perms.Tree) (perms.Result, error) { return a.walk(ctx, p, id, tree) })
-		})
-		return true
+		return u.decision.State == policy.UpToDate && policy.Decide(further, s.top.sight).State == policy.Fixing
 	})
 }
 
-func (s *scope) awaitsSight() bool {
-	return slices.ContainsFunc(s.uses, func(u *use) bool { return u.needsTop() && u.decision.State == policy.Pending })
+// mayStart reports whether nothing holds up a pass that is wanted.
+func (a *Agent) mayStart(s *scope, now time.Time) bool {
+	paused := now.Before(s.backoff.until)
+	if !s.top.sight.HoldsData { // A new pod needs only two calls, and needs them now.
+		return !paused || slices.ContainsFunc(s.uses, func(u *use) bool { return u.racing })
+	}
+	return !paused && !now.Before(s.lease.next) && a.movingWalks() < maxWalks
 }
 
-func (a *Agent) movingWalks(now time.Time) (count int) {
+func (a *Agent) movingWalks() (count int) {
 	for _, s := range a.scopes {
-		if s.pass != nil && s.pass.walks && s.pass.silence(now) < 2*tick {
+		if s.pass != nil && s.pass.walks && s.pass.moving() {
 			count++
 		}
 	}
 	return count
 }
 
-// withLease runs work as the scope's only writer in the cluster. The caller has
-// added one to leasesHeld.
-func (a *Agent) withLease(ctx context.Context, id scopeID, volume *cluster.Volume, last *cluster.HeldError,
-	progress *perms.Progress, work func(context.Context) error,
-) error {
-	released := sync.OnceFunc(a.leasesHeld.Done)
-	defer released()
-	lease, err := a.leases.Take(ctx, "scope-"+string(id), volume, last)
-	switch {
-	case err == nil:
-		return lease.Hold(ctx, progress.Calls, released, work)
-	case ctx.Err() != nil:
-		return context.Cause(ctx)
-	default:
-		return fmt.Errorf("%w: %w", errNoLease, err)
+func (a *Agent) startPass(ctx context.Context, s *scope, now time.Time) {
+	via := s.wantsPass()
+	if via == nil && !slices.ContainsFunc(s.uses, (*use).undecided) {
+		s.owedSince, s.lease = time.Time{}, leaseWait{}
 	}
+	if via == nil || !a.mayStart(s, now) {
+		return
+	}
+
+	p := &pass{request: via.request, target: via.decision.Target, basis: *s.top.sight, walks: s.top.sight.HoldsData}
+	p.request.FurtherPass = via.decision.State == policy.UpToDate
+	s.pass = p
+	s.top.lookAgain(now.Add(tick))
+	id, mount := s.id, via.mount
+	if !p.walks {
+		p.start(ctx, via, a.wake, func(ctx context.Context) {
+			p.err = p.fix(ctx, mount, func(tree *perms.Tree) (perms.Result, error) { return tree.FixEmpty(ctx, p.target) })
+		})
+		return
+	}
+	lease := a.newLeaseTry(s, via, s.lease.heldBy)
+	p.start(ctx, via, a.wake, func(ctx context.Context) {
+		p.err = lease.run(ctx, &p.progress, func(ctx context.Context) error {
+			return p.fix(ctx, mount, func(tree *perms.Tree) (perms.Result, error) { return a.walk(ctx, p, id, tree) })
+		})
+	})
 }
 
 // fix decides again, on the descriptor that change will use, since another node
@@ -167,10 +141,7 @@ func (e stoppedError) Error() string { return fmt.Sprintf("it is now %s: %s", e.
 
 // unwanted returns why the pass must stop, if it must. It asks about the top as
 // it was, since the pass itself has changed it.
-func (p *pass) unwanted(s *scope) error {
-	if !slices.Contains(s.uses, p.via) {
-		return errPodGone
-	}
+func (p *pass) unwanted() error {
 	request := p.via.request
 	request.FurtherPass = p.request.FurtherPass
 	decision := policy.Decide(request, &p.basis)

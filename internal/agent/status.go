@@ -36,7 +36,7 @@ func (a *Agent) Status() control.Status {
 func (s *scope) status(u *use, now time.Time) control.Scope {
 	verdict := s.verdict(u, now)
 	if verdict.State == policy.UpToDate {
-		if caveat, ok := policy.Caveat(u.request, u.decision.Target, s.sight.Top); ok {
+		if caveat, ok := policy.Caveat(u.request, u.decision.Target, s.top.sight.Top); ok {
 			verdict.Cause, verdict.Remedy = verdict.Cause+", but "+caveat.Cause, caveat.Remedy
 		}
 	}
@@ -71,7 +71,7 @@ func (a *Agent) census(now time.Time) report.Census {
 	}
 	waiting := map[string]bool{}
 	for place, u := range a.uses {
-		if u.turnedBack = u.turnedBack && a.obstacle(place, now).holds(now); u.turnedBack {
+		if u.turnedBack && a.obstacle(place, now).holds(now) {
 			waiting[place.PodUID] = true
 		}
 	}

@@ -66,20 +66,23 @@ func (t *told) add(n notice) bool {
 	return !known
 }
 
-func (t *told) delivered(n notice) {
+// settle forgets a notice that did not arrive, so that it is sent again while it stands.
+func (t *told) settle(n notice, delivered bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if _, stands := t.notices[n]; stands {
+	if _, stands := t.notices[n]; stands && delivered {
 		t.notices[n] = true
 		t.markDirty()
+	} else {
+		delete(t.notices, n)
 	}
 }
 
-func (t *told) keepOnly(standing map[notice]bool) {
+func (t *told) keepOnly(stands func(notice) bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for n := range t.notices {
-		if !standing[n] {
+		if !stands(n) {
 			delete(t.notices, n)
 			t.markDirty()
 		}

@@ -6,9 +6,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/config"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/control"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/journal"
@@ -19,6 +19,7 @@ import (
 // undo is an errand that takes a scope's passes back.
 type undo struct {
 	errand
+	dryRun   bool
 	restored chan perms.Change // Of a dry run.
 	report   control.UndoReport
 	err      error
@@ -40,14 +41,11 @@ func (a *Agent) Undo(ctx context.Context, request control.UndoRequest, observer 
 
 	var reports []control.UndoReport
 	for _, s := range scopes {
-		u, err := a.startUndo(ctx, s, request)
-		if err == nil {
-			err = u.await(ctx, observer)
-		}
+		u, err := a.undoScope(ctx, s, request, observer)
 		if err != nil {
 			return reports, err
 		}
-		if !errors.Is(u.err, journal.ErrNoJournal) {
+		if u.err != journal.ErrNoJournal { //nolint:errorlint // If it is wrapped, it comes with a reason to show.
 			reports = append(reports, u.report)
 		}
 	}
@@ -58,7 +56,29 @@ func (a *Agent) Undo(ctx context.Context, request control.UndoRequest, observer 
 	return reports, nil
 }
 
-func (a *Agent) startUndo(ctx context.Context, s *scope, request control.UndoRequest) (*undo, error) {
+// undoScope waits for the Lease long enough for a dead node's to lapse.
+func (a *Agent) undoScope(ctx context.Context, s *scope, request control.UndoRequest, observer control.UndoObserver) (*undo, error) {
+	var heldBy *cluster.HeldError
+	for giveUp := time.Now().Add(cluster.LeaseDuration + 5*tick); ; {
+		u, err := a.startUndo(ctx, s, request, heldBy)
+		if err == nil {
+			err = u.await(ctx, observer)
+		}
+		if err != nil {
+			return nil, err
+		}
+		if heldBy, _ = errors.AsType[*cluster.HeldError](u.err); heldBy == nil || time.Now().After(giveUp) {
+			return u, nil
+		}
+		select {
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		case <-time.After(2 * tick):
+		}
+	}
+}
+
+func (a *Agent) startUndo(ctx context.Context, s *scope, request control.UndoRequest, heldBy *cluster.HeldError) (*undo, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	// The annotation that allows it may have been set a moment ago, and be on its way.
@@ -79,39 +99,46 @@ func (a *Agent) startUndo(ctx context.Context, s *scope, request control.UndoReq
 		return nil, errors.New(subject(via.request) + ": the agent is still at work in it, or its storage does not answer")
 	}
 
-	u := &undo{restored: make(chan perms.Change), report: control.UndoReport{Scope: subject(via.request)}}
-	s.undo, s.undoWrites = &u.errand, !request.DryRun
-	id, mount, volume := s.id, via.mount, via.request.Volume
+	u := &undo{dryRun: request.DryRun, restored: make(chan perms.Change), report: control.UndoReport{Scope: subject(via.request)}}
+	s.undo = u
+	id, mount := s.id, via.mount
 	work := func(ctx context.Context) error {
 		tree, err := perms.OpenMount(ctx, mount.Point, mount.ID)
 		if err != nil {
 			return err
 		}
 		defer func() { _ = tree.Close() }()
-		u.report.Result, err = a.journals.Undo(ctx, string(id), tree, u.options(ctx, request.DryRun))
+		u.report.Result, err = a.journals.Undo(ctx, string(id), tree, u.options(ctx))
 		return err
 	}
+	guarded := work
 	if !request.DryRun {
-		a.leasesHeld.Add(1)
+		lease := a.newLeaseTry(s, via, heldBy)
+		guarded = func(ctx context.Context) error { return lease.run(ctx, &u.progress, work) }
 	}
-	u.start(ctx, via, a.wake, func(ctx context.Context) bool {
-		if request.DryRun {
-			u.err = work(ctx)
-		} else {
-			u.err = a.withLease(ctx, id, volume, nil, &u.progress, work)
-		}
+	u.start(ctx, via, a.wake, func(ctx context.Context) {
+		u.err = guarded(ctx)
 		if u.err != nil {
 			u.report.Error = u.err.Error()
 		}
 		a.Log.Info("An undo ended", "scope", u.report.Scope, "dryRun", request.DryRun, "restored", u.report.Result.Restored, "error", u.err)
-		return true
 	})
 	return u, nil
 }
 
-func (u *undo) options(ctx context.Context, dryRun bool) journal.UndoOptions {
-	options := journal.UndoOptions{DryRun: dryRun, Progress: &u.progress}
-	if dryRun {
+func (s *scope) collectUndo(now time.Time) {
+	if s.undo != nil && s.undo.ended() {
+		if !s.undo.dryRun {
+			s.outcome, s.backoff = nil, backoff{}
+			s.top.outdate(now)
+		}
+		s.undo = nil
+	}
+}
+
+func (u *undo) options(ctx context.Context) journal.UndoOptions {
+	options := journal.UndoOptions{DryRun: u.dryRun, Progress: &u.progress}
+	if u.dryRun {
 		options.OnRestore = func(change perms.Change) {
 			select {
 			case u.restored <- change:
@@ -140,13 +167,9 @@ func (u *undo) await(ctx context.Context, observer control.UndoObserver) error {
 }
 
 func (s *scope) writableUse(request control.UndoRequest) *use {
-	at := slices.IndexFunc(s.uses, func(u *use) bool {
+	return s.bestWay(func(u *use) bool {
 		return u.unknown == nil && !u.mount.ReadOnly && u.request.Claim.Namespace == request.Namespace && u.request.Claim.Name == request.Claim
 	})
-	if at < 0 {
-		return nil
-	}
-	return s.uses[at]
 }
 
 func (s *scope) forbidsUndo() error {

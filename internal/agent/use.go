@@ -22,8 +22,8 @@ type use struct {
 	signalled, since time.Time
 	foundAtStart     bool // So its pod's start was not this agent's to see.
 
-	record    *kubeletdir.VolumeData // Kept, since kubelet rewrites the file in place.
-	recordErr error
+	record   *kubeletdir.VolumeData // Kept, since kubelet rewrites the file in place.
+	failedAt time.Time              // When an errand through it last failed.
 
 	// Each turn works these out again.
 	scope    *scope // Nil if the mount is none of the agent's business.
@@ -34,7 +34,7 @@ type use struct {
 
 	counted    bool // In the cache's metric.
 	greeted    bool // Its first decision has been acted on.
-	timed      bool // Its wait for an empty scope is being measured.
+	racing     bool // Its pod is about to start on an empty scope that is not fixed yet.
 	turnedBack bool // By the gate.
 }
 
@@ -46,15 +46,20 @@ func newScopeID(driver, handle, subPath string) scopeID {
 	return scopeID(hex.EncodeToString(sum[:16]))
 }
 
-// errNoScope is for a mount that is no directory for the agent to look after.
-var errNoScope = errors.New("not a scope")
+var (
+	// errNoScope is for a mount that is no directory for the agent to look after.
+	errNoScope = errors.New("not a scope")
+	errRecord  = errors.New("kubelet's record of the mount cannot be read")
+)
 
 // gatherScopes sorts the uses into scopes, each pod once and the oldest first.
 func (a *Agent) gatherScopes(now time.Time) {
+	a.followVolumes()
 	for _, s := range a.scopes {
 		s.uses = nil
 	}
 	for _, u := range a.uses {
+		was := *u
 		id, err := a.resolve(u)
 		if u.scope, u.unknown = nil, err; errors.Is(err, errNoScope) {
 			continue
@@ -67,10 +72,16 @@ func (a *Agent) gatherScopes(now time.Time) {
 			id = newScopeID("", u.mount.PodUID, u.mount.Volume)
 		}
 		if a.scopes[id] == nil {
-			a.scopes[id] = &scope{id: id}
+			a.scopes[id] = &scope{id: id, adminWishes: map[string]map[string]string{}}
+			if was.scope != nil { // Renaming a subPath must not wipe the slate.
+				a.scopes[id].backoff = was.scope.backoff
+			}
 		}
 		u.scope = a.scopes[id]
 		u.scope.uses = append(u.scope.uses, u)
+		if u.scope != was.scope || u.request != was.request {
+			u.scope.top.lookAgain(now)
+		}
 		u.screen(now)
 	}
 	for _, s := range a.scopes {
@@ -90,65 +101,59 @@ func (a *Agent) gatherScopes(now time.Time) {
 
 func (u *use) samePod(other *use) bool { return u.mount.PodUID == other.mount.PodUID }
 
+// followVolumes has the cache follow the PersistentVolumes that are mounted.
+func (a *Agent) followVolumes() {
+	mounted := map[string]bool{}
+	for place := range a.uses {
+		if mayBeClaimed(place, a.cache.Pod(place.PodUID)) {
+			mounted[place.Volume] = true
+		}
+	}
+	a.cache.Follow(mounted)
+}
+
+// mayBeClaimed rules out inline volumes, which name whatever their author
+// likes, a PersistentVolume's directory too.
+func mayBeClaimed(place kubeletdir.Place, pod *cluster.Pod) bool {
+	return pod != nil && !pod.Ended && len(pod.Mounts) > 0 && !slices.Contains(pod.Inline, place.Volume)
+}
+
 // resolve fills in a use's request, and returns its scope.
 func (a *Agent) resolve(u *use) (scopeID, error) {
 	pod := a.cache.Pod(u.mount.PodUID)
-	u.request, u.recordErr = policy.Request{Settings: a.settings, Pod: pod, MountReadOnly: u.mount.ReadOnly}, nil
-	// An inline volume names whatever its author likes, a PersistentVolume's directory too.
-	if pod == nil || pod.Ended || slices.Contains(pod.Inline, u.mount.Volume) {
+	u.request = policy.Request{Settings: a.settings, Pod: pod, MountReadOnly: u.mount.ReadOnly}
+	if !mayBeClaimed(u.mount.Place, pod) {
 		return "", errNoScope
 	}
-	var err error
+	volume, err := a.cache.Volume(u.mount.Volume)
+	switch {
+	case errors.Is(err, cluster.ErrAbsent) && pod.MigratedInline:
+		return "", errNoScope
+	case err != nil:
+		return "", err
+	case volume.Driver == "" || (volume.Driver == cluster.NFSDriver) != (u.mount.Plugin == kubeletdir.NFS):
+		return "", errNoScope
+	}
+	claim, err := a.cache.Claim(pod, volume)
+	if err != nil {
+		return "", err
+	}
+	if !isScope(u.mount.Place, policy.SubPathScopes(pod, claim.Name)) {
+		return "", errNoScope
+	}
 	r := &u.request
-	if r.Claim, err = a.claimBoundTo(u.mount.Volume, pod); err != nil {
-		return "", err
-	}
-	if r.SubPath, err = subPathOf(u.mount, policy.SubPathScopes(pod, r.Claim.Name)); err != nil {
-		return "", err
-	}
-	if r.Volume, err = a.cache.Volume(r.Claim); err != nil {
-		return "", err
-	}
-	if r.Volume.Driver == "" || (r.Volume.Driver == cluster.NFSDriver) != (u.mount.Plugin == kubeletdir.NFS) {
-		return "", errNoScope
-	}
-	r.DriverPolicy = a.cache.DriverPolicy(r.Volume.Driver)
+	r.Claim, r.Volume, r.DriverPolicy, r.SubPath = claim, volume, a.cache.DriverPolicy(volume.Driver), u.mount.Within()
 	handle, err := u.handle()
-	return newScopeID(r.Volume.Driver, handle, r.SubPath), err
+	return newScopeID(volume.Driver, handle, r.SubPath), err
 }
 
-func (a *Agent) claimBoundTo(volume string, pod *cluster.Pod) (*cluster.Claim, error) {
-	obstacle := errNoScope
-	for _, name := range pod.Claims() {
-		switch claim, err := a.cache.Claim(pod.Namespace, name); {
-		case err != nil:
-			obstacle = err
-		case claim.Volume == "": // Kubelet has seen it bound, and the cache is about to.
-			obstacle = cluster.ErrLoading
-		case claim.Volume == volume:
-			return claim, nil
-		}
+func isScope(place kubeletdir.Place, subPathScopes []cluster.ClaimMount) bool {
+	if place.Kind != kubeletdir.SubPath {
+		return len(subPathScopes) == 0
 	}
-	return nil, obstacle
-}
-
-// subPathOf returns where in its volume a mount is, if it is one of the pod's scopes.
-func subPathOf(mount kubeletdir.Mount, subPathScopes []cluster.ClaimMount) (string, error) {
-	if mount.Kind != kubeletdir.SubPath && len(subPathScopes) == 0 {
-		return "", nil
-	}
-	for _, scope := range subPathScopes {
-		if mount.Kind != kubeletdir.SubPath || scope.Container != mount.Container || scope.Index != mount.Index {
-			continue
-		}
-		if path, told := mount.Within(); told {
-			return path, nil
-		}
-		// What the pod wrote may lead anywhere in the volume, so it must not be
-		// taken for another pod's directory of that name.
-		return fmt.Sprintf("%s/(as mounted by %s in pod %s)", scope.SubPath, mount.Container, mount.PodUID), nil
-	}
-	return "", errNoScope
+	return slices.ContainsFunc(subPathScopes, func(m cluster.ClaimMount) bool {
+		return m.Container == place.Container && m.Index == place.Index
+	})
 }
 
 // handle returns the volume's handle, once kubelet's record agrees with the API.
@@ -160,8 +165,7 @@ func (u *use) handle() (string, error) {
 	if u.record == nil {
 		record, err := kubeletdir.ReadVolumeData(u.mount.DataDir())
 		if err != nil {
-			u.recordErr = fmt.Errorf("kubelet's record of the mount cannot be read: %w", err)
-			return "", u.recordErr
+			return "", fmt.Errorf("%w: %w", errRecord, err)
 		}
 		u.record = &record
 	}
@@ -188,3 +192,5 @@ func (u *use) screen(now time.Time) {
 
 // needsTop reports whether the decision depends on the scope's top directory.
 func (u *use) needsTop() bool { return u.unknown == nil && u.screened.State == policy.Pending }
+
+func (u *use) undecided() bool { return u.decision.State == policy.Pending }

@@ -18,24 +18,24 @@ func (s *scope) verdict(u *use, now time.Time) policy.Verdict {
 	switch {
 	case !u.needsTop():
 		return u.decision.Verdict
-	case s.stalled(now):
+	case s.stalled():
 		return policy.Verdict{
 			State:  policy.Stalled,
 			Cause:  fmt.Sprintf("the storage has not answered for over %s", stallAfter),
 			Remedy: "Check the file server and this node's mount of it. The agent goes on by itself once it answers.",
 		}
-	case s.lookErr != nil:
+	case s.top.err != nil:
 		return policy.Verdict{
 			State:  policy.Failed,
-			Cause:  "its top directory cannot be read: " + s.lookErr.Error(),
+			Cause:  "its top directory cannot be read: " + s.top.err.Error(),
 			Remedy: "Check the storage; a stale mount needs its pod deleted and made anew. The agent keeps trying.",
 		}
 	case s.pass.worksFor(u):
 		return policy.Verdict{State: policy.Fixing, Cause: s.pass.describeProgress(now)}
 	case s.outcome.concerns(u):
 		return s.outcome.Verdict
-	case u.decision.State == policy.Fixing && s.heldBy != nil:
-		return policy.Verdict{State: policy.Fixing, Cause: "node " + s.heldBy.Holder + " is making the pass"}
+	case u.decision.State == policy.Fixing && s.lease.heldBy != nil:
+		return policy.Verdict{State: policy.Fixing, Cause: "node " + s.lease.heldBy.Holder + " is making the pass"}
 	case u.decision.State == policy.Fixing && now.Before(s.backoff.until):
 		return policy.Verdict{
 			State: policy.Fixing,

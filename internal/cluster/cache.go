@@ -14,8 +14,14 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// ErrLoading means that the API has been asked, and has not answered yet.
-var ErrLoading = errors.New("waiting for the API server")
+var (
+	// ErrLoading means that the API has been asked, and has not answered yet.
+	ErrLoading = errors.New("waiting for the API server")
+	// ErrAbsent means that the API has no such object.
+	ErrAbsent = errors.New("does not exist")
+
+	errUnbound = errors.New("the PersistentVolume is no longer bound to a claim of the pod")
+)
 
 // CacheConfig is what a Cache needs.
 type CacheConfig struct {
@@ -38,6 +44,7 @@ type Cache struct {
 	drivers *feed[driver]
 	claims  map[types.NamespacedName]*feed[*Claim]
 	volumes map[string]*feed[*Volume]
+	mounted map[string]bool // See Follow.
 	hurry   chan struct{}
 	adjust  func()
 }
@@ -55,7 +62,7 @@ func StartCache(ctx context.Context, config CacheConfig) *Cache {
 		volumes:     map[string]*feed[*Volume]{},
 		hurry:       make(chan struct{}),
 	}
-	c.adjust = func() { c.followWhatPodsNeed(ctx) }
+	c.adjust = func() { c.followWhatIsNeeded(ctx) }
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.pods = startFeed(ctx, c, query{
@@ -65,54 +72,6 @@ func StartCache(ctx context.Context, config CacheConfig) *Cache {
 	c.drivers = startFeed(ctx, c, query{group: c.Client.Storage, resource: "csidrivers", listVersion: "0"},
 		func(d *storagev1.CSIDriver) driver { return driver{d.Name, DriverPolicy(d)} })
 	return c
-}
-
-// followWhatPodsNeed begins the look-ups as soon as a pod is known, which is
-// well before kubelet mounts anything for it.
-func (c *Cache) followWhatPodsNeed(ctx context.Context) {
-	named := func(resource, namespace, name string) query {
-		return query{
-			group: c.Client.Core, resource: resource, namespace: namespace,
-			fields: fields.OneTermEqualSelector("metadata.name", name).String(),
-		}
-	}
-	claims := map[types.NamespacedName]bool{}
-	for _, pod := range c.pods.objects {
-		for _, mount := range pod.Mounts {
-			if !pod.Ended {
-				claims[types.NamespacedName{Namespace: pod.Namespace, Name: mount.Claim}] = true
-			}
-		}
-	}
-	keepFeeds(c.claims, claims, func(claim types.NamespacedName) *feed[*Claim] {
-		return startFeed(ctx, c, named("persistentvolumeclaims", claim.Namespace, claim.Name), NewClaim)
-	})
-
-	volumes := map[string]bool{}
-	for _, claimFeed := range c.claims {
-		for _, claim := range claimFeed.objects {
-			if claim.Volume != "" {
-				volumes[claim.Volume] = true
-			}
-		}
-	}
-	keepFeeds(c.volumes, volumes, func(name string) *feed[*Volume] {
-		return startFeed(ctx, c, named("persistentvolumes", "", name), NewVolume)
-	})
-}
-
-func keepFeeds[K comparable, T any](feeds map[K]*feed[T], wanted map[K]bool, start func(K) *feed[T]) {
-	for key, running := range feeds {
-		if !wanted[key] {
-			running.stop()
-			delete(feeds, key)
-		}
-	}
-	for key := range wanted {
-		if feeds[key] == nil {
-			feeds[key] = start(key)
-		}
-	}
 }
 
 func (c *Cache) update(change func()) {
@@ -197,22 +156,25 @@ func (c *Cache) Pod(uid string) *Pod {
 	return c.pods.objects[uid]
 }
 
-// Claim returns a claim that one of the node's pods mounts.
-func (c *Cache) Claim(namespace, name string) (*Claim, error) {
+// Volume returns a PersistentVolume that is followed.
+func (c *Cache) Volume(name string) (*Volume, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.claims[types.NamespacedName{Namespace: namespace, Name: name}].only("claim", name)
+	return c.volumes[name].only("PersistentVolume", name)
 }
 
-// Volume returns the volume that is bound to such a claim.
-func (c *Cache) Volume(claim *Claim) (*Volume, error) {
+// Claim returns the claim through which a pod has a followed volume.
+func (c *Cache) Claim(pod *Pod, volume *Volume) (*Claim, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	volume, err := c.volumes[claim.Volume].only("PersistentVolume", claim.Volume)
-	if err == nil && volume.ClaimUID != claim.UID {
-		return nil, fmt.Errorf("PersistentVolume %s is not bound to claim %s", volume.Name, claim.Name)
+	if volume.Claim.Namespace != pod.Namespace || !slices.ContainsFunc(pod.Mounts, func(m ClaimMount) bool { return m.Claim == volume.Claim.Name }) {
+		return nil, errUnbound
 	}
-	return volume, err
+	claim, err := c.claims[volume.Claim].only("claim", volume.Claim.Name)
+	if err == nil && claim.UID != volume.ClaimUID {
+		return nil, errUnbound
+	}
+	return claim, err
 }
 
 // DriverPolicy returns a driver's fsGroupPolicy.
@@ -247,5 +209,5 @@ func (f *feed[T]) only(kind, name string) (T, error) {
 	for _, object := range f.objects {
 		return object, nil
 	}
-	return none, fmt.Errorf("%s %s does not exist", kind, name)
+	return none, fmt.Errorf("%s %s %w", kind, name, ErrAbsent)
 }

@@ -24,6 +24,7 @@ const AgentName = "rwx-fsgroup"
 // clientset would keep every other group in each node's memory too.
 type Client struct {
 	Core, Storage, Coordination *rest.RESTClient
+	events                      *rest.RESTClient
 	// Parameters encodes list options.
 	Parameters runtime.ParameterCodec
 }
@@ -48,17 +49,18 @@ func NewClient(config *rest.Config, version string) (*Client, error) {
 	forGroup := func(apiPath string, group schema.GroupVersion) (*rest.RESTClient, error) {
 		config := rest.CopyConfig(config)
 		config.APIPath, config.GroupVersion = apiPath, &group
-		// A limit for each group, so that look-ups never hold up a Lease's renewal.
+		// A limit for each, so that look-ups never hold up an Event or a Lease's renewal.
 		config.RateLimiter = flowcontrol.NewTokenBucketRateLimiter(50, 100)
 		return rest.RESTClientForConfigAndClient(config, httpClient)
 	}
 	core, coreErr := forGroup("/api", corev1.SchemeGroupVersion)
+	events, eventsErr := forGroup("/api", corev1.SchemeGroupVersion)
 	storage, storageErr := forGroup("/apis", storagev1.SchemeGroupVersion)
 	coordination, coordinationErr := forGroup("/apis", coordinationv1.SchemeGroupVersion)
-	if err := errors.Join(coreErr, storageErr, coordinationErr); err != nil {
+	if err := errors.Join(coreErr, eventsErr, storageErr, coordinationErr); err != nil {
 		return nil, fmt.Errorf("connecting to %s: %w", config.Host, err)
 	}
-	return &Client{Core: core, Storage: storage, Coordination: coordination, Parameters: runtime.NewParameterCodec(scheme)}, nil
+	return &Client{Core: core, Storage: storage, Coordination: coordination, events: events, Parameters: runtime.NewParameterCodec(scheme)}, nil
 }
 
 // requestError says what was asked and, if it was denied, which rule is missing.

@@ -8,7 +8,7 @@ import (
 
 // CreateEvent stores an Event.
 func (c *Client) CreateEvent(ctx context.Context, event *corev1.Event) error {
-	err := c.Core.Post().Namespace(event.Namespace).Resource("events").Param("fieldManager", AgentName).
+	err := c.events.Post().Namespace(event.Namespace).Resource("events").Param("fieldManager", AgentName).
 		Timeout(requestTimeout).Body(event).Do(ctx).Error()
 	if err != nil {
 		return requestError("create", "events", err)

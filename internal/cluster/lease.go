@@ -14,7 +14,7 @@ import (
 const (
 	renewAfter = 4 * time.Second
 	// giveUpAfter leaves the calls in flight time to land before another node may begin.
-	giveUpAfter = leaseDuration - 3*time.Second
+	giveUpAfter = LeaseDuration - 3*time.Second
 	// releaseGrace is how long stopped work may take to end. Work that takes
 	// longer is stuck in the storage, and must not keep other nodes out.
 	releaseGrace = 500 * time.Millisecond

@@ -18,9 +18,9 @@ import (
 const (
 	managedByLabel = "app.kubernetes.io/managed-by"
 
-	// leaseDuration is how long others wait for a renewal. It is timed on their
+	// LeaseDuration is how long others wait for a renewal. It is timed on their
 	// own clocks, so the nodes' clocks need not agree.
-	leaseDuration = 15 * time.Second
+	LeaseDuration = 15 * time.Second
 	leaseTimeout  = 5 * time.Second
 )
 
@@ -102,7 +102,7 @@ func (l *Leases) take(ctx context.Context, wanted *coordinationv1.Lease, last *H
 	case apierrors.IsNotFound(err):
 		current, err = l.create(ctx, wanted)
 	case err != nil:
-	case holder(current) == l.Node, last != nil && last.version == current.ResourceVersion && time.Since(last.since) > leaseDuration:
+	case holder(current) == l.Node, last != nil && last.version == current.ResourceVersion && time.Since(last.since) > LeaseDuration:
 		current.Spec = wanted.Spec
 		current, err = l.update(ctx, current)
 	case last != nil && last.version == current.ResourceVersion:
@@ -126,7 +126,7 @@ func (l *Leases) newLease(name string, volume *Volume) *coordinationv1.Lease {
 		},
 		Spec: coordinationv1.LeaseSpec{
 			HolderIdentity:       &l.Node,
-			LeaseDurationSeconds: new(int32(leaseDuration / time.Second)),
+			LeaseDurationSeconds: new(int32(LeaseDuration / time.Second)),
 			AcquireTime:          &now,
 			RenewTime:            &now,
 		},

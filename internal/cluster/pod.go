@@ -27,9 +27,14 @@ type Pod struct {
 	Mounts []ClaimMount
 	// Inline names the CSI and NFS volumes that the pod describes itself.
 	Inline []string
+	// MigratedInline says that it describes a cloud volume itself, which kubelet
+	// mounts under the name of a PersistentVolume that does not exist.
+	MigratedInline bool
 
 	// Admitted says that kubelet has made the pod's directory, under its UID.
 	Admitted bool
+	// Starting says that kubelet may have volumes still to mount.
+	Starting bool
 	// SandboxReady is zero until the pod has a sandbox.
 	SandboxReady time.Time
 	// Ended says that the pod is deleted or has run its course, so that kubelet
@@ -65,6 +70,7 @@ func NewPod(pod *corev1.Pod) *Pod {
 		ChangeAlways: security.FSGroupChangePolicy != nil && *security.FSGroupChangePolicy == corev1.FSGroupChangeAlways,
 		Mounts:       claimMounts(pod, security),
 		Admitted:     pod.Status.StartTime != nil && !mirror,
+		Starting:     pod.Status.Phase == corev1.PodPending,
 		Ended:        hasEnded(pod),
 	}
 	if stripped.FSGroup != nil {
@@ -76,6 +82,10 @@ func NewPod(pod *corev1.Pod) *Pod {
 	for _, volume := range pod.Spec.Volumes {
 		if volume.CSI != nil || volume.NFS != nil {
 			stripped.Inline = append(stripped.Inline, volume.Name)
+		}
+		if v := volume; v.AWSElasticBlockStore != nil || v.AzureDisk != nil || v.AzureFile != nil || v.Cinder != nil ||
+			v.GCEPersistentDisk != nil || v.PortworxVolume != nil || v.VsphereVolume != nil {
+			stripped.MigratedInline = true
 		}
 	}
 	for _, condition := range pod.Status.Conditions {

@@ -41,6 +41,7 @@ func NewClaim(claim *corev1.PersistentVolumeClaim) *Claim {
 type Volume struct {
 	UID         types.UID
 	Name        string
+	Claim       types.NamespacedName
 	ClaimUID    types.UID
 	Annotations map[string]string // The agent's own.
 
@@ -67,8 +68,8 @@ func NewVolume(pv *corev1.PersistentVolume) *Volume {
 		Annotations: ownAnnotations(pv.Annotations),
 		AccessModes: slices.Clone(pv.Spec.AccessModes),
 	}
-	if pv.Spec.ClaimRef != nil {
-		volume.ClaimUID = pv.Spec.ClaimRef.UID
+	if claim := pv.Spec.ClaimRef; claim != nil {
+		volume.Claim, volume.ClaimUID = types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}, claim.UID
 	}
 	// Hand-written volumes often carry the annotation too, hence the name.
 	_, provisioned := pv.Annotations["pv.kubernetes.io/provisioned-by"]

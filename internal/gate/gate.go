@@ -103,7 +103,8 @@ func (g *Gate) serve(ctx context.Context) error {
 func (g *Gate) CreateContainer(ctx context.Context, pod *api.PodSandbox, container *api.Container) (*api.ContainerAdjustment, []*api.ContainerUpdate, error) {
 	var places []kubeletdir.Place
 	for _, mount := range container.GetMounts() {
-		if place, ok := kubeletdir.ParseHostPath(mount.GetSource(), pod.GetUid()); ok && !slices.Contains(mount.GetOptions(), "ro") {
+		readOnly := slices.Contains(mount.GetOptions(), "ro") || slices.Contains(mount.GetOptions(), "rro")
+		if place, ok := kubeletdir.ParseHostPath(mount.GetSource(), pod.GetUid()); ok && !readOnly {
 			places = append(places, place)
 		}
 	}

@@ -15,8 +15,6 @@ import (
 type Decision struct {
 	Verdict
 	Target perms.Target
-	// Consented is false for a static volume that no admin has let the agent change.
-	Consented bool
 }
 
 // Decide is the decision table: the first row that matches wins. With a nil top
@@ -71,7 +69,7 @@ func Decide(r Request, top *Sight) Decision {
 	default:
 		verdict = fixing(top.Top, target.Group)
 	}
-	return Decision{Verdict: verdict, Target: target, Consented: consented}
+	return Decision{Verdict: verdict, Target: target}
 }
 
 func (r Request) target(wish wishes) perms.Target {

@@ -33,8 +33,8 @@ func paths() map[string]Place {
 
 func TestParse(t *testing.T) {
 	for path, want := range paths() {
-		if got, ok := Parse(path); got != want || ok != (want != Place{}) {
-			t.Errorf("Parse(%q) = %+v, %v; want %+v", path, got, ok, want)
+		if got, ok := parse(path); got != want || ok != (want != Place{}) {
+			t.Errorf("parse(%q) = %+v, %v; want %+v", path, got, ok, want)
 		}
 	}
 }
@@ -55,7 +55,7 @@ func FuzzParse(f *testing.F) {
 		f.Add(path)
 	}
 	f.Fuzz(func(t *testing.T, path string) {
-		place, ok := Parse(path)
+		place, ok := parse(path)
 		if !ok {
 			return
 		}
@@ -84,9 +84,9 @@ func TestScanTellsWhereASubPathIs(t *testing.T) {
 		"in the source on NFS": {
 			mounts.Mount{Point: nfs, Root: "/", Source: "server:/vol"}, mounts.Mount{Root: "/", Source: "server:/vol/logs/test"}, "logs/test",
 		},
-		"not told":               {mounts.Mount{Point: csi, Root: "/"}, mounts.Mount{Root: "/"}, "untold"},
-		"beside the volume":      {mounts.Mount{Point: csi, Root: "/vol"}, mounts.Mount{Root: "/volume/x"}, "untold"},
-		"on another file system": {mounts.Mount{Point: csi, Root: "/"}, mounts.Mount{Device: 9, Root: "/x"}, "untold"},
+		"the root itself":        {mounts.Mount{Point: csi, Root: "/"}, mounts.Mount{Root: "/"}, ""},
+		"beside the volume":      {mounts.Mount{Point: csi, Root: "/vol"}, mounts.Mount{Root: "/volume/x"}, "()/volume/x"},
+		"on another file system": {mounts.Mount{Point: csi, Root: "/"}, mounts.Mount{Device: 9, Source: "dev", Root: "/x"}, "(dev)/x"},
 		"deleted":                {mounts.Mount{Point: csi, Root: "/"}, mounts.Mount{Root: "/logs//deleted"}, "absent"},
 		"of an emptyDir":         {mounts.Mount{Point: "/pods/u/volumes/kubernetes.io~empty-dir/pv"}, mounts.Mount{Root: "/x"}, "absent"},
 	} {
@@ -94,9 +94,7 @@ func TestScanTellsWhereASubPathIs(t *testing.T) {
 		found := Scan("/pods", mounts.Table{Mounts: map[string]mounts.Mount{test.whole.Point: test.whole, sub: test.sub}})
 		got := "absent"
 		if mount, ok := found[Place{Kind: SubPath, PodUID: "u", Volume: "pv", Container: "main"}]; ok {
-			if got, ok = mount.Within(); !ok {
-				got = "untold"
-			}
+			got = mount.Within()
 		}
 		if got != test.want {
 			t.Errorf("%s: got %q, want %q", name, got, test.want)

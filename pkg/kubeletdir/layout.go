@@ -33,8 +33,8 @@ type Place struct {
 	Index     int
 }
 
-// Parse reads a clean path that is relative to the pods directory.
-func Parse(path string) (Place, bool) {
+// parse reads a clean path that is relative to the pods directory.
+func parse(path string) (Place, bool) {
 	if !filepath.IsLocal(path) || filepath.Clean(path) != path {
 		return Place{}, false
 	}
@@ -59,5 +59,5 @@ func ParseHostPath(path, podUID string) (Place, bool) {
 	if at < 0 {
 		return Place{}, false
 	}
-	return Parse(path[at+1:])
+	return parse(path[at+1:])
 }

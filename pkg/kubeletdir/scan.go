@@ -43,7 +43,7 @@ func Scan(podsDir string, table mounts.Table) map[Place]Mount {
 		if !below || strings.HasSuffix(mount.Root, "//deleted") {
 			continue
 		}
-		switch place, ok := Parse(relative); {
+		switch place, ok := parse(relative); {
 		case ok && place.Kind == SubPath:
 			subPaths = append(subPaths, Mount{Place: place, Mount: mount})
 		case ok:
@@ -61,15 +61,21 @@ func Scan(podsDir string, table mounts.Table) map[Place]Mount {
 	return found
 }
 
-// Within returns the directory of the volume that a SubPath shows, with
-// variables and symlinks resolved as kubelet resolved them. It reports false
-// where the mount table does not tell.
-func (m Mount) Within() (string, bool) {
+// Within returns the directory of the volume that the mount shows, with
+// variables and symlinks resolved as kubelet resolved them. It is empty for the
+// volume's root, to which a subPath can lead too.
+func (m Mount) Within() string {
+	if m.Device == m.Whole.Device && m.Root == m.Whole.Root && m.Source == m.Whole.Source {
+		return ""
+	}
 	if path, ok := below(m.Root, m.Whole.Root); ok && m.Device == m.Whole.Device {
-		return path, true
+		return path
 	}
 	// NFS shows every root as "/", and puts the path in the source instead.
-	return below(m.Source, m.Whole.Source)
+	if path, ok := below(m.Source, m.Whole.Source); ok {
+		return path
+	}
+	return "(" + m.Source + ")" + m.Root // Another file system, mounted inside the volume.
 }
 
 func below(path, dir string) (string, bool) {

@@ -64,8 +64,8 @@ type Event struct {
 	Topic   string
 	Reason  Reason
 	Message string
-	// Delivered, if set, is called once the API has the Event.
-	Delivered func()
+	// Done, if set, is called once the API has the Event, or it has been given up.
+	Done func(delivered bool)
 }
 
 const (
@@ -96,8 +96,8 @@ type Events struct {
 }
 
 type queued struct {
-	object    *corev1.Event
-	delivered func()
+	object *corev1.Event
+	done   func(delivered bool)
 }
 
 type limitKey struct {
@@ -111,16 +111,25 @@ func NewEvents(config EventsConfig) *Events {
 	return &Events{config: config, queue: make(chan queued, queueSize), limits: map[limitKey]*rate.Limiter{}}
 }
 
-// Send queues an Event, unless it is over its limit. It never blocks.
-func (e *Events) Send(event Event) {
+// Send queues an Event, unless it is over its limit or the queue is full. It never blocks.
+func (e *Events) Send(event Event) bool {
 	if !e.allow(limitKey{event.Pod.UID, event.Topic, event.Reason}) {
-		e.config.Metrics.events.WithLabelValues(eventLimited).Inc()
-		return
+		e.end(event.Done, eventLimited)
+		return false
 	}
 	select {
-	case e.queue <- queued{e.object(event), event.Delivered}:
+	case e.queue <- queued{e.object(event), event.Done}:
+		return true
 	default:
-		e.config.Metrics.events.WithLabelValues(eventDropped).Inc()
+		e.end(event.Done, eventDropped)
+		return false
+	}
+}
+
+func (e *Events) end(done func(delivered bool), result eventResult) {
+	e.config.Metrics.events.WithLabelValues(string(result)).Inc()
+	if done != nil {
+		done(result == eventSent)
 	}
 }
 
@@ -200,10 +209,7 @@ func (e *Events) deliver(ctx context.Context, event queued) {
 	for delay := 250 * time.Millisecond; ; delay = min(2*delay, 15*time.Second) {
 		err := e.config.Create(ctx, event.object)
 		if err == nil || apierrors.IsAlreadyExists(err) {
-			e.config.Metrics.events.WithLabelValues(eventSent).Inc()
-			if event.delivered != nil {
-				event.delivered()
-			}
+			e.end(event.done, eventSent)
 			return
 		}
 		if ctx.Err() != nil {
@@ -211,7 +217,7 @@ func (e *Events) deliver(ctx context.Context, event queued) {
 		}
 		e.config.Metrics.APIError()
 		if !mayPass(err) {
-			e.config.Metrics.events.WithLabelValues(eventDropped).Inc()
+			e.end(event.done, eventDropped)
 			e.config.Log.Warn("An Event was rejected", "reason", event.object.Reason, "error", err)
 			return
 		}

@@ -35,7 +35,9 @@ const (
 	GateExpired GateResult = "expired"
 )
 
-const eventSent, eventLimited, eventDropped = "sent", "limited", "dropped"
+type eventResult string
+
+const eventSent, eventLimited, eventDropped eventResult = "sent", "limited", "dropped"
 
 // Census is the agent's present state, in numbers.
 type Census struct {

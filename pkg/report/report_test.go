@@ -67,13 +67,14 @@ func TestIdleLimitsAreForgotten(t *testing.T) {
 
 func TestAnEventOutlastsAnOutageButNotARejection(t *testing.T) {
 	answers := []error{apierrors.NewBadRequest("no"), errors.New("connection refused"), apierrors.NewTooManyRequests("busy", 1)}
-	delivered := 0
+	var delivered []bool
+	note := func(ok bool) { delivered = append(delivered, ok) }
 	stored := deliver(t, answers, func(events *Events) {
-		events.Send(Event{Reason: Fixed, Message: "rejected", Delivered: func() { delivered++ }})
-		events.Send(Event{Pod: Pod{"team", "nb", "u"}, Reason: Private, Message: "a\x1b[2J\nb", Delivered: func() { delivered++ }})
+		events.Send(Event{Reason: Fixed, Message: "rejected", Done: note})
+		events.Send(Event{Pod: Pod{"team", "nb", "u"}, Reason: Private, Message: "a\x1b[2J\nb", Done: note})
 	})
-	if len(stored) != 1 || delivered != 1 {
-		t.Fatalf("%d delivered: %v", delivered, stored)
+	if len(stored) != 1 || fmt.Sprint(delivered) != "[false true]" {
+		t.Fatalf("delivered %v: %v", delivered, stored)
 	}
 	event := stored[0]
 	if got, want := strings.Join([]string{event.Namespace, event.InvolvedObject.Kind, event.Type, event.Message}, " "), `team Pod Warning a\x1b[2J\nb`; got != want {
