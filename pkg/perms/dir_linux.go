@@ -134,7 +134,7 @@ func (t *trail) find(d *dir, stop func() error) (handle, error) {
 			return handle{}, err
 		}
 		// The step before this one was only a foothold, unless its distance is a power of two.
-		if distance+1 < len(below) && bits.OnesCount(uint(distance+1)) != 1 { //nolint:gosec // An index.
+		if distance+1 < len(below) && bits.OnesCount(uint(distance+1)) != 1 {
 			t.drop(len(t.marks) - 1)
 		} else if len(t.marks) == mostMarks {
 			t.drop(0)

@@ -151,6 +151,26 @@ func TestAFaultInTheLastSweepTakesTheMarkBack(t *testing.T) {
 	expect(t, fs.Backing, "./ 0775 0:100")
 }
 
+func TestAStopInTheLastSweepTakesTheACLBack(t *testing.T) {
+	root, full := newVolume(t), errors.New("the journal is full")
+	build(t, root, "./ 2770 0:100", "0 0644 7:7")
+	next := 0
+	// Each file brings the next, so that the last sweep finds one.
+	r, err := openTreeAt(t, root).Fix(t.Context(), Target{Group: team, ACL: true}, Options{BeforeChange: func(batch []Change) error {
+		if stateOf(t, root).defaultACL != "" {
+			return full
+		}
+		if batch[0].Path != "." {
+			next++
+			build(t, root, fmt.Sprint(next, " 0644 7:7"))
+		}
+		return nil
+	}, Workers: 1})
+	if now := stateOf(t, root); !errors.Is(err, full) || now.defaultACL != "" || r.After.DefaultACL != ACLAbsent {
+		t.Errorf("Fix gives %v, and leaves the ACL %q", err, now.defaultACL)
+	}
+}
+
 // On NFS, this is how a file looks that another client has deleted.
 func TestAStaleEntryThatIsGoneIsNoFailure(t *testing.T) {
 	fs := faultfs.New(t)

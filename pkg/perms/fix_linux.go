@@ -186,14 +186,14 @@ func (p *pass) finish(ctx context.Context, listed status, entries int) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	unmarked := p.after.Mode
+	unmarked := p.after
 	if err := p.markTop(); err != nil {
 		return err
 	}
 	err := sweep()
-	if err != nil && !unmarked.has(setgid) && !errors.Is(err, ErrTopChanged) {
+	if err != nil && !errors.Is(err, ErrTopChanged) {
 		// The mark would hide the entries that the sweep did not reach.
-		err = errors.Join(err, p.chmodTop(p.after.Mode&^setgid))
+		err = errors.Join(err, p.unmarkTop(unmarked))
 	}
 	return err
 }

@@ -63,7 +63,7 @@ func (h handle) list(buf []byte) (chunk, error) {
 		record, name := buf[at:], records[at+nameAt:]
 		name = name[:strings.IndexByte(name, 0)]
 		at += int(binary.NativeEndian.Uint16(record[lengthAt:]))
-		c.end = int64(binary.NativeEndian.Uint64(record[positionAt:])) //nolint:gosec // An opaque cookie.
+		c.end = int64(binary.NativeEndian.Uint64(record[positionAt:]))
 		switch {
 		case name == ".", name == "..":
 		case strings.Contains(name, "/"): // Only a corrupt storage lists this, and it would be a path.

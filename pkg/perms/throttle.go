@@ -3,10 +3,12 @@ package perms
 import "time"
 
 const (
-	// firstWidth is also how many threads a storage holds that never answers.
+	// firstWidth is also the least, since it floods no server, and noise would
+	// otherwise narrow a pass to a crawl. A storage that never answers holds this many threads.
 	firstWidth = 4
-	// worthwhile is the gain in throughput for which twice the calls in flight are kept.
-	worthwhile = 1.15
+	// Twice the calls in flight must gain more than worthTaking to be taken, and
+	// more than worthKeeping to be kept.
+	worthTaking, worthKeeping = 1.15, 1.05
 	// A window must last callsPerWindow calls of each worker, and its time. The
 	// first ones are short, so that a small tree gets its workers too.
 	callsPerWindow            = 8
@@ -72,9 +74,9 @@ func (t *throttle) judge(rate float64) {
 		}
 		return
 	}
-	keep := rate >= t.baseRate*worthwhile
+	keep := rate >= t.baseRate*worthTaking
 	if t.width < t.base {
-		keep = rate*worthwhile > t.baseRate
+		keep = rate*worthKeeping > t.baseRate
 	}
 	if keep {
 		t.base, t.nextRest = 0, 0
@@ -89,7 +91,7 @@ func (t *throttle) judge(rate float64) {
 func (t *throttle) try(rate float64) {
 	width := min(t.width*2, t.most)
 	if t.narrowNext {
-		width = max(t.width/2, 1)
+		width = min(max(t.width/2, firstWidth), t.width)
 	}
 	if width == t.width {
 		t.turn()

@@ -35,7 +35,7 @@ func (s *simulation) run(d time.Duration, serves, work int) float64 {
 }
 
 func TestThrottleFindsWhatTheStorageServes(t *testing.T) {
-	for _, c := range []struct{ serves, most, want int }{{1, 64, 1}, {2, 64, 2}, {16, 64, 16}, {1000, 64, 64}, {1000, 5, 5}, {1000, 1, 1}} {
+	for _, c := range []struct{ serves, most, want int }{{1, 64, firstWidth}, {16, 64, 16}, {1000, 64, 64}, {1000, 5, 5}, {1000, 1, 1}} {
 		s := newSimulation(c.most)
 		s.run(time.Second, c.serves, 1000)
 		if got := s.run(time.Minute, c.serves, 1000); got < 0.9*float64(c.want) || got > min(1.3*float64(c.want), float64(c.most)) {

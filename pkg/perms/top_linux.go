@@ -45,6 +45,21 @@ func (p *pass) markTop() error {
 	return p.chmodTop(p.after.Mode | setgid | shared)
 }
 
+// unmarkTop takes back whichever part of markTop finished the top.
+func (p *pass) unmarkTop(unmarked Top) error {
+	if !unmarked.Mode.has(setgid) {
+		return p.chmodTop(p.after.Mode &^ setgid)
+	}
+	if !unmarked.lacksACL(p.target) || p.after.DefaultACL != ACLPresent {
+		return nil
+	}
+	if err := p.top.removeDefaultACL(); err != nil {
+		return topError(err)
+	}
+	p.after.DefaultACL = ACLAbsent
+	return nil
+}
+
 // regroupTop comes before any chmod that adds a bit, which would otherwise open
 // the top to the wrong group.
 func (p *pass) regroupTop() error {
@@ -112,7 +127,7 @@ func topError(err error) error {
 // isRefusal tells an answer that will be the same tomorrow from a fault that may pass.
 func isRefusal(err error) bool {
 	errno, _ := errors.AsType[unix.Errno](err)
-	switch errno { //nolint:exhaustive // Every other errno is a fault.
+	switch errno {
 	case unix.EPERM, unix.EACCES, unix.EROFS, unix.EOPNOTSUPP, unix.ENOSYS:
 		return true
 	case unix.EINVAL, unix.EOVERFLOW: // An ID that the server or the user namespace cannot map.

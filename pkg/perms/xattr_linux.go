@@ -74,12 +74,12 @@ func (h handle) extras() (extras, error) {
 func listxattrat(dir int, name string, list []byte) (int, error) {
 	var terminated [24]byte
 	copy(terminated[:len(terminated)-1], name)
-	size, _, errno := unix.Syscall6(unix.SYS_LISTXATTRAT, uintptr(dir), uintptr(unsafe.Pointer(&terminated)), 0, //nolint:gosec // A system call.
-		uintptr(unsafe.Pointer(unsafe.SliceData(list))), uintptr(len(list)), 0) //nolint:gosec // Likewise.
+	size, _, errno := unix.Syscall6(unix.SYS_LISTXATTRAT, uintptr(dir), uintptr(unsafe.Pointer(&terminated)), 0,
+		uintptr(unsafe.Pointer(unsafe.SliceData(list))), uintptr(len(list)), 0)
 	if errno != 0 {
 		return 0, errno
 	}
-	return int(size), nil //nolint:gosec // At most len(list).
+	return int(size), nil
 }
 
 // xattr returns an extended attribute's value, or ENODATA.
@@ -150,6 +150,10 @@ func (h handle) addDefaultACL(mode Mode) error {
 	return h.call("setxattr", func() error {
 		return unix.Setxattr(h.procPath(), xattrDefaultACL, defaultACLFor(mode), 0)
 	})
+}
+
+func (h handle) removeDefaultACL() error {
+	return h.call("removexattr", func() error { return unix.Removexattr(h.procPath(), xattrDefaultACL) })
 }
 
 // defaultACLState asks for the ACL itself, since a listing cannot tell an
