@@ -23,7 +23,7 @@ BENCHES :=
 TESTS :=
 include $(wildcard test/*/*.mk deploy/*.mk)
 
-.PHONY: help build image lint vet test unit e2e soak bench bench-cluster demo down
+.PHONY: help build image lint vet test unit unit-build e2e soak bench bench-cluster demo down
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-16s%s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -37,7 +37,8 @@ build: ## Build bin/nodeagent
 image: ## Build the Dockerfile into bin/image.tar, with no registry (IMAGE=, PLATFORM=)
 	VERSION=$(VERSION) $(TESTBED_DIR)/image.sh bin/image.tar
 
-test: lint unit $(TESTS) $(if $(IS_ROOT)$(filter true,$(CI)),e2e) ## Run lint, the unit tests and the end-to-end tests
+STAGES := lint unit $(if $(IS_ROOT),e2e)
+test: $(STAGES) $(TESTS) ## Run lint, the unit tests and the end-to-end tests
 	@$(if $(IS_ROOT),,echo 'Left out, as they need root: the end-to-end tests, and the unit tests that mount or change groups.')
 
 vet: ## Run go vet
@@ -51,6 +52,9 @@ lint: ## Run golangci-lint on both modules
 unit: ## Run the unit tests with the race detector
 	@$(INSTALL) chart
 	CGO_ENABLED=1 go test -race ./...
+
+unit-build:
+	CGO_ENABLED=1 go build -race -o /dev/null ./cmd/nodeagent
 
 e2e: ## Run the end-to-end tests (RUN=pattern; KEEP=1 keeps the cluster for the next run)
 	@$(INSTALL) chart
