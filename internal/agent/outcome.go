@@ -111,6 +111,9 @@ func (a *Agent) conclude(s *scope, p *pass, now time.Time) {
 
 	if p.err == nil && !s.owedSince.After(p.began) {
 		s.owedSince = time.Time{}
+		for _, u := range s.uses {
+			u.asksAgain = false
+		}
 	}
 	if p.err == nil && !p.walks && p.result.After.HoldsData { // Entries came between the look and the change.
 		s.owedSince = now
@@ -153,7 +156,7 @@ func givenUp(p *pass, s *scope) bool {
 func (s *scope) waitingFor(p *pass) []policy.Request {
 	requests := []policy.Request{p.request}
 	for _, u := range s.uses {
-		if u != p.via && u.needsTop() && u.screened.Target.Group == p.target.Group && !p.request.FurtherPass {
+		if u != p.via && u.needsTop() && u.screened.Target.Group == p.target.Group && (!p.request.FurtherPass || u.asksAgain) {
 			requests = append(requests, u.request)
 		}
 	}

@@ -3,6 +3,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -50,11 +51,13 @@ func (s *scope) wantsPass() *use {
 	if u := s.bestWay(func(u *use) bool { return u.decision.State == policy.Fixing }); u != nil || s.owedSince.IsZero() {
 		return u
 	}
-	return s.bestWay(func(u *use) bool {
+	allowed := func(u *use) bool {
 		further := u.request
 		further.FurtherPass = true
 		return u.decision.State == policy.UpToDate && policy.Decide(further, s.top.sight).State == policy.Fixing
-	})
+	}
+	// The pod that asked may have left by now.
+	return cmp.Or(s.bestWay(func(u *use) bool { return u.asksAgain && allowed(u) }), s.bestWay(allowed))
 }
 
 // mayStart reports whether nothing holds up a pass that is wanted.

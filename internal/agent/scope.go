@@ -99,7 +99,7 @@ func (s *scope) greet(u *use, now time.Time) {
 	case !s.top.sight.HoldsData:
 		u.racing = fixing
 	case u.request.Pod.ChangeAlways && (u.decision.State == policy.UpToDate || missedByPass):
-		s.owedSince = now
+		s.owedSince, u.asksAgain = now, true
 	}
 }
 

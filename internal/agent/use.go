@@ -35,6 +35,7 @@ type use struct {
 	counted    bool // In the cache's metric.
 	greeted    bool // Its first decision has been acted on.
 	racing     bool // Its pod is about to start on an empty scope that is not fixed yet.
+	asksAgain  bool // Its pod has asked for a further pass, and has not heard of it.
 	turnedBack bool // By the gate.
 }
 
