@@ -171,7 +171,7 @@ func (c *fixCall) check(ctx context.Context, tree *perms.Tree) error {
 	if err != nil {
 		return err
 	}
-	real, err := realPath(c.path)
+	resolved, err := realPath(c.path)
 	if err != nil {
 		return err
 	}
@@ -181,7 +181,7 @@ func (c *fixCall) check(ctx context.Context, tree *perms.Tree) error {
 	switch {
 	case !top.IsDir:
 		return fmt.Errorf("%s is not a directory", text.Quote(c.path))
-	case real == "/":
+	case resolved == "/":
 		return usagef("%s is the root of this machine's file system", text.Quote(c.path))
 	case c.journal != "" && liesIn(c.journal, c.path):
 		return usagef("the journal must lie outside %s, whose users could change it", text.Quote(c.path))

@@ -67,9 +67,9 @@ func (c *fixCall) summarize(result *perms.Result, counts perms.Counts, err error
 	}
 	if result != nil && result.Before.IsDir && result.After.IsDir {
 		s.Before, s.After = new(toAttrsJSON(result.Before.Attrs)), new(toAttrsJSON(result.After.Attrs))
-		s.top = result.Before.Attrs.String()
+		s.top = result.Before.String()
 		if result.After.Attrs != result.Before.Attrs {
-			s.top += " -> " + result.After.Attrs.String()
+			s.top += " -> " + result.After.String()
 		}
 	}
 	s.began = entries(counts) > 0 || result != nil && result.After.Attrs != result.Before.Attrs

@@ -184,7 +184,7 @@ func (w waiter) look(ctx context.Context, path string) (sight, error) {
 	case !slices.Contains(w.groups, top.GID):
 		return sight{state: fmt.Sprintf("it is %s, of another group", top.Attrs)}, nil
 	case top.Finished(perms.Target{Group: top.GID}):
-		return sight{finished: true, state: top.Attrs.String()}, nil
+		return sight{finished: true, state: top.String()}, nil
 	}
 	return sight{state: fmt.Sprintf("it is %s, and lacks some of the mode 2770", top.Attrs)}, nil
 }

@@ -174,10 +174,11 @@ func (d *decoder) next() (perms.Change, error) {
 	if flags&hasSeal != 0 {
 		c.Seal = &perms.Seal{Digest: d.sealPart(), Capabilities: d.sealPart()}
 	}
-	if d.bad || kind >= len(entryTypes()) {
+	types := entryTypes()
+	if d.bad || kind >= len(types) {
 		return c, errBadRecord
 	}
-	c.Path, c.Inode, c.Type, c.AddedACL = d.path, d.inode, entryTypes()[kind], flags&addedACL != 0
+	c.Path, c.Inode, c.Type, c.AddedACL = d.path, d.inode, types[kind], flags&addedACL != 0
 	c.Before = perms.Attrs{UID: d.owners.uid, GID: d.owners.gidBefore, Mode: d.modes[kind].before}
 	c.After = perms.Attrs{UID: d.owners.uid, GID: d.owners.gidAfter, Mode: d.modes[kind].after}
 	if d.born != 0 {

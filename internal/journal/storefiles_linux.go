@@ -24,17 +24,17 @@ const (
 	suffixUndone  = "undone"
 )
 
-// lossReason is why some changes of a scope are not on record. Its value is
+// lossError is why some changes of a scope are not on record. Its value is
 // the suffix of the empty file that says so.
-type lossReason string
+type lossError string
 
 const (
-	errOutgrown  lossReason = "outgrown"
-	errDropped   lossReason = "dropped"
-	errUnwritten lossReason = "unwritten"
+	errOutgrown  lossError = "outgrown"
+	errDropped   lossError = "dropped"
+	errUnwritten lossError = "unwritten"
 )
 
-func (r lossReason) Error() string {
+func (r lossError) Error() string {
 	switch r {
 	case errOutgrown:
 		return "a pass outgrew journalMaxSize"
@@ -48,7 +48,7 @@ func (r lossReason) Error() string {
 type loss struct {
 	scope  string
 	serial uint64
-	why    lossReason
+	why    lossError
 }
 
 func (l loss) name() string { return fileName(l.scope, l.serial, string(l.why)) }
@@ -99,7 +99,7 @@ func (s *Store) load() error {
 			continue
 		}
 		s.serial = max(s.serial, serial)
-		switch why := lossReason(suffix); why {
+		switch why := lossError(suffix); why {
 		case errOutgrown, errDropped, errUnwritten:
 			s.losses = append(s.losses, loss{scope, serial, why})
 		case suffixJournal, suffixUndone:
@@ -231,7 +231,7 @@ func (s *Store) lossOf(scope string) error {
 }
 
 // noteLoss uses an empty file, which a full disk can as a rule still take.
-func (s *Store) noteLoss(scope string, why lossReason) {
+func (s *Store) noteLoss(scope string, why lossError) {
 	if s.lossIndex(scope) >= 0 {
 		return
 	}
