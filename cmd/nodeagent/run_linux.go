@@ -86,6 +86,7 @@ func run(ctx context.Context, f runFlags, stderr io.Writer) error {
 	if f.nriSocket != "" {
 		go (&gate.Gate{Socket: f.nriSocket, Admit: a.Admit, Connected: cfg.Metrics.GateConnected, Log: cfg.Log}).Run(ctx)
 	}
+	go staySmall(ctx)
 	a.Run(ctx)
 	cfg.Log.Info("Stopped")
 	return nil

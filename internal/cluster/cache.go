@@ -66,10 +66,10 @@ func StartCache(ctx context.Context, config CacheConfig) *Cache {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.pods = startFeed(ctx, c, query{
-		group: c.Client.Core, resource: "pods", listVersion: "0",
+		group: c.Client.Core, resource: "pods", listVersion: "0", bookmarks: true,
 		fields: fields.OneTermEqualSelector("spec.nodeName", c.Node).String(),
 	}, NewPod)
-	c.drivers = startFeed(ctx, c, query{group: c.Client.Storage, resource: "csidrivers", listVersion: "0"},
+	c.drivers = startFeed(ctx, c, query{group: c.Client.Storage, resource: "csidrivers", listVersion: "0", bookmarks: true},
 		func(d *storagev1.CSIDriver) driver { return driver{d.Name, DriverPolicy(d)} })
 	return c
 }

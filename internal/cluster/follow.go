@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"math/rand/v2"
+	"reflect"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -18,7 +19,7 @@ const (
 	requestTimeout = 30 * time.Second
 	firstRetry     = 250 * time.Millisecond
 	longestRetry   = 15 * time.Second // Before jitter, which can double it.
-	shortestWatch  = 5 * time.Minute
+	shortestWatch  = 30 * time.Minute // As the API server would choose.
 )
 
 // query selects the objects to follow.
@@ -28,6 +29,9 @@ type query struct {
 	fields              string
 	// listVersion "0" lists from the API server's cache, and "" as of now.
 	listVersion string
+	// bookmarks spare a new list when a watch ends, and cost a message a minute:
+	// more than the list of a single object does.
+	bookmarks bool
 }
 
 // feed is a stripped copy of the objects that a query selects, guarded by its
@@ -117,7 +121,7 @@ func (f follower[O, T]) watch(ctx context.Context, version string) (string, erro
 	began := time.Now()
 	seconds := int64((shortestWatch + rand.N(shortestWatch)).Seconds())
 	stream, err := f.request(metav1.ListOptions{
-		Watch: true, ResourceVersion: version, AllowWatchBookmarks: true, TimeoutSeconds: &seconds,
+		Watch: true, ResourceVersion: version, AllowWatchBookmarks: f.bookmarks, TimeoutSeconds: &seconds,
 	}).Watch(ctx)
 	if err != nil {
 		return "", requestError("watch", f.resource, err)
@@ -137,11 +141,19 @@ func (f follower[O, T]) watch(ctx context.Context, version string) (string, erro
 		if uid := string(object.GetUID()); event.Type == watch.Deleted {
 			f.cache.update(func() { delete(f.feed.objects, uid) })
 		} else if event.Type != watch.Bookmark {
-			f.cache.update(func() { f.feed.objects[uid] = f.strip(object) })
+			f.put(uid, f.strip(object))
 		}
 	}
 	if time.Since(began) < time.Second { // client-go shows a dropped connection as an empty watch.
 		return "", nil
 	}
 	return version, nil
+}
+
+// put passes over the many updates that change nothing the agent keeps. It may
+// read without the mutex, being the feed's only writer.
+func (f follower[O, T]) put(uid string, stripped T) {
+	if !reflect.DeepEqual(f.feed.objects[uid], stripped) {
+		f.cache.update(func() { f.feed.objects[uid] = stripped })
+	}
 }
