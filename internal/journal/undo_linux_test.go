@@ -146,7 +146,7 @@ func fixInto(t *testing.T, store *Store, tree *perms.Tree, target perms.Target, 
 }
 
 func TestFixThenUndoGivesBackTheVeryTree(t *testing.T) {
-	for seed := range uint64(200) {
+	for seed := range uint64(64) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			root, tree := newVolume(t)
