@@ -16,6 +16,7 @@ import (
 	"fmt"
 	"log/slog"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -34,6 +35,9 @@ const (
 	// resyncPeriod bounds the cost of a lost signal, and how long a change of a
 	// top directory goes unseen.
 	resyncPeriod = 30 * time.Second
+	// maxRoutineLooks keeps an idle agent's cost from growing with the node's
+	// volumes. Each resync looks at those that have gone unseen longest.
+	maxRoutineLooks = 40
 	// tick is the pace of turns while anything is under way.
 	tick = time.Second
 )
@@ -221,8 +225,15 @@ func (a *Agent) resync() {
 	a.mountsChanged.CompareAndSwap(nil, new(time.Now()))
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	var watched []*lookout
 	for _, s := range a.scopes {
-		s.top.routine = true
+		if s.top.sight != nil && !s.busy() {
+			watched = append(watched, &s.top)
+		}
+	}
+	slices.SortFunc(watched, func(a, b *lookout) int { return a.at.Compare(b.at) })
+	for _, top := range watched[:min(len(watched), maxRoutineLooks)] {
+		top.routine = true
 	}
 }
 

@@ -3,6 +3,7 @@
 package cluster
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -13,7 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apimachinery/pkg/runtime/serializer/streaming"
 	"k8s.io/client-go/rest"
+	restwatch "k8s.io/client-go/rest/watch"
 	"k8s.io/client-go/util/flowcontrol"
 )
 
@@ -24,6 +27,7 @@ const AgentName = "rwx-fsgroup"
 // clientset would keep every other group in each node's memory too.
 type Client struct {
 	Core, Storage, Coordination *rest.RESTClient
+	protobuf                    runtime.SerializerInfo
 	events                      *rest.RESTClient
 	// Parameters encodes list options.
 	Parameters runtime.ParameterCodec
@@ -60,7 +64,22 @@ func NewClient(config *rest.Config, version string) (*Client, error) {
 	if err := errors.Join(coreErr, eventsErr, storageErr, coordinationErr); err != nil {
 		return nil, fmt.Errorf("connecting to %s: %w", config.Host, err)
 	}
-	return &Client{Core: core, Storage: storage, Coordination: coordination, events: events, Parameters: runtime.NewParameterCodec(scheme)}, nil
+	protobuf, _ := runtime.SerializerInfoForMediaType(config.NegotiatedSerializer.SupportedMediaTypes(), runtime.ContentTypeProtobuf)
+	return &Client{
+		Core: core, Storage: storage, Coordination: coordination, events: events,
+		Parameters: runtime.NewParameterCodec(scheme), protobuf: protobuf,
+	}, nil
+}
+
+// openWatch is Request.Watch without its goroutine, of which a node would have
+// two for each volume.
+func (c *Client) openWatch(ctx context.Context, request *rest.Request) (*restwatch.Decoder, error) {
+	body, err := request.SetHeader("Accept", runtime.ContentTypeProtobuf).Throttle(nil).Stream(ctx)
+	if err != nil {
+		return nil, err
+	}
+	frames := c.protobuf.StreamSerializer
+	return restwatch.NewDecoder(streaming.NewDecoder(frames.NewFrameReader(body), frames.Serializer), c.protobuf.Serializer), nil
 }
 
 // requestError says what was asked and, if it was denied, which rule is missing.

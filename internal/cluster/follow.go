@@ -2,6 +2,8 @@ package cluster
 
 import (
 	"context"
+	"errors"
+	"io"
 	"math/rand/v2"
 	"reflect"
 	"time"
@@ -120,34 +122,35 @@ func (f follower[O, T]) list(ctx context.Context) (string, error) {
 func (f follower[O, T]) watch(ctx context.Context, version string) (string, error) {
 	began := time.Now()
 	seconds := int64((shortestWatch + rand.N(shortestWatch)).Seconds())
-	stream, err := f.request(metav1.ListOptions{
+	stream, err := f.cache.Client.openWatch(ctx, f.request(metav1.ListOptions{
 		Watch: true, ResourceVersion: version, AllowWatchBookmarks: f.bookmarks, TimeoutSeconds: &seconds,
-	}).Watch(ctx)
+	}))
 	if err != nil {
 		return "", requestError("watch", f.resource, err)
 	}
-	defer stream.Stop()
+	defer stream.Close()
 	f.cache.recovered(&f.feed.err)
 
-	for event := range stream.ResultChan() {
-		object, ok := event.Object.(O)
-		if !ok {
-			if err := apierrors.FromObject(event.Object); !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err) {
+	for {
+		change, decoded, err := stream.Decode()
+		object, isObject := decoded.(O)
+		switch {
+		case errors.Is(err, io.EOF) && time.Since(began) > time.Second: // Its time was up.
+			return version, nil
+		case err != nil:
+			return "", nil // The list will tell whether the API is away.
+		case !isObject:
+			if err := apierrors.FromObject(decoded); !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err) {
 				return "", requestError("watch", f.resource, err)
 			}
 			return "", nil
+		case change == watch.Deleted:
+			f.cache.update(func() { delete(f.feed.objects, string(object.GetUID())) })
+		case change != watch.Bookmark:
+			f.put(string(object.GetUID()), f.strip(object))
 		}
 		version = object.GetResourceVersion()
-		if uid := string(object.GetUID()); event.Type == watch.Deleted {
-			f.cache.update(func() { delete(f.feed.objects, uid) })
-		} else if event.Type != watch.Bookmark {
-			f.put(uid, f.strip(object))
-		}
 	}
-	if time.Since(began) < time.Second { // client-go shows a dropped connection as an empty watch.
-		return "", nil
-	}
-	return version, nil
 }
 
 // put passes over the many updates that change nothing the agent keeps. It may
