@@ -117,10 +117,11 @@ func (b testbed) install(ctx context.Context, how Install) error {
 	if err != nil {
 		return err
 	}
-	if _, err := run(ctx, manifest, "kubectl", "apply", "--validate=false", "-f", "-"); err != nil {
+	applied, err := run(ctx, manifest, "kubectl", "apply", "--validate=false", "-f", "-")
+	if err != nil {
 		return fmt.Errorf("applying the manifest: %v", err) //nolint:errorlint // Main takes an exit error for one that was reported.
 	}
-	wanted, err := b.replacePods(ctx)
+	wanted, err := b.replacePods(ctx, strings.Contains(applied, "daemonset.apps/"+agentName+" created"))
 	if err != nil || how.NotReady || wanted == 0 {
 		return err
 	}
@@ -133,17 +134,16 @@ func (b testbed) install(ctx context.Context, how Install) error {
 	return nil
 }
 
-// replacePods replaces all agent pods at once, which is quicker than a rolling update.
-func (b testbed) replacePods(ctx context.Context) (wanted int, err error) {
+// replacePods replaces all agent pods at once, which is quicker than a rolling
+// update. Those of a fresh DaemonSet are only waited for.
+func (b testbed) replacePods(ctx context.Context, fresh bool) (wanted int, err error) {
 	pods, selector := b.Client.CoreV1().Pods(AgentNamespace), metav1.ListOptions{LabelSelector: agentSelector}
-	var fresh bool
 	err = poll(ctx, "the DaemonSet's controller", func() error {
 		ds, err := b.Client.AppsV1().DaemonSets(AgentNamespace).Get(ctx, agentName, metav1.GetOptions{})
 		if err != nil {
 			return err
 		}
 		wanted = int(ds.Status.DesiredNumberScheduled)
-		fresh = time.Since(ds.CreationTimestamp.Time) < 2*time.Second && ds.Generation == 1
 		return Unless(ds.Status.ObservedGeneration == ds.Generation, "it has not seen generation %d", ds.Generation)
 	})
 	if err == nil && !fresh {
