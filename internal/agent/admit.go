@@ -103,7 +103,7 @@ func (a *Agent) obstacle(place kubeletdir.Place, now time.Time) obstacle {
 	switch {
 	case verdict.State == policy.Pending:
 		return obstacle{message, earlier(limit, u.since.Add(stallAfter)), true}
-	case verdict.State != policy.Fixing || u.decision.State != policy.Fixing || s.outcome.concerns(u):
+	case verdict.State != policy.Fixing || u.decision.State != policy.Fixing || s.outcomeFor(u) != nil:
 		return obstacle{} // Not a further pass, nor a retry of one that fell short.
 	case s.pass == nil && s.backoff.until.After(limit):
 		return obstacle{}

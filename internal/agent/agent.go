@@ -65,7 +65,7 @@ type Agent struct {
 	watcher  *kubeletdir.Watcher
 
 	pace         *rate.Limiter  // Of all passes together.
-	routineLooks chan struct{}  // See awaitTurn.
+	routineLooks chan struct{}  // See queueRoutineLook.
 	leasesHeld   sync.WaitGroup // For the exit.
 
 	wakeUp        chan struct{}

@@ -3,7 +3,6 @@
 package agent
 
 import (
-	"errors"
 	"time"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
@@ -34,7 +33,7 @@ func (a *Agent) announceStates(now time.Time) {
 			// A retry is no change of state, and neither is a restart of the agent.
 			state := s.verdict(u, now).State
 			open[s.id] = open[s.id] || state == policy.Pending || state == policy.Fixing
-			starting = starting || u.foundAtStart && errors.Is(u.unknown, cluster.ErrLoading)
+			starting = starting || u.foundAtStart && cluster.Unanswered(u.unknown)
 
 			verdict, round := s.news(u, now)
 			reason, worthTelling := reasonFor(verdict.State)
@@ -98,6 +97,11 @@ func reasonFor(state policy.State) (report.Reason, bool) {
 		policy.InvalidAnnotation: report.InvalidAnnotation,
 	}[state]
 	return reason, worthTelling
+}
+
+func warns(state policy.State) bool {
+	reason, worthTelling := reasonFor(state)
+	return worthTelling && reason.IsWarning()
 }
 
 func podOf(r policy.Request) report.Pod {

@@ -5,6 +5,7 @@ package agent
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -46,7 +47,7 @@ func (a *Agent) startLook(ctx context.Context, s *scope, now time.Time) {
 	s.look = l
 	l.start(ctx, via, wakeIfNews, func(ctx context.Context) {
 		if !calledFor {
-			defer a.awaitTurn()()
+			defer a.queueRoutineLook()()
 		}
 		l.err = inScope(ctx, mount, target, func(_ *perms.Tree, sight policy.Sight) error {
 			l.sight = sight
@@ -55,9 +56,9 @@ func (a *Agent) startLook(ctx context.Context, s *scope, now time.Time) {
 	})
 }
 
-// awaitTurn lines up the looks of a resync, which would else take a thread
+// queueRoutineLook lines up the looks of a resync, which would else take a thread
 // each. One that is slow to end gives up its place to the next.
-func (a *Agent) awaitTurn() (done func()) {
+func (a *Agent) queueRoutineLook() (done func()) {
 	a.routineLooks <- struct{}{}
 	makeWay := sync.OnceFunc(func() { <-a.routineLooks })
 	patience := time.AfterFunc(20*time.Millisecond, makeWay)
@@ -111,9 +112,7 @@ func (a *Agent) collectLook(s *scope, now time.Time) {
 		a.rereadMounts()
 	default:
 		s.top.see(l.sight, l.began, now)
-		if s.outcome != nil && !s.outcome.standsFor(l.sight.Attrs) {
-			s.outcome = nil
-		}
+		maps.DeleteFunc(s.outcomes, func(_ uint32, o *outcome) bool { return !o.standsFor(l.sight.Attrs) })
 		if s.pass != nil || s.lease.heldBy != nil { // Here or elsewhere, a pass is changing the top.
 			s.top.lookAgain(now.Add(tick))
 		}

@@ -5,6 +5,7 @@ package agent
 import (
 	"context"
 	"errors"
+	"maps"
 	"reflect"
 	"slices"
 	"time"
@@ -19,7 +20,9 @@ import (
 type outcome struct {
 	policy.Verdict
 	target perms.Target
-	top    *perms.Attrs // Nil until the first look after the pass.
+	// topFinished tells a finished top that the outcome is about from one that someone has finished since.
+	topFinished bool
+	top         *perms.Attrs // Nil until the first look after the pass.
 }
 
 func (o *outcome) standsFor(top perms.Attrs) bool {
@@ -29,9 +32,13 @@ func (o *outcome) standsFor(top perms.Attrs) bool {
 	return *o.top == top
 }
 
-func (o *outcome) concerns(u *use) bool {
-	return o != nil && (u.decision.State == policy.Fixing || u.decision.State == policy.UpToDate) &&
-		reflect.DeepEqual(o.target, u.decision.Target)
+// outcomeFor returns the outcome that stands for a use, or nil.
+func (s *scope) outcomeFor(u *use) *outcome {
+	o, state := s.outcomes[u.decision.Target.Group], u.decision.State
+	if o != nil && reflect.DeepEqual(o.target, u.decision.Target) && (state == policy.Fixing || state == policy.UpToDate && o.topFinished) {
+		return o
+	}
+	return nil
 }
 
 // collectPass counts a pass's progress and, once it has ended, draws the conclusions.
@@ -78,15 +85,15 @@ func (s *scope) missLease(p *pass, now time.Time) {
 	switch s.lease.missed(p.err, now); {
 	case s.lease.heldBy == nil:
 		s.fallShort(p, leaseVerdict(p.err))
-	case s.outcome != nil && s.outcome.State == policy.Failed: // Another node may do better.
-		s.outcome = nil
+	default: // Another node may do better.
+		maps.DeleteFunc(s.outcomes, func(_ uint32, o *outcome) bool { return o.State == policy.Failed })
 	}
 }
 
 // conclude counts and tells the end of a pass.
 func (a *Agent) conclude(s *scope, p *pass, now time.Time) {
 	result, pauseFrom := report.PassFixed, now
-	switch s.outcome = nil; {
+	switch delete(s.outcomes, p.target.Group); {
 	case interrupted(p.err):
 		// Timed from its start, so that going on through another mount seldom waits.
 		result, pauseFrom = report.PassInterrupted, p.began
@@ -94,7 +101,7 @@ func (a *Agent) conclude(s *scope, p *pass, now time.Time) {
 			a.announce(s, report.Failed, givenUpMessage(p), p.request)
 		}
 	case errors.Is(p.err, perms.ErrRefused) || errors.Is(p.err, perms.ErrIgnored):
-		result = report.PassRefused
+		result, p.via.failedAt = report.PassRefused, now // So that another group gets its try, and its Warning.
 		s.fallShort(p, refusedVerdict(p))
 	case p.err != nil:
 		result, p.via.failedAt = report.PassFailed, now
@@ -131,7 +138,7 @@ func (a *Agent) endRaces(s *scope, p *pass, now time.Time) {
 }
 
 func (s *scope) fallShort(p *pass, verdict policy.Verdict) {
-	s.outcome = &outcome{Verdict: verdict, target: p.target}
+	s.outcomes[p.target.Group] = &outcome{Verdict: verdict, target: p.target, topFinished: p.err == nil || p.request.FurtherPass}
 }
 
 func interrupted(err error) bool {

@@ -23,14 +23,18 @@ type scope struct {
 	// abandoned are errands that hang in a mount which is gone.
 	abandoned []*errand
 
-	top     lookout
-	outcome *outcome
+	top      lookout
+	outcomes map[uint32]*outcome // By the group that the pass was for.
 	// owedSince is when a further pass was asked for, which a finished top would not call for.
 	owedSince time.Time
 	backoff   backoff
 	lease     leaseWait
 	// adminWishes holds the annotations of each PersistentVolume that leads here.
 	adminWishes map[string]map[string]string
+}
+
+func newScope(id scopeID) *scope {
+	return &scope{id: id, outcomes: map[uint32]*outcome{}, adminWishes: map[string]map[string]string{}}
 }
 
 // tend is one turn of one scope.
@@ -66,17 +70,23 @@ func (s *scope) heedAdmin() {
 	for _, u := range s.uses {
 		if volume := u.request.Volume; u.unknown == nil {
 			if before, known := s.adminWishes[volume.Name]; known && !maps.Equal(before, volume.Annotations) {
-				s.outcome, s.backoff = nil, backoff{}
+				s.wipeSlate()
 			}
 			s.adminWishes[volume.Name] = volume.Annotations
 		}
 	}
 }
 
+func (s *scope) wipeSlate() {
+	clear(s.outcomes)
+	s.backoff = backoff{}
+}
+
 // decide settles each use for which the top has been looked at since it was mounted.
 func (s *scope) decide(now time.Time) {
 	if !slices.ContainsFunc(s.uses, (*use).needsTop) {
-		s.top, s.outcome, s.owedSince, s.lease = lookout{}, nil, time.Time{}, leaseWait{}
+		s.top, s.owedSince, s.lease = lookout{}, time.Time{}, leaseWait{}
+		clear(s.outcomes)
 	}
 	for _, u := range s.uses {
 		if !u.needsTop() || !s.top.seenSince(u.since) {

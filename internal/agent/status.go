@@ -57,13 +57,19 @@ func (s *scope) status(u *use, now time.Time) control.Scope {
 }
 
 func (a *Agent) census(now time.Time) report.Census {
-	census := report.Census{Scopes: map[report.State]int{}, CachedObjects: a.cache.Size()}
+	census := report.Census{Scopes: map[report.State]int{}, Warned: map[report.State]int{}, CachedObjects: a.cache.Size()}
 	for _, state := range policy.States() {
 		census.Scopes[report.State(state)] = 0
+		if warns(state) {
+			census.Warned[report.State(state)] = 0
+		}
 	}
 	for _, s := range a.scopes {
 		for _, u := range s.uses {
 			census.Scopes[report.State(s.verdict(u, now).State)]++
+			if news, _ := s.news(u, now); warns(news.State) {
+				census.Warned[report.State(news.State)]++
+			}
 		}
 		if s.pass != nil && s.pass.writing.Load() {
 			census.PassesRunning++

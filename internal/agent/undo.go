@@ -129,7 +129,7 @@ func (a *Agent) startUndo(ctx context.Context, s *scope, request control.UndoReq
 func (s *scope) collectUndo(now time.Time) {
 	if s.undo != nil && s.undo.ended() {
 		if !s.undo.dryRun {
-			s.outcome, s.backoff = nil, backoff{}
+			s.wipeSlate()
 			s.top.outdate(now)
 		}
 		s.undo = nil

@@ -73,7 +73,7 @@ func (a *Agent) gatherScopes(now time.Time) {
 			id = newScopeID("", u.mount.PodUID, u.mount.Volume)
 		}
 		if a.scopes[id] == nil {
-			a.scopes[id] = &scope{id: id, adminWishes: map[string]map[string]string{}}
+			a.scopes[id] = newScope(id)
 			if was.scope != nil { // Renaming a subPath must not wipe the slate.
 				a.scopes[id].backoff = was.scope.backoff
 			}

@@ -32,8 +32,8 @@ func (s *scope) verdict(u *use, now time.Time) policy.Verdict {
 		}
 	case s.pass.worksFor(u):
 		return policy.Verdict{State: policy.Fixing, Cause: s.pass.describeProgress(now)}
-	case s.outcome.concerns(u):
-		return s.outcome.Verdict
+	case s.outcomeFor(u) != nil:
+		return s.outcomeFor(u).Verdict
 	case u.decision.State == policy.Fixing && s.lease.heldBy != nil:
 		return policy.Verdict{State: policy.Fixing, Cause: "node " + s.lease.heldBy.Holder + " is making the pass"}
 	case u.decision.State == policy.Fixing && now.Before(s.backoff.until):

@@ -23,6 +23,12 @@ var (
 	errUnbound = errors.New("the PersistentVolume is no longer bound to a claim of the pod")
 )
 
+// Unanswered reports whether an error is for want of an answer from the API.
+func Unanswered(err error) bool {
+	_, failed := errors.AsType[failedRequestError](err)
+	return failed || errors.Is(err, ErrLoading)
+}
+
 // CacheConfig is what a Cache needs.
 type CacheConfig struct {
 	Client *Client

@@ -82,10 +82,14 @@ func (c *Client) openWatch(ctx context.Context, request *rest.Request) (*restwat
 	return restwatch.NewDecoder(streaming.NewDecoder(frames.NewFrameReader(body), frames.Serializer), c.protobuf.Serializer), nil
 }
 
+type failedRequestError struct{ error }
+
+func (e failedRequestError) Unwrap() error { return e.error }
+
 // requestError says what was asked and, if it was denied, which rule is missing.
 func requestError(verb, resource string, err error) error {
 	if apierrors.IsForbidden(err) {
-		return fmt.Errorf("the agent needs the RBAC rule to %s %s: %w", verb, resource, err)
+		return failedRequestError{fmt.Errorf("the agent needs the RBAC rule to %s %s: %w", verb, resource, err)}
 	}
-	return fmt.Errorf("cannot %s %s: %w", verb, resource, err)
+	return failedRequestError{fmt.Errorf("cannot %s %s: %w", verb, resource, err)}
 }

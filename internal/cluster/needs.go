@@ -65,8 +65,8 @@ func (c *Cache) claimsAhead(mounted map[types.NamespacedName]bool) []types.Names
 		if !pod.Starting || pod.Ended {
 			continue
 		}
-		for _, mount := range pod.Mounts[:min(len(pod.Mounts), maxAheadPerPod)] {
-			name := types.NamespacedName{Namespace: pod.Namespace, Name: mount.Claim}
+		for _, claim := range pod.firstClaims(maxAheadPerPod) {
+			name := types.NamespacedName{Namespace: pod.Namespace, Name: claim}
 			switch {
 			case seen[name]:
 			case c.claims[name] != nil:

@@ -43,12 +43,8 @@ const (
 	InvalidConfig     Reason = "InvalidConfig"
 )
 
-func (r Reason) eventType() string {
-	if r == Fixed || r == Fixing || r == WouldFix {
-		return corev1.EventTypeNormal
-	}
-	return corev1.EventTypeWarning
-}
+// IsWarning reports whether an Event with this reason needs someone.
+func (r Reason) IsWarning() bool { return r != Fixed && r != Fixing && r != WouldFix }
 
 // Pod names the pod that an Event is for.
 type Pod struct {
@@ -169,7 +165,7 @@ func (e *Events) object(event Event) *corev1.Event {
 			Labels:    map[string]string{"app.kubernetes.io/managed-by": component},
 		},
 		InvolvedObject:      about,
-		Type:                event.Reason.eventType(),
+		Type:                pick(event.Reason.IsWarning(), corev1.EventTypeWarning, corev1.EventTypeNormal),
 		Reason:              string(event.Reason),
 		Message:             text.Printable(event.Message),
 		Source:              corev1.EventSource{Component: component, Host: e.config.Node},

@@ -41,8 +41,8 @@ const eventSent, eventLimited, eventDropped eventResult = "sent", "limited", "dr
 
 // Census is the agent's present state, in numbers.
 type Census struct {
-	// Scopes must have every state, at zero too.
-	Scopes                                    map[State]int
+	// Scopes and Warned must have each of their states, at zero too.
+	Scopes, Warned                            map[State]int
 	PassesRunning, CachedObjects, WaitingPods int
 }
 
@@ -51,7 +51,7 @@ type Census struct {
 type Metrics struct {
 	registry *prometheus.Registry
 
-	scopes                                                *prometheus.GaugeVec
+	scopes, warned                                        *prometheus.GaugeVec
 	passes, entries, cache, events, reloads, gateRequests *prometheus.CounterVec
 	passDuration, mountToWritable                         prometheus.Histogram
 	apiErrors                                             prometheus.Counter
@@ -75,6 +75,9 @@ func NewMetrics(version string) *Metrics {
 		registry: registry,
 		scopes: factory.NewGaugeVec(prometheus.GaugeOpts{
 			Name: "scopes", Help: "Scopes on this node by state, counted once for each pod that mounts them.",
+		}, []string{"state"}),
+		warned: factory.NewGaugeVec(prometheus.GaugeOpts{
+			Name: "scopes_warned", Help: "Scopes that need someone, by the state that their pod is warned of.",
 		}, []string{"state"}),
 		passes:       byResult(factory, "passes_total", "Passes that have ended.", PassFixed, PassPartial, PassRefused, PassFailed, PassInterrupted),
 		entries:      byResult(factory, "entries_total", "Entries that passes have met.", "changed", "already_right", "left", "failed"),
@@ -112,6 +115,9 @@ func byResult[R ~string](factory promauto.Factory, name, help string, results ..
 func (m *Metrics) SetCensus(census Census) {
 	for state, count := range census.Scopes {
 		m.scopes.WithLabelValues(string(state)).Set(float64(count))
+	}
+	for state, count := range census.Warned {
+		m.warned.WithLabelValues(string(state)).Set(float64(count))
 	}
 	m.passesRunning.Set(float64(census.PassesRunning))
 	m.cachedObjects.Set(float64(census.CachedObjects))
