@@ -75,6 +75,8 @@ func runRaces(t *testing.T, prepare func(t *testing.T, tree *Tree) (play func(ro
 func TestNoRaceLeadsAPassOutside(t *testing.T) {
 	runRaces(t, func(t *testing.T, tree *Tree) func(int) {
 		tree.openDirs = 1 // So that directories are closed, and must be found again.
+		// Half the rounds ask for an ACL, and so also mark the top and sweep it.
+		must(t, errors.Join(tree.top.chgrp(team), tree.top.chmod(0o2775)))
 		return func(round int) {
 			target, opts := Target{Group: team, Rule: Rule(round & 1), ACL: round&2 != 0}, Options{Workers: 1}
 			if round&4 != 0 {

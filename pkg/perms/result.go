@@ -107,7 +107,7 @@ type Result struct {
 }
 
 // Failure is an entry that a pass could not read or change.
-type Failure struct {
+type Failure struct { //nolint:errname // A record in a Result first, and an error second.
 	// Path is relative to the top.
 	Path string
 	Err  error
