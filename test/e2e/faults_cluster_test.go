@@ -1,0 +1,160 @@
+//go:build linux && (e2e || soak)
+
+package e2e
+
+import (
+	"errors"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
+	"github.com/rwx-fsgroup/rwx-fsgroup/test/harness"
+)
+
+func TestFaultsOfTheNode(t *testing.T) {
+	tellSideBySide(t,
+		story{"IdleAndRestarted", idleAndRestartedAgentWritesNothing},
+		story{"TwentyVolumesHang", twentyVolumesHang},
+		story{"PodsComeAndGo", podsComeAndGo(10)},
+		story{"CephMDSStops", cephMetadataServerStops},
+		story{"VolumeCosts", volumeCostsAFewRequests},
+		story{"DaemonsRestart", kubeletAndContainerdRestart},
+	)
+}
+
+func kubeletAndContainerdRestart(t *testing.T, c *harness.Cluster, node harness.Node) {
+	data := c.SlowVolume(harness.VolumeSpec{})
+	c.Run(harness.PodSpec{Node: node.Name, FSGroup: 100, Mounts: harness.MountAll(data.Volume)})
+	data.AwaitWalk(100)
+	before := node.Agent().PID()
+
+	node.Restart(harness.Containerd)
+	node.Restart(harness.Kubelet)
+
+	wantNewPodServed(c, node.Name)
+	data.WantUnfinished()
+	data.SpeedUp()
+	awaitWholeTree(t, data.Volume)
+	data.AwaitWalkers()
+	if after := node.Agent().PID(); after != before {
+		t.Error("the agent was restarted too")
+	}
+}
+
+func TestRollingUpdateHandsAWalkToTheNextAgent(t *testing.T) {
+	c := harness.New(t)
+	data := c.SlowVolume(harness.VolumeSpec{})
+	pod := mountOn(c, "node1", data.Volume)
+	data.AwaitWalk(100)
+	before := pod.Node.Agent().Pod().UID
+
+	c.Kubectl("--namespace", harness.AgentNamespace, "rollout", "restart", "daemonset/rwx-fsgroup")
+	c.Kubectl("--namespace", harness.AgentNamespace, "rollout", "status", "daemonset/rwx-fsgroup")
+
+	if pod.Node.Agent().Pod().UID == before {
+		t.Fatal("the agent was not replaced")
+	}
+	data.WantUnfinished()
+	data.SpeedUp()
+	awaitWholeTree(t, data.Volume)
+	pod.AwaitEvent("Fixed")
+	data.AwaitWalkers()
+	if warnings := pod.Events().Warnings(); len(warnings) > 0 {
+		t.Errorf("an update is no reason to warn: %v", warnings)
+	}
+}
+
+func TestAPIServerRestartsInMidWalk(t *testing.T) { apiServerGoesAway(t, 0) }
+
+func apiServerGoesAway(t *testing.T, atLeast time.Duration) {
+	c := harness.New(t)
+	quick, slow := c.SlowVolume(harness.VolumeSpec{}), c.SlowVolume(harness.VolumeSpec{})
+	pod := mountOn(c, "node1", quick.Volume, slow.Volume)
+	quick.AwaitWalk(100)
+	slow.AwaitWalk(100)
+	agent := pod.Node.Agent()
+	before, _ := agent.PID(), agent.Pod()
+
+	start, stopped := c.StopAPIServer(), time.Now()
+	quick.SpeedUp() // This pass ends with nobody to tell, and no way to give its Lease back.
+	for wantProbesAnswer(c, agent); time.Since(stopped) < atLeast; wantProbesAnswer(c, agent) {
+		time.Sleep(5 * time.Second)
+	}
+	if atLeast > 0 && agent.Metrics()["passes_running"] > 0 {
+		t.Error("a pass goes on, long after its Lease has lapsed")
+	}
+	slow.WantUnfinished()
+	start()
+
+	slow.SpeedUp()
+	for _, v := range []harness.SlowVolume{quick, slow} {
+		awaitWholeTree(t, v.Volume)
+		c.AwaitEvent("Fixed for "+v.Claim, func() harness.Events { return pod.Events().Reason("Fixed").Containing(v.Claim + ":") })
+		v.AwaitWalkers()
+	}
+	for _, node := range c.Nodes() { // Which also leaves no node asleep in its back-off for the next test.
+		wantNewPodServed(c, node.Name)
+	}
+	if agent.PID() != before {
+		t.Error("the agent was restarted")
+	}
+}
+
+func apiServerAnswersTooManyRequests(t *testing.T, c *harness.Cluster, node harness.Node) {
+	api := c.BusyAPI()
+	data := c.Volume(harness.VolumeSpec{Tree: []string{"notes 0644 0:0"}})
+	agent := node.StartAgent("", "--kubeconfig", api.Kubeconfig)
+	agent.AwaitReady()
+	api.Busy.Store(true)
+	began := time.Now()
+
+	pod := mountOn(c, node.Name, data)
+
+	c.Eventually("the agent to be rejected again and again", func() error {
+		return harness.Unless(api.Rejected.Load() >= 5, "it was %d times", api.Rejected.Load())
+	})
+	// The claim's look-up, and at most the three requests that an agent starts with.
+	if rejected, seconds := api.Rejected.Load(), int64(time.Since(began)/time.Second); rejected > 4*(1+seconds) {
+		t.Errorf("the agent does not heed Retry-After: %d requests in %d s", rejected, seconds)
+	}
+	agent.AwaitReady()
+	data.WantTree("/ 0750 0:0", "notes 0644 0:0")
+
+	api.Busy.Store(false)
+	awaitWholeTree(t, data)
+	pod.AwaitEvent("Fixed")
+}
+
+func TestEachMissingRightIsNamed(t *testing.T) {
+	c := harness.New(t)
+	data := c.Volume(harness.VolumeSpec{Tree: []string{"notes 0644 0:0"}})
+	var pod *harness.Pod
+	// In the order in which the agent needs them. Each is denied before the last is given back.
+	allow := func() { pod = mountOn(c, "node1", data) }
+	for _, right := range []struct{ group, resource, verb string }{
+		{"", "persistentvolumeclaims", "list"},
+		{"", "persistentvolumes", "list"},
+		{"coordination.k8s.io", "leases", "create"},
+	} {
+		next := c.DenyAgents(right.group, right.resource, right.verb)
+		allow()
+		allow = next
+		rule := "RBAC rule to " + right.verb + " " + right.resource
+		c.Eventually("the status to name the "+rule, func() error {
+			scopes, err := pod.Scopes()
+			named := len(scopes) == 1 && scopes[0].State == policy.Failed && strings.Contains(strings.ReplaceAll(scopes[0].Cause, ":", " "), rule+" ")
+			return errors.Join(err, harness.Unless(named, "it says %+v", scopes))
+		})
+		data.WantTree("/ 0750 0:0", "notes 0644 0:0")
+	}
+	c.AwaitEvent("that names a rule", func() harness.Events { return pod.Events().Reason("Failed").Containing("RBAC rule to") })
+
+	c.DenyAgents("", "events", "create")
+	allow()
+
+	awaitWholeTree(t, data)
+	c.Eventually("the log to name the rule for Events", func() error {
+		return harness.Unless(strings.Contains(pod.Node.Agent().Logs(), "RBAC rule to create events"), "it does not")
+	})
+}

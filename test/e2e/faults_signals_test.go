@@ -1,0 +1,143 @@
+//go:build linux && (e2e || soak)
+
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
+	"github.com/rwx-fsgroup/rwx-fsgroup/test/harness"
+)
+
+// The kernel loses no signal, so the test does: while the agent is stopped, it
+// takes them from the agent's own descriptors.
+func everySignalIsLost(t *testing.T, c *harness.Cluster, node harness.Node) {
+	volumes := c.Volumes(harness.VolumeSpec{}, harness.VolumeSpec{})
+	remounted, unseen := volumes[0], volumes[1]
+	agent := node.StartAgent("")
+	first := mountOn(c, node.Name, remounted)
+	first.AwaitEvent("Fixed")
+	inotify, watch := awaitPodsWatch(c, node, agent.Process)
+
+	thaw := agent.Freeze()
+	overflowInotify(c, node)
+	_, err := unix.InotifyRmWatch(agent.Borrow(inotify), watch)
+	c.Must(err)
+	mountOn(c, node.Name, unseen)
+	// The kernel hands out the lowest free ID, so as a rule the table reads as before.
+	remounted.Seed("/ 0750 0:0")
+	node.Inside(func() error {
+		return errors.Join(unix.Unmount(first.MountPoint(remounted), 0), bindMount(remounted.Dir, first.MountPoint(remounted)))
+	})
+	swallowMountSignal(c, agent.Process)
+	thaw()
+
+	unseen.AwaitStat("/", finishedTop)
+	remounted.AwaitStat("/", finishedTop)
+	if _, restored := awaitPodsWatch(c, node, agent.Process); restored == watch {
+		t.Error("the watch on the pods directory was never lost")
+	}
+}
+
+// awaitPodsWatch finds the agent's inotify descriptor, and its watch on the pods directory.
+func awaitPodsWatch(c *harness.Cluster, node harness.Node, agent harness.Process) (descriptor int, watch uint32) {
+	var pods unix.Stat_t
+	c.Must(unix.Stat(node.Path(harness.PodsDir), &pods))
+	entry := regexp.MustCompile(fmt.Sprintf(`inotify wd:(\w+) ino:%x `, pods.Ino))
+	c.Eventually("a watch on the pods directory", func() error {
+		for descriptor = range agent.Descriptors() {
+			info, _ := os.ReadFile(agent.Path(fmt.Sprint("fdinfo/", descriptor))) // It may be closed by now.
+			if found := entry.FindSubmatch(info); found != nil {
+				number, err := strconv.ParseUint(string(found[1]), 16, 32)
+				watch = uint32(number)
+				return err
+			}
+		}
+		return errors.New("there is none")
+	})
+	return descriptor, watch
+}
+
+func overflowInotify(c *harness.Cluster, node harness.Node) {
+	setting, err := os.ReadFile("/proc/sys/fs/inotify/max_queued_events")
+	c.Must(err)
+	limit, err := strconv.Atoi(strings.TrimSpace(string(setting)))
+	c.Must(err)
+	noise := node.Path(harness.PodsDir + "/noise")
+	for range limit/2 + 1 {
+		c.Must(errors.Join(os.WriteFile(noise, nil, 0o600), os.Remove(noise)))
+	}
+}
+
+// The first poll after a change gets the signal, and no later one does.
+func swallowMountSignal(c *harness.Cluster, agent harness.Process) {
+	var tables []unix.PollFd
+	for descriptor, target := range agent.Descriptors() {
+		if strings.HasSuffix(target, "/mountinfo") {
+			tables = append(tables, unix.PollFd{Fd: int32(agent.Borrow(descriptor)), Events: unix.POLLPRI})
+		}
+	}
+	c.EventuallyWithin(10*time.Second, "the signal of a new mount", func() error {
+		signals, err := unix.Poll(tables, 0)
+		return errors.Join(err, harness.Unless(signals > 0, "there is none"))
+	})
+}
+
+func bindMount(dir, point string) error { return unix.Mount(dir, point, "", unix.MS_BIND, "") }
+
+// Two pods' mounts are made anew in the other order, so that they trade IDs, and
+// show new directories: as when a driver restarts, and mounts a restored share.
+func mountsAreReplaced(_ *testing.T, c *harness.Cluster, node harness.Node) {
+	volumes := c.Volumes(make([]harness.VolumeSpec, 4)...)
+	ann, bob, annRestored, bobRestored := volumes[0], volumes[1], volumes[2], volumes[3]
+	agent := node.StartAgent("")
+	annPoint := mountOn(c, node.Name, ann).MountPoint(ann)
+	bobPoint := c.Start(harness.PodSpec{Node: node.Name, FSGroup: 200, Mounts: harness.MountAll(bob), Edit: harness.NeverStart}).MountPoint(bob)
+	agent.AwaitReady()
+	awaitScopeCount(c, agent, policy.UpToDate, 2)
+
+	var thaw func()
+	c.Eventually("the agent to be stopped outside the volumes", func() (err error) {
+		thaw = agent.Freeze()
+		for _, target := range agent.Descriptors() {
+			if strings.HasPrefix(target, harness.PodsDir) {
+				thaw()
+				return errors.New("it is looking at " + target)
+			}
+		}
+		return nil
+	})
+	node.Inside(func() error {
+		return errors.Join(unix.Unmount(annPoint, 0), unix.Unmount(bobPoint, 0),
+			bindMount(bobRestored.Dir, bobPoint), bindMount(annRestored.Dir, annPoint))
+	})
+	thaw()
+
+	annRestored.AwaitTree("/ 2770 0:100")
+	bobRestored.AwaitTree("/ 2770 0:200")
+	ann.WantTree("/ 2770 0:100")
+	bob.WantTree("/ 2770 0:200")
+}
+
+func podsDirectoryAppearsLate(_ *testing.T, c *harness.Cluster, node harness.Node) {
+	late := "/run/" + c.Namespace
+	data := c.Volume(harness.VolumeSpec{})
+	mountOn(c, node.Name, data)
+	agent := node.StartAgent("", "--pods-dir", late)
+	agent.AwaitLog("--pods-dir " + late + ": ")
+	data.WantTree("/ 0750 0:0")
+
+	node.Inside(func() error { return os.Symlink(harness.PodsDir, late) })
+
+	agent.AwaitReady()
+	data.AwaitTree("/ " + finishedTop)
+}

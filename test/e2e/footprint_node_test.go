@@ -1,0 +1,170 @@
+//go:build linux && soak
+
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
+	"github.com/rwx-fsgroup/rwx-fsgroup/test/harness"
+)
+
+// BenchmarkAgentOnFullNode fills a node with 110 pods, each with a shared volume
+// of its own, and then with ten times the mounts.
+func BenchmarkAgentOnFullNode(b *testing.B) {
+	const pods = 110
+	c := harness.New(b)
+	node := c.Node("node1")
+	agent := node.Agent()
+	agent.Restart(unix.SIGTERM)
+	footprints := []string{footprintRow(agent, "No pods", 0)}
+
+	volumes := c.Volumes(make([]harness.VolumeSpec, pods)...)
+	var last *harness.Pod
+	for batch := range slices.Chunk(volumes, 10) {
+		var started []*harness.Pod
+		for _, v := range batch {
+			last = c.Start(harness.PodSpec{FSGroup: 100, Mounts: harness.MountAll(v), Edit: func(pod *corev1.Pod) {
+				pod.Spec.AutomountServiceAccountToken = nil // As most pods have it: one more mount.
+			}})
+			started = append(started, last)
+		}
+		for _, pod := range started {
+			pod.AwaitSuccess()
+		}
+	}
+	awaitScopeCount(c, agent, policy.UpToDate, pods)
+	footprints = append(footprints, footprintRow(agent, "110 pods, idle", time.Minute))
+	printTable("Node | Resident MiB | Anonymous | Program | Heap in use | Stacks | Goroutines | Threads | Millicores", footprints...)
+	printTable("From the mount to a writable empty volume | Median | p99 | Slowest",
+		"500 mounts among 110 pods | "+percentiles(remountTimes(c, last, volumes[pods-1], 500)))
+
+	few := mountChangeCost(c, last)
+	const each = 18 // Kubelet would not admit 990 more pods.
+	for i := range 9 * pods / each {
+		c.Start(harness.PodSpec{FSGroup: 100, Mounts: harness.MountAll(volumes[i : i+each]...), Edit: harness.NeverStart})
+	}
+	awaitScopeCount(c, agent, policy.UpToDate, 10*pods)
+	many := mountChangeCost(c, last)
+	printTable("One mount change | Lines in the table | Agent's CPU | Reading the table",
+		fmt.Sprintf("110 volume mounts | %d | %s | %s", few.lines, millis(few.agent), millis(few.reading)),
+		fmt.Sprintf("1,100 volume mounts | %d | %s | %s", many.lines, millis(many.agent), millis(many.reading)),
+		fmt.Sprintf("Growth | %.1f× | %.1f× | %.1f×", float64(many.lines)/float64(few.lines),
+			float64(many.agent)/float64(few.agent), float64(many.reading)/float64(few.reading)))
+}
+
+// footprintRow gives the agent's memory, after measuring its CPU for that long.
+func footprintRow(agent *harness.Agent, name string, idle time.Duration) string {
+	process, millicores := agent.Process(), "not measured"
+	if idle > 0 {
+		time.Sleep(3 * time.Second) // The last Events, and the look that follows each pass.
+		before := process.CPU()
+		time.Sleep(idle)
+		millicores = fmt.Sprintf("%.2f", 1000*float64(process.CPU()-before)/float64(idle))
+	}
+	metrics := agent.Metrics()
+	resident, anonymous := float64(process.Status("VmRSS"))/1024, float64(process.Status("RssAnon"))/1024
+	return fmt.Sprintf("%s | %.1f | %.1f | %.1f | %.1f | %.1f | %.0f | %d | %s", name, resident, anonymous, resident-anonymous,
+		metrics["go_memstats_heap_inuse_bytes"]/(1<<20), metrics["go_memstats_stack_inuse_bytes"]/(1<<20),
+		metrics["go_goroutines"], process.Status("Threads"), millicores)
+}
+
+// remountTimes takes the driver's place, and mounts the pod's volume again and
+// again. Each time runs from before the call that mounts until inotify has told
+// of the chmod, so it rests on no clock of the agent's.
+func remountTimes(c *harness.Cluster, pod *harness.Pod, v *harness.Volume, count int) (times []time.Duration) {
+	const pause = 10 * time.Millisecond
+	changes, err := unix.InotifyInit1(unix.IN_CLOEXEC)
+	c.Must(err)
+	defer unix.Close(changes)
+	_, err = unix.InotifyAddWatch(changes, v.Dir, unix.IN_ATTRIB)
+	c.Must(err)
+	agent, point := pod.Node.Agent(), pod.MountPoint(v)
+	scopes := int(agent.Metrics()[`scopes{state="UpToDate"}`])
+	for range count {
+		awaitScopeCount(c, agent, policy.UpToDate, scopes)
+		c.Eventually("the unmount", func() (err error) {
+			pod.Node.Inside(func() error { err = unix.Unmount(point, 0); return nil })
+			return err
+		})
+		awaitScopeCount(c, agent, policy.UpToDate, scopes-1)
+		v.Seed("/ 0750 0:0")
+		time.Sleep(pause)
+		pod.Node.Inside(func() error {
+			began := time.Now()
+			err := bindMount(v.Dir, point)
+			for stat := new(unix.Stat_t); err == nil && stat.Mode&0o2770 != 0o2770; {
+				_, err = unix.Read(changes, make([]byte, 4096))
+				err = errors.Join(err, unix.Stat(v.Dir, stat))
+			}
+			times = append(times, time.Since(began))
+			return err
+		})
+	}
+	return times
+}
+
+type changeCost struct {
+	lines          int
+	agent, reading time.Duration
+}
+
+// mountChangeCost makes mounts that are no pod's, so that what the agent spends
+// on each is only the finding out.
+func mountChangeCost(c *harness.Cluster, pod *harness.Pod) (cost changeCost) {
+	const changes, pause = 50, 60 * time.Millisecond
+	process, point := pod.Node.Agent().Process(), harness.PodsDir+"/"+string(pod.UID)+"/scratch"
+	time.Sleep(3 * time.Second)
+	before := process.CPU()
+	pod.Node.Inside(func() error {
+		err := os.Mkdir(point, 0o700)
+		for range changes / 2 {
+			err = errors.Join(err, bindMount(point, point))
+			time.Sleep(pause)
+			err = errors.Join(err, unix.Unmount(point, 0))
+			time.Sleep(pause)
+		}
+		return errors.Join(err, os.Remove(point))
+	})
+	cost.agent = (process.CPU() - before) / changes
+
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	var began, ended unix.Timespec
+	c.Must(unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &began))
+	for range changes {
+		table, err := os.ReadFile(process.Path("mountinfo"))
+		c.Must(err)
+		cost.lines = strings.Count(string(table), "\n")
+		time.Sleep(pause) // The agent's caches go cold between changes too.
+	}
+	c.Must(unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &ended))
+	cost.reading = time.Duration(ended.Nano()-began.Nano()) / changes
+	return cost
+}
+
+func printTable(header string, rows ...string) {
+	fmt.Printf("\n| %s |\n|%s\n", header, strings.Repeat("---|", 1+strings.Count(header, "|")))
+	for _, row := range rows {
+		fmt.Printf("| %s |\n", row)
+	}
+}
+
+// percentiles gives the cells for the median, p99 and the slowest.
+func percentiles(times []time.Duration) string {
+	slices.Sort(times)
+	n := len(times)
+	return millis(times[n/2]) + " | " + millis(times[(99*n-1)/100]) + " | " + millis(times[n-1])
+}
+
+func millis(d time.Duration) string { return fmt.Sprintf("%.2f ms", d.Seconds()*1000) }

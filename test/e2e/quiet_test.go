@@ -1,0 +1,228 @@
+//go:build linux && (e2e || soak)
+
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
+	"github.com/rwx-fsgroup/rwx-fsgroup/test/harness"
+)
+
+// requestsOf counts a node's requests by verb and resource.
+func requestsOf(c *harness.Cluster, node harness.Node, since time.Time) map[string]int {
+	counts := map[string]int{}
+	for _, r := range c.Requests(since) {
+		if r.Node() == node.Name {
+			counts[r.Verb+" "+r.ObjectRef.Resource]++
+		}
+	}
+	return counts
+}
+
+// awaitEventsSent waits until the node's agent has had that many Events accepted.
+func awaitEventsSent(c *harness.Cluster, agent *harness.Agent, want float64) {
+	c.Eventually("the agent's Events", func() error {
+		sent := agent.Metrics()[`events_total{result="sent"}`]
+		return harness.Unless(sent >= want, "%v of %v are sent", sent, want)
+	})
+}
+
+func idleAndRestartedAgentWritesNothing(t *testing.T, c *harness.Cluster, node harness.Node) {
+	server, agent := c.FaultFS(), node.Agent()
+	fixed := c.Volume(harness.VolumeSpec{FaultFS: server, Tree: []string{"notes 0644 0:0"}})
+	taken := c.Volume(harness.VolumeSpec{Tree: []string{"/ 2770 0:200"}})
+	pod := mountOn(c, node.Name, fixed, taken)
+	for _, reason := range []string{"Fixed", "GroupConflict"} {
+		pod.AwaitEvent(reason)
+		c.AwaitEvent(reason+" on the Node", func() harness.Events { return node.Events().Reason(reason).Containing(c.Namespace) })
+	}
+	fixed.AwaitWalkers()
+	c.Must(server.ResetStats())
+	began := time.Now()
+
+	agent.Restart(syscall.SIGTERM)
+
+	awaitScopeCount(c, agent, policy.UpToDate, 1)
+	awaitScopeCount(c, agent, policy.GroupConflict, 1)
+	// Nothing but the agent's next routine look reaches this storage.
+	settled, err := server.Stats()
+	c.Must(err)
+	c.Eventually("a routine look", func() error {
+		stats, err := server.Stats()
+		return errors.Join(err, harness.Unless(stats.Total() > settled.Total(), "there has been none"))
+	})
+	want := map[string]int{
+		"list pods": 1, "watch pods": 1, "list csidrivers": 1, "watch csidrivers": 1, "list leases": 1,
+		"list persistentvolumeclaims": 2, "watch persistentvolumeclaims": 2, "list persistentvolumes": 2, "watch persistentvolumes": 2,
+	}
+	if got := requestsOf(c, node, began); !maps.Equal(got, want) {
+		t.Errorf("a restart and an idle period cost %v, want %v", got, want)
+	}
+	if stats, err := server.Stats(); err != nil || stats.Changes() > 0 {
+		t.Errorf("the volume was written to: %v (%v)", stats.Calls, err)
+	}
+}
+
+// volumeCosts measures the requests for one new pod's volume of each kind.
+func volumeCosts(c *harness.Cluster, node harness.Node) (finished, empty, withData map[string]int) {
+	agent := node.Agent()
+	cost := func(files int, events float64, tree ...string) map[string]int {
+		v := c.Volume(harness.VolumeSpec{Tree: tree})
+		v.Fill("", files)
+		before, began := agent.Metrics(), time.Now()
+		mountOn(c, node.Name, v)
+		awaitScopeCount(c, agent, policy.UpToDate, 1+int(before[`scopes{state="UpToDate"}`]))
+		awaitEventsSent(c, agent, before[`events_total{result="sent"}`]+events)
+		v.AwaitWalkers()
+		var counts map[string]int
+		c.Eventually("the audit log", func() error {
+			counts = requestsOf(c, node, began)
+			// The watches that last for good are renewed every few minutes.
+			maps.DeleteFunc(counts, func(request string, _ int) bool { return request == "watch pods" || request == "watch csidrivers" })
+			return harness.Unless(counts["watch persistentvolumes"] > 0 && counts["watch persistentvolumeclaims"] > 0 &&
+				counts["create events"] >= int(events) && counts["delete leases"] >= counts["create leases"], "it has only %v", counts)
+		})
+		return counts
+	}
+	return cost(0, 0, "/ "+finishedTop), cost(0, 2), cost(300, 2)
+}
+
+func volumeCostsAFewRequests(t *testing.T, c *harness.Cluster, node harness.Node) {
+	finished, empty, withData := volumeCosts(c, node)
+
+	want := map[string]int{"list persistentvolumeclaims": 1, "watch persistentvolumeclaims": 1, "list persistentvolumes": 1, "watch persistentvolumes": 1}
+	if !maps.Equal(finished, want) {
+		t.Errorf("a finished volume costs %v, want %v", finished, want)
+	}
+	if want["create events"] = 2; !maps.Equal(empty, want) {
+		t.Errorf("an empty volume costs %v, want %v", empty, want)
+	}
+	if want["create leases"], want["delete leases"] = 1, 1; !maps.Equal(withData, want) {
+		t.Errorf("a volume with data costs %v, want %v", withData, want)
+	}
+}
+
+func TestAgentAsksOnlyForItsOwnAndSignsAllItMakes(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t)
+	data := c.SlowVolume(harness.VolumeSpec{})
+	pod := mountOn(c, "node3", data.Volume)
+	data.AwaitWalk(100)
+	leases, err := c.Client.CoordinationV1().Leases(harness.AgentNamespace).List(t.Context(), metav1.ListOptions{})
+	c.Must(err)
+	data.SpeedUp()
+	onPod := pod.AwaitEvent("Fixed")
+	onNode := c.AwaitEvent("on the Node", func() harness.Events { return pod.Node.Events().Containing(c.Namespace) })
+
+	made := []metav1.ObjectMeta{onPod.ObjectMeta, onNode.ObjectMeta}
+	for _, lease := range leases.Items {
+		if owners := lease.OwnerReferences; len(owners) != 1 || owners[0].Kind != "PersistentVolume" {
+			t.Errorf("Lease %s has the owners %v", lease.Name, owners)
+		}
+		made = append(made, lease.ObjectMeta)
+	}
+	if len(leases.Items) == 0 || onPod.ReportingInstance != "node3" || onPod.ReportingController != "rwx-fsgroup" {
+		t.Errorf("want a Lease, and an Event that names its sender; got %d and %+v", len(leases.Items), onPod)
+	}
+	for _, object := range made {
+		if object.Labels["app.kubernetes.io/managed-by"] != "rwx-fsgroup" || len(object.ManagedFields) != 1 || object.ManagedFields[0].Manager != "rwx-fsgroup" {
+			t.Errorf("%s has the labels %v and the managers %v", object.Name, object.Labels, object.ManagedFields)
+		}
+	}
+
+	// The audit log holds the requests of all tests so far.
+	for _, r := range c.Requests(time.Time{}) {
+		if r.Node() != "" && (!strings.HasPrefix(r.UserAgent, "rwx-fsgroup/") || !keepsToItsOwn(r)) {
+			t.Fatalf("%v, by %s", r, r.UserAgent)
+		}
+	}
+}
+
+func keepsToItsOwn(r harness.Request) bool {
+	uri, err := url.Parse(r.RequestURI)
+	if err != nil {
+		return false
+	}
+	switch selector := uri.Query().Get("fieldSelector"); r.ObjectRef.Resource {
+	case "csidrivers":
+		return !r.IsWrite()
+	case "pods":
+		return !r.IsWrite() && selector == "spec.nodeName="+r.Node()
+	case "persistentvolumeclaims", "persistentvolumes":
+		return !r.IsWrite() && strings.HasPrefix(selector, "metadata.name=")
+	case "leases":
+		return r.ObjectRef.Namespace != "" && r.Verb != "watch"
+	default:
+		return r.ObjectRef.Resource == "events" && r.Verb == "create"
+	}
+}
+
+// client-go's recorder would have dropped all but the first 25.
+func TestHundredthEventOnANodeArrives(t *testing.T) {
+	t.Parallel()
+	const scopes = 100
+	c := harness.New(t)
+	data := c.Volume(harness.VolumeSpec{})
+	var mounts []harness.Mount
+	for i := range scopes {
+		mounts = append(mounts, data.SubPathAt(fmt.Sprint(i), fmt.Sprint("/data/", i)))
+	}
+
+	pod := c.Start(harness.PodSpec{Node: "node2", FSGroup: 100, Mounts: mounts})
+
+	c.Eventually("an Event on the Node for each subPath", func() error {
+		got := len(pod.Node.Events().Reason("Fixed").Containing(c.Namespace))
+		return harness.Unless(got == scopes, "it has %d", got)
+	})
+}
+
+// podsComeAndGo runs pods ten at a time, each on a volume that needs a pass. Half of those hold data.
+func podsComeAndGo(pods int) func(*testing.T, *harness.Cluster, harness.Node) {
+	return func(t *testing.T, c *harness.Cluster, node harness.Node) {
+		agent := node.Agent()
+		holdings := func() map[string]int {
+			m := agent.Metrics()
+			return map[string]int{
+				"goroutines": int(m["go_goroutines"]), "descriptors": int(m["process_open_fds"]),
+				"cached objects": int(m["cached_objects"]), "series": len(m),
+			}
+		}
+		before := holdings()
+
+		for range pods / 10 {
+			volumes := c.Volumes(slices.Repeat([]harness.VolumeSpec{{}, {Tree: []string{"notes 0644 0:0"}}}, 5)...)
+			var batch []*harness.Pod
+			for _, v := range volumes {
+				batch = append(batch, c.Start(harness.PodSpec{Node: node.Name, FSGroup: 100, Mounts: harness.MountAll(v)}))
+			}
+			for i, pod := range batch {
+				pod.AwaitSuccess()
+				awaitWholeTree(t, volumes[i])
+				volumes[i].AwaitWalkers()
+			}
+			c.DeletePods()
+		}
+
+		c.Eventually("the agent to hold no more than at first", func() error {
+			after := holdings()
+			for what := range before {
+				if after[what] > before[what] {
+					return fmt.Errorf("it had %v, and has %v", before, after)
+				}
+			}
+			t.Logf("before %d pods: %v; after: %v, in %d KiB", pods, before, after, agent.Process().Status("VmRSS"))
+			return nil
+		})
+	}
+}
