@@ -15,15 +15,17 @@ export CGO_ENABLED := 0
 export GOFLAGS := -buildvcs=false -trimpath -tags=nri_no_wasm
 ALL_TAGS := nri_no_wasm,e2e,soak,nfs
 
+# Goes on without a part whose tool is missing, except in CI.
+leave_out = { [ "$$CI" != true ] || exit 1; echo "Left out: $(1)."; }
+
 # With KEEP=1 the cluster stays up for the next run, until 'make down'.
 CLUSTER_TEST = $(if $(KEEP),TESTBED="$$($(TESTBED_DIR)/testbed dir)") go test -C test/e2e -count=1
 
-# The .mk files add their own targets to these.
+# The .mk files add their own benchmarks to this.
 BENCHES :=
-TESTS :=
 include $(wildcard test/*/*.mk deploy/*.mk)
 
-.PHONY: help build image lint vet test unit unit-build e2e soak bench bench-cluster demo down
+.PHONY: help build image lint vet test unit unit-build fuzz e2e soak bench bench-cluster demo down
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-16s%s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -38,20 +40,32 @@ image: ## Build the Dockerfile into bin/image.tar, with no registry (IMAGE=, PLA
 	VERSION=$(VERSION) $(TESTBED_DIR)/image.sh bin/image.tar
 
 STAGES := lint unit $(if $(IS_ROOT),e2e)
-test: $(STAGES) $(TESTS) ## Run lint, the unit tests and the end-to-end tests
+test: $(STAGES) ## Run lint, the unit tests and the end-to-end tests
 	@$(if $(IS_ROOT),,echo 'Left out, as they need root: the end-to-end tests, and the unit tests that mount or change groups.')
 
 vet: ## Run go vet
 	go vet -tags $(ALL_TAGS) ./...
 
 lint: ## Run golangci-lint on both modules
-	@$(INSTALL) lint
-	golangci-lint run --allow-serial-runners ./...
-	cd $(TESTBED_DIR) && GOFLAGS=-buildvcs=false golangci-lint run --allow-serial-runners ./...
+	@if $(INSTALL) lint; then \
+		set -x; \
+		golangci-lint run --allow-serial-runners ./...; \
+		cd $(TESTBED_DIR) && GOFLAGS=-buildvcs=false golangci-lint run --allow-serial-runners ./...; \
+	else \
+		$(call leave_out,golangci-lint; go vet runs instead); \
+		go vet -tags $(ALL_TAGS) ./...; \
+	fi
 
 unit: ## Run the unit tests with the race detector
-	@$(INSTALL) chart
-	CGO_ENABLED=1 go test -race ./...
+	@$(INSTALL) chart || $(call leave_out,the tests that need Helm or Prometheus)
+	@race=-race cgo=1; \
+	$(INSTALL) race || { $(call leave_out,the race detector); race= cgo=0; }; \
+	set -x; CGO_ENABLED=$$cgo go test $$race ./...
+
+fuzz: ## Run every fuzz test, for FUZZTIME=10m each
+	@grep -rHoE --include '*_test.go' '^func Fuzz\w+' cmd internal pkg | while IFS=: read -r file name; do \
+		(set -x; go test "./$${file%/*}" -run '^$$' -fuzz "^$${name#func }\$$" -fuzztime $(or $(FUZZTIME),10m)); \
+	done
 
 unit-build:
 	CGO_ENABLED=1 go build -race -o /dev/null ./cmd/nodeagent

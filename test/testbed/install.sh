@@ -1,5 +1,5 @@
 #!/bin/bash
-# usage: install.sh cluster|image|lint|chart|ceph|guest...
+# usage: install.sh cluster|image|lint|chart|race|make|ceph|guest...
 # Installs what is missing for a job, and says so. Programs that do not come
 # from Debian go in one cache directory that all checkouts share.
 set -euo pipefail
@@ -22,6 +22,7 @@ have_debian() {
 	busybox-static) have busybox && ! ldd "$(command -v busybox)" >/dev/null 2>&1 ;;
 	iproute2) have ip ;;
 	ceph-common) have ceph ;;
+	libc6-dev) [ -e /usr/include/stdlib.h ] ;;
 	e2fsprogs) have mkfs.ext4 ;;
 	qemu-system-x86) have qemu-system-x86_64 ;;
 	*) have "$1" ;;
@@ -34,8 +35,7 @@ from_debian() (
 	missing=()
 	for package; do have_debian "$package" || missing+=("$package"); done
 	((${#missing[@]})) || return 0
-	have apt-get || die "needs these packages, by their Debian names: ${missing[*]}"
-	need_root
+	have apt-get && [ "$(id -u)" = 0 ] || die "needs these packages, by their Debian names: ${missing[*]}"
 	say "Installing from Debian: ${missing[*]}"
 	# Ceph's packages start services, unless this policy forbids it.
 	if [ ! -e /usr/sbin/policy-rc.d ]; then
@@ -107,6 +107,11 @@ ceph() {
 	from_debian ceph-mon ceph-osd ceph-mds ceph-fuse ceph-common iproute2 e2fsprogs
 }
 
+# On Linux, the race detector needs cgo.
+race() { [ "$(uname -s)" != Linux ] || from_debian gcc libc6-dev; }
+
+make() { from_debian make; }
+
 guest() { from_debian qemu-system-x86; }
 
 lint() {
@@ -136,10 +141,10 @@ unpack_prometheus() (
 	ln -sf "$PWD"/usr/bin/{prometheus,promtool} "$cache/bin/"
 )
 
-(($#)) || die "usage: install.sh cluster|image|lint|chart|ceph|guest..."
+(($#)) || die "usage: install.sh cluster|image|lint|chart|race|make|ceph|guest..."
 for job; do
 	case $job in
-	cluster | image | lint | chart | ceph | guest) $job ;;
-	*) die "unknown job '$job': want cluster, image, lint, chart, ceph or guest" ;;
+	cluster | image | lint | chart | race | make | ceph | guest) $job ;;
+	*) die "unknown job '$job': want cluster, image, lint, chart, race, make, ceph or guest" ;;
 	esac
 done
