@@ -82,13 +82,15 @@ func TestChurnCausesNoFailure(t *testing.T) {
 			anyPath := func() string {
 				return filepath.Join(root, fmt.Sprint("d", random.IntN(dirs)), fmt.Sprint("file", random.IntN(files)))
 			}
-			close(started)
 			// Many of these fail, on a name that is taken or gone, and that is as good.
 			for n := 0; ctx.Err() == nil; n++ {
 				_ = os.RemoveAll(anyPath())
 				_ = os.Rename(anyPath(), anyPath())
 				_ = os.Mkdir(anyPath(), 0o755)
 				_ = os.WriteFile(filepath.Join(anyPath(), "inner"), nil, 0o644)
+				if n == 0 {
+					close(started)
+				}
 				if n < 1000 {
 					_ = os.WriteFile(filepath.Join(root, fmt.Sprint("d", n%dirs), fmt.Sprint("new", n)), nil, 0o644)
 					_ = os.WriteFile(filepath.Join(root, fmt.Sprint("new", n)), nil, 0o644)

@@ -18,6 +18,8 @@ const (
 	// roundSweep is for the entries that were created or renamed since an
 	// earlier round. The others have been counted, and entered.
 	roundSweep
+	// roundSearch is a sweep that also enters the directories that are right.
+	roundSearch
 )
 
 // dir is a directory that the walk has entered.

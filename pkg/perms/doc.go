@@ -15,4 +15,10 @@
 //
 // A pass changes no owner and removes no access bit, and does not write to an
 // entry that is already right.
+//
+// Two races remain. Linux cannot add bits to a mode, only write a whole one: an
+// owner's chmod is lost if it falls between a pass's last look at the entry and
+// the pass's own chmod, which is at most 100 ms and that entry's own calls. And
+// an entry that is moved to where the walk has been can keep its old group. At
+// any sign of moves a first pass walks the tree once more, but only once.
 package perms

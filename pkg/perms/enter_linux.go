@@ -30,6 +30,7 @@ func (v *visitor) enterRight(ctx context.Context, e entry) {
 		v.failed(ctx, e, err)
 		return
 	}
+	d.round = e.dir.round
 	private := false
 	if v.target.Rule == Safe && e.UID != 0 {
 		private, err = v.listsPrivateMarker(d)
@@ -80,6 +81,9 @@ func (w *walk) openDir(e entry) (d *dir, err error) {
 	if d.depth > mostLevels || d.pathLen > longestPath {
 		return nil, errTooDeep
 	}
+	if e.modified.After(w.started) { // An entry may have left it before it is listed.
+		w.stirred.Store(true)
+	}
 	d.handle, err = e.handle.openListing()
 	return d, err
 }
@@ -106,6 +110,7 @@ func (w *walk) rewind(ctx context.Context, d *dir) bool {
 		w.failed(ctx, entry{dir: d}, err)
 		return false
 	}
+	w.stirred.Store(true)
 	d.modified = st.modified
 	d.sweepsLeft--
 	return true

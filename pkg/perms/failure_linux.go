@@ -14,24 +14,30 @@ func (w *walk) failed(ctx context.Context, e entry, err error) {
 	switch {
 	case ctx.Err() != nil:
 	case errors.Is(err, unix.ENOENT):
-		e.dir.disturb()
+		w.vanished(e)
 	case errors.Is(err, errTooDeep):
 		verdict = e.failure(err)
 	case errors.Is(err, unix.EROFS) && !e.kind.IsDir():
 		// A read-only directory may be a snapshot. A file means that the volume has turned read-only.
 		verdict = fmt.Errorf("%w: %w", ErrRefused, e.failure(err))
 	case isRefusal(err):
-		if e.dir.round == roundFirst {
-			verdict = w.tally.refused(e.failure(err), e.immutable)
-		}
+		verdict = w.tally.refused(e.failure(err), e.immutable)
+	case errors.Is(err, errKeepsChanging):
+		verdict = w.tally.refused(e.failure(err), true)
 	case !errors.Is(err, errReplaced) && w.isGone(ctx, e, err):
-		e.dir.disturb()
+		w.vanished(e)
 	default:
 		verdict = w.tally.faulted(e.failure(err))
 	}
 	if verdict != nil {
 		w.stop(verdict)
 	}
+}
+
+// vanished notes an entry that was deleted, or else moved to where the walk has been.
+func (w *walk) vanished(e entry) {
+	e.dir.disturb()
+	w.stirred.Store(true)
 }
 
 // isGone looks for e afresh from the top. What another client has deleted

@@ -186,7 +186,6 @@ func TestAStaleEntryThatIsGoneIsNoFailure(t *testing.T) {
 }
 
 func TestEntriesThatRefuseForGoodDoNotHoldTheTopBack(t *testing.T) {
-	const immutable = 0x10 // FS_IMMUTABLE_FL
 	root := newVolume(t)
 	build(t, root, "frozen/ 0755 7:0")
 	fill(t, root, 2*patience)
@@ -195,9 +194,7 @@ func TestEntriesThatRefuseForGoodDoNotHoldTheTopBack(t *testing.T) {
 			build(t, root, "frozen/free 0644 7:0")
 		}
 		if path != "." {
-			f, err := os.Open(filepath.Join(root, path))
-			must(t, err)
-			must(t, errors.Join(unix.IoctlSetPointerInt(int(f.Fd()), unix.FS_IOC_SETFLAGS, immutable), f.Close()))
+			freeze(t, filepath.Join(root, path))
 		}
 	}
 	r := mustFix(t, root, Target{Group: team}, Options{Workers: 1})

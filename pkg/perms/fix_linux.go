@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -43,8 +45,14 @@ type pass struct {
 	opts     Options
 	tally    *tally
 	throttle *throttle
-	links    links
-	buffers  sync.Pool // For listings.
+	started  time.Time
+	// links gives each wrong file with several names to one worker. A second one
+	// could see it between chown and chmod, without its set-ID bits, and keep it
+	// so. A file that it has forgotten has long been changed, and is found right.
+	links recentSet[identity]
+	// stirred is set once there is a sign that entries were moved during the walk.
+	stirred atomic.Bool
+	buffers sync.Pool // For listings.
 	// announcing is held during opts.BeforeChange. Unlike a mutex, it can be given up on.
 	announcing    chan struct{}
 	before, after Top
@@ -57,6 +65,7 @@ func (t *Tree) newPass(target Target, opts Options) *pass {
 	tree.top = t.top.countedIn(opts.Progress)
 	return &pass{
 		tree:       &tree,
+		started:    time.Now(),
 		top:        tree.top,
 		target:     target,
 		excluded:   target.exclusions(),
@@ -161,6 +170,11 @@ func (p *pass) fix(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if p.stirred.Load() {
+		if _, err := p.walk(ctx, st, roundSearch, 0); err != nil {
+			return err
+		}
+	}
 	return p.finish(ctx, st, entries)
 }
 
@@ -180,7 +194,7 @@ func (p *pass) finish(ctx context.Context, listed status, entries int) error {
 	if err := sweep(); err != nil {
 		return err
 	}
-	if _, err := p.checkTop(); err != nil {
+	if err := p.checkTopIsOpen(); err != nil {
 		return err
 	}
 	if err := ctx.Err(); err != nil {

@@ -129,6 +129,16 @@ type status struct {
 	device, number uint64
 	born, modified time.Time
 	immutable      bool
+	// automount is set for the root of another file system that is yet to be
+	// mounted, such as an NFS server's nested export.
+	automount bool
+}
+
+// identity tells inodes apart. One mount may hold several devices, as btrfs
+// does, and a deleted inode's number may be given to a new one.
+type identity struct {
+	device, number uint64
+	born           int64
 }
 
 func (st status) identity() identity { return identity{st.device, st.number, st.born.UnixNano()} }
@@ -153,6 +163,7 @@ func (h handle) stat() (status, error) {
 		device:    unix.Mkdev(st.Dev_major, st.Dev_minor),
 		number:    st.Ino,
 		modified:  time.Unix(st.Mtime.Sec, int64(st.Mtime.Nsec)),
+		automount: st.Attributes&unix.STATX_ATTR_AUTOMOUNT != 0,
 		immutable: st.Attributes&(unix.STATX_ATTR_IMMUTABLE|unix.STATX_ATTR_APPEND) != 0,
 	}
 	if st.Mask&unix.STATX_BTIME != 0 {
@@ -169,7 +180,7 @@ func (h handle) peek(name string) (inode, error) {
 	err := h.call("stat", func() error {
 		return unix.Statx(h.fd, name, unix.AT_SYMLINK_NOFOLLOW|unix.AT_NO_AUTOMOUNT, ruleFields, &st)
 	})
-	if err == nil && st.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0 {
+	if err == nil && st.Attributes&(unix.STATX_ATTR_MOUNT_ROOT|unix.STATX_ATTR_AUTOMOUNT) != 0 {
 		err = os.NewSyscallError("stat", unix.EXDEV)
 	}
 	return inodeOf(&st), err

@@ -40,12 +40,31 @@ func (w *walk) pace(ctx context.Context, n int) {
 			w.stop(errors.New("the rate limiter has no burst, and would never allow an entry"))
 			return
 		}
-		select {
-		case <-time.After(reservation.Delay()):
-			n -= tokens
-		case <-ctx.Done():
+		if !w.sleep(ctx, reservation.Delay()) {
 			reservation.Cancel()
 			return
 		}
+		n -= tokens
 	}
+}
+
+// sleep waits for the limiter, and reports whether it did so to the end. While
+// that is all the pass does, it counts calls, so as not to seem stalled.
+func (w *walk) sleep(ctx context.Context, delay time.Duration) bool {
+	const heartbeat = 250 * time.Millisecond
+	w.sleeping.Add(1)
+	defer w.sleeping.Add(-1)
+	for end := time.Now().Add(delay); delay > 0; delay = time.Until(end) {
+		select {
+		case <-time.After(min(delay, heartbeat)):
+		case <-ctx.Done():
+			return false
+		}
+		w.mu.Lock()
+		if delay > heartbeat && int(w.sleeping.Load()) == w.busy {
+			w.opts.Progress.calls.Add(1)
+		}
+		w.mu.Unlock()
+	}
+	return true
 }

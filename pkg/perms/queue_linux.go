@@ -109,7 +109,7 @@ func (d *dir) needsListing() bool {
 func (q *queue) take(d *dir, claim int) task {
 	d.users++
 	// To charge for sweeping a small directory would only slow a small pass below its limit.
-	t := task{dir: d, chunkSize: largeChunk, paced: d.round == roundFirst || d.entries > cheapSweep}
+	t := task{dir: d, chunkSize: largeChunk, paced: d.round != roundSweep || d.entries > cheapSweep}
 	if d.deep() {
 		claim = 1
 	}

@@ -18,7 +18,7 @@ var (
 	// ErrIgnored means that the storage reports success, and keeps the old group or mode.
 	ErrIgnored = errors.New("the storage ignores changes")
 	// ErrTopChanged means that the top is no longer what was decided on: someone
-	// gave it another group, or it was taken for empty and is not.
+	// gave it another group or closed it, or it was taken for empty and is not.
 	ErrTopChanged = errors.New("the top directory was changed meanwhile")
 	// ErrMountChanged means that a path no longer leads to the mount that was decided on.
 	ErrMountChanged = errors.New("the mount was changed meanwhile")
@@ -85,7 +85,8 @@ func (p *Progress) Counts() Counts {
 	}
 }
 
-// Calls rises whenever the storage answers. While it stands still, the pass is stalled.
+// Calls rises whenever the storage answers, and while the pass waits for nothing
+// but its Limiter. While it stands still, the pass is stalled.
 func (p *Progress) Calls() int64 { return p.calls.Load() }
 
 // Total estimates the number of entries, or is 0. Only CephFS tells.

@@ -3,6 +3,7 @@ package perms
 import (
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"sync"
 	"sync/atomic"
 )
@@ -13,17 +14,21 @@ const (
 	// patience is how many faults end a pass early, and how many refusals before
 	// the first change that holds.
 	patience = 100
-	// changesToVerify is how many changes below the top are read back. To read
+	// changesToVerify is how many chowns, and how many chmods, are read back below the top. To read
 	// back all would cost a call an entry, and storage that ignores one ignores all.
 	changesToVerify = 8
 )
 
 // tally gathers what the workers of one pass find, and says when to give up.
 type tally struct {
-	progress       *Progress
-	start          Counts
-	aclUnsupported atomic.Bool
-	verified       atomic.Int32
+	progress                       *Progress
+	start                          Counts
+	aclUnsupported                 atomic.Bool
+	verifiedChowns, verifiedChmods atomic.Int32
+	oneHeld                        atomic.Bool
+	// refusers holds hashed paths, so that an entry counts once however often it is met.
+	refusers recentSet[uint64]
+	seed     maphash.Seed
 
 	mu               sync.Mutex
 	leftBy           map[Cause]int64
@@ -36,6 +41,7 @@ type tally struct {
 func newTally(progress *Progress) *tally {
 	return &tally{
 		progress: progress,
+		seed:     maphash.MakeSeed(),
 		start:    progress.Counts(),
 		leftBy:   map[Cause]int64{},
 		examples: map[Cause][]string{},
@@ -64,13 +70,16 @@ func (t *tally) left(cause Cause, path func() string) {
 // the entry's own doing, it is evidence against the storage; the error says
 // that there is enough.
 func (t *tally) refused(f Failure, ownDoing bool) error {
+	if !t.refusers.add(maphash.String(t.seed, f.Path)) {
+		return nil
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.fail(f)
 	if ownDoing {
 		return nil
 	}
-	if t.refusals++; t.refusals < patience || t.verified.Load() > 0 {
+	if t.refusals++; t.refusals < patience || t.oneHeld.Load() {
 		return nil
 	}
 	if errors.Is(f, ErrIgnored) {

@@ -115,6 +115,29 @@ func (p *pass) checkTop() (status, error) {
 	return st, nil
 }
 
+// checkTopIsOpen fails if the top's owner has closed it during the pass, as
+// initdb does. To mark it would open it again.
+func (p *pass) checkTopIsOpen() error {
+	st, err := p.checkTop()
+	if err != nil {
+		return err
+	}
+	if !st.Mode.has(shared) {
+		return topTaken(st.Attrs)
+	}
+	if p.target.Rule != Safe || p.before.Private {
+		return nil
+	}
+	private, err := p.top.holdsPrivateMarker(st.UID)
+	if err != nil {
+		return topError(err)
+	}
+	if private {
+		return fmt.Errorf("%w: it is now private", ErrTopChanged)
+	}
+	return nil
+}
+
 func topTaken(now Attrs) error { return fmt.Errorf("%w: it is now %s", ErrTopChanged, now) }
 
 func topError(err error) error {

@@ -31,7 +31,10 @@ type Tree struct {
 
 // Open opens the tree at path, which may itself lead through symlinks.
 func Open(ctx context.Context, path string) (*Tree, error) {
-	t, err := openTree(ctx, path, 0)
+	t, err := openTree(ctx, path, unix.O_DIRECTORY) // Without this, an automount is not made.
+	if errors.Is(err, unix.ENOTDIR) {
+		t, err = openTree(ctx, path, 0)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -3,8 +3,8 @@ package perms
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -18,6 +18,9 @@ type entry struct {
 	status
 	want   Attrs
 	addACL bool
+	judged time.Time
+	// tries counts the decisions that its owner has overtaken.
+	tries int
 }
 
 func (e *entry) wrong() bool { return e.want != e.Attrs || e.addACL }
@@ -33,6 +36,8 @@ type visitor struct {
 	task    task
 	held    []entry
 	changes []Change
+	// overtaken is what its owner changed while it was held, and is to be judged again.
+	overtaken []entry
 }
 
 // visit deals with a task's names.
@@ -51,7 +56,13 @@ func (v *visitor) visit(ctx context.Context, t task) {
 			v.examine(ctx, e)
 		}
 	}
-	v.flush(ctx)
+	for v.flush(ctx); len(v.overtaken) > 0 && ctx.Err() == nil; v.flush(ctx) {
+		again := v.overtaken
+		v.overtaken = nil
+		for _, e := range again {
+			v.examine(ctx, e)
+		}
+	}
 }
 
 // seemsRight settles a right file with one stat. Where files tend to be wrong,
@@ -86,10 +97,10 @@ func (v *visitor) examine(ctx context.Context, e entry) {
 		v.failed(ctx, e, err)
 	case cause != noCause:
 		v.left(e, cause)
-	case wrong && (e.kind.IsDir() || e.links <= 1 || v.links.claim(e.identity())):
+	case wrong && (e.kind.IsDir() || e.links <= 1 || v.links.add(e.identity())):
 		v.hold(ctx, e)
 		return
-	case e.kind.IsDir() && e.dir.round == roundFirst:
+	case e.kind.IsDir() && e.dir.round != roundSweep:
 		v.enterRight(ctx, e)
 	default:
 		v.right(e)
@@ -102,7 +113,10 @@ func (v *visitor) judge(e *entry) (cause Cause, err error) {
 	if e.status, err = e.handle.stat(); err != nil {
 		return noCause, err
 	}
-	e.want = v.target.want(e.inode)
+	if e.automount {
+		return CauseOtherMount, nil
+	}
+	e.want, e.judged = v.target.want(e.inode), time.Now()
 	isDir, safe := e.kind.IsDir(), v.target.Rule == Safe
 	// A right directory is looked into only to enter it, or for its ACL.
 	if !e.wrong() && (!isDir || e.dir.round == roundSweep && !v.target.ACL) {
@@ -157,87 +171,4 @@ func (v *visitor) hold(ctx context.Context, e entry) {
 		change.Seal = sealFile(ctx, e.handle.fd, uint32(e.Mode))
 	}
 	v.changes = append(v.changes, change)
-}
-
-// flush announces the held entries, changes them, and lets go of them.
-func (v *visitor) flush(ctx context.Context) {
-	if len(v.changes) > 0 {
-		if err := v.announce(ctx, v.changes); err != nil {
-			v.stop(err)
-		}
-	}
-	for _, e := range v.held {
-		if ctx.Err() == nil {
-			v.settle(ctx, e)
-		}
-		e.handle.close()
-	}
-	clear(v.changes)
-	v.held, v.changes = v.held[:0], v.changes[:0]
-}
-
-// settle changes a wrong entry, counts it, and enters it if it is a directory.
-func (v *visitor) settle(ctx context.Context, e entry) {
-	var err error
-	if !v.opts.DryRun {
-		err = v.apply(e)
-	}
-	if err == nil {
-		v.opts.Progress.changed.Add(1)
-	} else {
-		v.links.release(e.identity())
-		v.failed(ctx, e, err)
-	}
-	// What is in an immutable directory can be changed, and what is in a snapshot cannot.
-	if e.kind.IsDir() && (err == nil || e.dir.round == roundFirst && !errors.Is(err, unix.EROFS)) {
-		v.enterChanged(ctx, e)
-	}
-}
-
-// apply makes the change. The group comes first: were the chown refused or
-// ignored, a chmod would have opened the entry to the wrong one.
-func (v *visitor) apply(e entry) error {
-	verify := v.tally.verified.Load() < changesToVerify
-	mode := e.Mode
-	if e.GID != e.want.GID {
-		if err := e.handle.chgrp(e.want.GID); err != nil {
-			return err
-		}
-		if verify {
-			if err := e.readBack(0); err != nil {
-				return err
-			}
-		}
-		mode &^= setuid | setgid // A chown may drop them.
-	}
-	if e.addACL {
-		if err := e.handle.addDefaultACL(e.want.Mode); errors.Is(err, unix.EOPNOTSUPP) {
-			v.tally.aclUnsupported.Store(true)
-		} else if err != nil {
-			return err
-		}
-	}
-	if mode != e.want.Mode {
-		if err := e.handle.chmod(e.want.Mode); err != nil {
-			return err
-		}
-		if verify {
-			if err := e.readBack(e.want.Mode &^ e.Mode); err != nil {
-				return err
-			}
-		}
-	}
-	if verify {
-		v.tally.verified.Add(1)
-	}
-	return nil
-}
-
-// readBack checks that e has its new group, and the given bits.
-func (e *entry) readBack(added Mode) error {
-	st, err := e.handle.stat()
-	if err == nil && (st.GID != e.want.GID || !st.Mode.has(added)) {
-		return fmt.Errorf("%w: it is %s, not %s", ErrIgnored, st.Attrs, e.want)
-	}
-	return err
 }

@@ -3,6 +3,7 @@ package perms
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -19,6 +20,8 @@ type walk struct {
 	// stop ends the walk, with the error to return.
 	stop    context.CancelCauseFunc
 	running sync.WaitGroup
+	// sleeping is how many of the busy workers wait for the limiter.
+	sleeping atomic.Int32
 
 	mu    sync.Mutex
 	queue queue

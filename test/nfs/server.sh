@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs in the guest: serves two tmpfs exports over loopback, then runs its arguments.
+# Runs in the guest: serves tmpfs exports over loopback, then runs its arguments.
 
 printf 'root:x:0:0::/:/bin/sh\n_rpc:x:100:65534::/:/bin/sh\n' >/etc/passwd
 printf 'tcp 6 TCP\nudp 17 UDP\n' >/etc/protocols
@@ -12,10 +12,11 @@ END
 cat >/etc/exports <<-END
 	/export 127.0.0.1(ro,no_subtree_check,fsid=0)
 	/export/trusting 127.0.0.1(rw,no_subtree_check,fsid=1,no_root_squash)
+	/export/trusting/outer/nested 127.0.0.1(rw,no_subtree_check,fsid=3,no_root_squash,nohide)
 	/export/squashing 127.0.0.1(rw,no_subtree_check,fsid=2,root_squash)
 END
-for dir in /export /export/trusting /export/squashing; do
-	mkdir "$dir"
+for dir in /export /export/trusting /export/trusting/outer/nested /export/squashing; do
+	mkdir -p "$dir"
 	mount -t tmpfs -o mode=755 tmpfs "$dir"
 done
 mkdir -p /var/lib/nfs/v4recovery /run/rpcbind

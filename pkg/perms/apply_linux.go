@@ -1,0 +1,135 @@
+package perms
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// oldDecision is the age from which a decision is checked before it is
+	// carried out. A batch seldom takes that long, so the check seldom costs a call.
+	oldDecision = 100 * time.Millisecond
+	mostTries   = 3
+)
+
+var (
+	errOvertaken     = errors.New("its owner changed it meanwhile")
+	errKeepsChanging = errors.New("its owner keeps changing it")
+)
+
+// flush announces the held entries, changes them, and lets go of them.
+func (v *visitor) flush(ctx context.Context) {
+	if len(v.changes) > 0 {
+		if err := v.announce(ctx, v.changes); err != nil {
+			v.stop(err)
+		}
+	}
+	for _, e := range v.held {
+		if ctx.Err() == nil {
+			v.settle(ctx, e)
+		}
+		e.handle.close()
+	}
+	clear(v.changes)
+	v.held, v.changes = v.held[:0], v.changes[:0]
+}
+
+// settle changes a wrong entry, counts it, and enters it if it is a directory.
+func (v *visitor) settle(ctx context.Context, e entry) {
+	var err error
+	if !v.opts.DryRun {
+		if err = e.confirm(); err == nil {
+			err = v.apply(e)
+		}
+	}
+	if err != nil {
+		v.links.remove(e.identity()) // Another of its names may try.
+	}
+	switch {
+	case err == nil:
+		v.opts.Progress.changed.Add(1)
+	case errors.Is(err, errOvertaken):
+		if e.tries+1 < mostTries {
+			v.overtaken = append(v.overtaken, entry{dir: e.dir, name: e.name, tries: e.tries + 1})
+		} else {
+			v.failed(ctx, e, errKeepsChanging)
+		}
+		return
+	default:
+		v.failed(ctx, e, err)
+	}
+	// What is in an immutable directory can be changed, and what is in a snapshot cannot.
+	if e.kind.IsDir() && (err == nil || e.dir.round == roundFirst && !errors.Is(err, unix.EROFS)) {
+		v.enterChanged(ctx, e)
+	}
+}
+
+// confirm checks that e is still as it was judged, since chmod writes a whole
+// mode. A write drops a file's set-ID bits, which must not return on new contents.
+func (e *entry) confirm() error {
+	privileged := !e.kind.IsDir() && e.Mode&(setuid|setgid) != 0
+	if !privileged && time.Since(e.judged) < oldDecision {
+		return nil
+	}
+	st, err := e.handle.stat()
+	if err == nil && st.Attrs != e.Attrs {
+		return errOvertaken
+	}
+	return err
+}
+
+// apply makes the change. The group comes first: were the chown refused or
+// ignored, a chmod would have opened the entry to the wrong one.
+func (v *visitor) apply(e entry) error {
+	mode := e.Mode
+	if e.GID != e.want.GID {
+		if err := e.handle.chgrp(e.want.GID); err != nil {
+			return err
+		}
+		if err := e.readBack(&v.tally.verifiedChowns, 0); err != nil {
+			return err
+		}
+		mode &^= setuid | setgid // A chown may drop them.
+	}
+	if e.addACL {
+		if err := e.handle.addDefaultACL(e.want.Mode); errors.Is(err, unix.EOPNOTSUPP) {
+			v.tally.aclUnsupported.Store(true)
+		} else if err != nil {
+			return err
+		}
+	}
+	if mode != e.want.Mode {
+		if err := e.handle.chmod(e.want.Mode); err != nil {
+			return err
+		}
+		if err := e.readBack(&v.tally.verifiedChmods, e.want.Mode&^e.Mode); err != nil {
+			return err
+		}
+	}
+	if !v.tally.oneHeld.Load() {
+		v.tally.oneHeld.Store(true)
+	}
+	return nil
+}
+
+// readBack checks that e has its new group and the given bits, until enough
+// changes of this kind have been verified.
+func (e *entry) readBack(verified *atomic.Int32, added Mode) error {
+	if verified.Load() >= changesToVerify {
+		return nil
+	}
+	st, err := e.handle.stat()
+	if err != nil {
+		return err
+	}
+	if st.GID != e.want.GID || !st.Mode.has(added) {
+		return fmt.Errorf("%w: it is %s, not %s", ErrIgnored, st.Attrs, e.want)
+	}
+	verified.Add(1)
+	return nil
+}
