@@ -129,29 +129,28 @@ func apiServerAnswersTooManyRequests(t *testing.T, c *harness.Cluster, node harn
 func TestEachMissingRightIsNamed(t *testing.T) {
 	c := harness.New(t)
 	data := c.Volume(harness.VolumeSpec{Tree: []string{"notes 0644 0:0"}})
-	var pod *harness.Pod
-	// In the order in which the agent needs them. Each is denied before the last is given back.
-	allow := func() { pod = mountOn(c, "node1", data) }
-	for _, right := range []struct{ group, resource, verb string }{
-		{"", "persistentvolumeclaims", "list"},
-		{"", "persistentvolumes", "list"},
-		{"coordination.k8s.io", "leases", "create"},
-	} {
-		next := c.DenyAgents(right.group, right.resource, right.verb)
-		allow()
-		allow = next
-		rule := "RBAC rule to " + right.verb + " " + right.resource
-		c.Eventually("the status to name the "+rule, func() error {
+	missing := []struct { // In the order in which the agent needs them.
+		rule  string
+		allow func()
+	}{
+		{"list persistentvolumeclaims:", c.DenyAgents("", "persistentvolumeclaims", "list")},
+		{"list persistentvolumes:", c.DenyAgents("", "persistentvolumes", "list")},
+		{"create leases in namespace", c.DenyAgents("coordination.k8s.io", "leases", "create")},
+	}
+
+	pod := mountOn(c, "node1", data)
+
+	c.AwaitEvent("that names a rule", func() harness.Events { return pod.Events().Reason("Failed").Containing("RBAC rule to") })
+	c.DenyAgents("", "events", "create")
+	for _, right := range missing {
+		c.Eventually("the status to name the rule to "+right.rule, func() error {
 			scopes, err := pod.Scopes()
-			named := len(scopes) == 1 && scopes[0].State == policy.Failed && strings.Contains(strings.ReplaceAll(scopes[0].Cause, ":", " "), rule+" ")
+			named := len(scopes) == 1 && scopes[0].State == policy.Failed && strings.Contains(scopes[0].Cause, "RBAC rule to "+right.rule)
 			return errors.Join(err, harness.Unless(named, "it says %+v", scopes))
 		})
 		data.WantTree("/ 0750 0:0", "notes 0644 0:0")
+		right.allow()
 	}
-	c.AwaitEvent("that names a rule", func() harness.Events { return pod.Events().Reason("Failed").Containing("RBAC rule to") })
-
-	c.DenyAgents("", "events", "create")
-	allow()
 
 	awaitWholeTree(t, data)
 	c.Eventually("the log to name the rule for Events", func() error {
