@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 )
 
 // Healthy fails if the loop is stuck. No volume can cause that.
@@ -35,7 +37,8 @@ func (a *Agent) checkReadiness() {
 	case fmt.Sprint(unready) == fmt.Sprint(a.unready):
 	case unready == nil:
 		a.Log.Info("Ready")
-	case !a.node.read.IsZero() || a.node.err != nil:
+	case a.node.err == nil && (a.node.read.IsZero() || errors.Is(unready, cluster.ErrLoading)): // An ordinary start.
+	default:
 		a.Log.Warn("Not ready", "reason", unready)
 	}
 	a.unready = unready
