@@ -40,14 +40,12 @@ remove_cgroups() {
 	rm -f "$1"
 }
 
-# delegate_controllers hands the v2 root's controllers down, and prints those it had to switch on.
-delegate_controllers() {
-	local controller
+# need_controllers checks that the v2 root hands down what kubelet needs. Switching
+# one on is a setting of the machine, and so its owner's to make.
+need_controllers() {
+	local controller handed_down=/sys/fs/cgroup/cgroup.subtree_control
 	for controller in cpu cpuset memory pids; do
-		grep -qw $controller /sys/fs/cgroup/cgroup.controllers || continue
-		grep -qw $controller /sys/fs/cgroup/cgroup.subtree_control && continue
-		echo "+$controller" >/sys/fs/cgroup/cgroup.subtree_control
-		echo $controller
+		grep -qw $controller $handed_down || die "needs the cgroup controller $controller: run echo +$controller >$handed_down"
 	done
 }
 
