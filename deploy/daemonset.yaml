@@ -140,7 +140,7 @@ spec:
     rollingUpdate:
       # Spreads the new agents' first requests to the API server. There is no
       # surge, because two agents must not share a node.
-      maxUnavailable: 10%
+      maxUnavailable: 2%
       maxSurge: 0
   template:
     metadata:

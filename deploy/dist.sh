@@ -39,9 +39,7 @@ for platform in ${PLATFORMS:-linux/amd64 linux/arm64 darwin/amd64 darwin/arm64};
 	CGO_ENABLED=0 GOOS=${platform%/*} GOARCH=${platform#*/} GOAMD64=v1 GOARM64=v8.0 GOFLAGS=-mod=readonly \
 		go build -trimpath -buildvcs=false -tags nri_no_wasm -ldflags "-s -w -X main.version=$version" \
 		-o "$work/$name/nodeagent" ./cmd/nodeagent
-	for file in README.md LICENSE docs; do
-		[[ ! -e $file ]] || cp -R "$file" "$work/$name"
-	done
+	cp -R README.md docs "$work/$name"
 	cp -R deploy/{daemonset.yaml,install.sh,examples} "$work/$name/deploy"
 	pack "$name" "$name.tar.gz"
 done

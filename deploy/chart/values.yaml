@@ -73,7 +73,7 @@ resources:
   limits:
     memory: 128Mi
 
-maxUnavailable: 10%
+maxUnavailable: 2%
 priorityClassName: system-node-critical
 nodeSelector:
   kubernetes.io/os: linux

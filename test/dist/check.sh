@@ -37,8 +37,11 @@ built_for() {
 	[[ $settings == "0 ${2#*/} ${2%/*}" ]] || fail "$1 is built for $settings, not for $2 without cgo"
 }
 
+# The checkout may move on while this runs.
+git clone --quiet --bare "file://$checkout" origin.git
+
 clone() {
-	git clone --quiet "file://$checkout" "$1"
+	git clone --quiet "file://$work/origin.git" "$1"
 	git -C "$1" tag $version
 }
 
@@ -49,7 +52,7 @@ diff -r one/dist elsewhere/two/dist || fail "the archives differ"
 (cd one/dist && sha256sum --quiet --check SHA256SUMS)
 
 echo "== Each archive holds its platform's program, and this machine's works"
-for platform in {linux,darwin}/{amd64,arm64}; do
+for platform in ${PLATFORMS:-linux/amd64 linux/arm64 darwin/amd64 darwin/arm64}; do
 	name=rwx-fsgroup_${version}_${platform/\//_}
 	tar -xzf "one/dist/$name.tar.gz"
 	built_for "$name/nodeagent" "$platform"

@@ -56,7 +56,6 @@ func TestRemediesThatArePasted(t *testing.T) {
 }
 
 func TestRemediesThatChangeThePod(t *testing.T) {
-	t.Parallel()
 	a := newAdmin(t)
 	volumes := a.Volumes(
 		harness.VolumeSpec{Name: "taken", Tree: []string{"/ 2770 0:500"}},
@@ -72,6 +71,12 @@ func TestRemediesThatChangeThePod(t *testing.T) {
 		Edit: func(pod *corev1.Pod) { pod.Spec.SecurityContext.SupplementalGroups = []int64{500} },
 	}, volumes...)
 	a.awaitsState(member, volumes[2], policy.Private)
+	stranger.Delete()
+	a.Eventually("nobody to be warned", func() error {
+		metrics := member.Node.Agent().Metrics()
+		warned := metrics[`scopes_warned{state="GroupConflict"}`] + metrics[`scopes_warned{state="Private"}`]
+		return harness.Unless(warned == 0 && metrics[`scopes{state="Private"}`] == 1, "%v scopes are", warned)
+	})
 	if warnings := member.Events().Warnings(); len(warnings) > 0 {
 		t.Errorf("a pod that followed the remedies is still warned: %s", warnings)
 	}

@@ -3,7 +3,7 @@ groups:
   - name: rwx-fsgroup
     rules:
       - alert: RwxFsgroupVolumeNeedsDecision
-        expr: sum by (node, state) (rwx_fsgroup_scopes{state=~"NeedsConsent|GroupConflict|Private|InvalidAnnotation"}) > 0
+        expr: sum by (node, state) (rwx_fsgroup_scopes_warned{state=~"NeedsConsent|GroupConflict|Private|InvalidAnnotation"}) > 0
         for: 15m
         labels:
           severity: warning
@@ -14,7 +14,7 @@ groups:
             `nodeagent status` in that node's agent names each, with its remedy.
 
       - alert: RwxFsgroupVolumeNotFixed
-        expr: sum by (node, state) (rwx_fsgroup_scopes{state=~"Partial|Refused|Failed|Stalled"}) > 0
+        expr: sum by (node, state) (rwx_fsgroup_scopes_warned{state=~"Partial|Refused|Failed|Stalled"}) > 0
         for: 15m
         labels:
           severity: warning

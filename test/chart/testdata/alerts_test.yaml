@@ -7,9 +7,10 @@ tests:
   - name: volumes that are left
     interval: 1m
     input_series:
-      - {series: 'rwx_fsgroup_scopes{node="a", state="NeedsConsent"}', values: 2x20 0x5}
-      - {series: 'rwx_fsgroup_scopes{node="b", state="Refused"}', values: 1x20 0x5}
-      - {series: 'rwx_fsgroup_scopes{node="a", state="UpToDate"}', values: 9x25}
+      - {series: 'rwx_fsgroup_scopes_warned{node="a", state="NeedsConsent"}', values: 2x20 0x5}
+      - {series: 'rwx_fsgroup_scopes_warned{node="b", state="Refused"}', values: 1x20 0x5}
+      # These pods can write anyway, so nobody is warned.
+      - {series: 'rwx_fsgroup_scopes{node="c", state="GroupConflict"}', values: 9x25}
       - {series: 'rwx_fsgroup_scopes{node="a", state="WouldFix"}', values: 9x25}
     alert_rule_test:
       - eval_time: 16m
