@@ -128,6 +128,9 @@ func (w *walk) list(ctx context.Context, d *dir, size int) {
 }
 
 func (w *walk) readChunk(d *dir, size int) (chunk, error) {
+	if size > largeChunk {
+		return d.handle.list(make([]byte, size))
+	}
 	buf, ok := w.buffers.Get().(*[largeChunk]byte)
 	if !ok {
 		buf = new([largeChunk]byte)

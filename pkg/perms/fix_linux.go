@@ -45,6 +45,7 @@ type pass struct {
 	opts     Options
 	tally    *tally
 	throttle *throttle
+	sorts    bool // See scattersInodes.
 	started  time.Time
 	// links gives each wrong file with several names to one worker. A second one
 	// could see it between chown and chmod, without its set-ID bits, and keep it
@@ -137,6 +138,7 @@ func (p *pass) fix(ctx context.Context) error {
 		return topError(err)
 	}
 	listing.close()
+	p.sorts = p.top.scattersInodes()
 	p.opts.Progress.total.Store(p.top.estimateEntries())
 
 	if p.before.Finished(p.target) {

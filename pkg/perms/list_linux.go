@@ -1,9 +1,11 @@
 package perms
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"io"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -43,10 +45,11 @@ type chunk struct {
 	last bool
 }
 
-// list reads the next chunk, no larger than buf.
+// list reads the next chunk, no larger than buf. A chunk beyond largeChunk is
+// put in the order of its inodes.
 func (h handle) list(buf []byte) (chunk, error) {
 	// The offsets in struct linux_dirent64, which is the same on every architecture.
-	const positionAt, lengthAt, typeAt, nameAt = 8, 16, 18, 19
+	const numberAt, positionAt, lengthAt, typeAt, nameAt = 0, 8, 16, 18, 19
 
 	var size int
 	err := h.call("readdir", func() (err error) {
@@ -56,14 +59,22 @@ func (h handle) list(buf []byte) (chunk, error) {
 	if err != nil || size == 0 {
 		return chunk{last: true}, err
 	}
-	// The files' names share one string. Directories wait longer, and must not keep it alive.
 	const shortest = 24
-	c, records := chunk{files: make([]string, 0, size/shortest)}, string(buf[:size])
-	for at := 0; at < size; {
+	starts := make([]int, 0, size/shortest)
+	for at := 0; at < size; at += int(binary.NativeEndian.Uint16(buf[at+lengthAt:])) {
+		starts = append(starts, at)
+	}
+	end := int64(binary.NativeEndian.Uint64(buf[starts[len(starts)-1]+positionAt:]))
+	if size > largeChunk {
+		slices.SortFunc(starts, func(a, b int) int {
+			return cmp.Compare(binary.NativeEndian.Uint64(buf[a+numberAt:]), binary.NativeEndian.Uint64(buf[b+numberAt:]))
+		})
+	}
+	// The files' names share one string. Directories wait longer, and must not keep it alive.
+	c, records := chunk{files: make([]string, 0, len(starts)), end: end}, string(buf[:size])
+	for _, at := range starts {
 		record, name := buf[at:], records[at+nameAt:]
 		name = name[:strings.IndexByte(name, 0)]
-		at += int(binary.NativeEndian.Uint16(record[lengthAt:]))
-		c.end = int64(binary.NativeEndian.Uint64(record[positionAt:]))
 		switch {
 		case name == ".", name == "..":
 		case strings.Contains(name, "/"): // Only a corrupt storage lists this, and it would be a path.
@@ -75,6 +86,13 @@ func (h handle) list(buf []byte) (chunk, error) {
 		}
 	}
 	return c, nil
+}
+
+// scattersInodes reports whether h is on ext4, which lists a directory by hash.
+// To change a large one in that order dirties another block of inodes each time.
+func (h handle) scattersInodes() bool {
+	var st unix.Statfs_t
+	return h.call("statfs", func() error { return unix.Fstatfs(h.fd, &st) }) == nil && st.Type == unix.EXT4_SUPER_MAGIC
 }
 
 // holdsPrivateMarker reports whether a directory is private by what it holds.

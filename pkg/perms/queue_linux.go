@@ -11,6 +11,8 @@ const (
 	mostHeld = 256
 	// A directory is listed by the chunk, and only when fewer than readAhead names are waiting.
 	largeChunk, smallChunk, readAhead = 16 << 10, 512, 256
+	// Where the order of inodes matters, one large directory at a time is listed by the sortedChunk.
+	sortedChunk = 1 << 20
 	// Below a path of deepPath bytes, the walk follows one branch with deepWidth workers.
 	deepPath, deepWidth = 1024, 4
 	// A tree beyond these is an error.
@@ -44,6 +46,9 @@ type task struct {
 type queue struct {
 	stack              []*dir
 	openDirs, mostOpen int
+	// sorts is set if the order of inodes matters, and sorted is the directory that gets it.
+	sorts  bool
+	sorted *dir
 }
 
 // push adds an open directory.
@@ -81,6 +86,9 @@ func (q *queue) remove(d *dir) {
 	}
 	if d.open {
 		q.openDirs--
+	}
+	if q.sorted == d {
+		q.sorted = nil
 	}
 }
 
@@ -121,6 +129,9 @@ func (q *queue) take(d *dir, claim int) task {
 		t.step = stepReopen
 	case d.needsListing():
 		t.step, d.listing = stepList, true
+		if q.sorts && d.entries > readAhead && d.lastWasWrong.Load() && (q.sorted == nil || q.sorted == d) {
+			q.sorted, t.chunkSize = d, sortedChunk
+		}
 	case len(d.files) > 0:
 		t.step = stepFiles
 		t.names, d.files = cut(d.files, claim)

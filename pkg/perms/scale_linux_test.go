@@ -89,6 +89,33 @@ func TestAClosedDirectoryIsListedOnFromWhereItWas(t *testing.T) {
 	}
 }
 
+func TestALargeDirectoryIsChangedInTheOrderOfItsInodes(t *testing.T) {
+	const files = 4000
+	root := newVolume(t)
+	fill(t, root, files)
+	for i := range files { // A rename gives an entry another place in the listing.
+		name := filepath.Join(root, fmt.Sprint("file", i*1777%files))
+		must(t, unix.Rename(name, name+"x"))
+	}
+	var last uint64
+	backwards := 0
+	p := openTreeAt(t, root).newPass(Target{Group: team}, Options{Workers: 1, DryRun: true, BeforeChange: func(batch []Change) error {
+		for _, c := range batch {
+			if c.Inode < last {
+				backwards++
+			}
+			last = c.Inode
+		}
+		return nil
+	}})
+	p.sorts = true
+	_, err := p.walk(t.Context(), status{}, roundFirst, 0)
+	// Only the first chunk, which shows that the directory is large, is as it was listed.
+	if changed := p.result().Changed; err != nil || changed != files || backwards > 600 {
+		t.Errorf("%d changes, %d of them out of order, and %v", changed, backwards, err)
+	}
+}
+
 func TestMemoryAndDescriptorsDoNotGrowWithADirectory(t *testing.T) {
 	const entries = 20_000
 	root, long := newVolume(t), strings.Repeat("n", 200)

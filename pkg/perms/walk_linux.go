@@ -46,7 +46,7 @@ func (p *pass) walk(parent context.Context, top status, r round, sweeps int) (in
 
 	ctx, stop := context.WithCancelCause(parent)
 	defer stop(nil)
-	w := &walk{pass: p, stop: stop, queue: queue{mostOpen: p.tree.openDirs}, trail: trail{top: p.top}, entryTime: claimTime}
+	w := &walk{pass: p, stop: stop, queue: queue{mostOpen: p.tree.openDirs, sorts: p.sorts}, trail: trail{top: p.top}, entryTime: claimTime}
 	w.more.L = &w.mu
 	w.queue.push(root)
 	p.throttle.startWindow(time.Now(), p.opts.Progress.Calls())
