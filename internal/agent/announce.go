@@ -30,9 +30,9 @@ func (a *Agent) announceStates(now time.Time) {
 	standing, open, starting := map[notice]bool{}, map[scopeID]bool{}, false
 	for _, s := range a.scopes {
 		for _, u := range s.uses {
-			// A retry is no change of state, and neither is a restart of the agent.
+			// A retry is no change of state; nor is a spell without a sight of the top, or a restart of the agent.
 			state := s.verdict(u, now).State
-			open[s.id] = open[s.id] || state == policy.Pending || state == policy.Fixing
+			open[s.id] = open[s.id] || state == policy.Pending || state == policy.Fixing || state == policy.Stalled || s.top.err != nil
 			starting = starting || u.foundAtStart && cluster.Unanswered(u.unknown)
 
 			verdict, round := s.news(u, now)

@@ -28,7 +28,7 @@ buildah() {
 }
 "$here/mkimage.sh" localhost/go:local >"$tmp/busybox.tar"
 stage=$(buildah from --quiet "docker-archive:$tmp/busybox.tar")
-buildah config --env PATH=/usr/local/go/bin:/bin --env GOMODCACHE=/go/mod --env GOCACHE=/go/cache --env GOPROXY=off "$stage"
+buildah config --arch "${platform#*/}" --env PATH=/usr/local/go/bin:/bin --env GOMODCACHE=/go/mod --env GOCACHE=/go/cache --env GOPROXY=off "$stage"
 buildah commit --quiet "$stage" localhost/go:local >/dev/null
 buildah build --isolation chroot --pull-never --cni-config-dir "$tmp/cni" --timestamp 0 --platform "$platform" \
 	--build-arg GO_IMAGE=localhost/go:local --build-arg "VERSION=$version" \
