@@ -82,10 +82,9 @@ func (a *Agent) collectPass(s *scope, now time.Time) {
 }
 
 func (s *scope) missLease(p *pass, now time.Time) {
-	switch s.lease.missed(p.err, now); {
-	case s.lease.heldBy == nil:
+	if s.lease.missed(p.err, now); s.lease.heldBy == nil {
 		s.fallShort(p, leaseVerdict(p.err))
-	default: // Another node may do better.
+	} else { // Another node may do better.
 		maps.DeleteFunc(s.outcomes, func(_ uint32, o *outcome) bool { return o.State == policy.Failed })
 	}
 }
