@@ -10,7 +10,7 @@ import (
 
 // Patience is how long any one wait may take. It is there to end a test that
 // has failed, and says nothing of how quick the agent is.
-const Patience = 4 * time.Minute
+const Patience = 2 * time.Minute
 
 // Eventually calls check until it returns nil. The last error explains a failure.
 func (c *Cluster) Eventually(what string, check func() error) {
