@@ -1,8 +1,6 @@
 package main
 
 import (
-	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -19,8 +17,6 @@ const (
 	plainLineEvery = 5 * time.Second
 	// stalledAfter is how long the storage may be silent before that is shown.
 	stalledAfter = 3 * time.Second
-	// stopGrace is how long calls in flight may take to end after Ctrl-C.
-	stopGrace = 2 * time.Second
 
 	eraseLine = "\r\x1b[K"
 )
@@ -153,30 +149,4 @@ func (v *progressView) aside(show func()) {
 		v.drawn = false
 	}
 	show()
-}
-
-var errNoAnswer = errors.New("the storage does not answer")
-
-// await returns what work does, or errNoAnswer if work has not ended soon
-// after ctx has: nothing can call back a system call that hangs in a storage.
-func await[T any](ctx context.Context, work func() (T, error)) (T, error) {
-	type outcome struct {
-		value T
-		err   error
-	}
-	done := make(chan outcome, 1)
-	go func() {
-		value, err := work()
-		done <- outcome{value, err}
-	}()
-	o := outcome{err: errNoAnswer}
-	select {
-	case o = <-done:
-	case <-ctx.Done():
-		select {
-		case o = <-done:
-		case <-time.After(stopGrace):
-		}
-	}
-	return o.value, o.err
 }
