@@ -111,7 +111,7 @@ func TestUndoAfterKillsAtRandomMoments(t *testing.T) {
 	storage := faultfs.New(t)
 	root := plant(t, storage.Backing, "./ 0750 0:0")
 	for i := range 150 {
-		mode := []string{"0644", "0600", "4755", "2750", "0444"}[i%5]
+		mode := []string{"0644", "0600", "4755", "4750", "0444"}[i%5]
 		plant(t, root, fmt.Sprintf("d%d/ 0750 1000:7", i%11), fmt.Sprintf("d%d/f%d %s 1000:%d", i%11, i, mode, i%3))
 	}
 	before := listTree(t, root)
@@ -154,7 +154,7 @@ func TestUndoAfterKillsAtRandomMoments(t *testing.T) {
 // The agent has four capabilities. A user other than root who has them can do no more.
 func TestUndoWithTheAgentsCapabilitiesAlone(t *testing.T) {
 	const user = 4242
-	root := plant(t, t.TempDir(), "./ 0700 0:0", "closed/ 0000 1000:7", "closed/file 0000 1000:7", "setid 6711 1000:7", "ping 0755 0:0")
+	root := plant(t, t.TempDir(), "./ 0700 0:0", "closed/ 0000 1000:7", "closed/file 0000 1000:7", "setuid 4711 1000:7", "setgid 2711 1000:7", "ping 0755 4242:0")
 	file := filepath.Join(plant(t, t.TempDir(), "./ 0700 4242:4242"), "journal")
 	capability := append([]byte{1, 0, 0, 2, 0, 0x20}, make([]byte, 14)...) // cap_net_raw=ep
 	noError(t, unix.Setxattr(root+"/ping", "security.capability", capability, 0))
@@ -172,7 +172,8 @@ func TestUndoWithTheAgentsCapabilitiesAlone(t *testing.T) {
 		}
 		return string(out)
 	}
-	wantWords(t, run("fix", "--group", "100", "--rule", "kubelet"), "changed 5")
-	wantWords(t, run("undo"), "restored 4", `capabilities lost 1 "ping"`, "CAP_SETFCAP")
+	wantWords(t, run("fix", "--group", "100", "--rule", "kubelet"), "changed 6")
+	wantWords(t, run("undo"), "restored 4", `capabilities lost 1 "ping"`, "CAP_SETFCAP", `privileges withheld 1 "setgid"`)
+	before["./setgid"] = "0711 1000:7" // Without CAP_LEASE, a writer of another's file cannot be ruled out.
 	wantTree(t, root, before)
 }

@@ -79,10 +79,10 @@ func (s undoSummary) describe(t *tally, scope undoScope) {
 	}
 	t.failures(scope.Failed, scope.Failures)
 	if scope.LeftBy[perms.UndoPrivileges] > 0 {
-		t.WriteString("A file whose contents may have changed gets no set-ID bit or capability back. Check it, then use chmod or setcap.\n")
+		t.WriteString("Set-ID bits and capabilities are withheld if someone removed them, or the contents changed, or a writer cannot be ruled out. Check the file, then use chmod or setcap.\n")
 	}
 	if scope.LeftBy[perms.UndoCapabilities] > 0 {
-		t.WriteString("Restoring a file's capabilities takes CAP_SETFCAP. Use setcap, or run undo with that capability.\n")
+		t.WriteString("Restoring a file's capabilities takes CAP_SETFCAP. Use setcap.\n")
 	}
 	if scope.Unended > 0 {
 		fmt.Fprintf(t, "The journal has no end for %s: it was killed, or the file is cut off. All that is on record was gone through.\n", plural(int64(scope.Unended), "pass", "passes"))

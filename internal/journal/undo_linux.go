@@ -23,7 +23,7 @@ func undo(ctx context.Context, paths []string, tree *perms.Tree, opts UndoOption
 			return result, fmt.Errorf("%s: %w", path, err)
 		}
 		for _, p := range passes {
-			records = append(records, perms.Record{Top: p.top, Entries: p.entries, Count: p.count})
+			records = append(records, perms.Record{Top: p.top, Entries: p.entries, Count: p.count, Unended: !p.ended})
 			if !p.ended {
 				result.Unended++
 			}

@@ -26,6 +26,17 @@ type Record struct {
 	Entries iter.Seq2[Change, error]
 	// Count is how many changes there are, or 0. It serves only Progress.
 	Count int64
+	// Unended says that the pass may have been killed in the midst of a change.
+	Unended bool
+}
+
+// tookUp reports whether r found the top as the earlier pass had left it, unfinished.
+func (r Record) tookUp(earlier Record) bool {
+	if len(r.Top) == 0 || len(earlier.Top) == 0 {
+		return false
+	}
+	found := r.Top[0].Before
+	return !found.Mode.has(setgid) && found.GID == earlier.Top[0].After.GID
 }
 
 // UndoOptions says how an undo runs. The zero value is ready for use.
@@ -52,7 +63,8 @@ const (
 	// UndoGone is for an entry that was deleted or renamed, or whose directory was.
 	UndoGone UndoCause = "deleted or renamed"
 	// UndoPrivileges is for a file that gets back its group and access bits, but
-	// no set-ID bit or capability, since its contents may have changed.
+	// not all its set-ID bits and capabilities: someone has removed them, or its
+	// contents may have changed, or may yet be changed.
 	UndoPrivileges UndoCause = "privileges withheld"
 	// UndoCapabilities is for a file that gets back all but its capabilities,
 	// which takes CAP_SETFCAP.
@@ -102,6 +114,13 @@ func (c Change) explains(now Attrs) bool {
 	}
 	// Some of the old mode's privileges may be gone, and nothing else differs.
 	return now.Mode&^c.Before.Mode == 0 && now.Mode.has(c.bare())
+}
+
+// lostOnlyPrivileges reports whether a file is as the pass left it but for some
+// set-ID bits, as after a write, or after an undo of a later pass withheld them.
+func (c Change) lostOnlyPrivileges(now Attrs) bool {
+	now.Mode |= c.After.Mode & privileges
+	return !c.Type.IsDir() && now == c.After
 }
 
 // explainsTop is explains for the top, which goes without setgid for as long

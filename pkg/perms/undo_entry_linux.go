@@ -1,10 +1,8 @@
 package perms
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"os"
 
 	"golang.org/x/sys/unix"
 )
@@ -34,15 +32,36 @@ type condition struct {
 	capabilities string
 }
 
+// original is the entry as it was before the pass.
+func (c Change) original() condition {
+	if c.Seal == nil {
+		return condition{Attrs: c.Before}
+	}
+	return condition{Attrs: c.Before, capabilities: string(c.Seal.Capabilities)}
+}
+
+// stripped is the original without its privileges.
+func (c Change) stripped() condition {
+	return condition{Attrs: Attrs{UID: c.Before.UID, GID: c.Before.GID, Mode: c.bare()}}
+}
+
+// reversal is a change to take back.
+type reversal struct {
+	Change
+	// cutShort says that its pass may have left it halfway.
+	cutShort bool
+}
+
 // handle undoes one change and counts it. An error ends the undo.
-func (r *restorer) handle(ctx context.Context, c Change) error {
+func (r *restorer) handle(ctx context.Context, s reversal) error {
+	c := s.Change
 	h, st, cause, err := r.finder.find(ctx, c)
 	if err == nil && cause != "" {
 		r.count(Change{Path: c.Path}, cause)
 		return nil
 	}
 	if err == nil {
-		err = r.restore(ctx, h, st, c)
+		err = r.restore(ctx, h, st, s)
 		h.close()
 	}
 	switch {
@@ -52,15 +71,15 @@ func (r *restorer) handle(ctx context.Context, c Change) error {
 		r.count(Change{Path: c.Path}, UndoGone)
 		return nil
 	}
+	if c.original() != c.stripped() && !isRefusal(err) {
+		r.owesPrivileges.Store(true)
+	}
 	return r.countFailure(Failure{Path: c.Path, Err: err})
 }
 
 // restore judges and changes an entry through its handle alone.
-func (r *restorer) restore(ctx context.Context, h handle, st status, c Change) error {
-	old := condition{Attrs: c.Before}
-	if c.Seal != nil {
-		old.capabilities = string(c.Seal.Capabilities)
-	}
+func (r *restorer) restore(ctx context.Context, h handle, st status, s reversal) error {
+	c, old := s.Change, s.original()
 	now, err := r.conditionOf(h, st, c)
 	switch {
 	case err != nil:
@@ -68,7 +87,9 @@ func (r *restorer) restore(ctx context.Context, h handle, st status, c Change) e
 	case now == old:
 		r.countAlready()
 		return nil
-	case !c.explains(now.Attrs), now.acl == aclOthers, now.capabilities != "" && now.capabilities != old.capabilities:
+	case !c.explains(now.Attrs) && !c.lostOnlyPrivileges(now.Attrs), now.acl == aclOthers,
+		now.capabilities != "" && now.capabilities != old.capabilities,
+		now.GID == old.GID && now.Mode&^privileges == c.bare() && r.removedPrivileges(s, now):
 		r.count(Change{Path: c.Path}, UndoChanged)
 		return nil
 	}
@@ -81,17 +102,17 @@ func (r *restorer) restore(ctx context.Context, h handle, st status, c Change) e
 		}
 	}
 	var cause UndoCause
-	if done.After != c.Before || old.capabilities != "" {
-		if cause, err = r.restorePrivileges(ctx, h, c); err != nil {
+	becomes := c.stripped()
+	if r.removedPrivileges(s, now) {
+		cause = UndoPrivileges
+	} else if becomes != old {
+		if becomes, cause, err = r.restorePrivileges(ctx, h, c); err != nil {
 			return err
 		}
 	}
-	if cause == UndoPrivileges {
-		old = condition{Attrs: done.After}
-	}
-	done.After = old.Attrs
+	done.After = becomes.Attrs
 	if r.opts.DryRun && (r.severalPasses || st.links > 1 && !st.kind.IsDir()) {
-		r.pretend(c.Inode, pretence{old, done.AddedACL || r.pretended[c.Inode].removedACL})
+		r.pretend(c.Inode, pretence{becomes, done.AddedACL || r.pretended[c.Inode].removedACL})
 	}
 	r.count(done, cause)
 	return nil
@@ -100,7 +121,11 @@ func (r *restorer) restore(ctx context.Context, h handle, st status, c Change) e
 func (r *restorer) conditionOf(h handle, st status, c Change) (now condition, err error) {
 	now.Attrs = st.Attrs
 	if c.Type.IsRegular() && (c.Seal != nil || st.Mode&0o111 != 0) {
-		now.capabilities = string(readCapabilities(h.fd))
+		capabilities, err := h.capabilities()
+		if err != nil {
+			return now, err
+		}
+		now.capabilities = string(capabilities)
 	}
 	now.acl, err = h.aclOf(c)
 	if pretended, ok := r.pretended[c.Inode]; ok {
@@ -119,73 +144,4 @@ func (r *restorer) pretend(inode uint64, becomes pretence) {
 	if _, known := r.pretended[inode]; known || len(r.pretended) < mostRemembered {
 		r.pretended[inode] = becomes
 	}
-}
-
-// restorePrivileges gives set-ID bits and capabilities back to a file that has
-// its old group and access bits, if its contents are still those of its seal.
-func (r *restorer) restorePrivileges(ctx context.Context, h handle, c Change) (UndoCause, error) {
-	if !c.Type.IsRegular() { // It has no contents, and cannot be run.
-		if r.opts.DryRun {
-			return "", nil
-		}
-		return "", h.chmod(c.Before.Mode)
-	}
-	file, err := openContents(h.fd)
-	if errors.Is(err, unix.EWOULDBLOCK) {
-		return UndoPrivileges, nil
-	} else if err != nil {
-		return "", err
-	}
-	defer func() { _ = file.Close() }()
-	unchanged := func(ctx context.Context) bool {
-		return c.Seal != nil && len(c.Seal.Digest) > 0 && bytes.Equal(digest(ctx, file), c.Seal.Digest)
-	}
-	if !shutOutWriters(file) || !unchanged(ctx) {
-		return UndoPrivileges, ctx.Err()
-	}
-	if r.opts.DryRun {
-		return "", nil
-	}
-	cause, err := h.grant(c)
-	// Not every writer can be shut out, and the kernel has dropped the
-	// privileges only for a write that came after them.
-	if !unchanged(context.WithoutCancel(ctx)) {
-		return UndoPrivileges, errors.Join(err, h.chmod(c.bare()), h.chgrp(c.Before.GID))
-	}
-	return cause, err
-}
-
-func (h handle) grant(c Change) (UndoCause, error) {
-	if c.Before.Mode != c.bare() {
-		bare := c.Before
-		bare.Mode = c.bare()
-		if err := h.revert(bare, c.Before, false); err != nil {
-			return "", err
-		}
-	}
-	if c.Seal.Capabilities == nil || bytes.Equal(readCapabilities(h.fd), c.Seal.Capabilities) {
-		return "", nil
-	}
-	err := h.call("setxattr", func() error { return unix.Setxattr(h.procPath(), fileCapabilities, c.Seal.Capabilities, 0) })
-	if errors.Is(err, unix.EPERM) {
-		return UndoCapabilities, nil
-	}
-	return "", err
-}
-
-// shutOutWriters takes a read lease, which lasts until file is closed. It
-// reports false if the file is open for writing on this machine, perhaps since
-// the time when the group could write to it. No lease is to be had on another's
-// file without CAP_LEASE, and that is no sign of a writer.
-func shutOutWriters(file *os.File) bool {
-	if _, err := unix.FcntlInt(file.Fd(), unix.F_SETLEASE, unix.F_RDLCK); !errors.Is(err, unix.EAGAIN) {
-		return true
-	}
-	// These give the same answer whenever the server has delegated nothing.
-	var storage unix.Statfs_t
-	if unix.Fstatfs(int(file.Fd()), &storage) != nil {
-		return false
-	}
-	kind := uint32(storage.Type)
-	return kind == unix.NFS_SUPER_MAGIC || kind == unix.CIFS_SUPER_MAGIC || kind == unix.SMB2_SUPER_MAGIC
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
@@ -33,6 +34,11 @@ func (t *Tree) Undo(ctx context.Context, passes []Record, opts UndoOptions) (Und
 type undoing struct {
 	top  handle
 	opts UndoOptions
+	// resumed says that the top was found as a stopped pass or undo leaves it.
+	resumed bool
+	// owesPrivileges says that an error may have left a file without them. The
+	// top then stays halfway, which tells the next undo to give them back.
+	owesPrivileges atomic.Bool
 
 	mu     sync.Mutex
 	result UndoResult
@@ -58,12 +64,13 @@ func (u *undoing) run(ctx context.Context, passes []Record) error {
 	}
 	plan, err := u.planTop(found.Attrs, passes)
 	if err == nil {
+		u.resumed = plan.halfway()
 		err = u.unmarkTop(plan)
 	}
 	if err == nil {
 		err = u.restoreEntries(ctx, passes)
 	}
-	if err == nil {
+	if err == nil && !u.owesPrivileges.Load() {
 		err = u.restoreTop(plan)
 	}
 	return err
@@ -72,21 +79,22 @@ func (u *undoing) run(ctx context.Context, passes []Record) error {
 func (u *undoing) restoreEntries(parent context.Context, passes []Record) error {
 	ctx, stop := context.WithCancelCause(parent)
 	defer stop(nil)
-	work := func(queue <-chan Change) {
+	work := func(queue <-chan reversal) {
 		r := restorer{undoing: u, finder: finder{top: u.top}, severalPasses: len(passes) > 1}
 		defer r.finder.close()
-		for change := range queue {
+		for s := range queue {
 			if ctx.Err() != nil {
 				continue
 			}
-			if err := r.handle(ctx, change); err != nil {
+			if err := r.handle(ctx, s); err != nil {
 				stop(err)
 			}
 		}
 	}
-	queues := map[uint64]chan Change{}
+	queues := map[uint64]chan reversal{}
 	var workers sync.WaitGroup
-	for _, pass := range passes {
+	for i, pass := range passes {
+		cutShort := pass.Unended || i > 0 && passes[i-1].tookUp(pass)
 		for change, err := range pass.Entries {
 			if err != nil {
 				stop(err)
@@ -99,11 +107,11 @@ func (u *undoing) restoreEntries(parent context.Context, passes []Record) error 
 			const scatter = 0x9e3779b97f4a7c15
 			worker := (change.Inode * scatter >> 32) % undoWorkers
 			if queues[worker] == nil {
-				queue := make(chan Change, undoWorkers)
+				queue := make(chan reversal, undoWorkers)
 				queues[worker] = queue
 				workers.Go(func() { work(queue) })
 			}
-			queues[worker] <- change
+			queues[worker] <- reversal{change, cutShort}
 		}
 	}
 	for _, queue := range queues {

@@ -114,14 +114,14 @@ func TestUndoLeavesANewFileWithAnOldInodeNumber(t *testing.T) {
 func TestUndoGivesPrivilegesOnlyToTheSameContents(t *testing.T) {
 	root := newVolume(t)
 	at := func(name string) string { return filepath.Join(root, name) }
-	capability := []byte{1, 0, 0, 2, 0, 0x20, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0} // cap_net_raw=ep
 	for _, name := range []string{"same", "forged", "open", "huge", "capable", "forgedcapable"} {
 		must(t, os.WriteFile(at(name), []byte("good"), 0o755))
 	}
 	must(t, os.Truncate(at("huge"), maxSealed+1))
 	build(t, root, "same 6755 1000:7", "forged 2755 1000:7", "open 4755 0:0", "huge 4755 0:0", "capable 0755 0:0",
 		"forgedcapable 0755 0:0", "capablesince 0755 0:0")
-	must(t, errors.Join(unix.Setxattr(at("capable"), xattrCapabilities, capability, 0), unix.Setxattr(at("forgedcapable"), xattrCapabilities, capability, 0)))
+	giveCapability(t, at("capable"))
+	giveCapability(t, at("forgedcapable"))
 	record := mustRecord(t, root, Target{Group: team, Rule: Kubelet})
 
 	for _, name := range []string{"forged", "forgedcapable"} {
@@ -129,7 +129,7 @@ func TestUndoGivesPrivilegesOnlyToTheSameContents(t *testing.T) {
 		must(t, err)
 		must(t, errors.Join(os.WriteFile(at(name), []byte("evil"), 0), os.Chmod(at(name), info.Mode()), os.Chtimes(at(name), info.ModTime(), info.ModTime())))
 	}
-	must(t, unix.Setxattr(at("capablesince"), xattrCapabilities, capability, 0))
+	giveCapability(t, at("capablesince"))
 	writer, err := os.OpenFile(at("open"), os.O_WRONLY, 0)
 	must(t, err)
 	defer func() { must(t, writer.Close()) }()
@@ -141,9 +141,7 @@ func TestUndoGivesPrivilegesOnlyToTheSameContents(t *testing.T) {
 	expectUndoLeft(t, mustUndo(t, root, record), want)
 	expect(t, root, "same 6755 1000:7", "forged 0755 1000:7", "open 0755 0:0", "huge 0755 0:0", "forgedcapable 0755 0:0")
 	for name, want := range map[string]bool{"capable": true, "capablesince": true, "forgedcapable": false} {
-		if _, err := unix.Getxattr(at(name), xattrCapabilities, nil); (err == nil) != want {
-			t.Errorf("%s: reading its capabilities gives %v", name, err)
-		}
+		expectCapability(t, at(name), want)
 	}
 }
 

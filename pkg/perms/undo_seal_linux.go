@@ -3,67 +3,83 @@ package perms
 import (
 	"context"
 	"crypto/sha256"
-	"io"
-	"os"
-	"strconv"
+	"errors"
 
 	"golang.org/x/sys/unix"
 )
 
-const (
-	fileCapabilities = "security.capability"
-	// maxSealed bounds what a tenant can make a pass read, with a sparse file say.
-	maxSealed = 256 << 20
-)
+// maxSealed bounds what a tenant can make a pass read, with a sparse file say.
+const maxSealed = 256 << 20
 
-// sealFile returns the seal of the regular file behind an O_PATH descriptor,
-// or nil if it has no privileges. Capabilities are looked for only where they
-// count, on a file that can be run, as each look is a call to the storage.
-func sealFile(ctx context.Context, fd int, mode uint32) *Seal {
+// seal returns the seal of a regular file, or nil if it has no privileges.
+// Capabilities are looked for only where they count, on a file that can be run,
+// as each look is a call to the storage.
+func (h handle) seal(ctx context.Context, mode Mode) (_ *Seal, err error) {
 	var seal Seal
 	if mode&0o111 != 0 {
-		seal.Capabilities = readCapabilities(fd)
+		if seal.Capabilities, err = h.capabilities(); err != nil {
+			return nil, err
+		}
 	}
-	if Mode(mode)&privileges == 0 && seal.Capabilities == nil {
-		return nil
+	if mode&privileges == 0 && seal.Capabilities == nil {
+		return nil, nil
 	}
-	if file, err := openContents(fd); err == nil {
-		seal.Digest = digest(ctx, file)
-		_ = file.Close()
+	contents, err := h.openContents()
+	if err == nil {
+		seal.Digest, err = contents.digest(ctx)
+		contents.close()
 	}
-	return &seal
+	if err != nil && !isUnreadable(err) {
+		return nil, err
+	}
+	return &seal, nil
 }
 
-func readCapabilities(fd int) []byte {
-	var value [64]byte // They take 24 at most.
-	n, err := unix.Getxattr("/proc/self/fd/"+strconv.Itoa(fd), fileCapabilities, value[:])
-	if err != nil || n == 0 {
-		return nil
+// capabilities returns nil for a file that has none.
+func (h handle) capabilities() ([]byte, error) {
+	value, err := h.xattr(xattrCapabilities)
+	if errors.Is(err, unix.ENODATA) || errors.Is(err, unix.EOPNOTSUPP) || err == nil && len(value) == 0 {
+		return nil, nil
 	}
-	return value[:n]
+	return value, err
 }
 
-// openContents opens for reading the very file that fd is. It leaves the access
+// openContents opens for reading the very file that h is. It leaves the access
 // time alone, and does not wait for a tenant to give up a lease.
-func openContents(fd int) (*os.File, error) {
-	return os.OpenFile("/proc/self/fd/"+strconv.Itoa(fd), os.O_RDONLY|unix.O_NOATIME|unix.O_NONBLOCK, 0)
+func (h handle) openContents() (handle, error) {
+	contents := handle{mount: h.mount}
+	err := h.call("open", func() (err error) {
+		contents.fd, err = unix.Open(h.procPath(), unix.O_RDONLY|unix.O_NOATIME|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+		return err
+	})
+	return contents, err
 }
 
-// digest returns nil unless it has read all of the file.
-func digest(ctx context.Context, file *os.File) []byte {
-	if info, err := file.Stat(); err != nil || info.Size() > maxSealed {
-		return nil
+// isUnreadable tells contents that are kept from the caller from a storage that fails.
+func isUnreadable(err error) bool { return isRefusal(err) || errors.Is(err, unix.EWOULDBLOCK) }
+
+// digest is for a handle from openContents. It returns nil for a file over maxSealed.
+func (h handle) digest(ctx context.Context) ([]byte, error) {
+	var st unix.Stat_t
+	if err := h.call("stat", func() error { return unix.Fstat(h.fd, &st) }); err != nil || st.Size > maxSealed {
+		return nil, err
 	}
-	const step = 1 << 20
-	hash := sha256.New()
-	for offset := int64(0); offset <= maxSealed && ctx.Err() == nil; offset += step {
-		n, err := io.Copy(hash, io.NewSectionReader(file, offset, step))
+	hash, buf := sha256.New(), make([]byte, 128<<10)
+	for offset, n := int64(0), 0; offset <= maxSealed; offset += int64(n) {
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		err := h.call("read", func() (err error) {
+			n, err = unix.Pread(h.fd, buf, offset)
+			return err
+		})
 		if err != nil {
-			return nil
+			return nil, err
 		}
-		if n < step {
-			return hash.Sum(nil)
+		if n == 0 {
+			return hash.Sum(nil), nil
 		}
+		hash.Write(buf[:n])
 	}
-	return nil
+	return nil, nil
 }

@@ -20,6 +20,9 @@ type topPlan struct {
 
 func (p topPlan) changes() bool { return p.found != p.want || p.removeACL }
 
+// halfway reports whether the top is neither finished nor restored.
+func (p topPlan) halfway() bool { return p.explained && p.found != p.want && !p.found.Mode.has(setgid) }
+
 // planTop follows the top back through the passes, which come newest first.
 func (u *undoing) planTop(found Attrs, passes []Record) (topPlan, error) {
 	plan := topPlan{found: found, want: found}
@@ -134,8 +137,7 @@ func (h handle) aclOf(c Change) (aclOrigin, error) {
 // or the old group would get the access that was meant for the new.
 func (h handle) revert(now, want Attrs, removeACL bool) error {
 	if removeACL {
-		err := h.call("removexattr", func() error { return unix.Removexattr(h.procPath(), xattrDefaultACL) })
-		if err != nil && !errors.Is(err, unix.ENODATA) {
+		if err := h.removeDefaultACL(); err != nil && !errors.Is(err, unix.ENODATA) {
 			return err
 		}
 	}

@@ -161,14 +161,20 @@ func (v *visitor) left(e entry, cause Cause) {
 // hold takes over a wrong entry and its handle.
 func (v *visitor) hold(ctx context.Context, e entry) {
 	e.dir.disturb()
-	v.held = append(v.held, e)
 	if v.opts.BeforeChange == nil {
+		v.held = append(v.held, e)
 		v.flush(ctx)
 		return
 	}
 	change := e.change(e.path(), e.want, e.addACL)
 	if v.target.Rule == Kubelet && e.kind.IsRegular() && !v.opts.DryRun {
-		change.Seal = sealFile(ctx, e.handle.fd, uint32(e.Mode))
+		var err error
+		if change.Seal, err = e.handle.seal(ctx, e.Mode); err != nil {
+			v.links.remove(e.identity())
+			v.failed(ctx, e, err)
+			e.handle.close()
+			return
+		}
 	}
-	v.changes = append(v.changes, change)
+	v.held, v.changes = append(v.held, e), append(v.changes, change)
 }
