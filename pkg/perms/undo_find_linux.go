@@ -54,9 +54,10 @@ func (f *finder) find(ctx context.Context, c Change) (handle, status, UndoCause,
 
 // is reports whether st is the inode that c was made to. The device is no part
 // of that, as it differs from one mount of a network volume to the next; the
-// birth is, as most storage uses a number again.
+// birth is, as most storage uses a number again. An automount point is the root
+// of another file system, even before it is entered.
 func (st status) is(c Change) bool {
-	return st.number == c.Inode && st.kind == c.Type && (c.Born.IsZero() || !st.born.After(c.Born))
+	return !st.automount && st.number == c.Inode && st.kind == c.Type && (c.Born.IsZero() || !st.born.After(c.Born))
 }
 
 func (f *finder) open(ctx context.Context, path string) (handle, error) {

@@ -69,3 +69,12 @@ func TestNoRecordLeadsAnUndoOutside(t *testing.T) {
 		expect(t, a.outside, "dir/file 0644 0:0")
 	})
 }
+
+func TestUndoTakesAnAutomountPointForAnotherMount(t *testing.T) {
+	st, c := status{inode: inode{kind: os.ModeDir}, number: 2}, Change{Inode: 2, Type: os.ModeDir}
+	plain := st.is(c)
+	st.automount = true
+	if !plain || st.is(c) {
+		t.Errorf("a directory is the entry: %t; an automount point with its number is: %t", plain, st.is(c))
+	}
+}
