@@ -133,8 +133,8 @@ func TestEachMissingRightIsNamed(t *testing.T) {
 		rule  string
 		allow func()
 	}{
-		{"list persistentvolumeclaims:", c.DenyAgents("", "persistentvolumeclaims", "list")},
 		{"list persistentvolumes:", c.DenyAgents("", "persistentvolumes", "list")},
+		{"list persistentvolumeclaims:", c.DenyAgents("", "persistentvolumeclaims", "list")},
 		{"create leases in namespace", c.DenyAgents("coordination.k8s.io", "leases", "create")},
 	}
 
