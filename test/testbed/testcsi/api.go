@@ -88,7 +88,8 @@ func (a *api) get(ctx context.Context, path string, into any) error {
 // Each new watch begins with all objects, which retries what failed.
 func follow[T any](ctx context.Context, log *slog.Logger, a *api, path string, handle func(context.Context, T) error) {
 	for ctx.Err() == nil {
-		response, err := a.request(ctx, http.MethodGet, path+"?watch=1&timeoutSeconds=20", nil)
+		// Without a version, the watch waits for the cache to prove itself fresh, which an old etcd may never let it.
+		response, err := a.request(ctx, http.MethodGet, path+"?watch=1&resourceVersion=0&timeoutSeconds=20", nil)
 		if err != nil {
 			time.Sleep(200 * time.Millisecond)
 			continue
