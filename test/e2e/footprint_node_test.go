@@ -46,8 +46,13 @@ func BenchmarkAgentOnFullNode(b *testing.B) {
 	awaitScopeCount(c, agent, policy.UpToDate, pods)
 	footprints = append(footprints, footprintRow(agent, "110 pods, idle", time.Minute))
 	printTable("Node | Resident MiB | Anonymous | Program | Heap in use | Stacks | Goroutines | Threads | Millicores", footprints...)
+	// Its pod has yet to start, as at any real mount, so the agent has looked its claim up already.
+	probe := c.Volume(harness.VolumeSpec{})
+	prober := mountOn(c, node.Name, probe)
+	awaitScopeCount(c, agent, policy.UpToDate, pods+1)
 	printTable("From the mount to a writable empty volume | Median | p99 | Slowest",
-		"500 mounts among 110 pods | "+percentiles(remountTimes(c, last, volumes[pods-1], 500)))
+		"500 mounts among 110 pods | "+percentiles(remountTimes(c, prober, probe, 500)))
+	prober.Delete()
 
 	few := mountChangeCost(c, last)
 	const each = 18 // Kubelet would not admit 990 more pods.
