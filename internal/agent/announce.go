@@ -31,19 +31,20 @@ func (a *Agent) announceStates(now time.Time) {
 	for _, s := range a.scopes {
 		for _, u := range s.uses {
 			// A retry is no change of state; nor is a spell without a sight of the top, or a restart of the agent.
-			state := s.verdict(u, now).State
+			verdict := s.verdict(u, now)
+			state := verdict.State
 			open[s.id] = open[s.id] || state == policy.Pending || state == policy.Fixing || state == policy.Stalled || s.top.err != nil
 			starting = starting || u.foundAtStart && cluster.Unanswered(u.unknown)
 
-			verdict, round := s.news(u, now)
-			reason, worthTelling := reasonFor(verdict.State)
+			news, round := s.news(u, verdict, now)
+			reason, worthTelling := reasonFor(news.State)
 			if !worthTelling {
 				continue
 			}
 			for _, pod := range []report.Pod{podOf(u.request), {}} {
 				n := notice{Scope: s.id, Reason: reason, Pod: pod.UID, Round: round}
 				if standing[n] = true; a.told.add(n) {
-					a.tell(n, pod, u, verdict)
+					a.tell(n, pod, u, news)
 				}
 			}
 		}
@@ -63,9 +64,8 @@ func (a *Agent) tell(n notice, pod report.Pod, u *use, verdict policy.Verdict) {
 	}
 }
 
-// news returns what there is to tell of a use, which may be nothing.
-func (s *scope) news(u *use, now time.Time) (verdict policy.Verdict, round int) {
-	verdict = s.verdict(u, now)
+// news returns what there is to tell of a use's verdict, which may be nothing.
+func (s *scope) news(u *use, verdict policy.Verdict, now time.Time) (_ policy.Verdict, round int) {
 	switch verdict.State {
 	case policy.GroupConflict, policy.Private, policy.NeedsConsent:
 		if u.request.CanWrite(s.top.sight.Top) {

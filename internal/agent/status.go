@@ -66,8 +66,9 @@ func (a *Agent) census(now time.Time) report.Census {
 	}
 	for _, s := range a.scopes {
 		for _, u := range s.uses {
-			census.Scopes[report.State(s.verdict(u, now).State)]++
-			if news, _ := s.news(u, now); warns(news.State) {
+			verdict := s.verdict(u, now)
+			census.Scopes[report.State(verdict.State)]++
+			if news, _ := s.news(u, verdict, now); warns(news.State) {
 				census.Warned[report.State(news.State)]++
 			}
 		}
