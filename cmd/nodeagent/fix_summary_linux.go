@@ -72,7 +72,7 @@ func (c *fixCall) summarize(result *perms.Result, counts perms.Counts, err error
 			s.top += " -> " + result.After.String()
 		}
 	}
-	s.began = entries(counts) > 0 || result != nil && result.After.Attrs != result.Before.Attrs
+	s.began = counts.Entries() > 0 || result != nil && result.After.Attrs != result.Before.Attrs
 	s.Changed, s.AlreadyRight, s.Left, s.Failed = counts.Changed, counts.AlreadyRight, counts.Left, counts.Failed
 	if c.journal != "" && !c.dryRun && s.began {
 		s.Undo = fmt.Sprintf("nodeagent undo %s --journal %s", shellWord(c.path), shellWord(c.journal))

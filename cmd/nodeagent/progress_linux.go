@@ -34,8 +34,6 @@ func readProgress(p *perms.Progress) reading {
 	return reading{Counts: p.Counts(), total: p.Total(), pulse: p.Calls()}
 }
 
-func entries(c perms.Counts) int64 { return c.Changed + c.AlreadyRight + c.Left + c.Failed }
-
 // meter turns readings into lines.
 type meter struct {
 	// verb is what becomes of an entry, such as "changed".
@@ -57,7 +55,7 @@ func newMeter(verb string, now time.Time) *meter {
 }
 
 func (m *meter) line(now time.Time, r reading) string {
-	seen := entries(r.Counts)
+	seen := r.Entries()
 	if r.pulse != m.pulse {
 		m.pulse, m.lastAnswer = r.pulse, now
 	}

@@ -120,7 +120,7 @@ func (c *undoCall) undoClaim(ctx context.Context, name string) error {
 	latest.Store(new(perms.Counts))
 	stop := c.view.follow(c.verb(), func() reading {
 		counts := *latest.Load()
-		return reading{Counts: counts, pulse: entries(counts)}
+		return reading{Counts: counts, pulse: counts.Entries()}
 	})
 	reports, err := control.NewClient(c.stateDir).Undo(ctx,
 		control.UndoRequest{Namespace: namespace, Claim: claim, DryRun: c.dryRun},

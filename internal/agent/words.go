@@ -85,8 +85,7 @@ func describeFailures(failures []perms.Failure) string {
 }
 
 func (p *pass) describeProgress(now time.Time) string {
-	counts := p.progress.Counts()
-	done := counts.Changed + counts.AlreadyRight + counts.Left + counts.Failed
+	done := p.progress.Counts().Entries()
 	of := ""
 	if total := p.progress.Total(); total >= done && total > 0 {
 		of = fmt.Sprintf(" of about %d", total)

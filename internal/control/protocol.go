@@ -54,7 +54,7 @@ type Progress struct {
 func NewProgress(progress *perms.Progress, running time.Duration) *Progress {
 	counts := progress.Counts()
 	return &Progress{
-		Entries: counts.Changed + counts.AlreadyRight + counts.Left + counts.Failed,
+		Entries: counts.Entries(),
 		Changed: counts.Changed,
 		Total:   progress.Total(),
 		Seconds: running.Round(time.Millisecond).Seconds(),

@@ -69,6 +69,9 @@ type Counts struct {
 	Changed, AlreadyRight, Left, Failed int64
 }
 
+// Entries returns how many entries were met in all.
+func (c Counts) Entries() int64 { return c.Changed + c.AlreadyRight + c.Left + c.Failed }
+
 // Progress is a running pass as other goroutines see it. The zero value is ready for use.
 type Progress struct {
 	changed, alreadyRight, left, failed atomic.Int64
