@@ -58,11 +58,7 @@ func (a admin) writes(name, content string) string {
 // pastes runs the first command in an Event, exactly as it stands there.
 func (a admin) pastes(event corev1.Event) {
 	a.t.Helper()
-	parts := strings.Split(event.Message, "`")
-	if len(parts) < 3 {
-		a.t.Fatalf("no command in %s: %s", event.Reason, event.Message)
-	}
-	a.types(parts[1])
+	a.types(commandOfEvent(a.t, event))
 }
 
 // sees fails the test unless the output has each phrase, however it is spaced.
