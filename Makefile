@@ -26,7 +26,7 @@ CLUSTER_TEST = $(if $(KEEP),TESTBED="$$($(TESTBED_DIR)/testbed dir)") go test -C
 BENCHES :=
 include $(wildcard test/*/*.mk deploy/*.mk)
 
-.PHONY: help build image lint vet test unit unit-build fuzz e2e soak bench bench-cluster demo demo-guest down
+.PHONY: help build image lint vet check test unit unit-build fuzz e2e soak bench bench-cluster demo demo-guest down
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-16s%s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -47,10 +47,14 @@ STAGES := lint unit sim $(if $(IS_ROOT),e2e e2e-guest)
 test: $(STAGES) ## Run lint, the unit tests and the end-to-end tests
 	@$(if $(IS_ROOT),,echo 'Left out, as they need root: the end-to-end tests, and the unit tests that mount or change groups.')
 
+# Without the race detector or -count, so that Go's cache answers for each package that has not changed.
+check: vet ## Run go vet, the unit tests and a few simulated histories: the quick loop
+	go test -short ./...
+
 vet: ## Run go vet
 	go vet -tags $(ALL_TAGS) ./...
 
-lint: api-check ## Check the API of pkg/, and run shellcheck and golangci-lint
+lint: ## Run shellcheck and golangci-lint
 	@if $(INSTALL) lint; then \
 		set -x; \
 		shellcheck $(SCRIPTS); \

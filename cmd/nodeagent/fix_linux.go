@@ -39,21 +39,24 @@ func newFixCommand() *cobra.Command {
 		Short: "Share a directory tree with a group, or give it to a user",
 		Long: `Share a directory tree with a group, as the agent does a volume. No cluster is needed.
 
-Every entry gets the group, and the group gets the owner's access. Directories
-get setgid, PATH itself last. No access bit is removed, no link is followed,
-and an entry that is right is not written.
+What the group can read already gets the group and the owner's write bit, so the
+group gains write access and never read access. Directories get setgid, PATH
+itself last. No access bit is removed, no link is followed, and an entry that
+is right is not written.
 
 --owner gives every entry to a user, or with --from-root only root's entries.
 Private ones, and without --group all, keep their mode and group. A set-ID file
 or one with capabilities never changes its owner, nor does a file with several
 hard links unless PATH is a mount point.
 
-The rule safe leaves private entries (.ssh, and any that only the owner can use,
-root's too), entries that grant another group access, and those that a change
+That is the rule safe. It leaves and names the rest: entries that are closed to
+the group (0640 0:0) or grant another group more (0775 0:0), which --regroup
+takes; and private ones (.ssh, homes, 0600), hard links and those that a change
 would harm. The rule kubelet changes all that kubelet would.
 
-A PATH that belongs to another group is refused without --regroup, and one that
-is private without --rule kubelet, which overrides both.
+A PATH with data is refused if it belongs to another group or is closed to this
+one, unless --regroup is given. A user's private one needs --rule kubelet,
+which overrides both.
 
 Ctrl-C stops it cleanly, and the same command then finishes the work.`,
 		Example: `  nodeagent fix /mnt/share --group 100 --dry-run
@@ -68,7 +71,7 @@ Ctrl-C stops it cleanly, and the same command then finishes the work.`,
 	flags.StringVar(&given.owner, "owner", "", "the user to give entries to, by `UID` or by name on this machine")
 	flags.BoolVar(&given.fromRoot, "from-root", false, "with --owner, take only the entries that root owns")
 	flags.StringVar(&given.rule, "rule", "safe", "which entries change, and how: `safe|kubelet`")
-	flags.BoolVar(&call.target.Pinned, "regroup", false, "take PATH and its entries from other groups")
+	flags.BoolVar(&call.target.Pinned, "regroup", false, "also take what is closed to the group or belongs to other groups, PATH included")
 	flags.StringArrayVar(&given.memberGroups, "member-group", nil, "also take the entries of this `GID` or name, a member's primary group; may be repeated")
 	flags.BoolVar(&call.dryRun, "dry-run", false, "list the changes, and make none")
 	flags.BoolVar(&call.target.ACL, "acl", false, "give directories a default ACL, so that the group can write to new files")

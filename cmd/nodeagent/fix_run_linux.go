@@ -101,12 +101,14 @@ func (c *fixCall) check(ctx context.Context, tree *perms.Tree) error {
 		return wrongPathError{fmt.Errorf("the journal must lie outside %s, whose users could change it", text.Quote(c.path))}
 	case c.target.Rule == perms.Kubelet:
 		return nil
-	case top.Private && c.target.Owner != nil && top.UID != c.target.Owner.UID && !c.target.Owner.Takes(top.UID):
+	case top.PrivateFor(c.target) && c.target.Owner != nil && top.UID != c.target.Owner.UID && !c.target.Owner.Takes(top.UID):
 		return decline("is private to user %d, and was left as it is; without --from-root, --owner takes it", top.UID)
 	case top.Private && !top.KeepsMode(c.target):
 		return decline("is private, and was left as it is; --rule kubelet opens it and all in it to the group")
 	case top.ExtendedACL:
 		return decline("has an ACL whose mask chmod would move, and was left as it is; --rule kubelet changes it all the same")
+	case top.ClosedTo(c.target) && !top.KeepsMode(c.target):
+		return decline("is closed to group %d, and was left as it is; --regroup opens it, and all in it that is not private", c.target.Group)
 	case top.Claimed() && !top.Provisioned() && !top.KeepsMode(c.target) && top.GID != c.target.Group && !c.target.Pinned:
 		return decline("belongs to group %d, and was left as it is; --regroup gives it to group %d", top.GID, c.target.Group)
 	}

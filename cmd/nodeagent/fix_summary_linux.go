@@ -159,8 +159,8 @@ func (s fixSummary) String() string {
 	t.row("already right", s.AlreadyRight)
 	addLeft(&t, s.Left, s.LeftBy, s.Examples)
 	t.failures(s.Failed, s.Failures)
-	if s.LeftBy[perms.CauseOtherGroup] > 0 && s.Group != nil {
-		t.WriteString("--regroup takes the entries of other groups, whose members then lose the access that their group gave them.\n")
+	if s.LeftBy[perms.CauseClosed]+s.LeftBy[perms.CauseOtherGroup] > 0 && s.Group != nil {
+		t.WriteString("--regroup also takes what is closed or another group's. The group can then read it, and other groups lose it.\n")
 	}
 	if s.ACLUnsupported {
 		t.WriteString("This storage has no POSIX ACLs. To keep new files writable by the group, create them under umask 002.\n")

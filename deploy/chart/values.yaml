@@ -35,6 +35,8 @@ config:
   ignoreDrivers: []
   takeOverDrivers: []
   exclude: []
+  # The annotations that count on a claim. Unset, they are all but rule.
+  # claimAnnotations: [enabled, exclude, rescan, preview]
   workers: 0
   maxEntriesPerSecond: 0
   gateMaxHold: 5m

@@ -117,7 +117,7 @@ func New(ctx context.Context, cfg Config) *Agent {
 		a.Maintainer = func(ctx context.Context, config maintain.Config) Maintainer { return maintain.New(ctx, config) }
 	}
 	a.maintainer = a.Maintainer(ctx, maintain.Config{
-		Changed: a.queue.Add, TopChanged: a.probe, Neighbours: a.executor.Neighbours, Acquire: a.executor.AcquireForRepair,
+		Changed: a.queue.Add, TopChanged: a.probe, Acquire: a.executor.AcquireForRepair,
 		Registerer: a.Metrics.Registerer(), Log: a.Log,
 	})
 	a.gate = status.Gate{Inventory: a.inventory, Board: &a.board, Metrics: a.Metrics, Probe: a.probe}

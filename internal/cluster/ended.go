@@ -33,7 +33,7 @@ func isOver(pod *corev1.Pod, status corev1.ContainerStatus) bool {
 		return false
 	}
 	policy := pod.Spec.RestartPolicy
-	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+	for _, container := range specContainers(pod) {
 		switch {
 		case container.Name != status.Name:
 		case len(container.RestartPolicyRules) > 0:

@@ -113,7 +113,7 @@ func mountersOf(pod *corev1.Pod, claim *Claim, volume *Volume) (mounters []Mount
 		return nil
 	}
 	security := cmp.Or(pod.Spec.SecurityContext, &corev1.PodSecurityContext{})
-	containers := allContainers(pod)
+	containers := specContainers(pod)
 	for _, mount := range claimMounts(pod, security) {
 		if mount.Claim != claim.Name || mount.Done {
 			continue
@@ -143,8 +143,7 @@ func mountersOf(pod *corev1.Pod, claim *Claim, volume *Volume) (mounters []Mount
 	return mounters
 }
 
-// containerStatus also reports whether the container is an init container that
-// has completed, or an ephemeral one that has exited.
+// containerStatus also reports whether the container is an init container that has completed.
 func containerStatus(pod *corev1.Pod, name string) (_ corev1.ContainerStatus, done bool) {
 	named := func(status corev1.ContainerStatus) bool { return status.Name == name }
 	if i := slices.IndexFunc(pod.Status.InitContainerStatuses, named); i >= 0 {
@@ -153,10 +152,6 @@ func containerStatus(pod *corev1.Pod, name string) (_ corev1.ContainerStatus, do
 			return c.Name == name && ptr.Deref(c.RestartPolicy, "") == corev1.ContainerRestartPolicyAlways
 		})
 		return status, !sidecar && status.State.Terminated != nil && status.State.Terminated.ExitCode == 0
-	}
-	if i := slices.IndexFunc(pod.Status.EphemeralContainerStatuses, named); i >= 0 {
-		status := pod.Status.EphemeralContainerStatuses[i]
-		return status, status.State.Terminated != nil
 	}
 	if i := slices.IndexFunc(pod.Status.ContainerStatuses, named); i >= 0 {
 		return pod.Status.ContainerStatuses[i], false

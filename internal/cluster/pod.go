@@ -69,7 +69,7 @@ type ClaimMount struct {
 	Reported *ContainerUser
 	// NonRoot says that runAsNonRoot holds for the container.
 	NonRoot bool
-	// Done says that it is an init container that has completed, or an ephemeral one that has exited.
+	// Done says that it is an init container that has completed.
 	Done bool
 }
 
@@ -155,7 +155,7 @@ func claimMounts(pod *corev1.Pod, security *corev1.PodSecurityContext) []ClaimMo
 	}
 
 	var mounts []ClaimMount
-	for _, container := range allContainers(pod) {
+	for _, container := range specContainers(pod) {
 		own := cmp.Or(container.SecurityContext, &corev1.SecurityContext{})
 		status, done := containerStatus(pod, container.Name)
 		var reported *ContainerUser
@@ -190,12 +190,10 @@ func claimMounts(pod *corev1.Pod, security *corev1.PodSecurityContext) []ClaimMo
 	return mounts
 }
 
-func allContainers(pod *corev1.Pod) []corev1.Container {
-	containers := slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
-	for _, debugger := range pod.Spec.EphemeralContainers {
-		containers = append(containers, corev1.Container(debugger.EphemeralContainerCommon))
-	}
-	return containers
+// specContainers leaves out ephemeral containers. A debugger that mounts the whole
+// volume, or runs as another user, must not change what the pod asks of the agent.
+func specContainers(pod *corev1.Pod) []corev1.Container {
+	return slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
 }
 
 func variablesOf(expr string, container *corev1.Container) uint64 {

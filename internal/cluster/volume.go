@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/agnivade/levenshtein"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -161,7 +162,7 @@ func otherAnnotations(all map[string]string) []string {
 	const maxKept = 64 // A tenant must not fill the agent's memory.
 	var names []string
 	for name := range all {
-		if !strings.HasPrefix(strings.ToLower(name), AnnotationPrefix) && !strings.Contains(name, "kubernetes.io/") {
+		if !meantForAgent(name) && !strings.Contains(name, "kubernetes.io/") {
 			names = append(names, name)
 		}
 	}
@@ -176,10 +177,18 @@ const (
 	MaxAnnotationValue = 128
 )
 
+// meantForAgent reports whether an annotation's key has the agent's prefix, or a slip of
+// the pen for it. "rwx-fsgroups/enabled: false" must not be passed over as someone else's.
+func meantForAgent(key string) bool {
+	const maxSlips = 2
+	prefix, _, _ := strings.Cut(strings.ToLower(key), "/")
+	return strings.HasPrefix(prefix, AgentName) || levenshtein.ComputeDistance(prefix, AgentName) <= maxSlips
+}
+
 func ownAnnotations(all map[string]string) map[string]string {
 	var keys []string
 	for key := range all {
-		if strings.HasPrefix(strings.ToLower(key), AnnotationPrefix) {
+		if meantForAgent(key) {
 			keys = append(keys, key)
 		}
 	}

@@ -30,6 +30,8 @@ type key[T any] struct {
 	shape shape
 	// set takes the value, or one item of a list.
 	set func(dst *T, value string) error
+	// clear, if set, empties a list before it is read, so that the file's replaces the default.
+	clear func(dst *T)
 	// read replaces set for a nested value.
 	read func(p *parser, dst *T, value *yaml.Node)
 	// show spells the value so that it would be read back. It is empty for one that is not set.
@@ -82,6 +84,12 @@ func keys() []key[Settings] {
 			name: "exclude", shape: freeList,
 			set:  func(s *Settings, v string) error { return addPattern(&s.Exclude, v) },
 			show: func(s Settings) string { return showList(s.Exclude) },
+		},
+		{
+			name: "claimAnnotations", shape: nameList,
+			clear: func(s *Settings) { s.ClaimAnnotations = nil },
+			set:   func(s *Settings, v string) error { return addAnnotation(&s.ClaimAnnotations, v) },
+			show:  func(s Settings) string { return showList(s.ClaimAnnotations) },
 		},
 		{
 			name: "workers",

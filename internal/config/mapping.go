@@ -33,6 +33,11 @@ func readMapping[T any](p *parser, known []key[T], dst *T, mapping *yaml.Node) m
 		case nested:
 			k.read(p, dst, value)
 		default:
+			if k.clear != nil && isNull(value) { // It could mean the default, or an empty list.
+				p.faultf(value, "%s has no value; give a list, [] for an empty one, or remove the line", k.name)
+			} else if k.clear != nil {
+				k.clear(dst)
+			}
 			p.list(k.name, k.shape, value, set)
 		}
 	})

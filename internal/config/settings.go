@@ -53,6 +53,8 @@ type Settings struct {
 	// RescanInterval is the time between a maintained scope's rescans. 0 is never.
 	RescanInterval time.Duration
 	Overrides      []Override
+	// ClaimAnnotations are those of AnnotationNames that count on a claim.
+	ClaimAnnotations []string
 
 	// These three are in lower case.
 	IgnoreNamespaces, IgnoreDrivers, TakeOverDrivers []string
@@ -64,13 +66,19 @@ type Settings struct {
 	JournalMaxSize      int64
 }
 
+// AnnotationNames returns the names of the agent's annotations, without their prefix.
+func AnnotationNames() []string {
+	return []string{"enabled", "group", "owner", "maintain", "acl", "exclude", "rule", "rescan", "preview"}
+}
+
 // Default returns the settings of an empty file.
 func Default() Settings {
 	return Settings{
-		Exclude:        perms.DefaultExclude(),
-		RescanInterval: 24 * time.Hour,
-		GateMaxHold:    5 * time.Minute,
-		JournalMaxSize: 256 << 20,
+		ClaimAnnotations: slices.DeleteFunc(AnnotationNames(), func(name string) bool { return name == "rule" }),
+		Exclude:          perms.DefaultExclude(),
+		RescanInterval:   24 * time.Hour,
+		GateMaxHold:      5 * time.Minute,
+		JournalMaxSize:   256 << 20,
 	}
 }
 

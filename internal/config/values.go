@@ -14,6 +14,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/api/validate/content"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 )
 
 // The errors here finish a sentence that begins with the value.
@@ -114,6 +116,29 @@ func addDriver(list *[]string, name string) error {
 	}
 	add(list, name)
 	return nil
+}
+
+func addAnnotation(list *[]string, written string) error {
+	var name string
+	if err := choose(&name, strings.TrimPrefix(strings.ToLower(written), "rwx-fsgroup/"), AnnotationNames()...); err != nil {
+		return err
+	}
+	add(list, name)
+	return nil
+}
+
+// ParseExclude reads names or globs that are separated by commas. Its error finishes a sentence that begins with the value.
+func ParseExclude(value string) ([]string, error) {
+	var patterns []string
+	for pattern := range strings.SplitSeq(value, ",") {
+		if pattern = strings.TrimSpace(pattern); pattern == "" {
+			continue
+		}
+		if err := addPattern(&patterns, pattern); err != nil {
+			return nil, fmt.Errorf("has %s, which %w", text.Quote(pattern), err)
+		}
+	}
+	return patterns, nil
 }
 
 func addPattern(list *[]string, pattern string) error {

@@ -13,7 +13,6 @@ import (
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/scope"
 )
@@ -94,15 +93,6 @@ func priorityOf(walk *scope.Operation) priority {
 	default:
 		return firstPasses
 	}
-}
-
-// Neighbours lists the pods that mount a scope's claim, on any node.
-func (e *Executor) Neighbours(ctx context.Context, request policy.Request) (*policy.Neighbours, error) {
-	mounters, err := e.Client.Mounters(ctx, request.Claim, request.Volume)
-	if err != nil {
-		return nil, err
-	}
-	return &policy.Neighbours{Mounters: mounters}, nil
 }
 
 // AwaitLeases waits until every Lease has been released, or ctx ends. It is for

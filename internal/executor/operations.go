@@ -12,6 +12,7 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/journal"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/scope"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
@@ -70,7 +71,6 @@ func (r *Run) walk(ctx context.Context) error {
 	})
 }
 
-// sample asks who else uses the scope only if it has found something that matters: what a pass would leave for their sake is not wrong.
 func (r *Run) sample(ctx context.Context) error {
 	r.leaseReleased()
 	defer r.share.leave()
@@ -83,18 +83,8 @@ func (r *Run) sample(ctx context.Context) error {
 	if err := r.probe(ctx); err != nil {
 		return err
 	}
-	options := perms.SampleOptions{Leave: r.op.Leave()}
-	found, err := r.storage.Sample(ctx, r.op.Target, options)
-	if err != nil || !r.op.Matters(found.Wrong) {
-		return err
-	}
-	if err := r.listNeighbours(ctx); err != nil {
-		return err
-	}
-	if target := r.op.SampleTarget(r.result.Neighbours); len(target.Bystanders) > 0 {
-		found, err = r.storage.Sample(ctx, target, options)
-	}
-	if r.op.Matters(found.Wrong) {
+	found, err := r.storage.Sample(ctx, r.op.Target, perms.SampleOptions{Leave: r.op.Leave()})
+	if err == nil && r.op.Matters(found.Wrong) {
 		r.result.Wrong = found.Wrong
 	}
 	return err
@@ -120,14 +110,11 @@ func (r *Run) lookUp(ctx context.Context) error {
 	if !r.op.ListsPods {
 		return nil
 	}
-	return r.listNeighbours(ctx)
-}
-
-func (r *Run) listNeighbours(ctx context.Context) error {
 	r.askingAPI.Store(true)
 	defer r.askingAPI.Store(false)
 	request := r.op.Via.Request
-	found, err := r.executor.Neighbours(ctx, request)
+	mounters, err := r.executor.Client.Mounters(ctx, request.Claim, request.Volume)
+	found := &policy.Neighbours{Mounters: mounters}
 	if err == nil && r.op.ListsVolumes {
 		found.Bindings, err = r.executor.Client.VolumesWithHandle(ctx, request.Volume)
 	}

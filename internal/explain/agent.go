@@ -43,9 +43,6 @@ func (t Trace) AgentOnDisk(Step) Agent {
 			Remedy: "The pod's Events say why (kubectl describe pod), and so does `kubectl rwx-fsgroup explain POD PATH`.",
 		}}
 	}
-	if t.Observer.InGroup(top.GID) {
-		target.MemberGroups = []uint32{t.Observer.GID}
-	}
 	return Agent{
 		Target: target,
 		Rescan: fmt.Sprintf("kubectl rwx-fsgroup rescan %s -n %s", claim, namespace),

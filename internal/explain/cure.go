@@ -29,7 +29,7 @@ func (q Question) cure(e *Explanation, d denial, a Agent) {
 	becomes := func(f foresight) string { return fmt.Sprintf("makes the %s %s", kindOf(d.Step), f.Want) }
 
 	pinned, owned := a.Target, a.Target
-	pinned.Pinned, pinned.OverruleBystanders = true, true
+	pinned.Pinned, pinned.SparedGroups = true, nil
 	if uid := q.Subject.UID; uid != nil && *uid != 0 && owned.Owner == nil && (q.Mount.Top.UID == 0 || q.Mount.Top.UID == *uid) {
 		owned.Owner = &perms.Owner{UID: *uid}
 	}
@@ -47,7 +47,7 @@ func (q Question) cure(e *Explanation, d denial, a Agent) {
 	case join != "" && opens(d.Attrs):
 	case cures(now):
 		e.Remedy, e.Command = "Ask for a rescan, which "+becomes(now)+".", a.Rescan
-		if a.Request.Static() {
+		if !a.Request.CountsOnClaim(policy.AnnotationRescan) {
 			e.Remedy += " For this volume that takes the right to annotate its PersistentVolume."
 		}
 		if !a.Maintains {
@@ -56,7 +56,7 @@ func (q Question) cure(e *Explanation, d denial, a Agent) {
 	case q.Subject.owns(d.Attrs):
 		e.Remedy, e.Command = "Change its mode from within the pod.", onPath(d.Path, "chmod u+"+letters(d.lacking))
 	case cures(withPin):
-		e.Remedy = fmt.Sprintf("Pin group %d, which %s. This takes all that other groups have in the volume, from whoever uses that.", group, becomes(withPin))
+		e.Remedy = fmt.Sprintf("Pin group %d, which %s. This lets the group read all that is not private in the volume, and takes it from other groups.", group, becomes(withPin))
 		e.Command = a.Request.SetAndRescanCommand(policy.AnnotationGroup, fmt.Sprint(group))
 	case cures(withOwner):
 		e.Remedy = fmt.Sprintf("Give all that root owns in the volume to the pod's runAsUser, which %s. The pod must set runAsUser.", becomes(withOwner))
@@ -103,7 +103,7 @@ func (q Question) whyNotFixed(d denial, a Agent, now foresight, wouldCure bool) 
 		return fmt.Sprintf("It has not seen the %s, which was created or changed at %s. The last pass ended at %s.", kind, changed, lastPass)
 	case wouldCure:
 		return fmt.Sprintf("A pass would fix the %s, but the last one, which ended at %s, did not. "+
-			"It was moved here or created during that pass, or it was in use then, or the storage refused the change.", kind, lastPass)
+			"It was moved here or created during that pass, or it was closed then, or the storage refused the change.", kind, lastPass)
 	case now.Withheld != 0 && now.leftAt != d.Path:
 		return fmt.Sprintf("It does not enter %s, %s.", text.Quote(now.leftAt), whyLeft(now))
 	case now.Withheld != 0:
@@ -127,7 +127,9 @@ func whyLeft(f foresight) string {
 		} else if entry.Mode&0o077 == 0 {
 			return "which is private: it is closed to all but its owner"
 		}
-		return "which is private: it contains .ssh or PG_VERSION, and sshd and PostgreSQL refuse a directory that is shared"
+		return "which is private: it contains .ssh, .profile, .bashrc or PG_VERSION, and so is a home or a database"
+	case perms.CauseClosed:
+		return "because the volume's group cannot read it, and a pass gives no read access"
 	case perms.CauseOtherGroup:
 		return fmt.Sprintf("because it belongs to another group, %d, which someone may rely on", entry.GID)
 	case perms.CauseInUse:
@@ -139,7 +141,7 @@ func whyLeft(f foresight) string {
 	case perms.CauseACL:
 		return "because it has an ACL, which chmod would alter"
 	case perms.CauseHardLink:
-		return "because it has several hard links, one of which may be outside this subPath"
+		return "because it has several hard links, one of which may be in a private directory or outside the volume"
 	case perms.CauseExcluded:
 		return "because its name is excluded"
 	case perms.CauseOwnScope:

@@ -4,29 +4,20 @@ package maintain
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
 	"sync"
-	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/scope"
-	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
-
-var errNotAllowed = errors.New("the pods that use the volume stand in the way")
 
 // Config is what a Maintainer needs.
 type Config struct {
 	// Changed is told when a scope's Repairs have news, and TopChanged when its top
 	// may need a probe. Neither may block, or call the Maintainer.
 	Changed, TopChanged func(inventory.Key)
-	// Neighbours lists the other users of a scope.
-	Neighbours func(context.Context, policy.Request) (*policy.Neighbours, error)
 	// Acquire waits for a slot in the node's budget of calls, for one short task.
 	Acquire    func(context.Context, inventory.Key) (release func(), err error)
 	Registerer prometheus.Registerer
@@ -90,25 +81,11 @@ func (m *Maintainer) Set(key inventory.Key, allowed *scope.Maintenance) {
 	}
 	m.assign(key, job{
 		mounts: allowed.Mounts, leave: allowed.Leave(), maxEntriesPerSecond: allowed.Request.Settings.MaxEntriesPerSecond,
-		target: func(ctx context.Context) (perms.Target, error) { return m.target(ctx, allowed) },
+		target: allowed.Target,
 	})
 	if s := m.scopes[key]; s != nil {
 		s.allowed = allowed
 	}
-}
-
-func (m *Maintainer) target(ctx context.Context, allowed *scope.Maintenance) (perms.Target, error) {
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
-	defer cancel()
-	neighbours, err := m.Neighbours(ctx, allowed.Request)
-	if err != nil {
-		return perms.Target{}, fmt.Errorf("listing the pods that use the volume: %w", err)
-	}
-	target, confirmed := allowed.Confirm(neighbours)
-	if !confirmed {
-		return perms.Target{}, errNotAllowed
-	}
-	return target, nil
 }
 
 // assign gives each superblock among the job's mounts a watcher, and stops the scope's others.

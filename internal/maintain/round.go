@@ -32,7 +32,6 @@ type round struct {
 	// untilNewJob ends when the job is replaced, as it is when a pod ends.
 	untilNewJob context.Context
 	hints       []*hint
-	target      perms.Target
 	interrupted bool
 }
 
@@ -137,12 +136,12 @@ func (r *round) take(a action, limit int, now time.Time) time.Time {
 func (r *round) run() error {
 	ctx := r.untilNewJob
 	tasks := r.split()
-	err := r.confirm(ctx)
+	err := r.joinNotifier()
 	if err == nil {
 		var group errgroup.Group
 		group.SetLimit(maxTasks)
 		// That rule changes set-ID files, and a task could meet one under another name between its chown and its chmod.
-		if r.target.Rule == perms.Kubelet {
+		if r.job.target.Rule == perms.Kubelet {
 			group.SetLimit(1)
 		}
 		for _, t := range tasks {
@@ -172,23 +171,12 @@ func (r *round) run() error {
 	return err
 }
 
-// confirm gets what the tasks need: an inotify instance, and a target with recent bystanders.
-func (r *round) confirm(ctx context.Context) (err error) {
+// joinNotifier gets the watcher its inotify instance, unless it has one.
+func (r *round) joinNotifier() (err error) {
 	if r.notifier == nil {
-		if r.notifier, err = r.notifiers.join(r.watcher); err != nil {
-			return err
-		}
+		r.notifier, err = r.notifiers.join(r.watcher)
 	}
-	if r.confirmed.job != r.job || time.Since(r.confirmed.at) > maxTargetAge {
-		asked := time.Now()
-		target, err := r.job.target(ctx)
-		if err != nil {
-			return err
-		}
-		r.confirmed = confirmedTarget{target, r.job, asked}
-	}
-	r.target = r.confirmed.Target
-	return nil
+	return err
 }
 
 // split makes tasks of the hints, and keeps those of one directory together.

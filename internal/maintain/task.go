@@ -59,7 +59,7 @@ func (t *task) run(ctx context.Context) error {
 		return err
 	}
 	defer func() { _ = volume.Close() }() // Nothing is written through its descriptors.
-	top, err := volume.Enter(ctx, t.target, perms.Options{Leave: t.job.leave, BeforeChange: t.beforeChange})
+	top, err := volume.Enter(ctx, t.job.target, perms.Options{Leave: t.job.leave, BeforeChange: t.beforeChange})
 	if err != nil {
 		return err
 	}

@@ -16,8 +16,6 @@ import (
 )
 
 const (
-	// maxTargetAge bounds how old the list of bystanders is when a round begins.
-	maxTargetAge = 55 * time.Second
 	// roundPause keeps a trickle of new directories from costing a round each.
 	roundPause = 20 * time.Millisecond
 	// refreshPerWatch keeps the searches of a large scope to ten directories a second, on average.
@@ -32,8 +30,7 @@ type job struct {
 	// mounts show one superblock. Repairs go through the first.
 	mounts []inventory.PodMount
 	leave  func(relative string) bool
-	// target asks the API for the scope's bystanders.
-	target func(context.Context) (perms.Target, error)
+	target perms.Target
 	// maxEntriesPerSecond is 0 for no limit but the watcher's own.
 	maxEntriesPerSecond int
 }
@@ -57,7 +54,6 @@ type watcher struct {
 	// These belong to the goroutine of run.
 	notifier         *notifier
 	entries, surveys *rate.Limiter
-	confirmed        confirmedTarget
 	nextRepairs      time.Time
 	// taskSize shrinks on slow storage, so that more tasks run side by side.
 	taskSize int
@@ -81,12 +77,6 @@ type watcher struct {
 	refreshed, nextRefresh time.Time
 	// sleepsUntil is zero if run sleeps until it is woken.
 	sleepsUntil time.Time
-}
-
-type confirmedTarget struct {
-	perms.Target
-	job *job
-	at  time.Time
 }
 
 // startWatcher makes no call before its predecessor has ended, so that storage which hangs gets no more.

@@ -43,7 +43,7 @@ func judgeAgent(request policy.Request, status record.Status, subPath string, se
 	request.Rescan, request.Served = true, !request.Pod.Starting
 	decision := policy.Decide(request, top)
 	// A volume that is finished for a group is rescanned for that group, whatever this pod brings.
-	if top != nil && top.Marked() && denied.Path != seen.Point && slices.Contains([]policy.State{policy.ReadOnly, policy.NoGroup, policy.GroupConflict}, decision.State) {
+	if top != nil && top.Marked() && denied.Path != seen.Point && slices.Contains([]policy.State{policy.ReadOnly, policy.NoGroup, policy.RunsAsRoot, policy.GroupConflict}, decision.State) {
 		helper, pod := request, *request.Pod
 		pod.Helper, helper.Pod = true, &pod
 		decision = policy.Decide(helper, top)

@@ -145,10 +145,10 @@ func (c *rescanCall) ask(ctx context.Context, request policy.Request) error {
 	options := metav1.PatchOptions{FieldManager: "kubectl-" + cluster.AgentName}
 	object := c.claim.String()
 	var err error
-	if request.Static() || c.claim.volume.Annotations[key] != "" {
+	if !request.CountsOnClaim(key) || c.claim.volume.Annotations[key] != "" {
 		object = "PersistentVolume " + c.claim.Volume
 		if _, err = c.core.PersistentVolumes().Patch(ctx, c.claim.Volume, types.MergePatchType, patch, options); err != nil {
-			return fmt.Errorf("%w\nFor this volume only the PersistentVolume's annotations count, not the claim's", failed("annotate "+object, err))
+			return fmt.Errorf("%w\nFor this volume the annotation counts only on the PersistentVolume, not on the claim", failed("annotate "+object, err))
 		}
 	} else if _, err = c.core.PersistentVolumeClaims(c.claim.Namespace).Patch(ctx, c.claim.Name, types.MergePatchType, patch, options); err != nil {
 		return failed("annotate "+object, err)

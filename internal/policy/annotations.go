@@ -21,6 +21,7 @@ const (
 	AnnotationACL      = cluster.AnnotationPrefix + "acl"
 	AnnotationOwner    = cluster.AnnotationPrefix + "owner"
 	AnnotationMaintain = cluster.AnnotationPrefix + "maintain"
+	AnnotationExclude  = cluster.AnnotationPrefix + "exclude"
 	AnnotationRule     = cluster.AnnotationPrefix + "rule"
 	AnnotationRescan   = cluster.AnnotationPrefix + "rescan"
 	AnnotationPreview  = cluster.AnnotationPrefix + "preview"
@@ -28,27 +29,35 @@ const (
 
 // Annotations returns the names of all annotations.
 func Annotations() []string {
-	return []string{
-		AnnotationEnabled, AnnotationGroup, AnnotationOwner, AnnotationMaintain,
-		AnnotationACL, AnnotationRule, AnnotationRescan, AnnotationPreview,
+	names := config.AnnotationNames()
+	for i, name := range names {
+		names[i] = cluster.AnnotationPrefix + name
 	}
+	return names
+}
+
+// CountsOnClaim reports whether a tenant may set an annotation. On a static volume, whose
+// data may be anyone's, a claim can only have the agent do less.
+func (r Request) CountsOnClaim(name string) bool {
+	listed := slices.Contains(r.Settings.ClaimAnnotations, strings.TrimPrefix(name, cluster.AnnotationPrefix))
+	return listed && (!r.Static() || name == AnnotationExclude)
 }
 
 // annotated merges the claim's annotations, which tenants write, with the
 // volume's, which admins write.
 func (r Request) annotated() choices {
-	claimMay := func(name string) bool { return name != AnnotationRule }
-	if r.Static() { // An unknown name may be a misspelt "enabled". An owner is read only to refuse a user ID.
-		claimMay = func(name string) bool {
-			return name == AnnotationEnabled || name == AnnotationOwner || !slices.Contains(Annotations(), name)
-		}
+	// An unknown name may be a misspelt "enabled", and a user ID as the owner is always refused.
+	isRead := func(name string) bool {
+		return r.CountsOnClaim(name) || name == AnnotationEnabled || name == AnnotationOwner || !slices.Contains(Annotations(), name)
 	}
-	volume := r.onVolume()
-	claim := readAnnotations(r.Claim.Annotations, r.claimObject(), r.SubPath, claimMay)
-	merged := volume.over(claim)
-	if r.Static() {
-		merged.enabled, merged.owner = volume.enabled, volume.owner
+	claim := readAnnotations(r.Claim.Annotations, r.claimObject(), r.SubPath, isRead)
+	if isTrue(claim.enabled) && !r.CountsOnClaim(AnnotationEnabled) {
+		claim.enabled = nil
 	}
+	if !r.CountsOnClaim(AnnotationOwner) {
+		claim.owner = nil
+	}
+	merged := r.onVolume().over(claim)
 	if isFalse(claim.enabled) {
 		merged.enabled = claim.enabled
 	}
@@ -72,7 +81,7 @@ func readAnnotations(annotations map[string]string, on object, subPath string, a
 			Remedy: "Remove some.",
 		}}
 	}
-	depths := suffixDepths(subPath)
+	depths, misspelt := suffixDepths(subPath), misspeltSuffixes(subPath)
 	byDepth, seen := map[int]choices{}, map[string]string{}
 	for _, written := range slices.Sorted(maps.Keys(annotations)) {
 		key, value := strings.ToLower(written), strings.TrimSpace(annotations[written])
@@ -85,9 +94,11 @@ func readAnnotations(annotations map[string]string, on object, subPath string, a
 		var err error
 		switch other, twice := seen[key]; {
 		case !slices.Contains(Annotations(), name): // It may be a misspelt "enabled: false", so it must not pass unseen.
-			err = errors.New("has an unknown name; the valid names are " + strings.ReplaceAll(strings.Join(Annotations(), ", "), cluster.AnnotationPrefix, ""))
+			err = fmt.Errorf("has an unknown name; the valid ones are %s followed by %s", cluster.AnnotationPrefix, strings.Join(config.AnnotationNames(), ", "))
 		case suffix != "" && (name == AnnotationRescan || name == AnnotationPreview):
 			err = errors.New("applies to the whole claim, so it takes no subPath")
+		case misspelt[suffix] != "":
+			err = fmt.Errorf("cannot name this subPath, which has an upper-case letter or a dot; write %s.%s", name, misspelt[suffix])
 		case !applies:
 			c.elsewhere = append(c.elsewhere, suffix)
 		case twice && !strings.EqualFold(other, value):
@@ -128,6 +139,8 @@ func (c *choices) read(name, value string, on object) (err error) {
 		}
 	case AnnotationMaintain:
 		c.maintain, err = parseSwitch(value)
+	case AnnotationExclude:
+		c.exclude, err = parseExclude(value)
 	case AnnotationRule:
 		var rule perms.Rule
 		if rule.UnmarshalText([]byte(value)) != nil {
@@ -148,6 +161,17 @@ func parseSwitch(value string) (*bool, error) {
 		return nil, errors.New(`is not "true" or "false"`)
 	}
 	return &on, nil
+}
+
+func parseExclude(value string) ([]string, error) {
+	if len(value) > cluster.MaxAnnotationValue {
+		return nil, fmt.Errorf("is over the limit of %d bytes; use a glob, or the agent's setting exclude", cluster.MaxAnnotationValue)
+	}
+	patterns, err := config.ParseExclude(value)
+	if slices.ContainsFunc(patterns, func(pattern string) bool { return text.Printable(pattern) != pattern }) {
+		return nil, errors.New("has a line break or another control character in a name; separate names with commas")
+	}
+	return patterns, err
 }
 
 // parseToken takes any value that the record can repeat as it is.

@@ -17,6 +17,8 @@ type choices struct {
 	owner                  *config.Owner
 	rule                   *perms.Rule
 	rescan, preview        string
+	// exclude adds up over all sources.
+	exclude []string
 	// elsewhere holds the suffixes of the annotations that are for other subPaths.
 	elsewhere []string
 	// invalid is the verdict on the first annotation that cannot be read.
@@ -34,6 +36,7 @@ func (c choices) over(other choices) choices {
 		rule:      cmp.Or(c.rule, other.rule),
 		rescan:    cmp.Or(c.rescan, other.rescan),
 		preview:   cmp.Or(c.preview, other.preview),
+		exclude:   slices.Concat(c.exclude, other.exclude),
 		elsewhere: slices.Concat(c.elsewhere, other.elsewhere),
 		invalid:   cmp.Or(c.invalid, other.invalid),
 	}

@@ -64,7 +64,7 @@ func (r Request) runAsGroup() *uint32 {
 
 func isRoot(user *uint32) bool { return user != nil && *user == 0 }
 
-// identity is what a container most likely runs as. One without runAsGroup is usually in group 0.
+// identity is what a container runs as: what the runtime has reported, or else what its spec suggests. One without runAsGroup is usually in group 0.
 func (r Request) identity(m cluster.ClaimMount) perms.Identity {
 	if user := m.Reported; user != nil { // The volume's annotation may have come too late for it.
 		return perms.Identity{UID: &user.UID, GID: user.GID, Groups: slices.Concat(r.Pod.Groups, user.Groups)}
@@ -74,6 +74,25 @@ func (r Request) identity(m cluster.ClaimMount) perms.Identity {
 		groups = append(slices.Clip(groups), *r.Volume.ExtraGroup)
 	}
 	return perms.Identity{UID: m.User, GID: ptr.Deref(m.Group, 0), Groups: groups}
+}
+
+// runsAsRoot reports whether all containers that write to the scope are known to run as root.
+func (r Request) runsAsRoot() bool {
+	mounts := r.mounts()
+	return len(mounts) > 0 && !slices.ContainsFunc(mounts, func(m cluster.ClaimMount) bool { return !isRoot(r.identity(m).UID) })
+}
+
+// NeedsNoPass reports whether the pod is no reason to change existing data. Root can use it as it
+// is, and a program that runs as root, such as sshd or logrotate, may refuse what a group can write to.
+// A pass that has begun is completed, even if the runtime has reported the user only since.
+func (r Request) NeedsNoPass() bool { return r.runsAsRoot() && !r.PassBegun && !r.asksForPass() }
+
+// asksForPass reports whether someone has asked for this very volume to be changed. A
+// setting such as maintain, which is for all volumes, is no such request.
+func (r Request) asksForPass() bool {
+	f, annotated := r.inForce(), r.annotated()
+	namesOwner := f.owner != nil && !f.owner.OfPod
+	return f.group != nil || namesOwner || annotated.rescan != "" || isTrue(annotated.acl) || isTrue(annotated.maintain)
 }
 
 // canBeDenied reports whether a container is still there, and is certain not to be root.

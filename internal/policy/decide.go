@@ -5,7 +5,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/config"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
@@ -14,8 +13,6 @@ import (
 type Decision struct {
 	Verdict
 	Target perms.Target
-	// Bystanders are the pods behind those of the Target.
-	Bystanders cluster.Mounters
 	// Leave names the subPaths that a pass leaves, since they have annotations of their own.
 	Leave Suffixes
 	// Maintain says that maintain is on for the scope, whatever the verdict.
@@ -33,13 +30,23 @@ type Annotated struct{ Group, Owner, Rescan, Preview string }
 // Pin returns the group that the scope is pinned to, or nil.
 func (d Decision) Pin() *uint32 { return d.pin }
 
+// RepairTarget is the Target for work that does not list the scope's other pods: repairs and
+// samples. A hand-over must spare those pods, so only its passes ask for more than the rule gives.
+func (d Decision) RepairTarget() perms.Target {
+	target := d.Target
+	target.Pinned = d.pin != nil
+	return target
+}
+
 // Decide is the decision table: the first row that matches wins. With a nil top
 // it goes only as far as the API can tell, and then answers Pending.
 func Decide(r Request, top *Observation) Decision {
 	f := r.inForce()
 	g := r.goal(f, top)
 	d := Decision{Leave: f.elsewhere, Maintain: isTrue(f.maintain), pin: f.pin(), Annotated: Annotated{Rescan: f.rescan, Preview: f.preview}}
-	g.Target, d.Bystanders = r.withNeighbours(g.Target, top)
+	if f.handsOver() {
+		g.SparedGroups = r.groupsOfBystanders(top, g.Group)
+	}
 	d.Target = g.Target
 	if f.group != nil {
 		d.Annotated.Group = f.group.String()
@@ -49,7 +56,7 @@ func Decide(r Request, top *Observation) Decision {
 	}
 
 	if d.Verdict = r.decideFromAPI(f, g); d.State == Pending && top != nil {
-		d.Verdict = r.decideWithTop(f, g, top, d.Bystanders)
+		d.Verdict = r.decideWithTop(f, g, top)
 	}
 	if !f.labelsUnknown {
 		d.Override = f.override
@@ -71,7 +78,7 @@ func (r Request) decideFromAPI(f inForce, g goal) Verdict {
 	case f.mode == config.ModeOptIn && !isTrue(f.enabled):
 		return r.notOptedIn()
 	case r.passesThrough(g.Excludes), r.inVirtualName():
-		return because(Disabled, "part of the subPath is a name that the agent excludes (see its setting exclude)")
+		return because(Disabled, "part of the subPath is a name that the agent excludes (see the setting and the annotation exclude)")
 	case f.invalid != nil:
 		return *f.invalid
 	case r.Volume.ReadOnly: // Kubelet does not enforce it, but it is the admin's word.
@@ -97,7 +104,7 @@ func (r Request) decideFromAPI(f inForce, g goal) Verdict {
 	}
 }
 
-func (r Request) decideWithTop(f inForce, g goal, top *Observation, bystanders cluster.Mounters) Verdict {
+func (r Request) decideWithTop(f inForce, g goal, top *Observation) Verdict {
 	finished, regroups := top.Finished(g.Target), top.GID != g.Group
 	// Only a pod's start hands a scope over, or opens what was closed after the last one.
 	mayTake := g.source == fromPin || f.handsOver() && !r.Served
@@ -112,10 +119,12 @@ func (r Request) decideWithTop(f inForce, g goal, top *Observation, bystanders c
 		return r.noGroup(f, g, top)
 	case finished && !r.Rescan:
 		return upToDate(top.Top, g)
+	case !finished && top.HoldsData && r.NeedsNoPass():
+		return r.rootNeedsNothing(top.Top, g.Group)
 	case regroups && r.claimed(top) && !mayTake:
 		return r.groupConflict(top.Top, g.Group).WithIDMapping(top.Attrs)
-	case g.Rule == perms.Safe && (top.ExtendedACL || r.private(top) && !g.KeepGroup):
-		return r.leftPrivate(top).WithIDMapping(top.Attrs)
+	case g.Rule == perms.Safe && (top.ExtendedACL || r.private(top, g.Target) && !g.KeepGroup):
+		return r.leftPrivate(top, g.Target).WithIDMapping(top.Attrs)
 	case g.closed && !g.KeepGroup:
 		return closedHome(top.Top)
 	case !regroups && top.Mode&groupBits != groupBits && !mayReopen:
@@ -124,8 +133,8 @@ func (r Request) decideWithTop(f inForce, g goal, top *Observation, bystanders c
 		return r.pinnedTwice(top.Top, g.Group, r.groupRival(top.Attrs))
 	case g.Owner.Takes(top.UID) && r.ownerRival(top.Attrs) != nil:
 		return r.ownedTwice(top.Top, g.Owner.UID, r.ownerRival(top.Attrs))
-	case regroups && !g.OverruleBystanders && g.LoseTop(top.Attrs) != nil:
-		return r.inUse(top.Top, g.Group, bystanders[g.LoseTop(top.Attrs)[0]])
+	case regroups && !g.overrulesBystanders() && r.loserOfTop(top, g.Target) != nil:
+		return r.inUse(top.Top, g.Group, *r.loserOfTop(top, g.Target))
 	case f.labelsUnknown:
 		return r.overrideUnknown(f)
 	case !f.consented && !r.needsNoConsent(top, g.Target):

@@ -9,7 +9,7 @@ import (
 )
 
 // takesAll is the price of a pin, and of the rule Kubelet.
-const takesAll = "This also changes files of other groups, even those in use. SubPaths that have their own annotations are skipped."
+const takesAll = "This also opens files that the group cannot read now, and takes those of other groups, even if in use. SubPaths that have their own annotations are skipped."
 
 func because(state State, cause string) Verdict { return Verdict{State: state, Cause: cause} }
 
@@ -114,6 +114,23 @@ func upToDate(top perms.Top, g goal) Verdict {
 	return because(UpToDate, cause)
 }
 
+func (r Request) rootNeedsNothing(top perms.Top, group uint32) Verdict {
+	return Verdict{
+		State:  RunsAsRoot,
+		Cause:  fmt.Sprintf("the pod writes to %s (%s) only as root, which needs no group, so its data was not changed for this pod", r.noun(), top.Attrs),
+		Remedy: fmt.Sprintf("If its program drops to another user, who needs group %d, %s. %s", group, r.set(AnnotationGroup, fmt.Sprint(group)), takesAll),
+	}
+}
+
+// ShareAdvice is a last sentence for a pass that has left entries which a pin would share. It is empty for any other.
+func (r Request) ShareAdvice(target perms.Target, pass perms.Result) string {
+	if target.Pinned || target.KeepGroup || pass.LeftBy[perms.CauseClosed]+pass.LeftBy[perms.CauseOtherGroup] == 0 {
+		return ""
+	}
+	return fmt.Sprintf(" To share what was skipped as %s or %s, pin the group: `%s`. Group %d can then read it, and other groups lose it.",
+		perms.CauseClosed, perms.CauseOtherGroup, r.SetAndRescanCommand(AnnotationGroup, fmt.Sprint(target.Group)), target.Group)
+}
+
 func (r Request) groupConflict(top perms.Top, group uint32) Verdict {
 	cause := fmt.Sprintf("%s already belongs to group %d (%s), so its group was not changed to %d", r.noun(), top.GID, top.Attrs, group)
 	if r.inGroup(top.GID) && r.HasAccess(top) {
@@ -181,7 +198,7 @@ func (r Request) Overruled(target perms.Target) Verdict {
 	}
 	return Verdict{
 		State:  GroupConflict,
-		Cause:  fmt.Sprintf("%s was given to %s, as %s asks, and this pod has lost access to some or all of it", r.noun(), Describe(target), asker),
+		Cause:  fmt.Sprintf("%s was given to %s, as %s asks, and this pod's user and groups have lost access to some or all of it", r.noun(), Describe(target), asker),
 		Remedy: remedy,
 	}
 }
@@ -203,9 +220,15 @@ func (f inForce) asker(annotation string, annotated bool) string {
 	return "the agent's setting " + f.override
 }
 
-func (r Request) leftPrivate(top *Observation) Verdict {
+func (r Request) leftPrivate(top *Observation, target perms.Target) Verdict {
 	remedy := "To open it and every private file in it to the group, as kubelet would, " + r.set(AnnotationRule, perms.Kubelet.String()) +
 		". sshd and PostgreSQL refuse to use files that a group can access. " + takesAll
+	pinned := target
+	pinned.Pinned = true
+	pinOpens := !top.ExtendedACL && !r.private(top, pinned)
+	if pinOpens {
+		remedy = fmt.Sprintf("To open it to group %d, %s. %s", target.Group, r.set(AnnotationGroup, fmt.Sprint(target.Group)), takesAll)
+	}
 	if top.UID != 0 {
 		remedy = fmt.Sprintf("Run the pod as its owner, user %d. %s", top.UID, remedy)
 	}
@@ -219,6 +242,8 @@ func (r Request) leftPrivate(top *Observation) Verdict {
 		cause = "is private: it contains " + top.PrivateMarker
 	case top.closedToAll():
 		cause = "is private: only its owner has access"
+	case pinOpens:
+		cause = fmt.Sprintf("is private: its owner has not opened it to group %d", target.Group)
 	default:
 		cause = "is private: it is named .ssh or .gnupg"
 	}

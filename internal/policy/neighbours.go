@@ -41,23 +41,60 @@ func (r Request) neighboursIn(top *Observation) (mounters cluster.Mounters) {
 	return mounters
 }
 
-// withNeighbours tells a pass whom it must not harm, and whose files are the group's own.
-// It also returns the former, in the order of the target's Bystanders.
-func (r Request) withNeighbours(target perms.Target, top *Observation) (_ perms.Target, bystanders cluster.Mounters) {
+func identityOf(m cluster.Mounter) perms.Identity {
+	return perms.Identity{UID: m.UID, GID: m.GID, Groups: m.Groups}
+}
+
+// seesTop reports whether a neighbour's mount shows the scope's top, and not only a subPath below it.
+func (r Request) seesTop(m cluster.Mounter) bool {
+	within, _ := r.reach(m.SubPath)
+	return within == ""
+}
+
+// loserOfTop returns a bystander that would lose access to the top if it got the target's group, or nil.
+func (r Request) loserOfTop(top *Observation, target perms.Target) *cluster.Mounter {
 	for _, m := range r.neighboursIn(top) {
-		identity := perms.Identity{UID: m.UID, GID: m.GID, Groups: m.Groups}
-		member := identity.InGroup(target.Group)
-		if member && !slices.Contains(target.MemberGroups, m.GID) {
-			target.MemberGroups = append(target.MemberGroups, m.GID)
-		}
-		// A member can lose only what it owns.
-		if mayLose := !member || target.Owner != nil && target.Owner.All; mayLose && (m.UID == nil || *m.UID != 0) {
-			within, _ := r.reach(m.SubPath)
-			target.Bystanders = append(target.Bystanders, perms.Bystander{Identity: identity, Within: within})
-			bystanders = append(bystanders, m)
+		if r.seesTop(m) && target.TakesTopFrom(identityOf(m), top.Attrs) {
+			return &m
 		}
 	}
-	return target, bystanders
+	return nil
+}
+
+// groupsOfBystanders returns every group of the neighbours that are neither root nor in a group.
+func (r Request) groupsOfBystanders(top *Observation, group uint32) (groups []uint32) {
+	for _, m := range r.neighboursIn(top) {
+		if !isRoot(m.UID) && !identityOf(m).InGroup(group) {
+			groups = append(append(groups, m.GID), m.Groups...)
+		}
+	}
+	slices.Sort(groups)
+	return slices.Compact(groups)
+}
+
+// AsksForMore reports whether a pass for a target may take access from other pods below the
+// top. Only then must they be listed for more than the top: to be spared, or to be told.
+func AsksForMore(target perms.Target) bool {
+	return target.Pinned || target.Rule == perms.Kubelet || target.Owner != nil && target.Owner.All
+}
+
+// Losers returns the neighbours that a pass has taken access from, as it was asked to.
+// It does not know in which subPath a change below the top was made.
+func (r Request) Losers(top *Observation, target perms.Target, pass perms.Result) (losers cluster.Mounters) {
+	if !AsksForMore(target) {
+		return nil
+	}
+	for _, m := range r.neighboursIn(top) {
+		id := identityOf(m)
+		loses := func(change perms.Loss) bool { return id.Loses(change.Before, change.After) }
+		losesTop := r.seesTop(m) && loses(perms.Loss{Before: pass.Before.Attrs, After: pass.After.Attrs})
+		// A member of the group gets all that it had, unless it owned the entry.
+		mayLose := !id.InGroup(target.Group) || target.Owner != nil && target.Owner.All
+		if mayLose && (losesTop || slices.ContainsFunc(pass.Losses, loses)) {
+			losers = append(losers, m)
+		}
+	}
+	return losers
 }
 
 // groupRival returns the request of another claim whose pin has given the same storage its present group, or nil.

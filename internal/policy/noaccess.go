@@ -96,7 +96,7 @@ func (r Request) wayIn(top Observation) string {
 		return r.joinThroughVolume(top.GID)
 	case groupAdmits:
 		return "To let it in, " + r.JoinGroup(top.GID) + "."
-	case top.UID != 0 && (r.private(&top) || top.closedToAll()):
+	case top.UID != 0 && (r.private(&top, perms.Target{Pinned: true}) || top.closedToAll()):
 		return fmt.Sprintf("The directory is private: run the pod as its owner, user %d, or have that user open it.", top.UID)
 	case r.MountReadOnly || r.Volume.ReadOnly:
 		return "The agent cannot change a volume that is mounted read-only or marked readOnly: " +

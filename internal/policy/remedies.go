@@ -42,7 +42,7 @@ func rescanNow() annotation { return annotation{AnnotationRescan, "$(date +%s)"}
 // place returns the object on which an annotation would count, and its key for this scope alone.
 func (r Request) place(a annotation) (on object, key string) {
 	onVolume := r.onVolume()
-	needsVolume := r.Static()
+	needsVolume := !r.CountsOnClaim(a.name)
 	switch key = r.key(a.name); a.name {
 	case AnnotationEnabled:
 		needsVolume = needsVolume || onVolume.enabled != nil
@@ -54,6 +54,8 @@ func (r Request) place(a annotation) (on object, key string) {
 		needsVolume = needsVolume || onVolume.acl != nil
 	case AnnotationMaintain:
 		needsVolume = needsVolume || onVolume.maintain != nil
+	case AnnotationRule:
+		needsVolume = needsVolume || onVolume.rule != nil
 	case AnnotationRescan:
 		needsVolume, key = needsVolume || onVolume.rescan != "", a.name
 	case cluster.GroupAnnotation:
@@ -120,10 +122,10 @@ func (r Request) DisableCommand() string {
 // RescanCommand returns the command that asks for one more pass over the claim.
 func (r Request) RescanCommand() string { return r.command(rescanNow()) }
 
-// PluginRescan returns the plugin's shorter way to ask for it. It is empty for a static
-// volume, where only an admin can ask, and RescanCommand shows on which object.
+// PluginRescan returns the plugin's shorter way to ask for it. It is empty where only an
+// admin can ask, as for a static volume, and RescanCommand shows on which object.
 func (r Request) PluginRescan() string {
-	if r.Static() {
+	if !r.CountsOnClaim(AnnotationRescan) {
 		return ""
 	}
 	return fmt.Sprintf("kubectl rwx-fsgroup rescan %s -n %s", r.Claim.Name, r.Claim.Namespace)

@@ -31,6 +31,8 @@ type Request struct {
 	Served bool
 	// FoundUntouched says that the pod's start found the scope Untouched.
 	FoundUntouched bool
+	// PassBegun says that a pass over the scope has begun for this pod's group, and has not completed.
+	PassBegun bool
 	// Neighbours is nil until they have been looked up.
 	Neighbours *Neighbours
 }
@@ -123,8 +125,8 @@ func (r Request) isNewSubPath(top *Observation) bool {
 	return r.SubPath != "" && !top.HoldsData && top.UID == 0 && top.GID == top.VolumeGroup
 }
 
-func (r Request) private(top *Observation) bool {
-	return top.Private || r.passesThrough(perms.PrivateName)
+func (r Request) private(top *Observation, target perms.Target) bool {
+	return top.PrivateFor(target) || r.passesThrough(perms.PrivateName)
 }
 
 // Untouched reports whether the scope is a volume's root as a provisioner leaves it.

@@ -18,6 +18,7 @@ const (
 	NotShared         State = "NotShared"
 	Pending           State = "Pending"
 	UpToDate          State = "UpToDate"
+	RunsAsRoot        State = "RunsAsRoot"
 	GroupConflict     State = "GroupConflict"
 	Private           State = "Private"
 	NeedsConsent      State = "NeedsConsent"
@@ -43,7 +44,7 @@ const (
 func States() []State {
 	return []State{
 		Disabled, InvalidAnnotation, ReadOnly, NoGroup, LeftToDriver, LeftToKubelet, NotShared, Pending,
-		UpToDate, GroupConflict, Private, NeedsConsent, WouldFix, Fixing, Partial, Refused, Failed, Stalled,
+		UpToDate, RunsAsRoot, GroupConflict, Private, NeedsConsent, WouldFix, Fixing, Partial, Refused, Failed, Stalled,
 	}
 }
 

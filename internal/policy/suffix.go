@@ -3,6 +3,7 @@ package policy
 import (
 	"crypto/sha256"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -17,6 +18,24 @@ func suffixes(subPath string) []string {
 		return []string{hashed}
 	}
 	return []string{strings.ReplaceAll(subPath, "/", "."), hashed}
+}
+
+// plainSuffix is how people write a subPath as a suffix, whether or not it can be written so.
+func plainSuffix(subPath string) string {
+	return strings.ToLower(strings.ReplaceAll(subPath, "/", "."))
+}
+
+// misspeltSuffixes maps the plain suffix of a subPath such as Carol, and of each directory
+// above it, to the hash that must be written instead. Keys are read in lower case, so that
+// suffix would name another directory.
+func misspeltSuffixes(subPath string) map[string]string {
+	misspelt := map[string]string{}
+	for dir := subPath; dir != "" && dir != "."; dir = path.Dir(dir) {
+		if forms := suffixes(dir); !slices.Contains(forms, plainSuffix(dir)) {
+			misspelt[plainSuffix(dir)] = forms[0]
+		}
+	}
+	return misspelt
 }
 
 // suffixDepths returns the suffixes of the annotations that apply to a subPath, each
@@ -50,7 +69,10 @@ func (r Request) key(name string) string {
 // Suffixes names subPaths that have annotations of their own.
 type Suffixes []string
 
-// Name reports whether one of them stands for a subPath.
+// Name reports whether one of them stands for a subPath, or was plainly meant to.
 func (s Suffixes) Name(subPath string) bool {
-	return len(s) > 0 && slices.ContainsFunc(suffixes(subPath), func(suffix string) bool { return slices.Contains(s, suffix) })
+	if len(s) == 0 {
+		return false
+	}
+	return slices.ContainsFunc(append(suffixes(subPath), plainSuffix(subPath)), func(suffix string) bool { return slices.Contains(s, suffix) })
 }

@@ -24,25 +24,28 @@ type goal struct {
 	closed bool
 }
 
+// overrulesBystanders reports whether the group is applied even if a running pod loses access by it.
+func (g goal) overrulesBystanders() bool { return g.source == fromPin || g.Rule == perms.Kubelet }
+
 // goal works out the target. With a nil top, it knows only what the pod and the choices bring.
 func (r Request) goal(f inForce, top *Observation) goal {
 	g := goal{Target: perms.Target{
-		Rule:      *f.rule,
-		Pinned:    f.group != nil,
-		ACL:       isTrue(f.acl),
-		RemoveACL: isFalse(f.acl),
-		SubPath:   r.SubPath != "",
-		Exclude:   r.Settings.Exclude,
-		Owner:     r.owner(f, top),
+		Rule:        *f.rule,
+		Pinned:      f.group != nil,
+		ACL:         isTrue(f.acl),
+		RemoveACL:   isFalse(f.acl),
+		SubPath:     r.SubPath != "",
+		Exclude:     r.Settings.Exclude,
+		ExcludeData: f.exclude,
+		Owner:       r.owner(f, top),
 	}}
-	g.OverruleBystanders = f.pin() != nil || g.Rule == perms.Kubelet
 	if r.SubPath == "" {
 		g.ExcludeAtTop = r.habits().virtualNames
 	}
 	g.Group, g.source = r.group(f, g.Owner, top)
 	g.closed = f.owner != nil && top != nil && r.closedByUser(top, g)
 
-	private := top != nil && (g.Rule == perms.Safe && r.private(top) || top.KeepsMode(g.Target))
+	private := top != nil && (g.Rule == perms.Safe && r.private(top, g.Target) || top.KeepsMode(g.Target))
 	if g.Owner != nil && (g.source == noSource || g.closed || private) {
 		g.KeepGroup, g.ACL = true, false
 		if top != nil {

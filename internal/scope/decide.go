@@ -23,6 +23,20 @@ func (r *reconciler) decideFromAPI(m *podMount) {
 	}
 }
 
+// needsNoPass is for a pod that runs as root, on a scope that holds data.
+func (r *reconciler) needsNoPass(m *podMount) bool {
+	request := m.Request
+	request.PassBegun = r.passBegunFor(m)
+	return r.top.observation != nil && r.top.observation.HoldsData && request.NeedsNoPass()
+}
+
+// passBegunFor reports whether a walk for the mount's group is unfinished, on any node.
+func (r *reconciler) passBegunFor(m *podMount) bool {
+	group, unfinished := m.decision.Target.Group, r.entry(m.Request.Claim).Unfinished
+	walksHere := r.operation != nil && r.operation.Kind == Walk && r.Report.Writing && r.operation.Target.Group == group
+	return walksHere || unfinished != nil && unfinished.Group == group
+}
+
 // decide settles each mount for which the top has been seen since it was mounted.
 func (r *reconciler) decide() {
 	if !r.anyMount(r.observesTop) {
@@ -30,6 +44,10 @@ func (r *reconciler) decide() {
 	}
 	if r.top.observation == nil {
 		return
+	}
+	for i := range r.mounts {
+		m := &r.mounts[i]
+		m.follows = m.follows || m.needsTop && r.needsNoPass(m)
 	}
 	// No probe runs beside a walk, whose own view of the top stands in.
 	walking := r.operation != nil && r.operation.Kind.Walks()

@@ -16,19 +16,9 @@ type Maintenance struct {
 	Mounts []inventory.PodMount
 	// Request is what the repairs were decided on.
 	Request policy.Request
-	// Target lacks the bystanders. See Confirm.
-	Target perms.Target
+	Target  perms.Target
 
-	basis policy.Observation
 	leave leave
-}
-
-// Confirm decides again, with the scope's neighbours. It returns the target to repair entries for.
-func (m *Maintenance) Confirm(neighbours *policy.Neighbours) (perms.Target, bool) {
-	request := m.Request
-	request.Neighbours = neighbours
-	decision := policy.Decide(request, &m.basis)
-	return decision.Target, decision.State == policy.Fixing
 }
 
 // Leave returns perms.Options.Leave for repairs.

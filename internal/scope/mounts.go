@@ -17,7 +17,7 @@ type podMount struct {
 	podStart
 	decision     policy.Decision
 	needsTop     bool      // The API alone does not settle the decision.
-	follows      bool      // It brings no group or owner, and lends its mount for work on a finished top.
+	follows      bool      // It brings no group or owner, or runs as root, and lends its mount for work on a finished top.
 	checksAccess bool      // The agent leaves the scope alone, but can tell whether it denies the pod.
 	failedAt     time.Time // When an operation through it last failed.
 

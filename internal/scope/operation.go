@@ -93,6 +93,9 @@ type Operation struct {
 	sampledFor []policy.Request
 }
 
+// asksAPI reports whether a pass begins with requests: for the Lease, or for the scope's neighbours.
+func (op *Operation) asksAPI() bool { return op.Kind.Walks() || op.ListsPods }
+
 // IsUpkeep reports whether the operation is a rescan that only maintenance asks for.
 func (op *Operation) IsUpkeep() bool { return op.servesOnly(record.WorkKind.IsUpkeep) }
 
@@ -116,6 +119,8 @@ func (op *Operation) Confirm(top policy.Observation, neighbours *policy.Neighbou
 	switch op.Kind {
 	case FixEmpty:
 		suits = !top.HoldsData && (op.ListsPods || !takesFromSomeone(top, decision.Target))
+	case Walk, Preview:
+		suits = op.ListsPods || !needsNeighbours(top, decision.Target)
 	case RestoreTop:
 		suits = hasGroup && !decision.Target.Owner.Takes(top.UID)
 	case OpenTop:

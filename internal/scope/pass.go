@@ -45,6 +45,7 @@ func (e stoppedError) Error() string {
 func (r *reconciler) objectionToPass(via *podMount) error {
 	pass, request, decided := r.operation, via.Request, r.operation.Via.Request
 	request.Rescan, request.Served, request.FoundUntouched = decided.Rescan, decided.Served, decided.FoundUntouched
+	request.PassBegun = decided.PassBegun || r.Report.Writing
 	decision := policy.Decide(request, &pass.basis)
 	switch held, isHeld := r.held(via); {
 	case !pass.allowedIn(decision.State):
@@ -89,7 +90,7 @@ func (r *reconciler) passEnded(pass *Operation) {
 	case !calledOff:
 		r.conclude(pass)
 	case errors.Is(err, ErrNeedless):
-	case pass.ListsPods || r.Report.Top == nil: // It still cost requests, or did not find its mount.
+	case pass.asksAPI() || r.Report.Top == nil: // It still cost requests, or did not find its mount.
 		r.backoffFor(pass).count(r.Now, false)
 	}
 	if pass.ListsPods && !r.Report.Writing {
@@ -148,7 +149,7 @@ func (r *reconciler) conclude(pass *Operation) {
 	case report.PassFixed:
 		if changed && !pass.IsUpkeep() {
 			end.Reason, end.For = report.Fixed, r.waitingFor(pass)
-			end.Message = describePass(pass, r.Report) + "." + r.undoAdvice(pass) + explainAdvice(pass, r.Report.Pass)
+			end.Message = describePass(pass, r.Report) + "." + r.undoAdvice(pass) + pass.Via.Request.ShareAdvice(pass.Target, r.Report.Pass) + explainAdvice(pass, r.Report.Pass)
 		}
 	}
 	if pass.Kind == Walk || pass.Kind == FixEmpty {
@@ -232,7 +233,7 @@ func (r *reconciler) learnTop(pass *Operation) {
 func interrupted(err error) bool {
 	_, stopped := errors.AsType[stoppedError](err)
 	return stopped || isAny(err, errPodGone, errNewTarget, ErrNeedless, context.Canceled, cluster.ErrLeaseLost,
-		perms.ErrTopChanged, perms.ErrTopInUse, perms.ErrMountChanged)
+		perms.ErrTopChanged, perms.ErrMountChanged)
 }
 
 func isAny(err error, causes ...error) bool {
@@ -269,14 +270,8 @@ func (r *reconciler) waitingFor(pass *Operation) (requests []policy.Request) {
 	return requests
 }
 
-func (r *reconciler) overruled(pass *Operation) (losers cluster.Mounters) {
+func (r *reconciler) overruled(pass *Operation) cluster.Mounters {
 	request := pass.Via.Request
 	request.Neighbours = r.Report.Neighbours
-	if len(r.Report.Pass.Overruled) > 0 {
-		bystanders := policy.Decide(request, r.Report.Top).Bystanders
-		for _, i := range r.Report.Pass.Overruled {
-			losers = append(losers, bystanders[i])
-		}
-	}
-	return losers
+	return request.Losers(r.Report.Top, pass.Target, r.Report.Pass)
 }

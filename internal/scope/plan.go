@@ -127,7 +127,7 @@ func (r *reconciler) newPass(kind Kind, via *podMount) *Operation {
 	pass.Via.Request.Rescan = via.is(policy.UpToDate) || kind == Preview
 
 	repins := pass.basis.GID != pass.Target.Group && via.decision.Pin() != nil && pass.basis.OpenTo(pass.basis.GID)
-	pass.ListsPods = kind.Walks() || kind == FixEmpty && takesFromSomeone(pass.basis, pass.Target)
+	pass.ListsPods = kind.Walks() && needsNeighbours(pass.basis, pass.Target) || kind == FixEmpty && takesFromSomeone(pass.basis, pass.Target)
 	pass.ListsVolumes = pass.ListsPods && (repins || takesFromUser(pass.basis, pass.Target))
 
 	entry := r.entry(via.Request.Claim)
@@ -141,6 +141,11 @@ func (r *reconciler) newPass(kind Kind, via *podMount) *Operation {
 		r.planWalk(pass, entry.Unfinished)
 	}
 	return pass
+}
+
+// needsNeighbours reports whether a walk can take access from another pod. Below the top it cannot, unless it is asked to.
+func needsNeighbours(top policy.Observation, target perms.Target) bool {
+	return top.GID != target.Group || policy.AsksForMore(target)
 }
 
 // takesFromSomeone is for an empty top. One of root's without setgid is nobody's, and must not wait for the API.

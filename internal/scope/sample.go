@@ -102,7 +102,7 @@ func (r *reconciler) dueSample() *Operation {
 	if r.waitsUntil(r.sample.ended.Add(pause)) {
 		return nil
 	}
-	sample := &Operation{Kind: Sample, Via: via.PodMount, Target: via.decision.Target, basis: *r.top.observation}
+	sample := &Operation{Kind: Sample, Via: via.PodMount, Target: via.decision.RepairTarget(), basis: *r.top.observation}
 	sample.Via.Request, sample.leave = r.requestOf(via), r.leftBy(via.Request.Claim, via.decision)
 	sample.sampled = sampleBasis{sample.Target.Group, r.top.modified, r.lastCompleted(via)}
 	for _, m := range r.mounts {
@@ -111,13 +111,6 @@ func (r *reconciler) dueSample() *Operation {
 		}
 	}
 	return sample
-}
-
-// SampleTarget returns what a sample should go by, once it knows who else uses the scope.
-func (op *Operation) SampleTarget(neighbours *policy.Neighbours) perms.Target {
-	request := op.Via.Request
-	request.Neighbours = neighbours
-	return policy.Decide(request, &op.basis).Target
 }
 
 // Matters reports whether anything would come of a sample's findings. On most

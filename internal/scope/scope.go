@@ -286,7 +286,7 @@ func (r *reconciler) mayStart(pass *Operation) bool {
 		return false
 	default:
 		// After a wait for the Lease, a probe first tells whether its holder has done the work.
-		return !pass.ListsPods || !r.top.at.Before(r.lease.retryAt)
+		return !pass.asksAPI() || !r.top.at.Before(r.lease.retryAt)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/kubeletdir"
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
 // What happens to a top between a pod's mount and its first container is the
@@ -169,7 +170,7 @@ func rootLooksReset(m *podMount, top *policy.Observation) bool {
 	if m.Kind == kubeletdir.SubPath {
 		return top.IsDir && !top.VolumeMarked()
 	}
-	return !top.Marked() && !top.Private
+	return !top.Marked() && !top.PrivateFor(perms.Target{Group: top.GID})
 }
 
 func isOpenFor(request policy.Request, top *policy.Observation) bool {
@@ -207,7 +208,7 @@ func (r *reconciler) requestOf(m *podMount) policy.Request {
 	group := m.decision.Target.Group
 	reopens := r.owes(request.Claim, record.Reopen) && r.top.observation.GID == group // It must hand nothing over.
 	request.Served = m.follows || m.served && !r.starting[group] && !reopens
-	request.FoundUntouched = m.foundUntouched && !m.served
+	request.FoundUntouched, request.PassBegun = m.foundUntouched && !m.served, r.passBegunFor(m)
 	return request
 }
 

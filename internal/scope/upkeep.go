@@ -137,7 +137,7 @@ func (r *reconciler) maintenanceFor(m *podMount) *Maintenance {
 		top.Mode |= 0o2770
 	}
 	request := m.Request
-	if request.Served, request.Rescan = true, true; m.is(policy.GroupConflict) {
+	if request.Served, request.Rescan = true, true; m.is(policy.GroupConflict) || m.is(policy.RunsAsRoot) {
 		groupless := *request.Pod
 		groupless.FSGroup = nil
 		request.Pod = &groupless
@@ -146,7 +146,7 @@ func (r *reconciler) maintenanceFor(m *podMount) *Maintenance {
 	if decision.State != policy.Fixing || !top.Finished(decision.Target) {
 		return nil
 	}
-	return &Maintenance{Request: request, Target: decision.Target, basis: top, leave: r.leftBy(claim, decision)}
+	return &Maintenance{Request: request, Target: decision.RepairTarget(), leave: r.leftBy(claim, decision)}
 }
 
 // awaitsUpkeep reports whether one of maintenance's rescans is due, and can go through a mount.

@@ -57,7 +57,7 @@ func (a *Announcer) PassEnded(end *scope.PassEnd) {
 		event.Pod, event.Message = podOf(waiting), waiting.Subject()+": "+end.Message
 		a.Events.Send(event)
 	}
-	event.Pod, event.Message = report.Pod{}, request.Subject()+": "+end.Message
+	event.Pod, event.Message = report.Pod{}, nodePassMessage(end)
 	a.Events.Send(event)
 }
 
@@ -102,9 +102,13 @@ func (a *Announcer) States(key inventory.Key, status scope.Status, starting bool
 }
 
 func (a *Announcer) send(n notice, pod report.Pod, m scope.MountStatus) {
+	message := sentence(m.Request, m.Notice.Verdict)
+	if pod == (report.Pod{}) {
+		message = nodeStateMessage(m)
+	}
 	queued := a.Events.Send(report.Event{
 		Pod: pod, Topic: n.Scope, Reason: n.Reason,
-		Message: sentence(m.Request, m.Notice.Verdict), Mild: n.Mild,
+		Message: message, Mild: n.Mild,
 		Done: func(delivered bool) { a.Announced.settle(n, delivered) },
 	})
 	if queued && pod != (report.Pod{}) {
@@ -122,6 +126,8 @@ func reasonFor(state policy.State) report.Reason {
 		return report.Fixing
 	case policy.WouldFix:
 		return report.WouldFix
+	case policy.RunsAsRoot:
+		return report.RunsAsRoot
 	case policy.Partial:
 		return report.Partial
 	case policy.Refused:

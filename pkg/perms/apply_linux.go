@@ -44,7 +44,7 @@ func (v *visitor) settle(ctx context.Context, e entry) {
 		v.opts.Progress.changed.Add(1)
 	case errors.Is(err, errOvertaken):
 		if e.tries+1 < maxTries {
-			v.again = append(v.again, entry{dir: e.dir, name: e.name, tries: e.tries + 1})
+			v.again = append(v.again, e.again(e.tries+1))
 		} else {
 			v.failed(ctx, e, errKeepsChanging)
 		}
@@ -83,12 +83,6 @@ func (p *pass) apply(e entry) error {
 		if err := e.handle.ChownBetween(e.raw(), e.want.raw()); err != nil {
 			return err
 		}
-		if !e.listed.IsZero() {
-			if err := e.checkAfterChown(); err != nil {
-				return err
-			}
-		}
-		p.regrouped(&e)
 		if e.Mode&e.want.Mode&privileges != 0 { // The chown may have dropped them, and no later pass would know.
 			e.handle, needsChmod = e.handle.Uninterrupted(), true
 		}
@@ -99,6 +93,10 @@ func (p *pass) apply(e entry) error {
 		if err := e.readBack(verified, 0); err != nil {
 			return err
 		}
+		if err := e.confirmAfterChown(); err != nil {
+			return err
+		}
+		p.noteLoss(&e)
 	}
 	if e.addACL {
 		if err := e.handle.SetDefaultACL(fd.DefaultACLFor(fd.Mode(e.want.Mode))); errors.Is(err, unix.EOPNOTSUPP) {

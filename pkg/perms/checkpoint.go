@@ -87,7 +87,8 @@ func (id treeID) matches(other treeID) bool {
 // tree just now, which differs from one short pod to the next.
 func (t Target) fingerprint() uint64 {
 	hash := fnv.New64a()
-	_, _ = fmt.Fprintf(hash, "%d %d %t %t %t %t %q %q", t.Group, t.Rule, t.Pinned, t.OverruleBystanders, t.ACL, t.SubPath, t.Exclude, t.ExcludeAtTop)
+	sparesNobody := t.Rule == Kubelet || t.Pinned && len(t.SparedGroups) == 0
+	_, _ = fmt.Fprintf(hash, "%d %d %t %t %t %t %q %q", t.Group, t.Rule, t.Pinned, sparesNobody, t.ACL, t.SubPath, t.exclusions().names, t.ExcludeAtTop)
 	if t.Owner != nil || t.KeepGroup || t.RemoveACL { // Other targets keep the fingerprints that checkpoints hold.
 		_, _ = fmt.Fprintf(hash, " %v %t %t", t.Owner, t.KeepGroup, t.RemoveACL)
 	}

@@ -1,14 +1,19 @@
 package perms
 
 import (
+	"cmp"
 	"errors"
+	"io/fs"
 	"time"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms/internal/fd"
 )
 
-// oldDecision is the age from which a decision is checked before it is
-// carried out. A batch seldom takes that long, so the check seldom costs a call.
+// Linux cannot add bits to a mode, only write a whole one. So the mode is read again just
+// before each chmod: by confirm or, where a chown comes first, by confirmAfterChown.
+
+// oldDecision is the age from which a decision is checked before its chown
+// too. A batch seldom takes that long, so the check seldom costs a call.
 const oldDecision = 100 * time.Millisecond
 
 var errOvertaken = errors.New("its owner changed it meanwhile")
@@ -32,13 +37,33 @@ func (p *pass) confirm(e *entry, dir fd.Handle) (err error) {
 		}
 	// A restore creates an entry as root, and gives it to its user a moment later. A
 	// write drops a file's set-ID bits, which must not return on new contents.
-	case old, changesOwner && !p.target.Owner.All, e.privileged():
+	case old, !e.needsChown(), changesOwner && !p.target.Owner.All, e.privileged():
 		st, err = e.handle.StatFile()
 	default:
 		return nil
 	}
-	if err == nil && attrsOf(st.Attrs) != e.Attrs {
+	if now := inodeOf(st.Inode); err == nil && (now.Attrs != e.Attrs || now.hasSeveralNames() != e.hasSeveralNames()) {
 		return errOvertaken
 	}
 	return err
+}
+
+// confirmAfterChown takes a chown back if e is no longer as it was judged: after its owner's
+// chmod 640, the new group alone would open it. The chown's reply tells, at no request.
+func (e *entry) confirmAfterChown() error {
+	if e.kind == fs.ModeSymlink {
+		return nil
+	}
+	h := e.handle.Uninterrupted()
+	st, err := h.StatLastSeen()
+	if err != nil {
+		return err
+	}
+	now := inodeOf(st.Inode)
+	sameOwner := now.UID == e.UID || now.UID == e.want.UID
+	sameMode := now.Mode|e.Mode&privileges == e.Mode // The chown itself may drop those bits.
+	if sameOwner && sameMode && now.hasSeveralNames() == e.hasSeveralNames() {
+		return nil
+	}
+	return cmp.Or(h.ChownBetween(e.want.raw(), e.raw()), errOvertaken)
 }

@@ -24,7 +24,7 @@ type Traits struct {
 	// DefaultACL is set for any default ACL, and OwnACL is as in [Top].
 	DefaultACL bool
 	OwnACL     Mode
-	// PrivateMarker is set for a directory that holds .ssh or PG_VERSION.
+	// PrivateMarker is set for a directory that holds a name such as .ssh. See [CausePrivate].
 	PrivateMarker bool
 }
 
@@ -49,6 +49,8 @@ type subject struct {
 	known lookup
 	// limits are those of the directory that it is in.
 	limits limits
+	// isNew says that it was created during the pass, and would have got the group but for the missing setgid.
+	isNew bool
 }
 
 func (s *subject) lacks(l lookup) bool { return s.known&l == 0 }
@@ -67,15 +69,13 @@ type decision struct {
 
 // rules decides on entries. It makes no call, and is safe for concurrent use.
 type rules struct {
-	target     Target
-	bystanders bystanderIndex
-	users      userIndex
+	target Target
 	// limits hold for all below the top.
 	limits limits
 }
 
 func (t Target) rules() rules {
-	r := rules{target: t, bystanders: t.indexBystanders(), users: t.indexUsers()}
+	r := rules{target: t}
 	if t.KeepGroup {
 		r.target.ACL, r.limits = false, keepGroup
 	}
@@ -92,7 +92,7 @@ func (r *rules) fitTo(top Top) {
 		r.limits |= keepGroup
 	case top.privateToOwner(r.target):
 		r.limits |= keepGroup | private
-	case top.Private && r.target.Rule == Safe:
+	case top.PrivateFor(r.target) && r.target.Rule == Safe:
 		r.limits |= keepOwner
 	}
 }
@@ -109,15 +109,15 @@ func (t Target) wantWithin(in inode, l limits) Attrs {
 	return want
 }
 
-// decide returns the decision on s, or else the lookup that it takes. The path is seldom needed.
-func (r *rules) decide(s *subject, wantsACL bool, path func() string) (decision, lookup) {
+// decide returns the decision on s, or else the lookup that it takes.
+func (r *rules) decide(s *subject, wantsACL bool) (decision, lookup) {
 	t, isDir := &r.target, s.kind.IsDir()
 	d := decision{want: t.wantWithin(s.inode, s.limits), limits: s.limits}
 	if d.want == s.Attrs && !isDir {
 		return d, noLookup
 	}
 	wantsACL = wantsACL && isDir && !s.limits.has(keepGroup)
-	cause, needed := r.leavesGroup(s, d.want, wantsACL, path)
+	cause, needed := r.leavesGroup(s, d.want, wantsACL)
 	if needed != noLookup {
 		return d, needed
 	}
@@ -131,7 +131,7 @@ func (r *rules) decide(s *subject, wantsACL bool, path func() string) (decision,
 		if s.kind != fs.ModeSymlink && s.lacks(lookupXattrs) {
 			return d, lookupXattrs
 		}
-		if harm := r.leavesOwner(s, d.want, path); harm != noCause {
+		if harm := r.leavesOwner(s); harm != noCause {
 			d.want.UID, d.withheld, d.limits = s.UID, harm, d.limits|keepOwner
 			if harm == CauseCapabilities { // A new group would drop them, and the next look would then give it away.
 				d.want = s.Attrs
@@ -158,7 +158,7 @@ func (r *rules) decide(s *subject, wantsACL bool, path func() string) (decision,
 }
 
 // leavesGroup returns the cause, if any, not to give s the group and its bits.
-func (r *rules) leavesGroup(s *subject, want Attrs, wantsACL bool, path func() string) (Cause, lookup) {
+func (r *rules) leavesGroup(s *subject, want Attrs, wantsACL bool) (Cause, lookup) {
 	t, isDir := &r.target, s.kind.IsDir()
 	safe := t.Rule == Safe
 	if cause := t.leaves(s.name, s.inode); cause != noCause {
@@ -183,14 +183,14 @@ func (r *rules) leavesGroup(s *subject, want Attrs, wantsACL bool, path func() s
 		}
 	}
 	// These come last, so that a pin is never taken for the cure where it is none.
-	switch {
-	case s.limits.has(keepGroup):
-	case !t.Pinned && t.grantsOtherGroup(s.inode):
-		return CauseOtherGroup, noLookup
-	case t.sparesBystanders() && r.bystanders.anyLoses(s.inode, path):
-		return CauseInUse, noLookup
+	if s.limits.has(keepGroup) {
+		return noCause, noLookup
 	}
-	return noCause, noLookup
+	in := s.inode
+	if s.isNew {
+		in.GID = t.Group
+	}
+	return t.withholds(in), noLookup
 }
 
 // narrow limits d to what may be done to an entry that keeps its group for the
@@ -203,7 +203,7 @@ func (r *rules) narrow(s *subject, d *decision) bool {
 		if !owner.is(d.want.UID) { // What root has put there is for that directory's user.
 			d.limits |= keepOwner
 		}
-	case CauseOtherGroup, CauseInUse:
+	case CauseClosed, CauseOtherGroup, CauseInUse, CauseHardLink:
 		if !owner.is(d.want.UID) {
 			return false
 		}
@@ -219,16 +219,13 @@ func (r *rules) narrow(s *subject, d *decision) bool {
 	return true
 }
 
-// leavesOwner returns the cause, if any, not to give s the owner of want.
-func (r *rules) leavesOwner(s *subject, want Attrs, path func() string) Cause {
-	if cause := r.target.harms(s.inode); cause != noCause {
+// leavesOwner returns the cause, if any, not to give s to the Owner.
+func (r *rules) leavesOwner(s *subject) Cause {
+	if cause := r.target.harmedByOwner(s.inode); cause != noCause {
 		return cause
 	}
-	if cause := s.harmedByXattrs(true); cause == CauseCapabilities || cause != noCause && r.target.Rule == Safe {
+	if cause := s.harmedByXattrs(true); cause == CauseCapabilities || r.target.Rule == Safe {
 		return cause
-	}
-	if !r.target.Owner.All && r.users.anyLoses(s.inode, want, path) {
-		return CauseInUse
 	}
 	return noCause
 }

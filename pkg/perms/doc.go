@@ -30,11 +30,14 @@
 // directory that the Owner has already looks closed by that user, and so finished,
 // between the chown and the chmod of step 1 or 2.
 //
+// What is created in a directory while it lacks setgid is judged as if it had got the group.
+// That takes the pass's own note of what the directory held before, so an entry that an
+// interrupted pass had yet to sweep up is an old one to the pass that resumes.
+//
 // A pass removes no access bit, and does not write to an entry that is already right.
 //
 // Three races remain. Linux cannot add bits to a mode, only write a whole one: an
-// owner's chmod is lost if it falls between a pass's last stat of the entry and
-// the pass's own chmod, which is at most 100 ms and that entry's own calls. On
+// owner's chmod is lost if it falls between the pass's own chmod and the stat just before it. On
 // NFS a group or a set-ID bit that another client gives an idle file can be lost
 // for up to 3 s after its listing, and the file is then shared as if it had neither. An entry that is created in a directory just before
 // its mark has its creator's group until the sweep that follows the mark, or if it

@@ -50,7 +50,7 @@ func (v *visitor) enterRight(ctx context.Context, e entry) {
 }
 
 func (v *visitor) openDir(e entry, round walk.Round, mark walk.Mark) (*walk.Dir, error) {
-	d, err := v.task.OpenDir(walk.Subdir{Name: e.name, Handle: e.handle, Status: e.status, Round: round, HadGroup: e.GID == e.want.GID, Mark: mark})
+	d, err := v.task.OpenDir(walk.Subdir{Name: e.name, Handle: e.handle, Status: e.status, Round: round, HadGroup: e.GID == e.want.GID, IsNew: e.isNew, Mark: mark})
 	if err == nil {
 		d.Tag = uint8(e.limits)
 	}

@@ -13,8 +13,9 @@ type entry struct {
 	dir    *walk.Dir
 	name   string
 	handle fd.Handle
-	// listedAsFile is a hint from its directory's listing.
+	// listedAsFile and listedNumber are hints from its directory's listing.
 	listedAsFile bool
+	listedNumber uint64
 	// listed, unless it is zero, is the time of a listing that it may be judged by.
 	listed time.Time
 	// inode is the part of status that the rules go by.
@@ -25,6 +26,8 @@ type entry struct {
 	ownACL      Mode
 	markerKnown bool
 	judged      time.Time
+	// isNew is as in subject.
+	isNew bool
 	// tries counts the decisions that its owner has overtaken.
 	tries int
 }
@@ -53,6 +56,11 @@ func (e *entry) staysOutside() bool { return e.dir.Round() == walk.Sweep && !e.r
 func (e *entry) path() string { return e.dir.Path(e.name) }
 
 func (e *entry) failure(err error) Failure { return Failure{Path: e.path(), Err: err} }
+
+// again returns e as its listing showed it, to be judged afresh.
+func (e *entry) again(tries int) entry {
+	return entry{dir: e.dir, name: e.name, listedNumber: e.listedNumber, tries: tries}
+}
 
 // stat reads e through its handle.
 func (e *entry) stat() (err error) {

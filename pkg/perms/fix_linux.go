@@ -64,6 +64,11 @@ func (p *pass) fixEmpty(ctx context.Context) error {
 		return err
 	}
 	p.tally.countTop(want != p.before)
+	if changed, err := p.openLostAndFound(ctx); err != nil {
+		return err
+	} else if changed {
+		p.opts.Progress.changed.Add(1)
+	}
 	top, _, err := p.tree.until(ctx).probe(ctx, p.target)
 	if err == nil {
 		p.after = top

@@ -1,9 +1,6 @@
 package perms
 
-import (
-	"io/fs"
-	"path"
-)
+import "io/fs"
 
 // Entry is all that the rules need to know of an entry below the top.
 type Entry struct {
@@ -30,16 +27,15 @@ func (t Target) Foresee(top Top, entries []Entry) []Verdict {
 	r, excluded := t.rules(), t.exclusions()
 	r.fitTo(top)
 	verdicts := make([]Verdict, len(entries))
-	d, at := decision{limits: r.limits}, ""
+	d := decision{limits: r.limits}
 	for i, e := range entries {
-		at = path.Join(at, e.Name)
 		switch {
 		case d.left:
 		case excluded.match(e.Name, i == 0):
 			d = decision{withheld: CauseExcluded, left: true}
 		default:
 			s := subject{name: e.Name, inode: inode{e.Attrs, e.Type, e.Links}, Traits: e.Traits, known: allLookups, limits: d.limits}
-			d, _ = r.decide(&s, r.target.ACL, func() string { return at })
+			d, _ = r.decide(&s, r.target.ACL)
 		}
 		if verdicts[i] = (Verdict{d.want, d.withheld}); d.left {
 			verdicts[i].Want = e.Attrs

@@ -14,7 +14,7 @@ import (
 // judge finds, through e's handle alone, what e should become or why it is left.
 // If e is a directory to enter, its walk.Dir must get e.limits as its Tag.
 func (p *pass) judge(e *entry) (Cause, error) {
-	if err := e.stat(); err != nil {
+	if err := p.stat(e); err != nil {
 		return noCause, err
 	}
 	if e.status.Automount {
@@ -31,8 +31,13 @@ func (p *pass) judge(e *entry) (Cause, error) {
 			return noCause, nil
 		}
 	}
+	isNew, err := p.createdMeanwhile(e)
+	if err != nil {
+		return noCause, err
+	}
+	e.isNew, s.isNew = isNew, isNew
 	for {
-		d, needed := p.decide(&s, p.target.ACL && !p.tally.aclUnsupported.Load(), e.path)
+		d, needed := p.decide(&s, p.target.ACL && !p.tally.aclUnsupported.Load())
 		if needed == noLookup {
 			if e.decision, e.ownACL, e.markerKnown = d, s.OwnACL, !s.lacks(lookupMarker); d.left {
 				return d.withheld, nil
@@ -44,10 +49,33 @@ func (p *pass) judge(e *entry) (Cause, error) {
 		if errors.Is(err, fs.ErrPermission) && d.withheld == CausePrivate && d.want == e.Attrs {
 			return CausePrivate, nil
 		}
+		// Nor may a caller who is not root look into another user's closed directory.
+		if errors.Is(err, fs.ErrPermission) && p.target.Owner == nil && p.target.withholds(e.inode) == CauseClosed {
+			return CauseClosed, nil
+		}
 		if err != nil {
 			return noCause, err
 		}
 	}
+}
+
+// createdMeanwhile reports whether e was created while the pass withheld setgid from its
+// directory, where that makes a difference: for a directory, or a file that would be left.
+func (p *pass) createdMeanwhile(e *entry) (bool, error) {
+	if !e.dir.Gained(e.listedNumber, e.status.Number) {
+		return false, nil
+	}
+	st, err := e.status, error(nil)
+	if !e.kind.IsDir() {
+		if p.target.withholds(e.inode) == noCause {
+			return false, nil
+		}
+		if st, err = e.handle.Stat(); err != nil {
+			return false, err
+		}
+	}
+	// An entry that was moved here, or restored by tar, has kept its time.
+	return !p.walker.Predates(st.Modified), nil
 }
 
 func (p *pass) limitsIn(d *walk.Dir) limits { return p.limits | limits(d.Tag) }
@@ -57,23 +85,11 @@ func (p *pass) isRight(d *walk.Dir, in fd.Inode) bool {
 	return !in.Kind.IsDir() && p.target.wantWithin(inodeOf(in), p.limitsIn(d)).raw() == in.Attrs
 }
 
-// regrouped notes who has lost access now that e has left the group or the owner it was judged with.
-func (p *pass) regrouped(e *entry) {
-	before := inodeOf(e.status.Inode)
-	p.users.overrule(before, e.want, e.path)
-	if before.GID != e.want.GID && !p.target.sparesBystanders() {
-		before.UID = p.target.wantWithin(before, e.limits).UID // It is the new owner who is spared.
-		p.bystanders.overrule(before, e.path)
+// noteLoss is for an entry that has left the group or the owner that it was judged with.
+func (p *pass) noteLoss(e *entry) {
+	if e.kind != fs.ModeSymlink {
+		p.losses.note(inodeOf(e.status.Inode), e.want)
 	}
-}
-
-// overruled returns Result.Overruled.
-func (p *pass) overruled() []int {
-	var lost []int
-	if p.after.GID == p.target.Group && !p.before.KeepsMode(p.target) {
-		lost = p.target.LoseTop(p.before.Attrs)
-	}
-	return p.bystanders.overruled(p.users.overruled(lost), p.target.Bystanders)
 }
 
 // mayHoldPrivateMarker reports whether a directory that is right may still be

@@ -24,8 +24,6 @@ type linkLocks struct {
 	released *[1024]uint64
 }
 
-func (e *entry) hasSeveralNames() bool { return !e.kind.IsDir() && e.links > 1 }
-
 // acquire locks e, which was read when releases was since. It fails if another
 // worker has e, or may have changed it after that.
 func (l *linkLocks) acquire(e *entry, since uint64) bool {

@@ -1,9 +1,6 @@
 package perms
 
-import (
-	"cmp"
-	"time"
-)
+import "time"
 
 // On NFS a listing brings the attributes of its files, and the reply to a chown
 // brings them again. So a file can be judged by the first and checked by the
@@ -38,12 +35,23 @@ func (e *entry) checkableByChown() bool {
 	return e.listedRecently() && e.GID != e.want.GID && e.UID == e.want.UID && !Unmapped(e.GID) && !e.privileged()
 }
 
-// checkAfterChown takes the chown back if its reply shows that e is no longer as it was listed.
-func (e *entry) checkAfterChown() error {
-	h := e.handle.Uninterrupted()
-	st, err := h.StatCached()
-	if err != nil || st.UID == e.UID && Mode(st.Mode) == e.Mode {
-		return err
+// stat reads e. A file that seems to lack only mode bits is judged by what the client has
+// cached, since confirm asks the storage before its chmod anyway.
+func (p *pass) stat(e *entry) error {
+	if !e.listedAsFile || p.opts.DryRun || e.handle.IsLocal() {
+		return e.stat()
 	}
-	return cmp.Or(h.Chgrp(e.GID), errOvertaken)
+	st, err := e.handle.StatLastSeen()
+	if err != nil || !p.needsOnlyChmod(e, inodeOf(st.Inode)) {
+		return e.stat()
+	}
+	e.status, e.inode = st, inodeOf(st.Inode)
+	return nil
+}
+
+func (p *pass) needsOnlyChmod(e *entry, in inode) bool {
+	want := p.target.wantWithin(in, p.limitsIn(e.dir))
+	sameIDs := want.UID == in.UID && want.GID == in.GID
+	ordinary := in.kind.IsRegular() && p.target.leaves(e.name, in) == noCause && p.target.shares(in)
+	return sameIDs && want.Mode != in.Mode && ordinary
 }

@@ -24,6 +24,7 @@ type pass struct {
 	walker   *walk.Walker
 	visitors sync.Pool
 	links    linkLocks
+	losses   lossSet
 	// listedLinks is the files with several names that a dry run has listed.
 	listedLinks recentSet
 	// announcing is held during opts.BeforeChange. Unlike a mutex, it can be given up on.
@@ -59,7 +60,7 @@ func (t *Tree) newPass(target Target, opts Options) *pass {
 
 func (p *pass) result() Result {
 	r := p.tally.result()
-	r.Before, r.After, r.Overruled = p.before, p.after, p.overruled()
+	r.Before, r.After, r.Losses = p.before, p.after, p.losses.all()
 	return r
 }
 
@@ -86,20 +87,8 @@ func (p *pass) begin(ctx context.Context) (observation, error) {
 	if seen := p.tree.decidedOn; seen != nil && !p.keepsClosed(*seen) && p.keepsClosed(top) && !top.Finished(p.target) {
 		return st, errTopPrivate
 	}
-	if p.topInUse() {
-		return st, fmt.Errorf("%w, which is %s", ErrTopInUse, top.Attrs)
-	}
 	p.tally.aclUnsupported.Store(p.target.ACL && top.DefaultACL == ACLUnsupported)
 	return st, ctx.Err()
-}
-
-// topInUse reports whether a bystander that is to be spared would lose access to the top.
-func (p *pass) topInUse() bool {
-	top := p.before
-	if owner := p.target.Owner; owner != nil && !owner.All && p.users.anyLoses(top.inode(), top.finishedAs(p.target).Attrs, topPath) {
-		return true
-	}
-	return p.target.sparesBystanders() && !top.KeepsMode(p.target) && len(p.target.LoseTop(top.Attrs)) > 0
 }
 
 // announceTop says that the top is to become want. In a dry run, it then has.
@@ -111,7 +100,6 @@ func (p *pass) announceTop(ctx context.Context, st observation, want Top) error 
 	err := p.announce(ctx, []Change{change})
 	if err == nil && p.opts.DryRun {
 		p.after = want
-		p.noteTopLosers(want)
 	}
 	return err
 }

@@ -53,7 +53,7 @@ func (t *Tree) probe(ctx context.Context, target Target) (Top, observation, erro
 	}
 
 	top.Private = t.privateName
-	top.HoldsData, st.firstEntry, err = t.holdsData(ctx, target.exclusions())
+	top.HoldsData, st.firstEntry, err = holdsData(ctx, t.top, target.notData())
 	if denied(err) {
 		top.HoldsData, st.unlisted = true, err
 	} else if err != nil || !top.HoldsData {
@@ -70,8 +70,8 @@ func (t *Tree) probe(ctx context.Context, target Target) (Top, observation, erro
 }
 
 // holdsData reads the listing as far as the first name that is not excluded.
-func (t *Tree) holdsData(ctx context.Context, excluded exclusions) (holds bool, firstEntry uint64, err error) {
-	listing, err := t.top.OpenListing()
+func holdsData(ctx context.Context, dir fd.Handle, excluded exclusions) (holds bool, firstEntry uint64, err error) {
+	listing, err := dir.OpenListing()
 	if err != nil {
 		return false, 0, err
 	}

@@ -22,9 +22,6 @@ var (
 	// ErrTopChanged means that the top is no longer what was decided on: someone
 	// gave it another group or closed it, or it was taken for empty and is not.
 	ErrTopChanged = errors.New("the top directory was changed meanwhile")
-	// ErrTopInUse means that a bystander would lose access to the top, and that
-	// nothing was changed. [Target.LoseTop] tells beforehand.
-	ErrTopInUse = errors.New("a bystander would lose access to the top directory")
 	// ErrMountChanged means that a path no longer leads to the mount that was decided on.
 	ErrMountChanged = errors.New("the mount was changed meanwhile")
 )
@@ -152,10 +149,9 @@ type Result struct {
 	// ACLUnsupported is set if the Target asks for ACLs and the storage has none.
 	// Some storage shows that only when one is set, and not in After.
 	ACLUnsupported bool
-	// Overruled holds, in order, the indexes of the Target's Bystanders that lost
-	// access to anything, the top included; in a dry run, that would. An entry
-	// counts even if a directory above it kept the bystander out.
-	Overruled []int
+	// Losses holds the changes below the top that took access from anyone, in no order; in
+	// a dry run, that would. Of a tree with thousands of owners, some may be missing.
+	Losses []Loss
 }
 
 // Failure is an entry that a pass could not read or change.

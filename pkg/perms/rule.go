@@ -3,7 +3,6 @@ package perms
 import (
 	"fmt"
 	"io/fs"
-	"slices"
 )
 
 // Cause is why a pass left an entry as it was. A directory that is left is
@@ -12,12 +11,13 @@ import (
 type Cause uint8
 
 const (
-	// CausePrivate is for .ssh and .gnupg; for an entry with no group or other bits;
-	// and, unless root owns it, for a directory that holds .ssh or PG_VERSION.
+	// CausePrivate is for .ssh and .gnupg; for an entry with no group or other bits; and,
+	// unless root owns it, for a directory that holds .ssh, .profile, .bashrc or PG_VERSION.
 	CausePrivate Cause = iota + 1
-	// CauseOtherGroup is for a setgid directory of another group than root; and
-	// for an entry whose group has a bit that others lack, unless that group is
-	// root, has the owner's number, or is in Target.MemberGroups.
+	// CauseClosed is for any other entry that the group cannot read, such as 0640 0:0.
+	CauseClosed
+	// CauseOtherGroup is for a setgid directory of another group than root; and for an entry
+	// that others can read, and whose group has other bits than they, such as 0775 0:0.
 	CauseOtherGroup
 	// CauseSetID is for a setuid or setgid file.
 	CauseSetID
@@ -27,13 +27,13 @@ const (
 	CauseDevice
 	// CauseACL is for an entry with an extended ACL, whose mask chmod would move.
 	CauseACL
-	// CauseHardLink is for a file with several links, in a subPath.
+	// CauseHardLink is for a file with several links: another of its names may be in a private directory.
 	CauseHardLink
-	// CauseExcluded is for a name in Target.Exclude or Target.ExcludeAtTop.
+	// CauseExcluded is for a name in one of the Target's lists of exclusions.
 	CauseExcluded
 	// CauseOtherMount is for a mount point, even of the same file system.
 	CauseOtherMount
-	// CauseInUse is for an entry that one of Target.Bystanders would lose access to.
+	// CauseInUse is for an entry that one of Target.SparedGroups would lose access to.
 	CauseInUse
 	// CauseOwnScope is for a directory that Options.Leave names.
 	CauseOwnScope
@@ -45,6 +45,7 @@ const (
 func (c Cause) String() string {
 	names := [...]string{
 		CausePrivate:      "private",
+		CauseClosed:       "closed",
 		CauseOtherGroup:   "other group",
 		CauseSetID:        "set-ID",
 		CauseCapabilities: "capabilities",
@@ -80,9 +81,9 @@ func (c *Cause) UnmarshalText(name []byte) error {
 // cannot see the name behind a bind mount, so its caller asks for it.
 func PrivateName(name string) bool { return name == ".ssh" || name == ".gnupg" }
 
-// privateMarkers are the names that make their directory private: sshd and
-// PostgreSQL refuse to work in a directory that a group can write to.
-func privateMarkers() [2]string { return [...]string{".ssh", "PG_VERSION"} }
+// privateMarkers are the names that make their directory private. PostgreSQL and sshd refuse
+// a directory that a group can write to, and whoever can write to a home can run code as its user.
+func privateMarkers() [4]string { return [...]string{".ssh", "PG_VERSION", ".profile", ".bashrc"} }
 
 // inode is what a stat tells the rules of an entry.
 type inode struct {
@@ -93,6 +94,8 @@ type inode struct {
 
 // privileged reports whether it is a set-ID file.
 func (in inode) privileged() bool { return !in.kind.IsDir() && in.Mode&privileges != 0 }
+
+func (in inode) hasSeveralNames() bool { return !in.kind.IsDir() && in.links > 1 }
 
 // want returns what an entry becomes by getting the group.
 func (t Target) want(in inode) Attrs {
@@ -121,28 +124,19 @@ func (t Target) leaves(name string, in inode) Cause {
 	case in.kind.IsDir() && in.handsDownGroup() && in.GID != t.Group && !t.Pinned:
 		return CauseOtherGroup
 	}
-	return t.harms(in)
+	if cause := in.harmedByChown(); cause != noCause || !in.hasSeveralNames() {
+		return cause
+	}
+	return CauseHardLink
 }
 
-// harms returns the cause, of those that a stat shows, for which a chown could do harm.
-func (t Target) harms(in inode) Cause {
+// harmedByChown returns the cause, of those that a stat shows, for which any chown could do harm.
+func (in inode) harmedByChown() Cause {
 	switch {
-	case in.kind.IsDir():
 	case in.kind&fs.ModeDevice != 0:
 		return CauseDevice
 	case in.privileged():
 		return CauseSetID
-	case t.SubPath && in.links > 1:
-		return CauseHardLink
 	}
 	return noCause
-}
-
-// grantsOtherGroup reports whether an entry's group looks chosen to let someone
-// in, and not merely left by whoever created it. A symlink's group grants nothing.
-func (t Target) grantsOtherGroup(in inode) bool {
-	if in.kind == fs.ModeSymlink || !in.Mode.favorsGroup() {
-		return false
-	}
-	return in.GID != 0 && in.GID != t.Group && in.GID != in.UID && !slices.Contains(t.MemberGroups, in.GID)
 }

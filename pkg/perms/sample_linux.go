@@ -129,7 +129,7 @@ func (s *sampler) examine(d *sampledDir, name fd.Name) (err error) {
 	switch {
 	case err != nil:
 		return err
-	case e.withheld == CausePrivate && e.UID == 0 && s.target.Owner == nil && s.target.harms(e.inode) == noCause:
+	case e.withheld == CausePrivate && e.UID == 0 && s.target.Owner == nil && s.target.harmedByOwner(e.inode) == noCause:
 		s.found.Wrong = append(s.found.Wrong, WrongEntry{Path: e.path(), Type: e.kind, Attrs: e.Attrs, Want: e.Attrs, NeedsOwner: true})
 		return nil
 	case cause != noCause, e.kind == fs.ModeSymlink:

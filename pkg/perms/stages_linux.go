@@ -35,8 +35,9 @@ func (p *pass) chooseStart(top observation, started time.Time) {
 		Top: p.top.ForWalk(), Workers: p.opts.Workers, Width: int(c.Width), MaxOpen: p.tree.openDirs,
 		Limiter: p.opts.Limiter, Acquire: p.opts.Acquire, Calls: p.opts.Progress.Calls,
 		Batches: p.opts.BeforeChange != nil, Sweeps: !p.opts.DryRun, Started: time.Unix(0, c.Started),
-		Visit:  p.visit,
-		Failed: func(ctx context.Context, d *walk.Dir, err error) { p.failed(ctx, entry{dir: d}, err) },
+		Snapshots: p.target.Rule == Safe && !p.opts.DryRun,
+		Visit:     p.visit,
+		Failed:    func(ctx context.Context, d *walk.Dir, err error) { p.failed(ctx, entry{dir: d}, err) },
 	})
 	p.tally.resume(c.Refusals)
 	p.walker.SawMoves.Store(c.SawMoves)
@@ -134,7 +135,7 @@ func (p *pass) beginStage(ctx context.Context, next stage) (due bool, err error)
 
 // walk makes the current stage's walk, or what is left of it.
 func (p *pass) walk(ctx context.Context) (err error) {
-	start := walk.Start{Modified: time.Unix(0, p.state.Listed)}
+	start := walk.Start{Modified: time.Unix(0, p.state.Listed), LacksSetgid: !p.after.Mode.has(setgid) && !p.limits.has(keepGroup)}
 	switch p.state.Stage {
 	case stageFirst:
 		start.Round, start.Wrong = walk.First, !p.before.sharedWith(p.target.Group)

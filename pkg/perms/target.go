@@ -15,8 +15,8 @@ import (
 type Rule uint8
 
 const (
-	// Safe gives the group what the owner has, and leaves alone whatever is
-	// private or would be harmed by a change. See [Cause].
+	// Safe gives the group write access to what it can read already, and never read
+	// access. It leaves alone whatever a change would harm. See [Cause].
 	Safe Rule = iota
 	// Kubelet does what kubelet does for an fsGroup: it adds 0660 to every
 	// file and 02770 to every directory.
@@ -56,16 +56,14 @@ type Target struct {
 	// Owner, if set, is the user to give entries to.
 	Owner *Owner
 	Rule  Rule
-	// Pinned takes entries from other groups too. See [CauseOtherGroup].
+	// Pinned asks Safe for more: it takes the entries of [CauseClosed] and
+	// [CauseOtherGroup] too, and opens a top that root has closed.
 	Pinned bool
-	// MemberGroups holds the primary groups of the users who are in Group. What
-	// they create gets those, so they do not count as other groups.
+	// SparedGroups lose nothing below the top, even if Pinned is set. See [CauseInUse].
+	SparedGroups []uint32
+	// MemberGroups are the primary groups of users who are in Group. Safe judges an
+	// entry of one of them as if it had Group: 0640 1000:33 is then one that Group can read.
 	MemberGroups []uint32
-	// Bystanders keep their access under Safe: an entry is left if one of them
-	// would lose any, and for the top that is ErrTopInUse. See [Identity.Loses].
-	Bystanders []Bystander
-	// OverruleBystanders changes those entries all the same, as Kubelet always does.
-	OverruleBystanders bool
 	// ACL gives directories a default POSIX ACL that lets the group write to
 	// new files, whatever their creator's umask.
 	ACL bool
@@ -81,11 +79,16 @@ type Target struct {
 	// ExcludeAtTop holds exact names that are left only directly in the top, such
 	// as the control files that a file system shows at the root of its mount.
 	ExcludeAtTop []string
+	// ExcludeData is as Exclude, for entries that are still the volume's data: a top that holds one is not empty.
+	ExcludeData []string
 }
+
+// lostAndFound is the directory that mkfs makes in a new file system, as 0700 0:0.
+const lostAndFound = "lost+found"
 
 // DefaultExclude returns the names that storage systems keep for themselves.
 func DefaultExclude() []string {
-	return []string{".snapshot", ".snapshots", ".snap", ".zfs", "lost+found"}
+	return []string{".snapshot", ".snapshots", ".snap", ".zfs", lostAndFound}
 }
 
 // Validate reports what makes t unusable, if anything does.
@@ -102,7 +105,7 @@ func (t Target) Validate() error {
 	if err := t.validateOwner(); err != nil {
 		return err
 	}
-	for _, pattern := range t.Exclude {
+	for _, pattern := range slices.Concat(t.Exclude, t.ExcludeData) {
 		if pattern == "" || strings.Contains(pattern, "/") {
 			return fmt.Errorf("exclude %s: want a name or a glob for names, not a path", text.Quote(pattern))
 		}
@@ -115,26 +118,29 @@ func (t Target) Validate() error {
 			return fmt.Errorf("exclude %s at the top: want a name, not a path", text.Quote(name))
 		}
 	}
-	for _, b := range t.Bystanders {
-		if err := b.validate(); err != nil {
-			return err
-		}
-	}
 	return nil
 }
 
-// exclusions is Target.Exclude, sorted so that plain names cost no glob match.
+// exclusions is a list of names and globs, sorted so that plain names cost no glob match.
 type exclusions struct{ names, globs, atTop []string }
 
-func (t Target) exclusions() exclusions {
-	e := exclusions{names: t.Exclude, atTop: t.ExcludeAtTop}
-	for _, pattern := range t.Exclude {
+func newExclusions(patterns, atTop []string) exclusions {
+	e := exclusions{names: patterns, atTop: atTop}
+	for _, pattern := range patterns {
 		if strings.ContainsAny(pattern, `*?[\`) {
 			e.globs = append(e.globs, pattern)
 		}
 	}
 	return e
 }
+
+// exclusions returns all names that a pass leaves.
+func (t Target) exclusions() exclusions {
+	return newExclusions(slices.Concat(t.Exclude, t.ExcludeData), t.ExcludeAtTop)
+}
+
+// notData returns the names that a top may hold and still be empty.
+func (t Target) notData() exclusions { return newExclusions(t.Exclude, t.ExcludeAtTop) }
 
 func (e exclusions) match(name string, inTop bool) bool {
 	if slices.Contains(e.names, name) || inTop && slices.Contains(e.atTop, name) {

@@ -1,5 +1,7 @@
 package perms
 
+import "io/fs"
+
 // ACLState says whether a directory has a default POSIX ACL.
 type ACLState uint8
 
@@ -21,9 +23,9 @@ type Top struct {
 	// HoldsData is set if it has an entry that is not excluded, or may not be listed.
 	HoldsData bool
 	// Private is set if it is named .ssh or .gnupg; or if it holds data, root does
-	// not own it, and it is private as in [CausePrivate].
+	// not own it, and it is private as in [CausePrivate]. See also [Top.ClosedTo].
 	Private bool
-	// PrivateMarker is .ssh or PG_VERSION if it holds that. It is not looked for in a
+	// PrivateMarker is a name such as .ssh, if it holds one. It is not looked for in a
 	// top that is private anyway, nor in one of root's unless the Target has an Owner.
 	PrivateMarker string
 	// ExtendedACL is set if it has an ACL that its mode cannot express.
@@ -77,12 +79,39 @@ func (top Top) privateToOwner(t Target) bool {
 	if !t.Owner.is(t.Owner.of(top.UID)) {
 		return false
 	}
-	// A closed top of root's is opened, if there is a group to open it to.
+	// An empty top of root's is opened, if there is a group to open it to.
 	closed := top.Mode.ownerOnly() && (t.Owner.is(top.UID) || t.KeepGroup)
-	return closed || t.Rule == Safe && (top.Private || top.PrivateMarker != "")
+	return closed || t.Rule == Safe && (top.PrivateFor(t) || top.PrivateMarker != "")
 }
 
-// closedByUser leaves out root, since provisioners make tops that only root can enter, and mean nothing by it.
+// ClosedTo reports whether Safe opens the top to t's group only if it is pinned. The top
+// is the volume that a pod has asked for, so it is opened more readily than what is below
+// it: also if it is empty, or if it is root's and has a group or other bit, as 0750 0:0 has.
+// Whether another group's claim on it stands is for the caller to judge.
+func (top Top) ClosedTo(t Target) bool {
+	claimedByOther := top.Claimed() && top.GID != t.Group
+	if !top.HoldsData || t.Pinned || t.KeepGroup || claimedByOther {
+		return false
+	}
+	if top.UID == 0 {
+		return top.Mode.ownerOnly()
+	}
+	return !t.shares(inode{Attrs: top.Attrs, kind: fs.ModeDir})
+}
+
+// PrivateFor reports whether Safe keeps t's group out of the top.
+func (top Top) PrivateFor(t Target) bool { return top.Private || top.ClosedTo(t) }
+
+// TakesTopFrom reports whether someone would lose access to a top if a pass gave it the
+// group. What its old owner loses to an [Owner] does not count.
+func (t Target) TakesTopFrom(id Identity, top Attrs) bool {
+	if t.KeepGroup || id.InGroup(t.Group) || t.Owner.goesTo(id, top.UID) {
+		return false
+	}
+	return id.Loses(top, Attrs{UID: top.UID, GID: t.Group, Mode: top.Mode | setgid | shared})
+}
+
+// closedByUser leaves out root's closed top, which a pin opens.
 func (top Top) closedByUser() bool { return top.UID != 0 && top.Mode.ownerOnly() }
 
 func (a Attrs) sharedWith(group uint32) bool {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 
 	"golang.org/x/sys/unix"
 
@@ -17,7 +16,7 @@ var errTopPrivate = fmt.Errorf("%w: it is now private, or has an ACL", ErrTopCha
 
 // keepsClosed reports whether the rule forbids opening such a top.
 func (p *pass) keepsClosed(top Top) bool {
-	return p.target.Rule == Safe && (top.Private && !top.KeepsMode(p.target) || top.ExtendedACL)
+	return p.target.Rule == Safe && (top.PrivateFor(p.target) && !top.KeepsMode(p.target) || top.ExtendedACL)
 }
 
 // topGroup returns the group that the top has for all of the pass, once it has begun.
@@ -96,19 +95,11 @@ func (p *pass) handOverTop(want Top) error {
 	if p.after.UID != want.UID {
 		return fmt.Errorf("%w: the top has owner %d after a chown to %d", ErrIgnored, p.after.UID, want.UID)
 	}
-	p.noteTopLosers(want)
 	if want.Mode.has(setgid|shared) && p.after.Mode == want.Mode&^setgid { // Some servers drop it at any chown.
 		return p.chmodTop(want.Mode)
 	}
 	return nil
 }
-
-// noteTopLosers notes who loses access by the top's new owner.
-func (p *pass) noteTopLosers(want Top) { p.users.overrule(p.before.inode(), want.Attrs, topPath) }
-
-func (top Top) inode() inode { return inode{Attrs: top.Attrs, kind: fs.ModeDir} }
-
-func topPath() string { return "." }
 
 // removeTopACL leaves an ACL that someone has set during the pass.
 func (p *pass) removeTopACL() error {

@@ -29,10 +29,10 @@ func (p *pass) visit(ctx context.Context, t *walk.Task) {
 	defer p.visitors.Put(v)
 	v.task, v.again = t, nil
 	for n := range t.Names(ctx) {
-		e := entry{dir: t.Dir, name: n.Name, listedAsFile: !n.IsDir, listed: t.Listed()}
+		e := entry{dir: t.Dir, name: n.Name, listedAsFile: !n.IsDir, listedNumber: n.Number, listed: t.Listed()}
 		switch {
 		case v.excluded.match(n.Name, t.Dir.Parent() == nil):
-			v.left(e, CauseExcluded)
+			v.exclude(ctx, e)
 		case !n.IsDir && v.seemsRight(t.Dir, n.Name):
 			v.right(e)
 		default:
@@ -44,8 +44,24 @@ func (p *pass) visit(ctx context.Context, t *walk.Task) {
 		e := v.again[0]
 		v.again = v.again[1:]
 		v.links.await(ctx, &e)
-		v.examine(ctx, entry{dir: e.dir, name: e.name, tries: e.tries})
+		v.examine(ctx, e.again(e.tries))
 		v.flush(ctx)
+	}
+}
+
+// exclude leaves an entry, unless it is the top's empty lost+found.
+func (v *visitor) exclude(ctx context.Context, e entry) {
+	if e.name != lostAndFound || e.dir.Parent() != nil {
+		v.left(e, CauseExcluded)
+		return
+	}
+	switch changed, err := v.openLostAndFound(ctx); {
+	case err != nil:
+		e.dir.Abort(err)
+	case changed:
+		v.opts.Progress.changed.Add(1)
+	default:
+		v.left(e, CauseExcluded)
 	}
 }
 
@@ -121,7 +137,7 @@ func (v *visitor) left(e entry, cause Cause) {
 func (v *visitor) hold(ctx context.Context, e entry) {
 	e.dir.NoteWrongOrGone()
 	if v.opts.DryRun {
-		v.regrouped(&e)
+		v.noteLoss(&e)
 	}
 	if v.opts.BeforeChange == nil {
 		v.held = append(v.held, e)

@@ -1,13 +1,16 @@
 package report
 
+import "slices"
+
 // Reason is an Event's reason.
 type Reason string
 
 // The reasons of Normal Events.
 const (
-	Fixed    Reason = "VolumeOwnershipFixed"
-	Fixing   Reason = "VolumeOwnershipFixing"
-	WouldFix Reason = "VolumeOwnershipWouldFix"
+	Fixed      Reason = "VolumeOwnershipFixed"
+	Fixing     Reason = "VolumeOwnershipFixing"
+	WouldFix   Reason = "VolumeOwnershipWouldFix"
+	RunsAsRoot Reason = "VolumeOwnershipRunsAsRoot"
 )
 
 // The reasons of Warnings.
@@ -27,4 +30,6 @@ const (
 )
 
 // IsWarning reports whether an Event with this reason needs someone.
-func (r Reason) IsWarning() bool { return r != Fixed && r != Fixing && r != WouldFix }
+func (r Reason) IsWarning() bool {
+	return !slices.Contains([]Reason{Fixed, Fixing, WouldFix, RunsAsRoot}, r)
+}

@@ -28,6 +28,11 @@ data:
     takeOverDrivers: {{ toJson .takeOverDrivers }}
     # Names or globs to leave, beside .snapshot, .snapshots, .snap, .zfs and lost+found.
     exclude: {{ toJson .exclude }}
+    {{- /* Only if it is set: during a rollout, older agents would refuse a file with this key. */}}
+    {{- if hasKey . "claimAnnotations" }}
+    # The annotations that count on a claim.
+    claimAnnotations: {{ toJson .claimAnnotations }}
+    {{- end }}
     # The most calls that one pass has in flight. 0 lets the agent choose.
     workers: {{ int64 .workers }}
     # The pace of all passes on a node together. 0 is no cap.

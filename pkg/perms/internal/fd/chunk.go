@@ -16,6 +16,8 @@ type Name struct {
 	IsDir bool
 	// Position is where a listing starts with this name.
 	Position int64
+	// Number is its inode number, as far as the storage lists true ones.
+	Number uint64
 }
 
 // Chunk is a part of a directory's listing. Its names are packed into one
@@ -33,14 +35,18 @@ type Chunk struct {
 	Last bool
 }
 
-// A name is packed as its position, a byte for its type, itself and a zero.
-const packedOverhead = 8 + 1 + 1
+// A name is packed as a header, itself and a zero. The header is its position, its inode number and a byte for its type.
+const (
+	packedHeader   = 8 + 8 + 1
+	packedOverhead = packedHeader + 1
+)
 
-func pack(to *strings.Builder, name []byte, isDir bool, position int64) {
-	var header [9]byte
+func pack(to *strings.Builder, name []byte, isDir bool, number uint64, position int64) {
+	var header [packedHeader]byte
 	binary.NativeEndian.PutUint64(header[:], uint64(position))
+	binary.NativeEndian.PutUint64(header[8:], number)
 	if isDir {
-		header[8] = 1
+		header[16] = 1
 	}
 	to.Write(header[:])
 	to.Write(name)
@@ -52,10 +58,10 @@ func (c *Chunk) Len() int { return c.names }
 
 // Next takes the next name. There must be one.
 func (c *Chunk) Next() Name {
-	header := c.packed[:9]
-	name, rest, _ := strings.Cut(c.packed[9:], "\x00")
+	header := []byte(c.packed[:packedHeader])
+	name, rest, _ := strings.Cut(c.packed[packedHeader:], "\x00")
 	c.packed, c.names = rest, c.names-1
-	return Name{Name: name, IsDir: header[8] == 1, Position: int64(binary.NativeEndian.Uint64([]byte(header)))}
+	return Name{Name: name, IsDir: header[16] == 1, Position: int64(binary.NativeEndian.Uint64(header)), Number: binary.NativeEndian.Uint64(header[8:])}
 }
 
 // ContainsFunc reports whether one of the names that are left matches.

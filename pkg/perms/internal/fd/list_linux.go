@@ -61,7 +61,7 @@ func (h Handle) List(buf []byte, position int64) (Chunk, error) {
 	packed.Grow(c.Size)
 	for _, d := range dirents(buf) {
 		if !d.isDots() {
-			pack(&packed, d.name(), d.isDir(), position)
+			pack(&packed, d.name(), d.isDir(), d.number(), position)
 		}
 		position = d.next()
 	}
@@ -106,9 +106,9 @@ func (h Handle) ListSorted(s *Sorter, position int64) (Chunk, error) {
 	packed.Grow(c.Size)
 	for _, at := range moved {
 		d := dirent(buf[at:])
-		pack(&packed, d.name(), d.isDir(), NoPosition)
+		pack(&packed, d.name(), d.isDir(), d.number(), NoPosition)
 	}
-	pack(&packed, last.name(), last.isDir(), lastPosition)
+	pack(&packed, last.name(), last.isDir(), last.number(), lastPosition)
 	c.packed = packed.String()
 	return c, nil
 }

@@ -25,6 +25,10 @@ func (h Handle) StatFile() (Status, error) { return h.stat("", unix.AT_STATX_FOR
 // options allow. The caller must know how old that can be.
 func (h Handle) StatCached() (Status, error) { return h.stat("", unix.AT_STATX_SYNC_AS_STAT, 0) }
 
+// StatLastSeen is what the client last heard of a file, however long ago, and costs no
+// request. Just after a chown that is the server's reply to it.
+func (h Handle) StatLastSeen() (Status, error) { return h.stat("", unix.AT_STATX_DONT_SYNC, 0) }
+
 // StatEntry is StatFile for what a name in h means now. It reads h first, which
 // makes an NFS client forget the names that another client has removed.
 func (h Handle) StatEntry(name string) (Status, error) {

@@ -22,6 +22,8 @@ const (
 
 	// plainACLSize is that of a POSIX ACL with only an owner, a group and others.
 	plainACLSize = 4 + 3*8
+	// largestXattr is Linux's limit on a value, and on the list of names.
+	largestXattr = 64 << 10
 )
 
 // Extras is what an inode's extended attributes mean to the rules.
@@ -35,13 +37,20 @@ type Extras struct {
 // Extras costs one call for an inode that has none.
 func (h Handle) Extras() (Extras, error) {
 	var found Extras
-	names, err := h.xattrsThatMatter()
+	names, listed, err := h.xattrsThatMatter()
 	if err != nil {
 		return found, err
 	}
 	for _, name := range names {
 		value, err := h.Xattr(name)
+		// Without client_acl_type, ceph-fuse lists a POSIX ACL that it will not show. An
+		// NFSv4 client lists its ACL for every file, so there the name tells nothing.
+		hidden := listed && errors.Is(err, unix.EOPNOTSUPP)
 		switch {
+		case hidden && name == XattrAccessACL:
+			found.ExtendedACL = true
+		case hidden && name == XattrDefaultACL:
+			found.DefaultACL = true
 		case errors.Is(err, unix.ENODATA), errors.Is(err, unix.EOPNOTSUPP):
 		case err != nil:
 			return found, err
@@ -63,33 +72,41 @@ func (h Handle) Extras() (Extras, error) {
 	return found, nil
 }
 
-// xattrsThatMatter returns those of them that h may have.
-func (h Handle) xattrsThatMatter() ([]string, error) {
+// xattrsThatMatter returns those of them that h may have, and whether the storage has listed them.
+func (h Handle) xattrsThatMatter() (names []string, listed bool, err error) {
 	if h.nfs4 { // The client knows without a request which of these its server lacks.
-		return []string{xattrNFS4ACL, XattrAccessACL, XattrDefaultACL}, nil
+		return []string{xattrNFS4ACL, XattrAccessACL, XattrDefaultACL}, false, nil
 	}
-	var (
-		buf  [512]byte
-		size int
-	)
-	err := h.call("listxattr", func() (err error) {
-		if h.listxattrat { // Three names fewer to resolve, and a tenth of a local pass.
-			size, err = listxattrat(h.procFDs, strconv.Itoa(h.fd), buf[:])
-		} else {
-			size, err = unix.Listxattr(h.procPath(), buf[:])
-		}
-		return err
-	})
-	tooMany := errors.Is(err, unix.ERANGE) || errors.Is(err, unix.E2BIG)
+	var usual [512]byte
+	list, err := h.listXattrs(usual[:])
+	if errors.Is(err, unix.ERANGE) {
+		list, err = h.listXattrs(make([]byte, largestXattr))
+	}
+	tooMany := errors.Is(err, unix.E2BIG)
 	switch {
 	case tooMany:
 	case errors.Is(err, unix.EOPNOTSUPP), errors.Is(err, unix.ENODATA): // JuiceFS gives the latter for none.
-		return nil, nil
-	case err != nil, size == 0:
-		return nil, err
+		return nil, false, nil
+	case err != nil, len(list) == 0:
+		return nil, false, err
 	}
 	all := []string{XattrAccessACL, XattrDefaultACL, xattrNFS4ACL, xattrGPFSACL, XattrCapabilities}
-	return slices.DeleteFunc(all, func(name string) bool { return !tooMany && !bytes.Contains(buf[:size], []byte(name+"\x00")) }), nil
+	absent := func(name string) bool { return !tooMany && !bytes.Contains(list, []byte(name+"\x00")) }
+	return slices.DeleteFunc(all, absent), !tooMany, nil
+}
+
+// listXattrs returns the part of buf that it has filled with names.
+func (h Handle) listXattrs(buf []byte) ([]byte, error) {
+	var size int
+	err := h.call("listxattr", func() (err error) {
+		if h.listxattrat { // Three names fewer to resolve, and a tenth of a local pass.
+			size, err = listxattrat(h.procFDs, strconv.Itoa(h.fd), buf)
+		} else {
+			size, err = unix.Listxattr(h.procPath(), buf)
+		}
+		return err
+	})
+	return buf[:max(size, 0)], err
 }
 
 // listxattrat has no wrapper in x/sys yet. The name must be short.
@@ -106,7 +123,7 @@ func listxattrat(dir int, name string, list []byte) (int, error) {
 
 // Xattr returns an extended attribute's value, or ENODATA.
 func (h Handle) Xattr(name string) ([]byte, error) {
-	const usual, largest = 256, 64 << 10
+	const usual = 256
 	value, size := make([]byte, usual), 0
 	get := func() (err error) {
 		size, err = unix.Getxattr(h.procPath(), name, value)
@@ -114,7 +131,7 @@ func (h Handle) Xattr(name string) ([]byte, error) {
 	}
 	err := h.call("getxattr", get)
 	if errors.Is(err, unix.ERANGE) {
-		value = make([]byte, largest)
+		value = make([]byte, largestXattr)
 		err = h.call("getxattr", get)
 	}
 	if err != nil {

@@ -26,6 +26,8 @@ type Dir struct {
 	depth, pathLen int
 	// index is how many names its parent lists before it.
 	index int
+	// snapshot is nil unless it lacks setgid.
+	snapshot *snapshot
 
 	// sawWrongOrGone is set once an entry was wrong or gone: from then on, a rename
 	// could have hidden a wrong one from the listing.

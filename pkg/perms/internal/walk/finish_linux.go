@@ -14,14 +14,16 @@ import (
 // created in it until then is found by a last sweep.
 type Mark func(ctx context.Context, d *Dir, now fd.Status)
 
-// isRecent reports whether a change just now might be given the same time again.
-func isRecent(modified time.Time) bool {
-	tick := 20 * time.Millisecond
+// tickOf returns how far a storage's time may lag behind the moment that it stands for.
+func tickOf(modified time.Time) time.Duration {
 	if modified.Nanosecond() == 0 {
-		tick = 2 * time.Second
+		return 2 * time.Second
 	}
-	return time.Since(modified).Abs() < tick
+	return 20 * time.Millisecond
 }
+
+// isRecent reports whether a change just now might be given the same time again.
+func isRecent(modified time.Time) bool { return time.Since(modified).Abs() < tickOf(modified) }
 
 // needsLastStat reports whether it takes more than a close to finish d.
 func (d *Dir) needsLastStat() bool {
@@ -54,6 +56,9 @@ func (w *Walker) finish(ctx context.Context, d *Dir) {
 	}
 	if !next.due {
 		w.queue.remove(d)
+		if d.snapshot != nil && d.parent != nil {
+			w.release(d.snapshot)
+		}
 		return
 	}
 	d.listing, d.round, d.sweepsLeft = listing{}, Sweep, next.sweepsLeft

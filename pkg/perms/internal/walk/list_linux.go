@@ -23,14 +23,16 @@ type listingLimits struct {
 	budget int64
 	// Where the order of inodes matters, one large directory at a time is listed by the sortedChunk.
 	sortedChunk int
+	// snapshots is how many inodes all snapshots hold together, at 4 bytes each.
+	snapshots int64
 }
 
 // limits is tight for a walk that shares slots, since it shares memory with as many others.
 func (w *Walker) limits() listingLimits {
 	if w.Acquire != nil {
-		return listingLimits{budget: 48 << 10, sortedChunk: 64 << 10}
+		return listingLimits{budget: 48 << 10, sortedChunk: 64 << 10, snapshots: 64 << 10}
 	}
-	return listingLimits{budget: 2 << 20, sortedChunk: 1 << 20}
+	return listingLimits{budget: 2 << 20, sortedChunk: 1 << 20, snapshots: 256 << 10}
 }
 
 func (d *Dir) needsListing() bool {
@@ -96,6 +98,9 @@ func (w *Walker) list(ctx context.Context, t *Task) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if d.fillsSnapshot() {
+		d.snapshot.fromListing = err == nil && w.fill(d.snapshot, c)
+	}
 	w.add(d, c)
 }
 
@@ -175,5 +180,8 @@ func (w *Walker) reopen(ctx context.Context, d *Dir) {
 		w.noteModified(d)
 		w.dropNames(d)
 		d.mark, d.sweepsLeft = nil, 0
+		if d.snapshot != nil {
+			d.snapshot.fromListing = false
+		}
 	}
 }

@@ -29,6 +29,7 @@ type step uint8
 const (
 	stepNone step = iota
 	stepReopen
+	stepSnapshot
 	stepList
 	stepVisit
 	stepFinish
@@ -118,6 +119,8 @@ func (d *Dir) nextStep() step {
 	switch {
 	case !d.open && d.users > 0:
 		return stepNone
+	case d.needsSnapshot():
+		s = stepSnapshot
 	case d.needsListing():
 		s = stepList
 	case d.waiting > 0:

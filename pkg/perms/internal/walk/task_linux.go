@@ -42,6 +42,8 @@ func (w *Walker) take(t *Task, s step, d *Dir) {
 	d.users++
 	*t = Task{Dir: d, step: s, crowded: d.deep() || len(w.queue.stack) > w.MaxOpen, names: t.names[:0]}
 	switch s {
+	case stepSnapshot:
+		d.snapshot.fromListing = false
 	case stepList:
 		d.reading = true
 		if t.sorts = w.sortsNext(d); t.sorts {
@@ -99,6 +101,8 @@ type Subdir struct {
 	// HadGroup says that Status has the wanted group. Only then can it be as an
 	// earlier walk left it, and go on from there.
 	HadGroup bool
+	// IsNew says that it was created during the walk, with its creator's group.
+	IsNew bool
 	// Mark is optional.
 	Mark Mark
 }
@@ -121,6 +125,9 @@ func (t *Task) OpenDir(sub Subdir) (d *Dir, err error) {
 	}
 	if sub.HadGroup && parent.Resumes(sub.Name, d.number) {
 		d.resume(parent.below)
+	}
+	if d.lackedSetgid {
+		d.snapshot = w.newSnapshot(sub.IsNew)
 	}
 	d.handle, err = sub.Handle.OpenListing()
 	return d, err

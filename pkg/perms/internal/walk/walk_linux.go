@@ -29,6 +29,8 @@ type Config struct {
 	Batches bool
 	// Sweeps lets a directory that is modified during its listing be listed again.
 	Sweeps bool
+	// Snapshots has the walk note what each directory that lacks setgid holds. See [Dir.Gained].
+	Snapshots bool
 	// Started is when the work began, of which this walk may be a later part.
 	Started time.Time
 
@@ -53,8 +55,11 @@ type Walker struct {
 	// sleeping is how many of the busy workers wait for the limiter.
 	sleeping atomic.Int32
 	// listed is the memory of the chunks that wait or are being read.
-	listed  atomic.Int64
-	buffers sync.Pool
+	listed atomic.Int64
+	// remembered counts the inodes in all snapshots. The top's lasts from one Run to the next.
+	remembered  atomic.Int64
+	topSnapshot *snapshot
+	buffers     sync.Pool
 
 	mu       sync.Mutex
 	throttle *throttle
@@ -125,6 +130,8 @@ type Start struct {
 	Sweeps uint8
 	// Wrong says that its files are likely to be.
 	Wrong bool
+	// LacksSetgid says that it does not hand down the group.
+	LacksSetgid bool
 }
 
 // Run visits all below the top from the walker's position on, and returns how
@@ -139,6 +146,10 @@ func (w *Walker) Run(parent context.Context, start Start) (int, error) {
 	}
 	root := &Dir{walker: w, handle: listing, round: start.Round, sweepsLeft: start.Sweeps, modified: start.Modified}
 	root.LastWasWrong.Store(start.Wrong)
+	if start.LacksSetgid && w.topSnapshot == nil {
+		w.topSnapshot = w.newSnapshot(false)
+	}
+	root.snapshot = w.topSnapshot
 
 	w.mu.Lock()
 	root.resume(w.fixed)
@@ -196,6 +207,8 @@ func (w *Walker) do(ctx context.Context, t *Task) {
 	switch t.step {
 	case stepReopen:
 		w.reopen(ctx, t.Dir)
+	case stepSnapshot:
+		w.takeSnapshot(t.Dir)
 	case stepList:
 		w.list(ctx, t)
 	case stepVisit:

@@ -1,0 +1,103 @@
+package walk
+
+import (
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms/internal/fd"
+)
+
+// While a directory is open to the group and lacks setgid, what is created in it gets its
+// creator's group: under umask 002, a file is 0664 1000:0. By its attributes that file
+// cannot be told from an old one that was meant for group 0. NFS and FUSE show no birth
+// time, and an old file that is being written has a new mtime too. So the walk notes
+// which inodes the directory holds as it enters. In any doubt, an entry counts as old.
+
+// snapshot is the inodes that a directory held when the walk entered it.
+type snapshot struct {
+	// numbers are inode numbers, folded to 32 bits. They are sorted once complete is set.
+	numbers  []uint32
+	complete atomic.Bool
+	// fromListing says that the walk's own listing is filling it. The walker's lock guards it.
+	fromListing bool
+}
+
+func fold(number uint64) uint32 { return uint32(number) ^ uint32(number>>32) }
+
+// newSnapshot returns nil if the walk takes none. A directory that is itself new held nothing.
+func (w *Walker) newSnapshot(isNew bool) *snapshot {
+	if !w.Snapshots {
+		return nil
+	}
+	s := &snapshot{fromListing: !isNew}
+	s.complete.Store(isNew)
+	return s
+}
+
+// fill adds a chunk to s, and reports whether s needs another. Over the walk's limit, s is given up.
+func (w *Walker) fill(s *snapshot, c fd.Chunk) (more bool) {
+	if w.remembered.Load()+int64(c.Len()) > w.limits().snapshots {
+		w.release(s)
+		return false
+	}
+	w.remembered.Add(int64(c.Len()))
+	for c.Len() > 0 {
+		s.numbers = append(s.numbers, fold(c.Next().Number))
+	}
+	if c.Last {
+		slices.Sort(s.numbers)
+		s.complete.Store(true)
+	}
+	return !c.Last
+}
+
+// release gives back the memory of a snapshot that nobody reads any more.
+func (w *Walker) release(s *snapshot) {
+	w.remembered.Add(-int64(len(s.numbers)))
+	s.numbers = nil
+}
+
+func (d *Dir) fillsSnapshot() bool { return d.snapshot != nil && d.snapshot.fromListing }
+
+// needsSnapshot reports whether d's own listing will not do: a large directory is listed
+// only as fast as it is visited, and one that is resumed is not listed from its start.
+func (d *Dir) needsSnapshot() bool {
+	return d.fillsSnapshot() && (d.resuming || d.waiting >= readAhead)
+}
+
+// takeSnapshot lists d from its start, beside the walk's own listing. After an
+// error the snapshot stays incomplete, and the walk's own listing reports the fault.
+func (w *Walker) takeSnapshot(d *Dir) {
+	w.release(d.snapshot)
+	listing, err := d.handle.OpenListing()
+	if err != nil {
+		return
+	}
+	defer listing.Close()
+	buf := w.buffer()
+	defer w.buffers.Put(buf)
+	for {
+		c, err := listing.List(*buf, fd.NoPosition)
+		if err != nil || !w.fill(d.snapshot, c) {
+			return
+		}
+	}
+}
+
+// Gained reports whether an entry has come into d since the walk entered it, while d lacked
+// setgid. It takes the inode number from the listing and the one from a stat: some FUSE
+// servers list made-up numbers, and the name may have passed to an old inode in between.
+func (d *Dir) Gained(listed, statted uint64) bool {
+	if listed == 0 || d.snapshot == nil || !d.snapshot.complete.Load() {
+		return false
+	}
+	_, heldListed := slices.BinarySearch(d.snapshot.numbers, fold(listed))
+	_, heldStatted := slices.BinarySearch(d.snapshot.numbers, fold(statted))
+	return !heldListed && !heldStatted
+}
+
+// Predates reports whether a modification time is from before the work began.
+func (w *Walker) Predates(modified time.Time) bool {
+	return modified.Add(tickOf(modified)).Before(w.Started)
+}

@@ -1,0 +1,67 @@
+package perms
+
+import (
+	"context"
+	"errors"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms/internal/fd"
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms/internal/walk"
+)
+
+// openLostAndFound lets the group read the top's lost+found, since du and tar fail on a
+// directory that they cannot read. It does so only while that is root's, closed and
+// empty: what fsck has put there may be anyone's.
+func (p *pass) openLostAndFound(ctx context.Context) (changed bool, err error) {
+	if p.limits.has(keepGroup) {
+		return false, nil
+	}
+	top := p.top.Until(ctx)
+	e := entry{dir: walk.Detached(nil, ""), name: lostAndFound}
+	if e.handle, err = top.Open(e.name); err != nil {
+		return false, unlessOutOfReach(err)
+	}
+	defer e.close()
+	if unused, err := isUnusedLostAndFound(ctx, &e); !unused {
+		return false, unlessOutOfReach(err)
+	}
+
+	const groupReads = 0o050
+	e.want = Attrs{UID: e.UID, GID: p.target.Group, Mode: e.Mode | groupReads}
+	if err := p.announce(ctx, []Change{e.change()}); err != nil {
+		return false, err
+	}
+	if p.opts.DryRun {
+		return true, nil
+	}
+	if err = p.confirm(&e, top); err == nil {
+		err = p.apply(e)
+	}
+	return err == nil, unlessOutOfReach(err)
+}
+
+func isUnusedLostAndFound(ctx context.Context, e *entry) (bool, error) {
+	if err := e.stat(); err != nil {
+		return false, err
+	}
+	closedByMkfs := e.kind.IsDir() && e.UID == 0 && e.Mode.ownerOnly()
+	if !closedByMkfs {
+		return false, nil
+	}
+	extras, err := e.handle.Extras()
+	if err != nil || extras.ExtendedACL || extras.InheritableACL {
+		return false, err
+	}
+	holds, _, err := holdsData(ctx, e.handle, exclusions{})
+	return !holds && err == nil, err
+}
+
+// unlessOutOfReach returns nil for a lost+found that is absent, is another mount, or
+// may not be changed. The pass then leaves it as it does any excluded name.
+func unlessOutOfReach(err error) error {
+	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EXDEV) || errors.Is(err, errOvertaken) || fd.IsRefusal(err) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,67 @@
+package perms
+
+import "slices"
+
+// This file is the rule Safe: a pass changes an entry only if the group can read it
+// already, so it gives write access and never read access. For group 100:
+//
+//	0640 1000:100   has the group, which can read it
+//	0644 0:0        others can read it, and its group has exactly their bits
+//	0664 1000:1000  others can read it, and its group is its owner's own
+//
+// So an entry leaves a group only if that group gave nothing, or is one user's own.
+
+// shares reports whether Safe gives an entry to the group without being asked for more.
+func (t Target) shares(in inode) bool {
+	group, others := in.Mode.ofGroup(), in.Mode.ofOthers()
+	switch {
+	case in.GID == t.Group, slices.Contains(t.MemberGroups, in.GID):
+		return in.readableWith(group)
+	case !in.readableWith(others):
+		return false
+	case t.hasOwnersGroup(in):
+		return group.has(others)
+	default:
+		return group == others
+	}
+}
+
+// hasOwnersGroup reports whether an entry's group has its owner's number, as 1000:1000
+// has. The owner that the pass gives counts too, or a second pass would find more to do.
+func (t Target) hasOwnersGroup(in inode) bool {
+	return in.GID != 0 && (in.GID == in.UID || in.GID == t.Owner.of(in.UID))
+}
+
+// withholds returns the cause for which an entry's group and mode keep it from the
+// group. A pin overrules both CauseClosed and CauseOtherGroup.
+func (t Target) withholds(in inode) Cause {
+	switch {
+	case t.spares(in):
+		return CauseInUse
+	case t.Pinned, t.shares(in):
+		return noCause
+	case in.GID != t.Group && in.readableWith(in.Mode.ofOthers()):
+		return CauseOtherGroup
+	default:
+		return CauseClosed
+	}
+}
+
+// spares reports whether one of SparedGroups would lose something by an entry's change of group.
+func (t Target) spares(in inode) bool {
+	return in.GID != t.Group && in.servesGroup() && slices.Contains(t.SparedGroups, in.GID)
+}
+
+// readableWith reports whether the bits of one class let it read the entry. A directory must be searchable too.
+func (in inode) readableWith(bits Mode) bool {
+	const read, search = 0o4, 0o1
+	if in.kind.IsDir() {
+		return bits.has(read | search)
+	}
+	return bits.has(read)
+}
+
+// servesGroup reports whether an entry's group gets something from it that others do not.
+func (in inode) servesGroup() bool {
+	return in.Mode.favorsGroup() || in.kind.IsDir() && in.handsDownGroup()
+}
