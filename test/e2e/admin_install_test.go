@@ -76,10 +76,10 @@ func TestTheWaitExampleRunsUnderTheRestrictedStandard(t *testing.T) {
 	t.Parallel()
 	a := newAdmin(t)
 	a.Kubectl("label", "namespace", a.Namespace, "pod-security.kubernetes.io/enforce=restricted")
-	shared := a.Volume(harness.VolumeSpec{Name: "shared", Tree: []string{"notes 0640 0:0"}})
+	shared := a.Volume(harness.VolumeSpec{Name: "shared", Tree: []string{"notes 0644 0:0"}})
 	a.Apply(a.types(`sed 's|busybox:.*|` + harness.Image + `|; s|^spec:|&\n  terminationGracePeriodSeconds: 1|' deploy/examples/wait.yaml`))
 	a.Eventually("the notebook's file", func() error {
 		return harness.Unless(len(shared.Tree()) == 3, "the volume holds %q", shared.Tree())
 	})
-	shared.WantTree("/ 2770 0:100", "notes 0660 0:100", "hello 0644 1000:100")
+	shared.WantTree("/ 2770 0:100", "notes 0664 0:100", "hello 0644 1000:100")
 }

@@ -24,11 +24,11 @@ func TestPastingAWarningsCommandFixesTheVolume(t *testing.T) {
 		volume    harness.VolumeSpec
 		fileAfter string
 	}{
-		{"NeedsConsent", harness.VolumeSpec{NFS: true, Tree: []string{"file 0640 0:0"}}, "file 0660 0:100"},
+		{"NeedsConsent", harness.VolumeSpec{NFS: true, Tree: []string{"file 0644 0:0"}}, "file 0664 0:100"},
 		{"GroupConflict", harness.VolumeSpec{Tree: taken}, "file 0660 0:100"},
 		{"Private", harness.VolumeSpec{Tree: []string{"/ 0700 26:0", "file 0600 26:0"}}, "file 0660 26:100"},
-		{"InvalidAnnotation", harness.VolumeSpec{Tree: []string{"file 0640 0:0"}, Annotations: map[string]string{"rwx-fsgroup/group": "staff"}}, "file 0660 0:100"},
-		{"InvalidAnnotation", harness.VolumeSpec{Tree: []string{"file 0640 0:0"}, Annotations: map[string]string{"rwx-fsgroup/Enable": "no"}}, "file 0660 0:100"},
+		{"InvalidAnnotation", harness.VolumeSpec{Tree: []string{"file 0644 0:0"}, Annotations: map[string]string{"rwx-fsgroup/group": "staff"}}, "file 0664 0:100"},
+		{"InvalidAnnotation", harness.VolumeSpec{Tree: []string{"file 0644 0:0"}, Annotations: map[string]string{"rwx-fsgroup/Enable": "no"}}, "file 0664 0:100"},
 	}
 	specs := []harness.VolumeSpec{{Static: true, Tree: taken}}
 	for _, c := range cases {
@@ -128,7 +128,7 @@ func TestVolumesGroupAnnotationLetsAnotherGroupShareIt(t *testing.T) {
 func TestRemediesForWhatTheSettingsLeaveWork(t *testing.T) {
 	a := newAdmin(t)
 	a.SetConfig("mode: OptIn\n")
-	tree := []string{"file 0640 0:0"}
+	tree := []string{"file 0644 0:0"}
 	volumes := a.Volumes(
 		harness.VolumeSpec{Name: "left", Tree: tree, Driver: harness.NoneDriver},
 		harness.VolumeSpec{Name: "plain", Tree: tree})
@@ -159,12 +159,12 @@ func TestRemediesForStorageFaultsWork(t *testing.T) {
 	}
 	repair := func(s storageTrouble) {
 		s.Must(s.storage.Set(faultfs.Faults{}))
-		s.volume.AwaitStat("stuck", "0660 0:100")
+		s.volume.AwaitStat("stuck", "0664 0:100")
 	}
 	startAlways := func(s storageTrouble) {
 		s.sees(s.warning.Message, "fsGroupChangePolicy: Always")
 		s.starts(harness.PodSpec{Node: "node3", FSGroup: 100, ChangePolicy: corev1.FSGroupChangeAlways}, s.volume)
-		s.volume.AwaitStat("stuck", "0660 0:100")
+		s.volume.AwaitStat("stuck", "0664 0:100")
 	}
 
 	t.Run("no_root_squash", func(t *testing.T) {
@@ -205,14 +205,14 @@ func TestRemediesForStorageFaultsWork(t *testing.T) {
 		s := warnedOf(t, "Partial", chownFails(syscall.EPERM), nil)
 		s.Must(s.storage.Set(faultfs.Faults{}))
 		s.pastes(s.warning)
-		s.volume.AwaitStat("stuck", "0660 0:100")
+		s.volume.AwaitStat("stuck", "0664 0:100")
 		s.awaitCured()
 	})
 	t.Run("no ACLs", func(t *testing.T) {
 		t.Parallel()
 		s := warnedOf(t, "Partial", faultfs.Faults{NoACLs: true}, map[string]string{"rwx-fsgroup/acl": "true"})
 		s.pastes(s.warning)
-		s.volume.Seed("stuck 0640 0:100")
+		s.volume.Seed("stuck 0644 0:100")
 		startAlways(s)
 		s.awaitCured()
 	})
@@ -220,14 +220,14 @@ func TestRemediesForStorageFaultsWork(t *testing.T) {
 		t.Parallel()
 		a := newAdmin(t)
 		storage := a.FaultFS()
-		volume := a.Volume(harness.VolumeSpec{FaultFS: storage, Static: true, Tree: []string{"stuck 0640 0:0"}})
+		volume := a.Volume(harness.VolumeSpec{FaultFS: storage, Static: true, Tree: []string{"stuck 0644 0:0"}})
 		pod := a.starts(harness.PodSpec{Node: "node3", FSGroup: 100}, volume)
 		consent := a.awaitsWarning(pod, volume, "NeedsConsent")
 		a.Must(storage.Hang())
 		a.pastes(consent)
 		a.awaitsWarning(pod, volume, "Stalled")
 		a.Must(storage.Resume())
-		volume.AwaitTree("/ 2770 0:100", "stuck 0660 0:100")
+		volume.AwaitTree("/ 2770 0:100", "stuck 0664 0:100")
 		pod.Can("echo more >>/" + volume.Claim + "/stuck")
 	})
 }
@@ -246,7 +246,7 @@ func warnedOf(t *testing.T, reason string, faults faultfs.Faults, annotations ma
 	t.Helper()
 	s := storageTrouble{admin: newAdmin(t)}
 	s.storage = s.FaultFS()
-	s.volume = s.Volume(harness.VolumeSpec{FaultFS: s.storage, Annotations: annotations, Tree: []string{"stuck 0640 0:0"}})
+	s.volume = s.Volume(harness.VolumeSpec{FaultFS: s.storage, Annotations: annotations, Tree: []string{"stuck 0644 0:0"}})
 	s.Must(s.storage.Set(faults))
 	s.pod = s.starts(harness.PodSpec{Node: "node3", FSGroup: 100}, s.volume)
 	s.warning = s.awaitsWarning(s.pod, s.volume, reason)

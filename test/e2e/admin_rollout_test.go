@@ -16,8 +16,8 @@ func TestCautiousAdminGetsFromAuditToFix(t *testing.T) {
 	a.getsNodeagent()
 	a.Uninstall()
 	volumes := a.Volumes(
-		harness.VolumeSpec{Name: "shared", Store: harness.CephFS, Tree: []string{"notes 0640 0:0"}},
-		harness.VolumeSpec{Name: "archive", Static: true, Tree: []string{"report 0640 0:0"}},
+		harness.VolumeSpec{Name: "shared", Store: harness.CephFS, Tree: []string{"notes 0644 0:0"}},
+		harness.VolumeSpec{Name: "archive", Static: true, Tree: []string{"report 0644 0:0"}},
 		harness.VolumeSpec{Name: "fresh"})
 	shared, archive, fresh := volumes[0], volumes[1], volumes[2]
 	pod := a.starts(harness.PodSpec{Name: "notebook", FSGroup: 100, Script: "if touch /shared/x; then exit 1; fi"}, shared, archive)
@@ -55,9 +55,9 @@ func TestCautiousAdminGetsFromAuditToFix(t *testing.T) {
 	t.Log("Switch to Fix, live")
 	agents := a.agentProcesses()
 	a.SetConfig("mode: Fix\n")
-	shared.AwaitTree("/ 2770 0:100", "notes 0660 0:100")
+	shared.AwaitTree("/ 2770 0:100", "notes 0664 0:100")
 	pod.AwaitState(archive, policy.NeedsConsent)
-	archive.WantTree("/ 0750 0:0", "report 0640 0:0")
+	archive.WantTree("/ 0750 0:0", "report 0644 0:0")
 
 	t.Log("Watch")
 	a.starts(harness.PodSpec{FSGroup: 100}, fresh)
@@ -69,7 +69,7 @@ func TestCautiousAdminGetsFromAuditToFix(t *testing.T) {
 
 	t.Log("Consent, and see the alert clear")
 	a.pastes(warning)
-	archive.AwaitTree("/ 2770 0:100", "report 0660 0:100")
+	archive.AwaitTree("/ 2770 0:100", "report 0664 0:100")
 	// A missed scrape would clear the alert too.
 	prometheus.awaitData(`rwx_fsgroup_scopes{node="node1", state="NeedsConsent"} == 0 and on() absent(` + alert + ")")
 	_, err = pod.Exec("touch /shared/x; echo more >>/archive/report")

@@ -17,17 +17,17 @@ import (
 func TestStaticVolumeWithDataWaitsForConsent(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
-	share := c.Volume(harness.VolumeSpec{Static: true, FaultFS: c.FaultFS(), Tree: []string{"report.txt 0640 0:0"}})
+	share := c.Volume(harness.VolumeSpec{Static: true, FaultFS: c.FaultFS(), Tree: []string{"report.txt 0644 0:0"}})
 	pod := c.Run(harness.PodSpec{FSGroup: 2000, Mounts: []harness.Mount{share.At("/share")}})
 
 	pod.AwaitEvent("NeedsConsent")
-	share.WantTree("/ 0750 0:0", "report.txt 0640 0:0")
+	share.WantTree("/ 0750 0:0", "report.txt 0644 0:0")
 
 	share.AnnotatePV(policy.AnnotationEnabled, "true")
 
 	pod.AwaitEvent("Fixed")
-	share.WantTree("/ 2770 0:2000", "report.txt 0660 0:2000")
-	_, err := pod.Exec("cat /share/report.txt")
+	share.WantTree("/ 2770 0:2000", "report.txt 0664 0:2000")
+	_, err := pod.Exec("echo more >>/share/report.txt")
 	c.Must(err)
 }
 

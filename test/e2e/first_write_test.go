@@ -56,21 +56,23 @@ func TestEmptyVolumeIsFixedAndBothPodAndNodeAreTold(t *testing.T) {
 
 	pod := c.Run(harness.PodSpec{Node: "node2", FSGroup: 100, Mounts: []harness.Mount{data.At("/data")}})
 
-	claim := c.Namespace + "/" + data.Claim
-	onNode := func() harness.Events { return pod.Node.Events().Containing(claim) }
+	onNode := func() harness.Events { return pod.Node.Events().Containing(data.PV) }
 	c.AwaitEvent("on the Node", onNode)
 	pod.AwaitEvent("Fixed")
 	data.WantTree("/ 2775 0:100")
-	for _, events := range []harness.Events{pod.Events(), onNode()} {
-		fixed := events.Reason("Fixed").Containing("0755 0:0").Containing("2775 0:100")
-		if len(events) != 1 || len(fixed) != 1 || fixed[0].Type != corev1.EventTypeNormal {
-			t.Errorf("want one Normal Event with the modes before and after; got %s", events)
+	for _, told := range []struct {
+		object  string
+		events  harness.Events
+		phrases []string
+	}{
+		{"pod/" + pod.Name, pod.Events(), []string{c.Namespace + "/" + data.Claim, "0755 0:0", "2775 0:100"}},
+		{"node/" + pod.Node.Name, onNode(), []string{data.PV, "group 100", "1 changed"}},
+	} {
+		if len(told.events) != 1 || len(told.events.Reason("Fixed")) != 1 || told.events[0].Type != corev1.EventTypeNormal {
+			t.Fatalf("want one Normal Event on %s; got %s", told.object, told.events)
 		}
-	}
-	for _, object := range []string{"pod/" + pod.Name, "node/" + pod.Node.Name} {
-		if description := c.Kubectl("describe", object); !strings.Contains(description, claim) {
-			t.Errorf("kubectl describe %s does not show the Event:\n%s", object, description)
-		}
+		wantText(t, "the Event on "+told.object, told.events[0].Message, told.phrases...)
+		wantText(t, "kubectl describe "+told.object, c.Kubectl("describe", told.object), told.events[0].Message)
 	}
 }
 
@@ -130,7 +132,7 @@ func TestHundredStartsOnNewVolumesAllWriteAtOnce(t *testing.T) {
 func TestRunningPodIsFixedWhenTheAgentArrives(t *testing.T) {
 	c := harness.New(t)
 	c.StopAgents()
-	data := c.Volume(harness.VolumeSpec{Store: harness.CephFS, Tree: []string{"old 0640 0:0"}})
+	data := c.Volume(harness.VolumeSpec{Store: harness.CephFS, Tree: []string{"old 0644 0:0"}})
 	pod := c.Run(harness.PodSpec{FSGroup: 100, Mounts: []harness.Mount{data.At("/data")}})
 	if _, err := pod.Exec("touch /data/new"); err == nil || !strings.Contains(err.Error(), "Permission denied") {
 		t.Fatalf("without the agent, want Permission denied; got %v", err)
@@ -141,7 +143,7 @@ func TestRunningPodIsFixedWhenTheAgentArrives(t *testing.T) {
 	pod.AwaitEvent("Fixed")
 	_, err := pod.Exec("touch /data/new; echo more >>/data/old")
 	c.Must(err)
-	data.WantTree("/ 2770 0:100", "old 0660 0:100", "new 0644 1000:100")
+	data.WantTree("/ 2770 0:100", "old 0664 0:100", "new 0644 1000:100")
 	if restarts := pod.Get().Status.ContainerStatuses[0].RestartCount; restarts != 0 {
 		t.Errorf("the pod was restarted %d times", restarts)
 	}

@@ -112,11 +112,12 @@ func (n strainedNode) finish(servers ...slowServer) {
 }
 
 // newLinkedVolumes makes local volumes of the shape that costs a walk the most
-// memory: large directories, whose files all have a second name.
+// memory: large directories, whose files all have a second name. Only the rule Kubelet changes those.
 func (n strainedNode) newLinkedVolumes(count, files int) []*harness.Volume {
 	volumes := n.c.Volumes(make([]harness.VolumeSpec, count)...)
 	var filling errgroup.Group
 	for _, v := range volumes {
+		v.AnnotatePV(policy.AnnotationRule, "Kubelet")
 		v.Seed("files/ 0755 0:0", "links/ 0755 0:0")
 		filling.Go(func() (err error) {
 			for i := 0; i < files && err == nil; i++ {

@@ -45,7 +45,7 @@ func TestGate(t *testing.T) {
 func gateHoldsAJobAndNothingElse(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
-	data := c.SlowVolume(harness.VolumeSpec{Tree: []string{"input 0640 0:0"}})
+	data := c.SlowVolume(harness.VolumeSpec{Tree: []string{"input 0644 0:0"}})
 	job := startJob(t, c, "train", harness.PodSpec{
 		FSGroup: 100, Mounts: []harness.Mount{data.At("/data")}, Exit: true,
 		Script: "find /data ! -group 100 -o ! -perm -060; echo done >>/data/input",

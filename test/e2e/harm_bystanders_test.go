@@ -27,7 +27,7 @@ func TestBackupPodTakesNoFileFromTheApplication(t *testing.T) {
 	backup := a.Start(harness.PodSpec{Node: "node2", User: 568, FSGroup: 568, Mounts: harness.MountAll(volumes...), Edit: harness.NeverStart})
 
 	fixed := backup.AwaitEventAbout("Fixed", running)
-	a.sees(fixed.Message, `1 skipped (other group: "settings.php")`, `1 skipped (in use: "licence")`)
+	a.sees(fixed.Message, `2 skipped (closed: `, `"settings.php"`, `"licence"`)
 	stopped.AwaitTree("/ 2777 0:568", "settings.php 0640 0:33", "index.php 0664 0:568")
 	application.Can("cd /running; cat settings.php index.php licence; touch upload")
 	a.starts(harness.PodSpec{Node: "node3", User: 33, Exit: true, Script: "cd /stopped; cat settings.php index.php; touch upload"}, stopped)
@@ -51,12 +51,12 @@ func newStandoff(t *testing.T) standoff {
 	t.Helper()
 	t.Parallel()
 	s := standoff{admin: newAdmin(t)}
-	s.data = s.Volume(harness.VolumeSpec{Name: "data", Tree: []string{"/ 0750 0:0", "model 0640 0:0"}})
+	s.data = s.Volume(harness.VolumeSpec{Name: "data", Tree: []string{"/ 0750 0:0", "model 0644 0:0"}})
 	s.reader = s.startsReader("reader")
 	s.newcomer = s.starts(harness.PodSpec{Node: "node2", User: 2000, FSGroup: 65533}, s.data)
 	s.warning = s.awaitsWarning(s.newcomer, s.data, "GroupConflict")
 	s.sees(s.warning.Message, "pod "+s.Namespace+"/reader")
-	s.data.WantTree("/ 0750 0:0", "model 0640 0:0")
+	s.data.WantTree("/ 0750 0:0", "model 0644 0:0")
 	s.reader.Can(readModel)
 	return s
 }
@@ -115,7 +115,7 @@ func TestBystanderThatAPinOverrulesIsWarned(t *testing.T) {
 
 func TestNothingIsChangedWhileThePodsCannotBeListed(t *testing.T) {
 	a := newAdmin(t)
-	volumes := a.Volumes(harness.VolumeSpec{Name: "data", Tree: []string{"notes 0640 0:0"}}, harness.VolumeSpec{Name: "new"})
+	volumes := a.Volumes(harness.VolumeSpec{Name: "data", Tree: []string{"notes 0644 0:0"}}, harness.VolumeSpec{Name: "new"})
 	data := volumes[0]
 	allow := a.DenyAgents("", "pods", "list")
 
@@ -126,7 +126,7 @@ func TestNothingIsChangedWhileThePodsCannotBeListed(t *testing.T) {
 	pod.AwaitScope("the state to say why", func(scope control.Scope) bool {
 		return scope.State == policy.Failed && strings.Contains(scope.Cause, "who else uses the volume")
 	})
-	data.WantTree("/ 0750 0:0", "notes 0640 0:0")
+	data.WantTree("/ 0750 0:0", "notes 0644 0:0")
 
 	allow()
 	data.AwaitStat("/", finishedTop)
@@ -181,4 +181,40 @@ func TestPodWithoutRunAsGroupCountsAsInGroupZero(t *testing.T) {
 	if scope := pod.AwaitState(data, policy.UpToDate); scope.Remedy != "" {
 		t.Errorf("a pod that can write is advised: %s", scope.Remedy)
 	}
+}
+
+func TestRootBackupPodClaimsNothing(t *testing.T) {
+	t.Parallel()
+	a := newAdmin(t)
+	tree := []string{"/ 0755 0:0", "notes 0644 0:0"}
+	data := a.Volume(harness.VolumeSpec{Name: "data", Tree: tree})
+
+	backup := a.starts(harness.PodSpec{Node: "node3", FSGroup: 568, Edit: harness.AsRoot, Script: "tar cf /dev/shm/backup /data"}, data)
+	backup.AwaitState(data, policy.RunsAsRoot)
+	data.WantTree(tree...)
+
+	application := a.starts(harness.PodSpec{Node: "node1", FSGroup: 100}, data)
+	application.AwaitEvent("Fixed")
+	application.Can("echo more >>/data/notes; touch /data/new")
+	backup.Can("tar cf /dev/shm/backup /data")
+	if warnings := a.Events().Warnings(); len(warnings) > 0 {
+		t.Errorf("got Warnings: %s", warnings)
+	}
+}
+
+// No list of pods shows a CronJob between its runs, or a pod that starts after the list was made.
+func TestPodInGroupZeroThatStartsInMidPassKeepsItsAccess(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t)
+	deep := strings.Repeat("d/", 150) + "model"
+	data := c.SlowVolume(harness.VolumeSpec{Name: "data", Tree: []string{"/ 0755 0:0", "model 0640 0:0", deep + " 0640 0:0", "out/ 0775 0:0"}})
+	walker := mountOn(c, "node2", data.Volume)
+	data.AwaitWalk(100)
+
+	job := c.Run(harness.PodSpec{Node: "node3", User: 2000, Mounts: harness.MountAll(data.Volume), Edit: harness.NoRunAsGroup})
+	data.WantUnfinished()
+	data.SpeedUp()
+	walker.AwaitEvent("Fixed")
+
+	job.Can("cd /data; cat model " + deep + "; touch out/report")
 }

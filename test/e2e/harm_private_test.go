@@ -18,7 +18,7 @@ func TestSSHServersKeepWorking(t *testing.T) {
 	t.Parallel()
 	image := harness.New(t).LoadPrograms()
 	asRoot := func(pod *corev1.Pod) {
-		pod.Spec.SecurityContext.RunAsUser, pod.Spec.SecurityContext.RunAsGroup = new(int64(0)), new(int64(0))
+		harness.AsRoot(pod)
 		pod.Spec.Containers[0].Image = image
 	}
 	t.Run("host key", func(t *testing.T) { rootsHostKeyStaysPrivate(t, asRoot) })
@@ -45,8 +45,14 @@ func rootsHostKeyStaysPrivate(t *testing.T, asRoot func(*corev1.Pod)) {
 
 	server := a.starts(harness.PodSpec{FSGroup: 1000, Edit: asRoot, Script: sshSetup}, data)
 
+	const push = "ssh -F /ssh_config 127.0.0.1 touch /data/repos/pushed"
+	server.Can(startSSHD + "-h /data/ssh/host_key" + awaitSSHD)
+	server.Cannot(push)
+
+	t.Log("The sessions of sshd drop to a user, who needs the pin")
+	a.pastes(server.AwaitEvent("RunsAsRoot"))
 	a.sees(server.AwaitEvent("Fixed").Message, `1 skipped (private: "ssh")`)
-	server.Can(startSSHD + "-h /data/ssh/host_key" + awaitSSHD + "ssh -F /ssh_config 127.0.0.1 touch /data/repos/pushed")
+	server.Can(push)
 	data.WantTree("/ 2775 0:1000", "repos 2775 0:1000", "repos/pushed 0644 1000:1000", "ssh 0700 0:0", "ssh/host_key 0600 0:0", "ssh/host_key.pub 0644 0:0")
 
 	t.Log("The rule Kubelet opens the key, which sshd then refuses")
@@ -63,33 +69,24 @@ func sftpChrootStaysClosed(t *testing.T, asRoot func(*corev1.Pod)) {
 	t.Parallel()
 	a := newAdmin(t)
 	const upload = "echo 'put /id.pub /upload/note' | sftp -F /ssh_config -b - 127.0.0.1"
-	data := a.Volume(harness.VolumeSpec{Name: "data", Tree: []string{"/ 0755 0:0", "upload/ 0755 1000:1000"}})
-	spec := harness.PodSpec{
-		Node: "node2", FSGroup: 1000, Mounts: harness.MountAll(data),
+	tree := []string{"/ 0755 0:0", "upload/ 0755 1000:1000"}
+	volumes := a.Volumes(harness.VolumeSpec{Name: "data", Tree: tree}, harness.VolumeSpec{Name: "empty"})
+	data, empty := volumes[0], volumes[1]
+	server := a.starts(harness.PodSpec{
+		Node: "node2", FSGroup: 1000, ChangePolicy: corev1.FSGroupChangeAlways, Edit: asRoot,
 		Script: sshSetup + startSSHD + "-h /host_key -o ChrootDirectory=/data" + awaitSSHD,
-		Edit: func(pod *corev1.Pod) {
-			asRoot(pod)
-			pod.Spec.InitContainers = []corev1.Container{{
-				Name: "chmod", Image: harness.Image, VolumeMounts: pod.Spec.Containers[0].VolumeMounts,
-				// It waits, as it would behind the gate: a chmod that comes before the first pass leaves no trace.
-				Command: []string{"sh", "-ec", "until [ -g /data ] && [ -e /data/upload/go ]; do sleep 0.05; done; chmod 755 /data"},
-			}}
-		},
+	}, volumes...)
+	told := server.AwaitEventAbout("RunsAsRoot", data)
+	server.AwaitState(data, policy.RunsAsRoot)
+	empty.AwaitTree("/ 2770 0:1000")
+	data.WantTree(tree...)
+	server.Can(upload)
+	if events := server.Events().About(data); len(events) != 1 || told.Type != corev1.EventTypeNormal {
+		t.Errorf("want one Normal Event; got %s", events)
 	}
 
-	server := a.Start(spec)
-	server.AwaitServed()
-	data.Seed("upload/go 0664 1000:1000")
-	server.AwaitSuccess()
-
-	askForProbe(data)
-	server.AwaitState(data, policy.Private)
-	server.Can(upload)
-	data.AwaitStat("/", "0755 0:1000")
-	server.WantNoWarning()
-
 	t.Log("A top that the group can write to is what sshd refuses")
-	server.Can("chmod 2775 /data; if " + upload + "; then exit 1; fi; grep 'bad ownership or modes for chroot' /sshd.log")
+	server.Can("chmod 775 /data; if " + upload + "; then exit 1; fi; grep 'bad ownership or modes for chroot' /sshd.log")
 }
 
 // askForProbe changes the claim, to no effect. That saves the wait for the next routine probe.

@@ -6,8 +6,6 @@ import (
 	"strings"
 	"testing"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/harness"
@@ -36,13 +34,10 @@ func TestMaintainRepairsWhatOtherNodesPodsWrite(t *testing.T) {
 			c := harness.New(t)
 			data := maintainedVolume(c, store)
 			mounts := []harness.Mount{data.At("/data")}
-			runAsRoot := func(pod *corev1.Pod) {
-				pod.Spec.SecurityContext.RunAsUser, pod.Spec.SecurityContext.RunAsGroup = new(int64(0)), new(int64(0))
-			}
 			app := c.Run(harness.PodSpec{Node: "node1", User: 1001, FSGroup: 100, Mounts: mounts})
 
 			// A restore runs as root with no fsGroup, and a task as another user. Both write at once, and leave.
-			c.Run(harness.PodSpec{Node: "node2", Edit: runAsRoot, Exit: true, Mounts: mounts,
+			c.Run(harness.PodSpec{Node: "node2", Edit: harness.AsRoot, Exit: true, Mounts: mounts,
 				Script: "mkdir -p /data/apps/blog; echo old >/data/apps/blog/post; (umask 077; echo key >/data/key)"})
 			c.Run(harness.PodSpec{Node: "node3", User: 1000, FSGroup: 100, Exit: true, Mounts: mounts,
 				Script: "mkdir /data/src; echo one >/data/src/main"})

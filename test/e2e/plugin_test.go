@@ -32,7 +32,7 @@ func TestATenantGetsFromPermissionDeniedToASuccessfulWrite(t *testing.T) {
 	pod.AwaitSuccess()
 	data.AwaitReady()
 	// As a restore does. The name is one that kubelet would expand in a command.
-	data.Seed("runs 2775 0:100", "runs/2024 0755 0:0", "runs/2024/$(HOME)$$ 0750 0:0", "runs/2024/$(HOME)$$/loss.csv 0644 0:0")
+	data.Seed("runs 2775 0:100", "runs/2024 0755 0:0", "runs/2024/$(HOME)$$ 0755 0:0", "runs/2024/$(HOME)$$/loss.csv 0644 0:0")
 	const file = `'/data/runs/2024/$(HOME)$$/loss.csv'`
 	write := `kubectl exec notebook -- sh -c 'echo 0.1 >>"$0"' ` + file
 	said, err := tenant.Try(write)
@@ -40,8 +40,8 @@ func TestATenantGetsFromPermissionDeniedToASuccessfulWrite(t *testing.T) {
 
 	said = tenant.Run("kubectl rwx-fsgroup explain notebook " + file)
 
-	wantText(t, "the explanation", said, "may not read or write", "user 1000, group 1000, supplementary groups 100",
-		`"/data/runs/2024/$(HOME)$$"  <- denied here`, "mode 0750, owner 0 and group 0", "It has not seen the directory", "Started pod", "Removed pod")
+	wantText(t, "the explanation", said, "may not write", "user 1000, group 1000, supplementary groups 100",
+		`"/data/runs/2024/$(HOME)$$/loss.csv"  <- denied here`, "mode 0644, owner 0 and group 0", "It has not seen the file", "Started pod", "Removed pod")
 	_, command, _ := strings.Cut(said, "\n\n    ")
 	command, _, _ = strings.Cut(command, "\n")
 

@@ -60,9 +60,9 @@ func idleAndRestartedAgentWritesNothing(t *testing.T, c *harness.Cluster, node h
 	fixed := c.Volume(harness.VolumeSpec{FaultFS: server, Tree: []string{"notes 0644 0:0"}})
 	taken := c.Volume(harness.VolumeSpec{Tree: []string{"/ 2770 0:200"}})
 	pod := mountOn(c, node.Name, fixed, taken)
-	for _, reason := range []string{"Fixed", "GroupConflict"} {
+	for reason, v := range map[string]*harness.Volume{"Fixed": fixed, "GroupConflict": taken} {
 		pod.AwaitEvent(reason)
-		c.AwaitEvent(reason+" on the Node", func() harness.Events { return node.Events().Reason(reason).Containing(c.Namespace) })
+		c.AwaitEvent(reason+" on the Node", func() harness.Events { return node.Events().Reason(reason).Containing(v.PV) })
 	}
 	fixed.AwaitWalkers()
 	fixed.AwaitReady()
@@ -160,7 +160,7 @@ func TestAgentAsksOnlyForItsOwnAndSignsAllItMakes(t *testing.T) {
 	onPod := pod.AwaitEvent("Fixed")
 	var ownership metav1.PartialObjectMetadata
 	c.Must(json.Unmarshal([]byte(c.Kubectl("get", "vown", data.Claim, "-o", "json", "--show-managed-fields")), &ownership))
-	onNode := c.AwaitEvent("on the Node", func() harness.Events { return pod.Node.Events().Containing(c.Namespace) })
+	onNode := c.AwaitEvent("on the Node", func() harness.Events { return pod.Node.Events().Containing(data.PV) })
 
 	made := []metav1.ObjectMeta{onPod.ObjectMeta, onNode.ObjectMeta, ownership.ObjectMeta}
 	for _, lease := range leases.Items {
@@ -209,6 +209,32 @@ func keepsToItsOwn(r harness.Request) bool {
 	}
 }
 
+// A Node's Events lie in the namespace default.
+func TestNodesEventsNameNothingOfATenant(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t)
+	volumes := c.Volumes(
+		harness.VolumeSpec{Name: "payroll", Tree: []string{"notes 0644 0:0", "salaries 0600 7:7", "bonuses 0640 7:7"}},
+		harness.VolumeSpec{Name: "merger", Tree: []string{"/ 2770 0:200"}})
+	pod := c.Start(harness.PodSpec{Name: "accountant", Node: "node2", FSGroup: 100, Mounts: harness.MountAll(volumes...), Edit: harness.NeverStart})
+	wantText(t, "the pod's Event", pod.AwaitEvent("Fixed").Message, "salaries", "bonuses")
+	c.Kubectl("--namespace", "default", "create", "rolebinding", c.Namespace, "--clusterrole=view", "--user=outsider")
+	t.Cleanup(func() { c.Kubectl("--namespace", "default", "delete", "rolebinding", c.Namespace) })
+
+	var seen string
+	c.Eventually("the outsider to see the Events of both volumes", func() (err error) {
+		seen, err = c.TryKubectl("--namespace", "default", "--as=outsider", "get", "events", "-o", "json")
+		both := strings.Contains(seen, volumes[0].PV+": a pass for group 100") && strings.Contains(seen, volumes[1].PV+": GroupConflict")
+		return errors.Join(err, harness.Unless(both, "one is missing"))
+	})
+
+	for _, name := range []string{c.Namespace, "accountant", string(pod.UID), "payroll", "merger", "salaries", "bonuses"} {
+		if strings.Contains(seen, name) {
+			t.Errorf("the Events in default name %s", name)
+		}
+	}
+}
+
 // client-go's recorder would have dropped all but the first 25.
 func TestHundredthEventOnANodeArrives(t *testing.T) {
 	t.Parallel()
@@ -223,7 +249,7 @@ func TestHundredthEventOnANodeArrives(t *testing.T) {
 	pod := c.Start(harness.PodSpec{Node: "node2", FSGroup: 100, Mounts: mounts})
 
 	c.Eventually("an Event on the Node for each subPath", func() error {
-		got := len(pod.Node.Events().Reason("Fixed").Containing(c.Namespace))
+		got := len(pod.Node.Events().Reason("Fixed").Containing(data.PV))
 		return harness.Unless(got == scopes, "it has %d", got)
 	})
 }

@@ -166,6 +166,29 @@ func TestFilesRenamedFromTheTopDuringAFirstPassAllGetTheGroup(t *testing.T) {
 	}
 }
 
+// Without runAsGroup the pod is in group 0, so its files look like old ones that are meant for that group.
+func TestWhatAPodWithOnlyARunAsUserCreatesInMidPassIsItsTeams(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t)
+	data := c.SlowVolume(harness.VolumeSpec{Name: "data", Tree: []string{"d/old 0664 1000:0"}})
+	mounts := harness.MountAll(data.Volume)
+	writer := c.Run(harness.PodSpec{Node: "node1", FSGroup: 100, Mounts: mounts, Edit: harness.NoRunAsGroup})
+	teammate := c.Start(harness.PodSpec{Node: "node1", User: 1001, FSGroup: 100, Mounts: mounts})
+	data.AwaitStat("d/d/d", "0775 0:100")
+
+	writer.Can("umask 002; cd /data; touch notes d/notes; mkdir d/run; touch d/run/log")
+	if got := data.Stat("d/notes"); got != "0664 1000:0" {
+		t.Fatalf("the new file is %s, so this shows nothing", got)
+	}
+	data.SpeedUp()
+	data.AwaitStat("/", finishedTop)
+	data.AwaitPasses(1)
+
+	teammate.AwaitSuccess()
+	teammate.Can("cd /data; for file in notes d/notes d/run/log; do echo more >>$file; done; touch d/run/new")
+	teammate.Cannot("echo more >>/data/d/old")
+}
+
 func TestPinThatIsRemovedInMidPassStrandsNothing(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)

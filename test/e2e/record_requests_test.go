@@ -49,7 +49,7 @@ func TestPreviewThenRescanByAnnotateAndWait(t *testing.T) {
 func TestStaticVolumeAllowsItsAdminAPreviewBeforeConsent(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
-	share := c.Volume(harness.VolumeSpec{Static: true, Tree: []string{"report 0640 0:0"},
+	share := c.Volume(harness.VolumeSpec{Static: true, Tree: []string{"report 0644 0:0"},
 		Annotations: map[string]string{policy.AnnotationPreview: "tenant", policy.AnnotationRescan: "tenant"}})
 	before := share.ChangeTimes()
 	mountOn(c, "node3", share)
@@ -59,7 +59,7 @@ func TestStaticVolumeAllowsItsAdminAPreviewBeforeConsent(t *testing.T) {
 
 	preview := askForPreview(c, share, "pv/"+share.PV, "admin")
 
-	wantText(t, "the preview", fmt.Sprint(preview.Changes), "report", "0660 0:100")
+	wantText(t, "the preview", fmt.Sprint(preview.Changes), "report", "0664 0:100")
 	var previews []string
 	c.Eventually("the preview to be logged", func() error {
 		previews = logged(c, share, "A preview ended")
@@ -77,7 +77,7 @@ func TestWhatWasLeftIsNamedAsTextInTheRecordTheEventAndTheLog(t *testing.T) {
 	t.Parallel()
 	const awkward = "diary\x1b[2J\nlevel=ERROR"
 	a := newAdmin(t)
-	data := a.Volume(harness.VolumeSpec{Name: "data", Tree: []string{"notes 0644 0:0", "host_key 0600 0:0", awkward + " 0600 7:7", "settings.php 0640 0:33"}})
+	data := a.Volume(harness.VolumeSpec{Name: "data", Tree: []string{"notes 0644 0:0", "host_key 0600 0:0", awkward + " 0600 7:7", "settings.php 0664 0:33"}})
 
 	pod := mountOn(a.Cluster, "node1", data)
 

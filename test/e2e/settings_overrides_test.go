@@ -29,7 +29,7 @@ const rollOutOverrides = `overrides:
 func rollOutByClassAndLabel(t *testing.T) {
 	t.Parallel()
 	a := newAdmin(t)
-	tree := []string{"file 0640 0:0"}
+	tree := []string{"file 0644 0:0"}
 	volumes := a.Volumes(harness.VolumeSpec{Name: "homes", Static: true, Tree: tree}, harness.VolumeSpec{Name: "shared", Static: true, Tree: tree})
 	for _, v := range volumes { // The test bed's own classes have no fixed names.
 		v.AnnotatePV(corev1.BetaStorageClassAnnotation, v.Claim)

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -140,4 +141,29 @@ func TestSubPathThatLeadsToTheRootCannotTakeTheVolume(t *testing.T) {
 
 	pod.AwaitState(data, policy.GroupConflict)
 	data.WantTree("/ 2770 0:1000")
+}
+
+// The API lets an ephemeral container mount only a whole volume.
+func TestEphemeralContainerWidensNoScope(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t)
+	volumes := c.Volumes(harness.VolumeSpec{Tree: []string{"/ 0755 0:0", "ann/ 0755 0:0", "bob 0755 0:0", "bob/notes 0644 0:0"}}, harness.VolumeSpec{})
+	homes, marker := volumes[0], volumes[1]
+	pod := c.Run(harness.PodSpec{Node: "node3", FSGroup: 100, Mounts: []harness.Mount{homes.SubPathAt("ann", "/home")}})
+	pod.AwaitEvent("Fixed")
+
+	c.Kubectl("patch", "pod", pod.Name, "--subresource=ephemeralcontainers", "-p", fmt.Sprintf(`{"spec": {"ephemeralContainers": [
+		{"name": "debug", "image": %q, "command": ["ls", "/homes/bob/notes"], "volumeMounts": [{"name": %q, "mountPath": "/homes"}]}]}}`,
+		harness.Image, homes.Claim))
+	c.Eventually("the ephemeral container to succeed", func() error {
+		statuses := pod.Get().Status.EphemeralContainerStatuses
+		ended := len(statuses) == 1 && statuses[0].State.Terminated != nil
+		return harness.Unless(ended && statuses[0].State.Terminated.ExitCode == 0, "its status is %+v", statuses)
+	})
+	mountOn(c, pod.Node.Name, marker).AwaitEvent("Fixed") // One watch brings the agent both pods, in order.
+
+	if scopes, err := pod.Scopes(); len(scopes) != 1 || scopes[0].SubPath != "ann" {
+		t.Errorf("want the subPath as the only scope; got %+v, %v", scopes, err)
+	}
+	homes.WantTree("/ 0755 0:0", "ann 2775 0:100", "bob 0755 0:0", "bob/notes 0644 0:0")
 }

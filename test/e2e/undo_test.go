@@ -19,7 +19,7 @@ func TestPastingTheEventsCommandGivesBackTheVeryTree(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
 	data := c.Volume(harness.VolumeSpec{Store: harness.CephFS, Annotations: map[string]string{policy.AnnotationACL: "true"}, Tree: []string{
-		"/ 0755 0:0", "my paper 0750 7:7", "my paper/draft 0644 7:8", "run.sh 0755 7:0", "spool/ 1777 0:0", "latest -> run.sh 7:7", "key 0600 7:7",
+		"/ 0755 0:0", "my paper 0755 7:7", "my paper/draft 0644 7:8", "run.sh 0755 7:0", "spool/ 1777 0:0", "latest -> run.sh 7:7", "key 0600 7:7",
 	}})
 	data.Fill("bulk", 100)
 	original := data.Tree()

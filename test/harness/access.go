@@ -35,5 +35,10 @@ func InGroups(groups ...int64) func(*corev1.Pod) {
 	return func(pod *corev1.Pod) { pod.Spec.SecurityContext.SupplementalGroups = groups }
 }
 
+// AsRoot is an Edit that runs a pod as user 0 and group 0.
+func AsRoot(pod *corev1.Pod) {
+	pod.Spec.SecurityContext.RunAsUser, pod.Spec.SecurityContext.RunAsGroup = new(int64(0)), new(int64(0))
+}
+
 // NoRunAsGroup is an Edit that leaves a pod's primary group to the runtime, which chooses 0.
 func NoRunAsGroup(pod *corev1.Pod) { pod.Spec.SecurityContext.RunAsGroup = nil }

@@ -245,6 +245,23 @@ func (c *Cluster) FaultFSWith(options faultfs.Options) *faultfs.FS {
 	return fs
 }
 
+// CephFSWithoutACLs returns a store that shows the volumes of CephFS through a ceph-fuse
+// without client_acl_type, as Ceph CSI runs it. All nodes share that one client.
+func (c *Cluster) CephFSWithoutACLs() Store {
+	c.t.Helper()
+	store := c.Namespace + "-" + c.newName("cephfs")
+	dir := filepath.Join(c.volumesDir(), store)
+	c.Must(os.Mkdir(dir, 0o755))
+	_, err := run(c.ctx(), "", "ceph-fuse", "--client_acl_type", "", "--fuse_default_permissions=true", dir)
+	c.Must(err)
+	c.cleanup(func() {
+		c.DeletePods()
+		_, err := run(c.ctx(), "", "umount", "--lazy", dir) // The client ends once the last node has unstaged its volumes.
+		c.Must(err)
+	})
+	return Store(store)
+}
+
 // AnnotateClaim sets an annotation on the claim; an empty value removes it.
 func (v *Volume) AnnotateClaim(key, value string) {
 	v.c.t.Helper()

@@ -12,7 +12,7 @@ import (
 
 // withMaskedACL makes a volume whose "ledger" names the user 2000, whom the mask lets only read.
 func withMaskedACL(c *harness.Cluster, store harness.Store) *harness.Volume {
-	data := c.Volume(harness.VolumeSpec{Store: store, EditPV: consent, Tree: []string{"/ 0755 0:0", "plain 0640 0:0", "ledger 0640 0:0"}})
+	data := c.Volume(harness.VolumeSpec{Store: store, EditPV: consent, Tree: []string{"/ 0755 0:0", "plain 0644 0:0", "ledger 0644 0:0"}})
 	data.Shell("setfacl -m u:2000:rw,m::r ledger")
 	return data
 }
@@ -28,7 +28,7 @@ func TestNamedACLIsLeft(t *testing.T) {
 
 		pod := runOn(c, data, "")
 
-		data.AwaitTree("/ 2775 0:100", "plain 0660 0:100", "ledger 0640 0:0")
+		data.AwaitTree("/ 2775 0:100", "plain 0664 0:100", "ledger 0644 0:0")
 		wantAllowed(t, pod, "echo more >>/data/plain")
 		wantDenied(t, runAsNamedUser(c, data), "echo more >>/data/ledger")
 	})

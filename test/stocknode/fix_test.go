@@ -30,18 +30,19 @@ func TestDataIsFixedAndUndone(t *testing.T) {
 	onEach(t, allStores(), func(t *testing.T, c *harness.Cluster, store harness.Store) {
 		longExceptOn(t, store, harness.NFS42, harness.KernelCephFS)
 		data := c.Volume(harness.VolumeSpec{Store: store, EditPV: consent, Tree: []string{
-			"notes 0640 0:0", "my paper 0750 7:7", "my paper/draft 0644 7:7", "latest -> notes 0:0",
-			"home 0700 1001:1001", "home/key 0600 1001:1001", "setuid 4755 0:0",
+			"notes 0644 0:0", "my paper 0755 7:7", "my paper/draft 0644 7:7", "latest -> notes 0:0",
+			"home 0700 1001:1001", "home/key 0600 1001:1001", "setuid 4755 0:0", "tls.key 0640 0:0",
 		}})
 		original := data.Tree()
 
 		pod := runOn(c, data, "")
 
 		pod.AwaitEvent("Fixed")
-		data.WantTree("/ 2770 0:100", "notes 0660 0:100", "my paper 2770 7:100", "my paper/draft 0664 7:100", "latest -> notes 0:100",
-			"home 0700 1001:1001", "home/key 0600 1001:1001", "setuid 4755 0:0")
+		data.WantTree("/ 2770 0:100", "notes 0664 0:100", "my paper 2775 7:100", "my paper/draft 0664 7:100", "latest -> notes 0:100",
+			"home 0700 1001:1001", "home/key 0600 1001:1001", "setuid 4755 0:0", "tls.key 0640 0:0")
 		wantAllowed(t, pod, "echo more >>/data/latest; echo more >>'/data/my paper/draft'")
 		wantDenied(t, pod, "cat /data/home/key")
+		wantDenied(t, pod, "cat /data/tls.key")
 
 		_, err := undo(c, pod, data)
 

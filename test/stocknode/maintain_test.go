@@ -5,8 +5,6 @@ package stocknode
 import (
 	"testing"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/harness"
@@ -32,10 +30,7 @@ func TestMaintainRepairsNewEntries(t *testing.T) {
 		wantDenied(t, bob, "cat /data/key")
 		data.AwaitRecord("that repairs did it, and no rescan alone", func(s record.Status) bool { return s.ServedFor(record.Name("")).Repaired })
 
-		asRoot := func(pod *corev1.Pod) {
-			pod.Spec.SecurityContext.RunAsUser, pod.Spec.SecurityContext.RunAsGroup = new(int64(0)), new(int64(0))
-		}
-		c.Run(harness.PodSpec{Edit: asRoot, Exit: true, Mounts: mounts, Script: "mkdir /data/apps"})
+		c.Run(harness.PodSpec{Edit: harness.AsRoot, Exit: true, Mounts: mounts, Script: "mkdir /data/apps"})
 		data.AwaitStat("apps", "2775 0:100")
 		wantAllowed(t, bob, "touch /data/apps/new")
 	})
