@@ -24,6 +24,7 @@ ignoreDrivers:
   - smb.csi.k8s.io
 takeOverDrivers: [cephfs.csi.ceph.com]
 exclude: ["*.tmp"]
+claimAnnotations: [rescan, rule]
 workers: 8
 maxEntriesPerSecond: 1000000
 gateMaxHold: 90s
@@ -39,6 +40,7 @@ func everySetting() Settings {
 		IgnoreDrivers:    []string{"smb.csi.k8s.io"},
 		TakeOverDrivers:  []string{"cephfs.csi.ceph.com"},
 		Exclude:          append(perms.DefaultExclude(), "*.tmp"),
+		ClaimAnnotations: []string{"rescan", "rule"},
 		Workers:          8, MaxEntriesPerSecond: 1_000_000,
 		GateMaxHold: 90 * time.Second, JournalMaxSize: 1 << 30,
 		Maintain: true, RescanInterval: 168 * time.Hour,
@@ -78,10 +80,11 @@ func TestEveryWayToTypeItGivesTheSameSettings(t *testing.T) {
 		"other numbers":     with("8\n", "08\n", "1000000", "1e+06", "90s", "1m 30s", "1Gi", "1024 MiB"),
 		"bytes":             with("1Gi", "1073741824", "1000000", "1_000_000"),
 		"names for lists":   with("[kube-system, monitoring]", "kube-system, monitoring", "[cephfs.csi.ceph.com]", "cephfs.csi.ceph.com", `["*.tmp"]`, `"*.tmp"`),
+		"annotations' keys": with("[rescan, rule]", "rwx-fsgroup/rescan, Rule, rescan"),
 		"a default, listed": with(`["*.tmp"]`, `[.snap, "*.tmp", "*.tmp"]`),
 		"JSON with tabs": "{\n\t" + `"mode":"Audit", "rule": "Kubelet", "staticVolumes": "Fix",` + "\n\t" +
 			`"ignoreNamespaces": ["kube-system", "monitoring"], "ignoreDrivers": ["smb.csi.k8s.io"],
-			"takeOverDrivers": ["cephfs.csi.ceph.com"], "exclude": ["*.tmp"], "workers": 8,
+			"takeOverDrivers": ["cephfs.csi.ceph.com"], "exclude": ["*.tmp"], "claimAnnotations": ["rescan", "rule"], "workers": 8,
 			"maxEntriesPerSecond": 1000000, "gateMaxHold": "90s", "journalMaxSize": "1Gi", "maintain": true, "rescanInterval": "168h"}`,
 	} {
 		t.Run(name, func(t *testing.T) { expectSettings(t, file, everySetting()) })
@@ -92,10 +95,18 @@ func TestAFileThatSaysNothingGivesTheDefaults(t *testing.T) {
 	want := Settings{
 		Mode: ModeFix, Rule: perms.Safe, StaticVolumes: StaticOptIn, Exclude: perms.DefaultExclude(),
 		GateMaxHold: 5 * time.Minute, JournalMaxSize: 256 << 20, RescanInterval: 24 * time.Hour,
+		ClaimAnnotations: []string{"enabled", "group", "owner", "maintain", "acl", "exclude", "rescan", "preview"},
 	}
 	for _, file := range []string{"", "\n", "\ufeff", "\xff\xfe", "# mode: Audit\n", "---\n", "{}", "null", "exclude:\nignoreDrivers: []\n", want.String()} {
 		expectSettings(t, file, want)
 	}
+}
+
+func TestAnEmptyListLetsNoAnnotationCountOnAClaim(t *testing.T) {
+	want := Default()
+	want.ClaimAnnotations = nil
+	expectSettings(t, "claimAnnotations: []", want)
+	expectSettings(t, want.String(), want)
 }
 
 func TestASmallMInASizeIsMega(t *testing.T) {
@@ -140,6 +151,12 @@ func TestAFaultIsNamedWithItsLine(t *testing.T) {
 		"```yaml\nmode: Fix\n```":         `line 1: not valid YAML: remove the Markdown fence`,
 		"// Why\n{\"mode\": \"Fix\"}":     `line 1: not valid YAML: a comment begins with #`,
 		"mode:\u00a0Audit\nrule: Safe":    `line 1: not valid YAML: type a plain space`,
+		"claimAnnotations: [gruop]":       `claimAnnotations: "gruop" is not enabled, group, owner, maintain, acl, exclude, rule, rescan or preview; did you mean group?`,
+		"claimAnnotations: [group.a]":     `"group.a" is not enabled,`,
+		"claimAnnotations:":               `claimAnnotations has no value; give a list, [] for an empty one`,
+		`claimAnnotations: ""`:            `claimAnnotations has no value`,
+		"claimAnnotations:\n- # group":    `claimAnnotations has no value`,
+		"claimAnnotation: [group]":        `did you mean claimAnnotations?`,
 		"mode: 'Fix\n":                    `not valid YAML`,
 		`ignoreNamespaces: ["kube-*"]`:    `is not the name of a namespace`,
 		`ignoreDrivers: ["*"]`:            `is not the name of a driver`,

@@ -33,7 +33,7 @@ func readMapping[T any](p *parser, known []key[T], dst *T, mapping *yaml.Node) m
 		case nested:
 			k.read(p, dst, value)
 		default:
-			if k.clear != nil && isNull(value) { // It could mean the default, or an empty list.
+			if k.clear != nil && isBlank(value) { // It could mean the default, or an empty list.
 				p.faultf(value, "%s has no value; give a list, [] for an empty one, or remove the line", k.name)
 			} else if k.clear != nil {
 				k.clear(dst)
@@ -41,6 +41,18 @@ func readMapping[T any](p *parser, known []key[T], dst *T, mapping *yaml.Node) m
 			p.list(k.name, k.shape, value, set)
 		}
 	})
+}
+
+// isBlank reports whether a list was left unfilled, as "" or a lone dash is. [] is empty on purpose.
+func isBlank(list *yaml.Node) bool {
+	hasText := func(item *yaml.Node) bool {
+		item = resolve(item)
+		return !isNull(item) && (item.Kind != yaml.ScalarNode || len(splitNames(item.Value)) > 0)
+	}
+	if list.Kind == yaml.SequenceNode {
+		return len(list.Content) > 0 && !slices.ContainsFunc(list.Content, hasText)
+	}
+	return !hasText(list)
 }
 
 // eachPair visits each key of a mapping once, and returns their lines.
