@@ -50,7 +50,7 @@ func TestWhoMountsAClaim(t *testing.T) {
 		`{"spec": {"initContainers": [{"name": "c", ` + root + `}]}}`:                                                                                 `"x" rw 0:0 [7]` + plain,
 		`{"spec": {"initContainers": [{"name": "c", ` + root + `}]}, "status": {"initContainerStatuses": ` + exited + `}}`:                            plain,
 		`{"spec": {"initContainers": [{"name": "c", "restartPolicy": "Always", ` + root + `}]}, "status": {"initContainerStatuses": ` + exited + `}}`: `"x" rw 0:0 [7]` + plain,
-		`{"spec": {"ephemeralContainers": [{"name": "c", ` + root + `}]}}`:                                                                            plain + `"x" rw 0:0 [7]`,
+		`{"spec": {"ephemeralContainers": [{"name": "c", ` + root + `}]}}`:                                                                            plain,
 		`{"spec": {"ephemeralContainers": [{"name": "c", ` + root + `}]}, "status": {"ephemeralContainerStatuses": ` + exited + `}}`:                  plain,
 	} {
 		api, pod := fakeapi.New(), mounting("p", "")

@@ -70,9 +70,9 @@ overrides:
 			t.Fatal(err)
 		}
 
-		run := &Run{executor: New(Config{Client: client}), op: &scope.Operation{Via: inventory.PodMount{Request: request}, ListsVolumes: true}}
+		run := &Run{executor: New(Config{Client: client}), op: &scope.Operation{Via: inventory.PodMount{Request: request}, ListsPods: true, ListsVolumes: true}}
 		var got policy.State
-		if err = run.listNeighbours(t.Context()); err == nil {
+		if err = run.lookUp(t.Context()); err == nil {
 			request.Neighbours = run.result.Neighbours
 			got = policy.Decide(request, &policy.Observation{Top: perms.Top{IsDir: true, HoldsData: true, Attrs: perms.Attrs{Mode: 0o2770, GID: 200}}}).State
 		}

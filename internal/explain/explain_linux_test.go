@@ -137,14 +137,16 @@ func TestTheFirstDenialIsNamedAndItsCommandCuresIt(t *testing.T) {
 		deniedBy, agent, command string
 	}{
 		{"restored", "a/ 0755 0:0, a/f 0644 0:0", "a/f", "a/f", "has not seen the file", "rescan CLAIM"},
-		{"a directory on the way", "a/ 0750 0:0, a/f 0644 0:0", "a/f", "a", "has not seen the directory", "rescan CLAIM"},
+		{"a directory on the way", "a/ 0750 0:0, a/f 0644 0:0", "a/f", "a", "gives no read access", "rwx-fsgroup/group=100"},
+		{"a closed file", "f 0640 7:7", "f", "f", "gives no read access", "rwx-fsgroup/group=100"},
 		{"a new file", "a/ 0755 0:0", "a/new", "a", "has not seen the directory", "rescan CLAIM"},
 		{"through links", "a/ 2770 0:100, b/ 0755 0:0, b/f 0644 0:0, a/up -> ../b, abs -> TOP/a/up", "abs/f", "b/f", "has not seen", "rescan CLAIM"},
 		{"root's private file", "f 0600 0:0", "f", "f", "closed to all but its owner", "rwx-fsgroup/owner=runAsUser"},
 		{"a teammate's private file", "f 0600 7:7", "f", "f", "closed to all but its owner", "chgrp 100 "},
-		{"another group's", "f 0660 7:33", "f", "f", "another group, 33", "rwx-fsgroup/group=100"},
+		{"another group's", "f 0664 7:33", "f", "f", "another group, 33", "rwx-fsgroup/group=100"},
 		{"in another group's directory", "a/ 2775 7:33, a/f 0644 7:33", "a/f", "a/f", `does not enter "`, "rwx-fsgroup/group=100"},
 		{"in a home", "a/ 0755 7:7, a/.ssh/ 0700 7:7, a/f 0644 7:7", "a/f", "a/f", "contains .ssh", "chgrp 100 "},
+		{"in a home without keys", "a/ 0755 7:7, a/.bashrc 0644 7:7", "a/.bashrc", "a/.bashrc", "is a home", "chgrp 100 "},
 		{"read-only for its owner too", "f 0444 7:100", "f", "f", "only what the owner has", "chmod g+w "},
 		{"the pod's own", "f 0464 1000:100", "f", "f", "never changes what the owner may do", "chmod u+w "},
 		{"set-ID", "f 4755 7:7", "f", "f", "set-ID", "chgrp 100 "},
@@ -253,7 +255,7 @@ func TestTheAgentsPartIsToldFromWhatIsKnownOfIt(t *testing.T) {
 		"annotations of its own": {"a/g", func(a *Agent) { a.OwnScope = func(relative string) bool { return relative == "a" } }},
 		"it holds keys":          {"a/g", func(a *Agent) { a.Below = "ann/.ssh/sub" }},
 		"add 200 to the pod's":   {"a/g", func(a *Agent) { a.Target.Group = 200 }},
-		"another pod reaches it": {"a/f", func(a *Agent) { a.Target.Bystanders = []perms.Bystander{{Identity: perms.Identity{GID: 7}}} }},
+		"another pod reaches it": {"a/f", func(a *Agent) { a.Target.Pinned, a.Target.SparedGroups = true, []uint32{7} }},
 	} {
 		q := ask(t, top+"/"+c.path, Usual)
 		agent := q.AgentOnDisk(Step{})

@@ -152,14 +152,20 @@ func TestDecide(t *testing.T) {
 			"a subPath with data":               {subPath("a"), top(0o2770, 0, 300), volumeGroup(300), data},
 			"setgid, and someone's":             {top(0o2755, 5, 50)},
 			"setgid, with data":                 {top(0o2755, 0, 50), data},
+			"a user's, and closed to others":    {top(0o750, 1000, 1000), data},
 			"under the rule Kubelet too":        {top(0o2770, 0, 200), onVolume("rule", "kubelet")},
 		},
 		Private: {
-			"a database":                  {private},
-			"a claim cannot set the rule": {private, onClaim("rule", "Kubelet")},
-			"an extended ACL":             {func(s *scene) { s.top.ExtendedACL = true }},
-			"a subPath into keys":         {subPath("ann/.ssh/more"), data},
-			"a rescan, all the same":      {top(0o2770, 5, 100), private, rescan},
+			"closed by root, with data":      {top(0o700, 0, 0), data},
+			"closed by root after a pass":    {top(0o2700, 0, 100), data},
+			"and maintained":                 {top(0o700, 0, 100), data, maintained},
+			"a user's, for root's group":     {top(0o750, 1000, 0), data},
+			"a user's, only to pass through": {top(0o711, 1000, 0), data},
+			"a database":                     {private},
+			"a claim cannot set the rule":    {private, onClaim("rule", "Kubelet")},
+			"an extended ACL":                {func(s *scene) { s.top.ExtendedACL = true }},
+			"a subPath into keys":            {subPath("ann/.ssh/more"), data},
+			"a rescan, all the same":         {top(0o2770, 5, 100), private, rescan},
 		},
 		NeedsConsent: {
 			"data":                           {static, data},
@@ -181,6 +187,10 @@ func TestDecide(t *testing.T) {
 			"both modes, and no fsType":     {modes(rwx, rwo)},
 			"opted in":                      {mode(config.ModeOptIn), onClaim("enabled", "true")},
 			"open to all":                   {top(0o777, 0, 0), data},
+			"closed by root, and empty":     {top(0o700, 0, 0)},
+			"closed by root, and pinned":    {top(0o700, 0, 0), data, onClaim("group", "100")},
+			"root's, with a group bit":      {top(0o750, 0, 0), data},
+			"a user's, that all can read":   {top(0o755, 1000, 0), data},
 			"interrupted":                   {top(0o770, 0, 100), data},
 			"pinned away from its group":    {top(0o2770, 0, 200), data, onClaim("group", "100")},
 			"a pin, and no fsGroup":         {noFSGroup, driverPolicy(file), onClaim("group", "5")},
@@ -212,11 +222,12 @@ func TestWithoutTheTopTheTableStopsHalfway(t *testing.T) {
 
 func TestRemediesNameTheObjectThatCounts(t *testing.T) {
 	for want, edits := range map[string][]edit{
-		"`kubectl annotate pvc data -n team --overwrite rwx-fsgroup/group=100`": {top(0o2770, 0, 200)},
-		"`kubectl annotate pv pv --overwrite rwx-fsgroup/group=100`":            {top(0o2770, 0, 200), static},
-		"`kubectl annotate pv pv --overwrite rwx-fsgroup/enabled=true`":         {static, data},
-		"`kubectl annotate pv pv --overwrite rwx-fsgroup/rule=Kubelet`":         {private},
-		"`kubectl annotate pvc data -n team rwx-fsgroup/Group-`":                {onClaim("Group", "x")},
+		"`kubectl annotate pvc data -n team --overwrite rwx-fsgroup/group=100`":  {top(0o2770, 0, 200)},
+		"`kubectl annotate pv pv --overwrite rwx-fsgroup/group=100`":             {top(0o2770, 0, 200), static},
+		"`kubectl annotate pv pv --overwrite rwx-fsgroup/enabled=true`":          {static, data},
+		"`kubectl annotate pv pv --overwrite rwx-fsgroup/rule=Kubelet`":          {private},
+		"To open it to group 100, set the annotation rwx-fsgroup/group: \"100\"": {top(0o700, 0, 0), data},
+		"`kubectl annotate pvc data -n team rwx-fsgroup/Group-`":                 {onClaim("Group", "x")},
 	} {
 		if got := newScene(edits...).decide().Remedy; !strings.Contains(got, want) {
 			t.Errorf("got %s, want %s", got, want)

@@ -1,7 +1,7 @@
 package policy
 
 import (
-	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -73,14 +73,47 @@ func TestNoPodLosesItsTop(t *testing.T) {
 	}
 }
 
-func TestAPassIsToldWhoReachesWhat(t *testing.T) {
-	got := newScene(subPath("homes"), data,
-		neighbour("homes/ann", nil, 7), neighbour("other", nil, 8), neighbour("", nil, 33, 100), neighbour("other", nil, 44, 100)).decide().Target
-	if want := []perms.Bystander{{Identity: perms.Identity{GID: 7}, Within: "ann"}}; !reflect.DeepEqual(got.Bystanders, want) {
-		t.Errorf("the bystanders are %+v, want %+v", got.Bystanders, want)
+func TestOnlyAHandOverSparesTheGroupsOfBystanders(t *testing.T) {
+	around := func(s *scene) {
+		for _, change := range []edit{
+			subPath("homes"), data, neighbour("homes/ann", nil, 7, 9), neighbour("other", nil, 8),
+			neighbour("", nil, 33, 100), neighbour("", new(uint32(0)), 44),
+		} {
+			change(s)
+		}
 	}
-	if want := []uint32{33}; !reflect.DeepEqual(got.MemberGroups, want) {
-		t.Errorf("the members' groups are %v, want %v", got.MemberGroups, want)
+	handOver := newScene(around, onClaim("group", "fsGroup")).decide()
+	if got := handOver.Target; !got.Pinned || !slices.Equal(got.SparedGroups, []uint32{7, 9}) {
+		t.Errorf("a hand-over's target is %+v", got)
+	}
+	if handOver.RepairTarget().Pinned {
+		t.Error("repairs know of no bystanders, and yet take from other groups")
+	}
+	if pin := newScene(around, onClaim("group", "100")).decide(); pin.Target.SparedGroups != nil || !pin.RepairTarget().Pinned {
+		t.Errorf("a pin's target is %+v, and for repairs %+v", pin.Target, pin.RepairTarget())
+	}
+}
+
+// losers counts the neighbours that are warned after a pass which made one change below the top.
+func (s *scene) losers(before, after perms.Attrs) int {
+	return len(s.Losers(&s.top, s.decide().Target, perms.Result{Losses: []perms.Loss{{Before: before, After: after}}}))
+}
+
+func TestThoseWhoLoseByAPinAreFound(t *testing.T) {
+	before, after := perms.Attrs{Mode: 0o640, GID: 7}, perms.Attrs{Mode: 0o660, GID: 100}
+	for name, c := range map[string]struct {
+		neighbour edit
+		want      int
+	}{
+		"in the old group":   {neighbour("", nil, 7), 1},
+		"in both groups":     {neighbour("", nil, 7, 100), 0},
+		"in neither":         {neighbour("", nil, 8), 0},
+		"root":               {neighbour("", new(uint32(0)), 7), 0},
+		"in another subPath": {neighbour("b", nil, 7), 0},
+	} {
+		if got := newScene(subPath("a"), data, onClaim("group", "100"), c.neighbour).losers(before, after); got != c.want {
+			t.Errorf("%s: %d lose, want %d", name, got, c.want)
+		}
 	}
 }
 

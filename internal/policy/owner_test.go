@@ -9,6 +9,7 @@ import (
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/config"
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
 func runAs(user uint32) edit     { return func(s *scene) { s.Pod.Mounts[0].User = &user } }
@@ -225,11 +226,12 @@ func TestAUserIDMakesBystandersOfTheGroupToo(t *testing.T) {
 	teammate := func(s *scene) {
 		s.Neighbours = &Neighbours{Mounters: cluster.Mounters{{UID: new(uint32(5)), GID: 100}}}
 	}
-	if got := newScene(teammate, data, onVolume("owner", "26")).decide(); len(got.Bystanders) != 1 || len(got.Target.Bystanders) != 1 {
-		t.Errorf("a teammate who may own files is not watched: %+v", got)
+	before, after := perms.Attrs{Mode: 0o600, UID: 5, GID: 100}, perms.Attrs{Mode: 0o600, UID: 26, GID: 100}
+	if newScene(teammate, data, onVolume("owner", "26")).losers(before, after) != 1 {
+		t.Error("a teammate who has lost a file is not warned")
 	}
-	if got := newScene(teammate, data, ownedByPod).decide(); len(got.Bystanders) != 0 {
-		t.Errorf("runAsUser takes nothing from a teammate: %+v", got)
+	if target := newScene(teammate, data, ownedByPod).decide().Target; AsksForMore(target) {
+		t.Errorf("runAsUser takes nothing from a teammate: %+v", target)
 	}
 }
 

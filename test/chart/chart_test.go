@@ -1,6 +1,7 @@
 package chart
 
 import (
+	"encoding/json"
 	"slices"
 	"strings"
 	"testing"
@@ -35,6 +36,7 @@ func TestTheSchemaNamesABadValue(t *testing.T) {
 		"config.exclude={data/cache}":              "exclude",
 		"config.exclude={a[}":                      "exclude",
 		"config.ignoreNamespaces={kube-*}":         "ignoreNamespaces",
+		"config.claimAnnotations={gruop}":          "claimAnnotations",
 		"config.maintain=yes":                      "maintain",
 		"config.rescanInterval=7d":                 "rescanInterval",
 		"config.overrides[0].owner=0":              "owner",
@@ -71,8 +73,10 @@ func TestTheChartStatesEveryDefaultOfTheAgent(t *testing.T) {
 		t.Errorf("the chart gives\n%vand the agent\n%v", settings, config.Default())
 	}
 	for line := range strings.Lines(settings.String()) {
-		if key, _, _ := strings.Cut(line, " "); !strings.Contains(file, "\n"+key) {
-			t.Errorf("the chart lacks %s", key)
+		key, _, _ := strings.Cut(line, " ")
+		olderAgentsKnowIt := key != "claimAnnotations:" // They run during a rollout, and refuse a key that they do not know.
+		if stated := strings.Contains(file, "\n"+key); stated != olderAgentsKnowIt {
+			t.Errorf("the chart states %s %t", key, stated)
 		}
 	}
 }
@@ -90,6 +94,16 @@ func TestEveryConfigValueReachesTheAgent(t *testing.T) {
 	must(t, err)
 	if got, _ := renderedSettings(t, "--set-json", "config="+file); !got.Equal(want) {
 		t.Errorf("got\n%vwant\n%v", got, want)
+	}
+}
+
+func TestTheChartTakesAnyListOfClaimAnnotations(t *testing.T) {
+	for _, want := range [][]string{{}, config.AnnotationNames()} {
+		list, err := json.Marshal(want)
+		must(t, err)
+		if got, _ := renderedSettings(t, "--set-json", "config.claimAnnotations="+string(list)); !slices.Equal(got.ClaimAnnotations, want) {
+			t.Errorf("got %q, want %q", got.ClaimAnnotations, want)
+		}
 	}
 }
 
