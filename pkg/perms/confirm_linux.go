@@ -61,8 +61,10 @@ func (e *entry) confirmAfterChown() error {
 	}
 	now := inodeOf(st.Inode)
 	sameOwner := now.UID == e.UID || now.UID == e.want.UID
-	sameMode := now.Mode|e.Mode&privileges == e.Mode // The chown itself may drop those bits.
-	if sameOwner && sameMode && now.hasSeveralNames() == e.hasSeveralNames() {
+	mode := now.Mode | e.Mode&privileges // The chown itself may drop those bits.
+	// Another pass may have made the whole change. Taken back, 0664 0:100 would end as 0664 0:0.
+	changedAlike := mode == e.want.Mode || e.kind.IsDir() && mode|setgid == e.want.Mode|setgid
+	if sameOwner && (mode == e.Mode || changedAlike) && now.hasSeveralNames() == e.hasSeveralNames() {
 		return nil
 	}
 	return cmp.Or(h.ChownBetween(e.want.raw(), e.raw()), errOvertaken)
