@@ -1,6 +1,9 @@
 package perms
 
-import "slices"
+import (
+	"io/fs"
+	"slices"
+)
 
 // This file is the rule Safe: a pass changes an entry only if the group can read it
 // already, so it gives write access and never read access. For group 100:
@@ -36,6 +39,8 @@ func (t Target) hasOwnersGroup(in inode) bool {
 // group. A pin overrules both CauseClosed and CauseOtherGroup.
 func (t Target) withholds(in inode) Cause {
 	switch {
+	case in.kind == fs.ModeSymlink: // Its mode means nothing, and a BSD server may show 0700.
+		return noCause
 	case t.spares(in):
 		return CauseInUse
 	case t.Pinned, t.shares(in):
