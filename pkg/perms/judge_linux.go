@@ -74,8 +74,10 @@ func (p *pass) createdMeanwhile(e *entry) (bool, error) {
 			return false, err
 		}
 	}
-	// An entry that was moved here, or restored by tar, has kept its time.
-	return !p.walker.Predates(st.Modified), nil
+	// An entry that was moved here, or restored by tar, has kept its mtime. If it was
+	// also written to, as a log is, only a birth time shows its age.
+	bornEarlier := !st.Born.IsZero() && p.walker.Predates(st.Born)
+	return !bornEarlier && !p.walker.Predates(st.Modified), nil
 }
 
 func (p *pass) limitsIn(d *walk.Dir) limits { return p.limits | limits(d.Tag) }
