@@ -22,6 +22,7 @@
 //	steps_test.go        what can happen in a history
 //	random_test.go       random histories, which rapid shrinks if they fail
 //	scenarios_test.go    scripted histories
+//	safe_test.go         scripted histories of closed tops, other groups and pods that run as root
 //	upkeep_test.go       scripted histories of volumes that stay in use, and of owners
 //	interrupted_test.go  scripted histories, each cut short at every moment in turn
 //

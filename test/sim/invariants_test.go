@@ -4,12 +4,14 @@ package sim
 
 import (
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/control"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/fakeapi"
@@ -30,6 +32,9 @@ const (
 	needsConsent        promise = "a static volume is changed only with its admin's consent"
 	keepsClaims         promise = "it never takes a claimed volume from its group"
 	opensNothingPrivate promise = "it opens no private file"
+	opensNothingClosed  promise = "a top that the group cannot read stays closed, unless a pin or a hand-over asks"
+	rootChangesNoData   promise = "a pod that runs as root causes no change to data, unless an annotation asks"
+	namesNoTenant       promise = "no Event of a Node names a namespace, a claim, a pod, a subPath or a file"
 	writesOnlyWhatIsDue promise = "what is right is not written"
 	reportsTruly        promise = "it reports only what it checked"
 	tellsTheDenied      promise = "a pod that is denied is told why"
@@ -73,17 +78,39 @@ func (w *world) checkChange(o *operation, e *entry, to perms.Attrs) {
 		w.broke(takesOnlyAsAsked, "%s", change)
 	case p.helper && !p.volume.wasAnnotated("rescan"):
 		w.broke(helpersAreInert, "%s", change)
+	case o.found.HoldsData && w.isOnlyForRoot(o):
+		w.broke(rootChangesNoData, "%s, through pod %s", change, p.name)
 	case to.GID != e.GID || to.Mode != e.Mode:
 		w.checkMandate(o, change)
 		w.checkBystanders(o, e, to, change)
 	}
 }
 
+// isOnlyForRoot reports whether a pass has no other cause than a pod that runs as root. Such
+// a pod does lend its mount to complete a pass, and for a rescan that is owed for another reason.
+func (w *world) isOnlyForRoot(o *operation) bool {
+	v, mandates := o.volume(), o.mount.pod.knownMandates()
+	if len(mandates) == 0 || slices.ContainsFunc(mandates, func(m mandate) bool { return !m.needsNothing }) || !v.tampered.IsZero() {
+		return false
+	}
+	completes := slices.ContainsFunc(w.passes, func(other *operation) bool {
+		return other != o && other.top() == o.top() && other.kind == scope.Walk && other.target.Group == o.target.Group && !other.completed
+	})
+	startedUnderAlways := slices.ContainsFunc(w.pods, func(p *pod) bool {
+		return p.top == o.top() && p.always && (p.user != 0 || v.wasAnnotated("group"))
+	})
+	filledDuringFix := slices.ContainsFunc(w.passes, func(fix *operation) bool {
+		return fix.top() == o.top() && fix.kind == scope.FixEmpty && o.top().holdsAny(func(e *entry) bool { return !e.born.After(fix.ended) })
+	})
+	rescanIsOwed := startedUnderAlways || filledDuringFix || v.wasAnnotated("rescan") || v.wasAnnotated("maintain")
+	return !completes && (!finishedFor(o.found.Attrs, o.target.Group) || !rescanIsOwed)
+}
+
 func (w *world) checkMandate(o *operation, change string) {
 	p, broken := o.mount.pod, obeys
 	for _, m := range p.knownMandates() {
-		if m.group != o.target.Group || m.rule != o.target.Rule ||
-			(m.pinned || m.handsOver) != o.target.Pinned || m.overrulesBystanders() != o.target.OverruleBystanders {
+		asksForMore := m.pinned || m.handsOver && !o.repair // A repair knows of no bystander to spare.
+		if m.group != o.target.Group || m.rule != o.target.Rule || asksForMore != o.target.Pinned {
 			continue
 		}
 		if m.follows && !finishedFor(o.found.Attrs, m.group) && !o.repair || o.repair && !m.maintain {
@@ -105,11 +132,12 @@ func (w *world) checkBystanders(o *operation, e *entry, to perms.Attrs, change s
 		return
 	}
 	newSubPath := o.mount.pod.subPath != "" && !o.found.HoldsData && o.found.UID == 0 && o.found.GID == o.found.VolumeGroup
+	overrules := slices.ContainsFunc(o.mount.pod.knownMandates(), mandate.overrulesBystanders)
 	for _, p := range w.pods {
 		switch {
 		case !p.created.Before(o.created) || !p.reaches(e) || !p.loses(e.Attrs, to):
 		case newSubPath && p.subPath != o.mount.pod.subPath: // It is for the pod that kubelet made it for.
-		case o.target.OverruleBystanders:
+		case overrules:
 			w.losses = append(w.losses, loss{p, o})
 		default:
 			w.broke(sparesBystanders, "%s, which takes access from pod %s", change, p.name)
@@ -233,6 +261,7 @@ func (w *world) comeToRest() {
 		case writes == nil && unpaid == "" && w.lastWork.Before(from):
 			w.checkRest()
 			w.checkRestart()
+			w.checkNodeEvents()
 			return
 		case time.Now().Before(deadline):
 		case unpaid != "":
@@ -291,6 +320,29 @@ func (w *world) checkRest() {
 	}
 }
 
+// checkNodeEvents compares whole words, as the model's names are short. A PersistentVolume's name may hold its claim's.
+func (w *world) checkNodeEvents() {
+	names, harmless := sets.New(tenants), []string{" a ", " "} // The article is also a directory's name.
+	for _, p := range w.pods {
+		names.Insert(p.name)
+	}
+	for _, v := range w.volumes {
+		names.Insert(v.name).Insert(v.root.names()...)
+		harmless = append(harmless, "PersistentVolume "+v.pvName(), "")
+	}
+	word := regexp.MustCompile(`\.?[a-zA-Z][\w'-]*`)
+	for _, event := range w.nodeEvents() {
+		words := word.FindAllString(strings.NewReplacer(harmless...).Replace(event.Message), -1)
+		if i := slices.IndexFunc(words, names.Has); i >= 0 {
+			w.broke(namesNoTenant, "%q is in the Event: %s", words[i], event.Message)
+		}
+	}
+}
+
+func (w *world) nodeEvents() []*corev1.Event {
+	return slices.DeleteFunc(fakeapi.List[*corev1.Event](w.api), func(e *corev1.Event) bool { return e.Namespace == tenants })
+}
+
 // checkRestart restarts every agent of a world at rest.
 func (w *world) checkRestart() {
 	// An Event that a limit held back is still due, and a restart lifts the limit.
@@ -298,8 +350,11 @@ func (w *world) checkRestart() {
 	limited, from := len(fakeapi.List[*corev1.Event](w.api)) >= burst, time.Now()
 	unsampled := slices.ContainsFunc(w.runningPods(), func(p *pod) bool {
 		sampled := p.host.sampled[p.top]
+		m, _ := p.mandate()
+		// A new pin or rule causes no sample, though it makes drift of what the last pass has left.
+		asksForMoreSince := m.overrulesBystanders() && p.volume.termsChanged().After(sampled)
 		return !sampled.IsZero() && p.top.holdsAny(func(e *entry) bool {
-			return later(e.born, e.changed).After(sampled) && (e.Mode&0o020 == 0 || e.GID != p.top.GID)
+			return (asksForMoreSince || later(e.born, e.changed).After(sampled)) && (e.Mode&0o020 == 0 || e.GID != p.top.GID)
 		})
 	})
 	w.log("", "all is at rest, and every agent restarts")
@@ -319,7 +374,7 @@ func (w *world) checkRestart() {
 	for _, write := range w.takeWrites() {
 		switch {
 		case write.Resource == "events" && limited:
-		case unsampled: // Its first sample finds drift that lay too deep to modify the top.
+		case unsampled: // Its first sample finds drift that did not modify the top.
 		case write.Resource != "events" && slices.ContainsFunc(w.runningPods(), (*pod).waitsForBystander): // Only a pass finds those.
 		default:
 			w.broke(writesOnlyWhatIsDue, "a restarted agent asks to %s %s", write.Verb, write.Resource)

@@ -30,6 +30,8 @@ type mandate struct {
 	switchedOn bool
 	// follows says that the group is that of a finished top, not the pod's.
 	follows bool
+	// needsNothing is for a pod that runs as root, on a volume for which no annotation asks.
+	needsNothing bool
 }
 
 // mandateOf returns false if nothing may be changed for the pod.
@@ -52,6 +54,9 @@ func mandateOf(p *pod, settings config.Settings, pv, claim annotations) (mandate
 	}
 	allowed := settings.Mode == config.ModeFix || settings.Mode == config.ModeOptIn && on
 	m.maintain, m.owner, m.switchedOn = cmp.Or(pv["maintain"], claim["maintain"]) == "true", cmp.Or(pv["owner"], claim["owner"]), allowed && !off
+	namesOwner := m.owner != "" && m.owner != "runAsUser"
+	asked := group != "" || namesOwner || m.rescan != "" || m.maintain
+	m.needsNothing = p.user == 0 && !p.userFromImage && !asked
 	return m, m.switchedOn && (!p.readOnly || m.pinned) && m.group != 0 && !p.helper
 }
 
@@ -99,11 +104,17 @@ func (m mandate) forbids(p *pod, top policy.Observation, starting bool) (promise
 	inherited := provisioned && (top.GID == 0 || top.Mode&0o020 == 0 || p.subPath != "" && top.GID == top.VolumeGroup)
 	claimed := top.Mode&setgid != 0 && !inherited || top.HoldsData && (top.GID != 0 || top.Mode&0o022 == 0o020)
 	private := top.Private || slices.Contains(strings.Split(p.subPath, "/"), ".ssh")
+	closed := top.Mode&0o077 == 0
+	if top.UID != 0 {
+		closed = !groupCanRead(top.Attrs, true, m.group)
+	}
 	switch {
 	case claimed && top.GID != m.group && !m.pinned && (!m.handsOver || !starting):
 		return keepsClaims, true
 	case private && m.rule == perms.Safe:
 		return opensNothingPrivate, true
+	case closed && top.HoldsData && m.rule == perms.Safe && !m.pinned && !m.handsOver:
+		return opensNothingClosed, true
 	case !m.consent && (!provisioned || top.GID != 0 || p.subPath != ""):
 		return needsConsent, true
 	default:
@@ -117,7 +128,7 @@ func (m mandate) overrulesBystanders() bool { return m.pinned || m.rule == perms
 func (p *pod) entitled() (mandate, bool) {
 	m, allowed := p.mandate()
 	top := p.top
-	if _, forbidden := m.forbids(p, observe(p.volume, top), top.changed.Before(p.created)); forbidden || !allowed {
+	if _, forbidden := m.forbids(p, observe(p.volume, top), top.changed.Before(p.created)); forbidden || !allowed || m.needsNothing && top.holdsData() {
 		return m, false
 	}
 	closedSinceStart := top.GID == m.group && !openTo(top.Attrs, m.group) && top.touched.After(p.created)

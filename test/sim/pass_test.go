@@ -25,11 +25,8 @@ func (o *operation) pass(ctx context.Context, kind scope.Kind, target perms.Targ
 		top := o.top()
 		result.Before = observe(o.volume(), top).Top
 		defer func() { result.After = observe(o.volume(), top).Top }()
-		switch {
-		case top.GID != o.found.GID && top.GID != target.Group:
+		if top.GID != o.found.GID && top.GID != target.Group {
 			return perms.ErrTopChanged
-		case o.sparesBystanders() && len(target.LoseTop(top.Attrs)) > 0:
-			return perms.ErrTopInUse
 		}
 		if err := fix(top); err != nil || kind == scope.OpenTop || !target.Owner.Takes(top.UID) {
 			return err
@@ -41,7 +38,7 @@ func (o *operation) pass(ctx context.Context, kind scope.Kind, target perms.Targ
 		o.count(false)
 		return o.change(ctx, top, owned)
 	})
-	result.Counts, result.Overruled = o.counts, slices.Compact(slices.Sorted(slices.Values(o.overruled)))
+	result.Counts, result.Losses = o.counts, o.regrouped
 	return result, err
 }
 
@@ -55,14 +52,13 @@ func (o *operation) count(alreadyRight bool) {
 
 // fix gives an entry the group and a mode.
 func (o *operation) fix(ctx context.Context, e *entry, mode perms.Mode) error {
-	losers := o.losers(e)
-	to := o.want(e)
+	from, to := e.Attrs, o.want(e)
 	if to.Mode = mode; e == o.top() {
 		to.UID = e.UID
 	}
 	err := o.change(ctx, e, to)
-	if e.GID == o.target.Group {
-		o.overruled = append(o.overruled, losers...)
+	if e != o.top() && e.GID != from.GID {
+		o.regrouped = append(o.regrouped, perms.Loss{Before: from, After: to})
 	}
 	return err
 }
@@ -213,26 +209,11 @@ func (o *operation) want(e *entry) perms.Attrs {
 
 func (o *operation) leaves(e *entry) bool {
 	t := o.target
-	chosen := e.Mode>>3&^e.Mode&0o7 != 0 && e.GID != e.UID && !slices.Contains(t.MemberGroups, e.GID)
-	otherGroup := e.GID != 0 && e.GID != t.Group && (e.Mode&setgid != 0 || chosen)
-	return t.Rule == perms.Safe && (e.private(false) || otherGroup && !t.Pinned) || o.sparesBystanders() && len(o.losers(e)) > 0
-}
-
-func (o *operation) sparesBystanders() bool {
-	return o.target.Rule == perms.Safe && !o.target.OverruleBystanders
-}
-
-// losers returns the indexes of the bystanders that the agent has named, and that would lose access to an entry.
-func (o *operation) losers(e *entry) (losers []int) {
-	if e == o.top() {
-		return o.target.LoseTop(e.Attrs)
-	}
-	for i, b := range o.target.Bystanders {
-		if within := o.top().find(b.Within); within != nil && within.holds(e) && !b.InGroup(o.target.Group) && b.Loses(e.Attrs, o.want(e)) {
-			losers = append(losers, i)
-		}
-	}
-	return losers
+	handsDownOther := e.Mode&setgid != 0 && e.GID != 0 && e.GID != t.Group
+	servesItsGroup := handsDownOther || e.Mode>>3&^e.Mode&0o7 != 0
+	spared := e.GID != t.Group && servesItsGroup && slices.Contains(t.SparedGroups, e.GID)
+	needsPin := handsDownOther || !groupCanRead(e.Attrs, e.isDir(), t.Group)
+	return t.Rule == perms.Safe && (e.private(false) || spared || needsPin && !t.Pinned)
 }
 
 // checkpoint is opaque to the agent. Like a real one, it is good for one target and tree.
@@ -245,7 +226,7 @@ func (o *operation) checkpoint() perms.Checkpoint {
 
 func (o *operation) fingerprint() string {
 	t := o.target
-	return fmt.Sprintf("%s%s %d %s %t %t %v ", o.volume().name, o.top(), t.Group, t.Rule, t.Pinned, t.OverruleBystanders, t.Owner)
+	return fmt.Sprintf("%s%s %d %s %t %v ", o.volume().name, o.top(), t.Group, t.Rule, t.Pinned, t.Owner)
 }
 
 func (o *operation) resume(from perms.Checkpoint) {

@@ -37,6 +37,7 @@ type podSpec struct {
 	fsGroup              uint32 // 0 is none.
 	always, readOnly     bool
 	helper               bool // It is the kubectl plugin's.
+	userFromImage        bool // Its spec names no user, and its status does once it runs.
 }
 
 func (s podSpec) String() string {
@@ -49,6 +50,9 @@ func (s podSpec) String() string {
 	}
 	if s.readOnly {
 		text += ", read-only"
+	}
+	if s.userFromImage {
+		text += ", as its image says"
 	}
 	if s.helper {
 		text += ", a helper"
@@ -183,6 +187,9 @@ func (p *pod) unmount() {
 
 func (p *pod) object() *corev1.Pod {
 	security := &corev1.PodSecurityContext{RunAsUser: new(int64(p.user)), RunAsGroup: new(int64(p.user))}
+	if p.userFromImage {
+		security = &corev1.PodSecurityContext{}
+	}
 	if p.fsGroup != 0 {
 		security.FSGroup = new(int64(p.fsGroup))
 	}
@@ -213,6 +220,9 @@ func (p *pod) object() *corev1.Pod {
 		object.Status.ContainerStatuses = []corev1.ContainerStatus{{
 			Name: container, State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: metav1.NewTime(p.started)}},
 		}}
+		if p.userFromImage {
+			object.Status.ContainerStatuses[0].User = &corev1.ContainerUser{Linux: &corev1.LinuxContainerUser{UID: int64(p.user), GID: int64(p.user)}}
+		}
 	}
 	return object
 }

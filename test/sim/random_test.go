@@ -197,7 +197,7 @@ func (d dice) duration() time.Duration {
 func (d dice) podSpec() podSpec {
 	return podSpec{
 		name: d.pod(), node: d.node(), claim: d.volume(), subPath: oneOf(d.T, "", "", "", "a", "a/b", "c", ".ssh"),
-		user: oneOf[uint32](d.T, 1000, 1001, 0), fsGroup: oneOf[uint32](d.T, 100, 100, 200, 0),
+		user: oneOf[uint32](d.T, 1000, 0, 1001, 0), fsGroup: oneOf[uint32](d.T, 100, 100, 200, 0),
 		always: oneOf(d.T, false, false, true), readOnly: d.seldom(),
 	}
 }
@@ -213,6 +213,7 @@ func (d dice) volumeSpec(name string) volumeSpec {
 			[]string{"/ 2770 0:100", "a/ 0755 0:0", "a/f 0644 0:0", "c/ 2770 0:200", "c/f 0660 0:200", "f 0644 0:0"},
 			[]string{"/ 0755 0:0", ".ssh/ 0755 1000:0", ".ssh/key 0644 1000:0", "a/ 0750 0:200", "a/f 0640 0:200"},
 			[]string{"/ 0700 1000:0", "f 0644 1000:0"},
+			[]string{"/ 0700 0:0", "a/ 0750 1000:0", "a/f 0644 1000:0", "c/ 0775 0:200", "c/f 0664 0:200"},
 		),
 	}
 }

@@ -98,14 +98,8 @@ func (m *maintainer) repair(s *maintained, p *pod, e *entry) (done bool) {
 	if !watched {
 		return false
 	}
-	o := &operation{world: w, process: m.process, via: via, created: time.Now(), kind: scope.Walk, repair: true}
-	confirmed := false
-	w.unlocked(func() {
-		if neighbours, err := m.Neighbours(ctx, allowed.Request); err == nil {
-			o.target, confirmed = allowed.Confirm(neighbours)
-		}
-	})
-	if !confirmed || !s.allowed.Same(allowed) || o.open() != nil {
+	o := &operation{world: w, process: m.process, via: via, created: time.Now(), kind: scope.Walk, repair: true, target: allowed.Target}
+	if o.open() != nil {
 		return false
 	}
 	defer func() { o.mount.open-- }()

@@ -30,7 +30,7 @@ func (w *world) mayTake(o *operation, e *entry, user uint32) (may bool) {
 func (p *pod) lacksGroupWrite(suits func(*entry) bool) *entry {
 	for _, e := range p.top.list() {
 		ownScope := slices.ContainsFunc(p.host.world.pods, func(other *pod) bool { return other.top == e })
-		if e.GID == p.top.GID && e.Mode&0o220 == 0o200 && !e.private(false) && !ownScope && suits(e) {
+		if e.GID == p.top.GID && e.Mode&0o220 == 0o200 && groupCanRead(e.Attrs, e.isDir(), e.GID) && !e.private(false) && !ownScope && suits(e) {
 			return e
 		}
 	}

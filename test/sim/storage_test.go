@@ -45,7 +45,7 @@ type operation struct {
 	origin time.Time
 	// reached is the last entry that a walk has seen to.
 	reached   *entry
-	overruled []int
+	regrouped []perms.Loss
 }
 
 // journalEntry is a change that a walk was about to make.

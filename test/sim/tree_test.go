@@ -73,6 +73,14 @@ func (e *entry) list() (entries []*entry) {
 	return entries
 }
 
+// names returns those of all entries below this one.
+func (e *entry) names() (names []string) {
+	for name, child := range e.children {
+		names = append(append(names, name), child.names()...)
+	}
+	return names
+}
+
 // find returns the entry at a relative path, or nil.
 func (e *entry) find(relative string) *entry {
 	for name := range strings.SplitSeq(relative, "/") {
@@ -119,6 +127,20 @@ func (e *entry) private(asTop bool) bool {
 	}
 	// A top's name is hidden behind its mount, and provisioners make tops that only root can enter.
 	return !asTop && (path.Base(e.path) == ".ssh" || e.Mode&0o077 == 0)
+}
+
+// groupCanRead is the manual's table of what the rule Safe takes without a pin.
+func groupCanRead(a perms.Attrs, isDir bool, group uint32) bool {
+	var read perms.Mode = 0o4
+	if isDir {
+		read = 0o5
+	}
+	ofGroup, ofOthers := a.Mode>>3&0o7, a.Mode&0o7
+	if a.GID == group {
+		return ofGroup&read == read
+	}
+	ownersOwn := a.GID == a.UID && a.GID != 0
+	return ofOthers&read == read && (ofGroup == ofOthers || ownersOwn && ofGroup&ofOthers == ofOthers)
 }
 
 func openTo(a perms.Attrs, group uint32) bool { return a.GID == group && a.Mode&shared == shared }
