@@ -45,10 +45,9 @@ func TestAnIdleVolumeCostsNoCallAndNoRequest(t *testing.T) {
 		return w.nextRefresh.IsZero() && w.backlog.len()+len(w.inRound) == 0 && min(time.Since(w.refreshed), time.Since(settled)) > time.Second
 	})
 	must(t, storage.ResetStats())
-	lists := v.lists.Load()
 	time.Sleep(time.Second)
-	if stats := calls(t, storage); stats.Total() > 0 || v.lists.Load() != lists {
-		t.Errorf("an idle second cost %v, and %d lists of pods", stats.Calls, v.lists.Load()-lists)
+	if stats := calls(t, storage); stats.Total() > 0 {
+		t.Errorf("an idle second cost %v", stats.Calls)
 	}
 
 	v.sh("cat d/f; ls . d private")

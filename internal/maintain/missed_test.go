@@ -3,6 +3,7 @@
 package maintain
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -12,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/faultfs"
 )
 
@@ -85,8 +87,12 @@ func TestAWriterThatLeavesOwesARescanOnlyIfRepairsWait(t *testing.T) {
 
 func TestAWriterThatLeavesBeforeTheWatchesAreSetUpOwesARescan(t *testing.T) {
 	t.Parallel()
-	v := newNode(t, nil).localVolume(t)
-	v.listErr.Store(&os.ErrDeadlineExceeded)
+	n := newNode(t, nil)
+	n.Acquire = func(ctx context.Context, _ inventory.Key) (func(), error) { // The node's budget of calls is used up.
+		<-ctx.Done()
+		return nil, ctx.Err()
+	}
+	v := n.localVolume(t)
 	v.writers(v.mount())
 	v.writers()
 	v.awaitMiss(missWriterLeft)

@@ -54,8 +54,13 @@ func TestWhatAPodWritesIsJudgedAsByAPass(t *testing.T) {
 			[]string{"../d/f 0644 0:100"}},
 		{"an excluded name, and another scope", []string{"mkdir .snapshot own; touch .snapshot/f own/f"},
 			[]string{".snapshot 2755 0:100", ".snapshot/f 0644 0:100", "own 2755 0:100", "own/f 0644 0:100"}},
-		{"a hard link to a file outside the subPath", []string{"touch ../f; ln ../f f"}, []string{"../f 0644 0:0"}},
-		{"a file that a bystander needs", []string{"touch ../f; chmod 640 ../f; mv ../f f"}, []string{"f 0640 0:0"}},
+		{"a hard link to a file outside the scope", []string{"touch ../f; ln ../f f"}, []string{"../f 0644 0:0"}},
+		{"what the group can read already", []string{"cd ..; touch roots own ours; chown 7:7 own; chmod 664 own; chown 7:100 ours; chmod 640 ours; mv roots own ours top"},
+			[]string{"roots 0664 0:100", "own 0664 7:100", "ours 0660 7:100"}},
+		{"what it cannot read", []string{"cd ..; touch key; chmod 640 key; mkdir -m 750 ann; touch ann/f; chown -R 7:7 ann; mv key ann top", "touch ann/g"},
+			[]string{"key 0640 0:0", "ann 0750 7:7", "ann/f 0644 7:7", "ann/g 0644 0:0"}},
+		{"what another group can write to", []string{"mkdir -m 775 ../out; mv ../out ."}, []string{"out 0775 0:0"}},
+		{"a home", []string{"cd ..; mkdir dan; touch dan/.bashrc; chown -R 7:7 dan; mv dan top"}, []string{"dan 0755 7:7", "dan/.bashrc 0644 7:7"}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
@@ -63,8 +68,7 @@ func TestWhatAPodWritesIsJudgedAsByAPass(t *testing.T) {
 			top := filepath.Join(tmpfs(t), "top")
 			must(t, os.Mkdir(top, 0o755))
 			v := n.volumeAt(t, top)
-			v.target.SubPath, v.leave = true, func(path string) bool { return path == "own" }
-			v.target.Bystanders = []perms.Bystander{{Identity: perms.Identity{UID: new(uint32(33)), Groups: []uint32{0}}}}
+			v.leave = func(path string) bool { return path == "own" }
 			v.start()
 			for _, script := range c.scripts {
 				v.sh(script)
@@ -200,25 +204,6 @@ func TestRepairsWaitWhileTheTopIsClosed(t *testing.T) {
 	eventually(t, "the event and a round have both asked for a probe", func() bool { return n.topProbes.Load() >= 2 })
 	v.expect(". 2700 0:100", "f 0644 0:100")
 	v.sh("chmod 775 .")
-	v.await("f 0664 0:100")
-}
-
-func TestRepairsWaitForTheListOfPods(t *testing.T) {
-	t.Parallel()
-	n := newNode(t, func(l *limits) { l.retry = time.Millisecond })
-	v := n.localVolume(t)
-	m := v.start()
-	v.write("first")
-	v.settle()
-	if lists := v.lists.Load(); lists != 1 {
-		t.Errorf("the pods were listed %d times within a minute", lists)
-	}
-	v.listErr.Store(&os.ErrDeadlineExceeded)
-	v.writers(m, v.mount())
-	v.write("f")
-	eventually(t, "a rescan is owed", func() bool { return n.missed(missError) })
-	v.expect("f 0644 0:100")
-	v.listErr.Store(nil)
 	v.await("f 0664 0:100")
 }
 

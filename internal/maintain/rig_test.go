@@ -96,9 +96,6 @@ type volume struct {
 	dir    string
 	target perms.Target
 	leave  func(string) bool
-	// listErr, if set, fails the list of pods.
-	listErr atomic.Pointer[error]
-	lists   atomic.Int64
 }
 
 func tmpfs(t testing.TB) string {
@@ -139,13 +136,7 @@ func (v *volume) mount() (m inventory.PodMount) {
 func (v *volume) writers(mounts ...inventory.PodMount) {
 	v.node.scopesMu.Lock()
 	defer v.node.scopesMu.Unlock()
-	v.node.assign(v.key, job{mounts: mounts, leave: v.leave, target: func(context.Context) (perms.Target, error) {
-		v.lists.Add(1)
-		if err := v.listErr.Load(); err != nil {
-			return perms.Target{}, *err
-		}
-		return v.target, nil
-	}})
+	v.node.assign(v.key, job{mounts: mounts, leave: v.leave, target: v.target})
 }
 
 // start mounts the volume for one pod, and returns once it is watched.

@@ -45,6 +45,8 @@ type api struct {
 	status *record.Status
 	pods   []corev1.Pod
 	static bool
+	// config is the agents' config file, if it can be read.
+	config string
 	// forbidden holds the starts of requests, such as "GET /api/v1/nodes".
 	forbidden []string
 	// helperState is that of each pod that is created, and onCreate is called then.
@@ -205,6 +207,13 @@ func (a *api) serveAgents(mux *http.ServeMux) {
 	nodes := []string{"node1", "node2"}
 	mux.HandleFunc("GET "+agents+"/configmaps/rwx-fsgroup-plugin", func(w http.ResponseWriter, _ *http.Request) {
 		reply(w, corev1.ConfigMap{Data: map[string]string{"image": "registry.example/agent:v1"}})
+	})
+	mux.HandleFunc("GET "+agents+"/configmaps/rwx-fsgroup", func(w http.ResponseWriter, r *http.Request) {
+		if a.config == "" {
+			notFound(w, r)
+			return
+		}
+		reply(w, corev1.ConfigMap{Data: map[string]string{"config.yaml": a.config}})
 	})
 	mux.HandleFunc("GET /api/v1/nodes/{name}", func(w http.ResponseWriter, r *http.Request) {
 		if !slices.Contains(nodes, r.PathValue("name")) {

@@ -132,6 +132,14 @@ func TestRescanAsksWhereItCountsAndMountsOnlyIfItMust(t *testing.T) {
 	a.run("rescan", "data").want(cli.ExitFailed, "used through subPaths").wantWrites("PATCH claim")
 }
 
+func TestRescanAsksOnTheVolumeForWhatDoesNotCountOnAClaim(t *testing.T) {
+	a := newAPI(t)
+	a.serveRequests(record.Pass{})
+	a.pods, a.config = []corev1.Pod{notebook()}, "claimAnnotations: [preview]"
+	a.run("rescan", "data").want(cli.ExitDone).wantWrites("PATCH volume")
+	a.run("rescan", "data", "--dry-run").want(cli.ExitDone).wantWrites("PATCH claim")
+}
+
 func TestRescanEndsWhenItsRequestIsServedOrWillNotBe(t *testing.T) {
 	call := rescanCall{claim: claim{Claim: &cluster.Claim{}}, work: record.Work{Kind: record.RequestedRescan, ID: "new"}}
 	old := record.Pass{Result: "failed", Ended: metav1.Unix(1, 0)}
