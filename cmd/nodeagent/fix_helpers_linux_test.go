@@ -52,7 +52,7 @@ func plant(t *testing.T, root string, lines ...string) string {
 
 func plantSmallTree(t *testing.T, root string) string {
 	t.Helper()
-	return plant(t, root, "./ 0755 0:0", "docs/ 0750 1000:0", "docs/a\x1b[2J 0640 1000:0", "right 0664 0:100", "key 0600 1000:0", "old.bak 0644 0:0")
+	return plant(t, root, "./ 0755 0:0", "docs/ 0755 1000:0", "docs/a\x1b[2J 0644 1000:0", "right 0664 0:100", "key 0600 1000:0", "old.bak 0644 0:0")
 }
 
 // listTree gives each path's attributes, such as "0755 1000:0".

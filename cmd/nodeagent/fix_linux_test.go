@@ -17,7 +17,7 @@ func TestFixSummarizes(t *testing.T) {
 	root := plantSmallTree(t, t.TempDir())
 	out := wantStatus(t, exitDone, "fix", root, "--group", "100", "--exclude", "*.bak", "--workers", "2")
 	wantWords(t, out.stdout, "Shared", "top: 0755 0:0 -> 2775 0:100", `changed 3 already right 1 left 2 private 1 "key" excluded 1 "old.bak" failed 0`)
-	wantTree(t, root, map[string]string{".": "2775 0:100", "./docs": "2770 1000:100", "./key": "0600 1000:0", "./old.bak": "0644 0:0"})
+	wantTree(t, root, map[string]string{".": "2775 0:100", "./docs": "2775 1000:100", "./key": "0600 1000:0", "./old.bak": "0644 0:0"})
 
 	// A finished top does not keep it from looking.
 	out = wantStatus(t, exitDone, "fix", root, "--group", "100", "--rule", "kubelet")
@@ -28,7 +28,7 @@ func TestFixDryRunListsAndChangesNothing(t *testing.T) {
 	root, file := plantSmallTree(t, t.TempDir()), filepath.Join(t.TempDir(), "journal")
 	before := listTree(t, root)
 	out := wantStatus(t, exitDone, "fix", root, "--group", "100", "--dry-run", "--journal", file)
-	wantWords(t, out.stdout, `0640 1000:0 -> 0660 1000:100 "docs/a\x1b[2J"`, "Dry run", "to change 4")
+	wantWords(t, out.stdout, `0644 1000:0 -> 0664 1000:100 "docs/a\x1b[2J"`, "Dry run", "to change 4")
 
 	var got struct {
 		fixSummary
@@ -50,6 +50,10 @@ func TestFixDeclinesWhatIsAnothers(t *testing.T) {
 	for _, c := range []struct{ top, why, useless, remedy string }{
 		{"./ 2770 0:7", "belongs to group 7", "--acl", "--regroup"},
 		{"./ 0755 1000:7", "belongs to group 7", "--acl", "--rule=kubelet"},
+		{"./ 0750 1000:1000", "belongs to group 1000", "--acl", "--regroup"},
+		{"./ 0700 0:0", "is closed to group 100", "--acl", "--regroup"},
+		{"./ 2700 0:100", "is closed to group 100", "--acl", "--regroup"},
+		{"./ 0750 1000:0", "is closed to group 100", "--acl", "--regroup"},
 		{"./ 0700 1000:0", "is private", "--regroup", "--rule=kubelet"},
 	} {
 		root := plant(t, t.TempDir(), c.top, "file 0644 1000:7")
@@ -154,7 +158,7 @@ func TestFixAnswersCtrlCOnHungStorage(t *testing.T) {
 	wantTree(t, root, map[string]string{".": "0775 0:100"})
 
 	wantStatus(t, exitDone, args...)
-	wantTree(t, root, map[string]string{".": "2775 0:100", "./docs": "2770 1000:100", "./old.bak": "0664 0:100"})
+	wantTree(t, root, map[string]string{".": "2775 0:100", "./docs": "2775 1000:100", "./old.bak": "0664 0:100"})
 	wantWords(t, wantStatus(t, exitDone, "undo", storage.Dir, "--journal", file).stdout, "no end for 1 pass")
 	wantTree(t, root, before)
 }
@@ -163,7 +167,7 @@ func TestFixLeavesRootsKeysAndOtherGroupsFilesUntilTold(t *testing.T) {
 	root := plant(t, t.TempDir(), "./ 0777 0:0", "ssh/ 0700 0:0", "ssh/host_key 0600 0:0", "settings.php 0640 0:33", "upload 0660 7:34")
 	args := []string{"fix", root, "--group", "100"}
 	out := wantStatus(t, exitDone, append(args, "--member-group", "34")...)
-	wantWords(t, out.stdout, `private 1 "ssh"`, `other group 1 "settings.php"`, "--regroup")
+	wantWords(t, out.stdout, `private 1 "ssh"`, `closed 1 "settings.php"`, "--regroup")
 	wantTree(t, root, map[string]string{"./ssh/host_key": "0600 0:0", "./settings.php": "0640 0:33", "./upload": "0660 7:100"})
 
 	wantStatus(t, exitDone, append(args, "--regroup")...)
@@ -172,6 +176,29 @@ func TestFixLeavesRootsKeysAndOtherGroupsFilesUntilTold(t *testing.T) {
 
 	keys := plant(t, t.TempDir(), ".ssh/ 0700 7:7") + "/.ssh"
 	wantWords(t, wantStatus(t, exitFailed, "fix", keys, "--group", "100").stderr, "is private")
+}
+
+func TestFixOpensRootsTopAndNothingClosedBelowIt(t *testing.T) {
+	root := plant(t, t.TempDir(), "./ 0750 0:0", "notes 0644 0:0", "tls.key 0640 0:0", "out/ 0775 0:0", "dan/ 0755 7:7", "dan/.bashrc 0644 7:7", "linked 0644 7:7")
+	noError(t, os.Link(filepath.Join(root, "linked"), filepath.Join(root, "dan/twin")))
+	want := listTree(t, root)
+	out := wantStatus(t, exitDone, "fix", root, "--group", "100")
+	wantWords(t, out.stdout, `private 1 "dan"`, `closed 1 "tls.key"`, `other group 1 "out"`, `hard link 1 "linked"`, "--regroup also takes")
+	want["."], want["./notes"] = "2770 0:100", "0664 0:100"
+	wantTree(t, root, want)
+
+	wantStatus(t, exitDone, "fix", root, "--group", "100", "--regroup")
+	want["./tls.key"], want["./out"] = "0660 0:100", "2775 0:100"
+	wantTree(t, root, want)
+}
+
+func TestFixOpensANewFileSystemAndUndoClosesIt(t *testing.T) {
+	root, file := plant(t, t.TempDir(), "./ 0700 0:0", "lost+found/ 0700 0:0"), filepath.Join(t.TempDir(), "journal")
+	before := listTree(t, root)
+	wantStatus(t, exitDone, "fix", root, "--group", "100", "--journal", file)
+	wantTree(t, root, map[string]string{".": "2770 0:100", "./lost+found": "0750 0:100"})
+	wantStatus(t, exitDone, "undo", root, "--journal", file)
+	wantTree(t, root, before)
 }
 
 func TestFixTakesAProvisionersEmptyTop(t *testing.T) {

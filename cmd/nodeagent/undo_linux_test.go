@@ -30,7 +30,7 @@ func TestUndoTakesBackFix(t *testing.T) {
 		wantWords(t, out.stdout, "nodeagent undo "+root+" --journal "+file)
 		fixed := listTree(t, root)
 		out = wantStatus(t, exitDone, "undo", root, "--journal", file, "--dry-run")
-		wantWords(t, out.stdout, `0660 1000:100 -> 0640 1000:0 "docs/a\x1b[2J"`, "to restore 4")
+		wantWords(t, out.stdout, `0664 1000:100 -> 0644 1000:0 "docs/a\x1b[2J"`, "to restore 4")
 		wantTree(t, root, fixed)
 		wantWords(t, wantStatus(t, exitDone, "undo", root, "--journal", file).stdout, "Undid the changes", "restored 4")
 		wantTree(t, root, before)
@@ -54,7 +54,7 @@ func TestUndoOfOneDirectory(t *testing.T) {
 	wantWords(t, wantStatus(t, exitFailed, append(args, "doc")...).stderr, `"doc"`, "no such file")
 	wantWords(t, wantStatus(t, exitDone, append(args, "./docs/", "--dry-run")...).stdout, `"docs/a\x1b[2J"`, "to restore 2")
 	wantWords(t, wantStatus(t, exitDone, append(args, "docs")...).stdout, `within "docs"`, "restored 2")
-	wantTree(t, root, map[string]string{".": "2775 0:100", "./old.bak": "0664 0:100", "./docs": "0750 1000:0", "./docs/a\x1b[2J": "0640 1000:0"})
+	wantTree(t, root, map[string]string{".": "2775 0:100", "./old.bak": "0664 0:100", "./docs": "0755 1000:0", "./docs/a\x1b[2J": "0644 1000:0"})
 }
 
 func TestUndoNamesWhatIsWrong(t *testing.T) {
@@ -110,7 +110,7 @@ func TestUndoThroughTheAgentsSocket(t *testing.T) {
 	server.Start()
 	defer server.Close()
 
-	wantWords(t, wantStatus(t, exitDone, append(args, "--dry-run")...).stdout, `-> 0640 1000:0 "docs/a\x1b[2J"`, "data in team", "to restore 4")
+	wantWords(t, wantStatus(t, exitDone, append(args, "--dry-run")...).stdout, `-> 0644 1000:0 "docs/a\x1b[2J"`, "data in team", "to restore 4")
 	wantWords(t, wantStatus(t, exitDone, append(args, "--dry-run", "--subpath=docs/")...).stdout, "to restore 2")
 	_, err = control.NewClient(stateDir).Undo(t.Context(), control.UndoRequest{SubPath: "/docs"}, control.UndoObserver{})
 	wantWords(t, fmt.Sprint(err), "Bad Request")

@@ -1,266 +1,245 @@
 package perms
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
+	"os"
 	"path/filepath"
-	"runtime"
 	"slices"
-	"strings"
 	"testing"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 )
 
-// stranger is a user who owns nothing in any tree.
-const stranger = 54321
-
-// as calls f with id's credentials, on a thread that ends with it.
-func as(id Identity, f func() error) error {
-	uid := uintptr(stranger)
-	if id.UID != nil {
-		uid = uintptr(*id.UID)
-	}
-	done := make(chan error)
-	go func() {
-		runtime.LockOSThread()
-		// The wrappers of these calls would change every thread.
-		_, _, groups := unix.RawSyscall(unix.SYS_SETGROUPS, uintptr(len(id.Groups)), uintptr(unsafe.Pointer(unsafe.SliceData(id.Groups))), 0)
-		_, _, group := unix.RawSyscall(unix.SYS_SETRESGID, uintptr(id.GID), uintptr(id.GID), uintptr(id.GID))
-		_, _, user := unix.RawSyscall(unix.SYS_SETRESUID, uid, uid, uid)
-		if groups != 0 || group != 0 || user != 0 {
-			done <- fmt.Errorf("taking an identity: %w, %w, %w", groups, group, user)
-			return
-		}
-		done <- f()
-	}()
-	return <-done
-}
-
-// kernelGrants asks the kernel what b may do to each entry that it reaches. Like
-// a mount, a descriptor takes it past the directories above b.Within.
-func kernelGrants(t failer, root string, tree randomTree, b Bystander) map[string]Mode {
-	t.Helper()
-	mount, err := unix.Open(filepath.Join(root, b.Within), unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-	must(t, err)
-	defer func() { must(t, unix.Close(mount)) }()
-	granted := map[string]Mode{}
-	must(t, as(b.Identity, func() error {
-		for _, s := range tree {
-			below, reached := b.pathTo(s.path)
-			if !reached {
-				continue
-			}
-			for _, bit := range []Mode{unix.R_OK, unix.W_OK, unix.X_OK} {
-				err := unix.Faccessat2(mount, below, uint32(bit), unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW)
-				if err == nil {
-					granted[s.path] |= bit
-				} else if !errors.Is(err, unix.EACCES) {
-					return err
-				}
-			}
-		}
-		return nil
-	}))
-	return granted
-}
-
-// pathTo returns an entry's path from b's mount, if b reaches it.
-func (b Bystander) pathTo(path string) (string, bool) {
-	switch {
-	case filepath.Clean(b.Within) == path:
-		return "", true
-	case b.Within == "":
-		return path, true
-	}
-	return strings.CutPrefix(path, b.Within+"/")
-}
-
-func drawIdentity(t *rapid.T, groups ...uint32) Identity {
-	return Identity{
-		UID:    rapid.SampledFrom([]*uint32{nil, new(uint32(1000)), new(uint32(1001))}).Draw(t, "user"),
-		GID:    rapid.SampledFrom(groups).Draw(t, "primary group"),
-		Groups: rapid.SliceOfN(rapid.SampledFrom(groups), 0, 2).Draw(t, "groups"),
+// everyone is whom the kernel is asked about. The first is in the group, and owns nothing.
+func everyone() []Identity {
+	return []Identity{
+		user(stranger, team), user(stranger, 0, team), user(stranger, 500, team), user(stranger, 1000, team),
+		user(stranger, 600), user(stranger, 0), user(stranger, 500), user(stranger, 1000), user(stranger, 1001, 0, 500),
+		user(1000, 1000), user(1000, 0, team), user(1001, 1001, team), user(1001, 500), user(alice, alice),
+		user(4242, 600), // namedACL names this user.
 	}
 }
 
 func drawUsedAttrs(t *rapid.T) Attrs {
+	usual := rapid.SampledFrom([]int{0o755, 0o775, 0o750, 0o644, 0o664, 0o640, 0o2775, 0o711, 0o604, 0o700})
 	return Attrs{
-		UID:  rapid.SampledFrom([]uint32{0, 1000, 1001}).Draw(t, "owner"),
-		GID:  rapid.SampledFrom([]uint32{0, 1000, 500, team}).Draw(t, "group"),
-		Mode: Mode(rapid.OneOf(rapid.SampledFrom([]int{0o755, 0o775, 0o750, 0o2777, 0o700}), rapid.IntRange(0, 0o3777)).Draw(t, "mode")),
+		UID:  rapid.SampledFrom([]uint32{1000, 0, 1001}).Draw(t, "owner"),
+		GID:  rapid.SampledFrom([]uint32{1000, 0, team, 500, 1001}).Draw(t, "group"),
+		Mode: Mode(rapid.OneOf(usual, usual, rapid.IntRange(0, 0o777), rapid.IntRange(0, 0o7777)).Draw(t, "mode")),
 	}
 }
 
-// drawUsedTree draws a tree in which groups matter, and a target with bystanders all over it.
-func drawUsedTree(t *rapid.T) (randomTree, Target) {
-	tree, target := drawTree(t), drawTarget(t)
-	var places []string
-	for i, s := range tree {
+// drawUsedTree is drawTree with more owners and groups, and with enough entries that a pass is sure to reach.
+func drawUsedTree(t *rapid.T) randomTree {
+	tree := drawTree(t)
+	for i := range tree {
 		tree[i].attrs = drawUsedAttrs(t)
-		if i > 0 && s.kind == unix.S_IFDIR && s.linkTo == "" {
-			places = append(places, s.path)
+	}
+	const open = "a directory that is open"
+	tree = append(tree, sprout{path: open, kind: unix.S_IFDIR, attrs: Attrs{Mode: 0o755}})
+	for i := range 12 {
+		dir := filepath.Join(open, fmt.Sprint(i))
+		tree = append(tree, sprout{path: dir, kind: unix.S_IFDIR, attrs: drawUsedAttrs(t), namedACL: i == 0})
+		for j, parent := range []string{dir, open, open, open} {
+			path := filepath.Join(parent, fmt.Sprintf("file %d.%d", i, j))
+			tree = append(tree, sprout{path: path, kind: unix.S_IFREG, attrs: drawUsedAttrs(t), namedACL: i == 1})
 		}
 	}
-	// Every bystander reaches a file of its own directory, and one that has a name outside.
-	groupFile := func(path string) sprout {
-		attrs := drawUsedAttrs(t)
-		attrs.Mode = rapid.SampledFrom([]Mode{0o640, 0o664, 0o754}).Draw(t, "group's mode")
-		return sprout{path: path, kind: unix.S_IFREG, attrs: attrs}
-	}
-	tree = append(tree, groupFile("a file with links"))
-	for _, dir := range places {
-		tree = append(tree, groupFile(dir+"/a file with one name"), sprout{path: dir + "/a link to the file", linkTo: "a file with links"})
-	}
-	places = append(places, "")
-	target.Group = team
-	target.MemberGroups = rapid.SliceOfN(rapid.SampledFrom([]uint32{500, 1000}), 0, 2).Draw(t, "member groups")
-	for range rapid.IntRange(1, 6).Draw(t, "bystanders") {
-		target.Bystanders = append(target.Bystanders, Bystander{drawIdentity(t, 0, 1000, 500, 600), rapid.SampledFrom(places).Draw(t, "within")})
-	}
-	return tree, target
+	return tree
 }
 
-// watchAccess returns a function that names, by bystander, an entry to which the kernel grants less than now.
-func watchAccess(t *rapid.T, root string, tree randomTree, bystanders []Bystander) func() map[int]string {
-	var before []map[string]Mode
-	for _, b := range bystanders {
-		before = append(before, kernelGrants(t, root, tree, b))
+// linkOutside gives some files of the tree a name beside it.
+func (tree randomTree) linkOutside(t *rapid.T, root string) {
+	outside := randomTree{}.plant(t, filepath.Dir(root))
+	for i, s := range tree {
+		if s.kind == unix.S_IFREG && rapid.IntRange(0, 9).Draw(t, "link outside") == 5 {
+			must(t, os.Link(filepath.Join(root, s.path), filepath.Join(outside, fmt.Sprint(i))))
+		}
 	}
-	return func() map[int]string {
-		losses := map[int]string{}
-		for i, b := range bystanders {
-			now := kernelGrants(t, root, tree, b)
-			for _, s := range tree {
-				if before[i][s.path]&^now[s.path] != 0 {
-					losses[i] = s.path
-				}
+}
+
+// tableRow says which row of the rule's table takes an entry for team, or is 0. It is
+// written from the rule's description, and shares no code with the product.
+func tableRow(a Attrs, isDir bool) int {
+	group, others, read := a.Mode>>3&7, a.Mode&7, Mode(unix.R_OK)
+	if isDir {
+		read |= unix.X_OK
+	}
+	switch {
+	case a.GID == team && group&read == read:
+		return 1
+	case a.GID == team || others&read != read:
+		return 0
+	case group == others:
+		return 2
+	case a.GID == a.UID && a.GID != 0 && group&others == others:
+		return 3
+	}
+	return 0
+}
+
+// takenByTheTable returns the row for each entry that a default pass is to share, and 0 for all others.
+func takenByTheTable(t failer, root string) map[string]int {
+	rows := map[string]int{}
+	return survey(t, root, func(t failer, path string) int {
+		var st unix.Stat_t
+		must(t, unix.Lstat(path, &st))
+		a, kind := stateOf(t, path).Attrs, st.Mode&unix.S_IFMT
+		holds := func(name string) bool { return unix.Lstat(filepath.Join(path, name), new(unix.Stat_t)) == nil }
+		_, noACL := unix.Lgetxattr(path, "system.posix_acl_access", nil)
+
+		left := noACL == nil || slices.Contains([]string{".ssh", ".gnupg", ".snapshot"}, filepath.Base(path))
+		if kind == unix.S_IFDIR {
+			home := a.UID != 0 && slices.ContainsFunc([]string{".ssh", ".bashrc", ".profile", "PG_VERSION"}, holds)
+			left = left || home || a.Mode&0o2000 != 0 && a.GID != 0 && a.GID != team
+		} else {
+			left = left || st.Nlink > 1 || a.Mode&0o6000 != 0 || kind == unix.S_IFCHR || kind == unix.S_IFBLK
+		}
+		if parent := filepath.Dir(path); !left && path != root && (parent == root || rows[parent] != 0) {
+			rows[path] = tableRow(a, kind == unix.S_IFDIR)
+		}
+		return rows[path]
+	})
+}
+
+// expectSafe runs change, and holds the kernel's answers below the top against the promises
+// of Safe. It counts, by the table's row, the entries that the group could not write to before.
+func expectSafe(t failer, root string, madeWritable map[int]int, change func()) {
+	t.Helper()
+	ids := everyone()
+	isDir := survey(t, root, func(t failer, path string) bool {
+		info, err := os.Lstat(path)
+		must(t, err)
+		return info.IsDir()
+	})
+	rows, was, before := takenByTheTable(t, root), snapshot(t, root), kernelGrants(t, root, ids...)
+	change()
+	now, after := snapshot(t, root), kernelGrants(t, root, ids...)
+	delete(was, ".")
+	for path, old := range was {
+		fail := func(what string) {
+			t.Helper()
+			t.Fatalf("%q went from %v to %v: %s", path, old.Attrs, now[path].Attrs, what)
+		}
+		reading := Mode(unix.R_OK)
+		if isDir[path] {
+			reading |= unix.X_OK
+		}
+		for i, id := range ids {
+			gained, lost := after[i][path]&^before[i][path], before[i][path]&^after[i][path]
+			throughAnothersOwnGroup := old.GID == old.UID && old.GID != 0 && id.InGroup(old.GID) && *id.UID != old.UID
+			switch {
+			case gained&reading != 0:
+				fail(describe(id) + " gains a read")
+			case gained != 0 && !id.InGroup(team):
+				fail(describe(id) + " gains access, and is not in the group")
+			case lost != 0 && !throughAnothersOwnGroup:
+				fail(describe(id) + " loses access")
 			}
 		}
-		return losses
+		ownerWrites, groupWrites := old.Mode&0o200 != 0, after[0][path]&unix.W_OK != 0
+		switch {
+		case rows[path] == 0 && now[path].Attrs != old.Attrs:
+			fail("the table does not take it")
+		case rows[path] != 0 && (now[path].GID != team || ownerWrites && !groupWrites):
+			fail("the table takes it, and the group cannot write to it")
+		case groupWrites && before[0][path]&unix.W_OK == 0:
+			madeWritable[rows[path]]++
+		}
+	}
+}
+
+// sharers are the two ways in which the rule is applied.
+func sharers(t *testing.T) map[string]func(f failer, root string, target Target) {
+	return map[string]func(failer, string, Target){
+		"a pass": func(f failer, root string, target Target) {
+			tree, err := Open(t.Context(), root)
+			must(f, err)
+			defer func() { must(f, tree.Close()) }()
+			_, err = tree.Fix(t.Context(), target, Options{})
+			must(f, err)
+		},
+		"repairs": func(f failer, root string, target Target) {
+			build(f, root, "./ 2770 0:100")
+			tree, err := Open(t.Context(), root)
+			must(f, err)
+			defer func() { must(f, tree.Close()) }()
+			top, err := tree.Enter(t.Context(), target, Options{})
+			must(f, err)
+			repairAll(t.Context(), top)
+		},
+	}
+}
+
+func expectEveryRowUsed(t *testing.T, madeWritable map[int]int) {
+	t.Helper()
+	if t.Logf("made writable, by row: %v", madeWritable); madeWritable[1] == 0 || madeWritable[2] == 0 || madeWritable[3] == 0 {
+		t.Error("a row of the table made nothing writable")
+	}
+}
+
+func TestSafeOpensNothingAndTakesNothingInRandomTrees(t *testing.T) {
+	for name, share := range sharers(t) {
+		t.Run(name, func(t *testing.T) {
+			madeWritable := map[int]int{}
+			checkProperty(t, func(t *rapid.T, dir string) {
+				tree, target := drawUsedTree(t), drawTarget(t)
+				target.Group, target.Rule, target.Pinned = team, Safe, false
+				root := tree.plant(t, dir)
+				tree.linkOutside(t, root)
+				for _, s := range tree {
+					if s.namedACL { // This moves the ACL's mask.
+						must(t, unix.Chmod(filepath.Join(root, s.path), uint32(s.attrs.Mode)))
+					}
+				}
+				expectSafe(t, root, madeWritable, func() { share(t, root, target) })
+			})
+			expectEveryRowUsed(t, madeWritable)
+		})
+	}
+}
+
+// The owner's bits decide only what the group gains, so two sets of them stand for all.
+func TestSafeOpensNothingAndTakesNothingAtAnyGroupAndOtherBits(t *testing.T) {
+	for name, share := range sharers(t) {
+		t.Run(name, func(t *testing.T) {
+			madeWritable := map[int]int{}
+			for _, ids := range []string{"0:0", "1000:0", "1000:100", "1000:500", "1000:1000", "1001:1000"} {
+				root := newVolume(t)
+				for bits := range 0o100 {
+					for _, mode := range []int{0o700 | bits, 0o500 | bits} {
+						build(t, root, fmt.Sprintf("f%o %[1]o %s", mode, ids), fmt.Sprintf("d%o/ %[1]o %s", mode, ids))
+					}
+				}
+				expectSafe(t, root, madeWritable, func() { share(t, root, Target{Group: team}) })
+			}
+			expectEveryRowUsed(t, madeWritable)
+		})
 	}
 }
 
 func TestAccessIsWhatTheKernelGrants(t *testing.T) {
 	checkProperty(t, func(t *rapid.T, dir string) {
-		tree := randomTree{{path: ".", kind: unix.S_IFDIR, attrs: drawUsedAttrs(t)}}
-		id := drawIdentity(t, 0, 1000, 500, 600)
-		if rapid.IntRange(0, 9).Draw(t, "root") == 9 {
-			id.UID = new(uint32(0))
-		}
-		if got, want := id.Access(tree[0].attrs), kernelGrants(t, tree.plant(t, dir), tree, Bystander{Identity: id})["."]; got != want {
-			t.Fatalf("access to %v is %v, and the kernel grants %v", tree[0].attrs, got, want)
-		}
-	})
-}
-
-func TestUnderSafeNoBystanderLosesAnyAccess(t *testing.T) {
-	checkProperty(t, func(t *rapid.T, dir string) {
-		tree, target := drawUsedTree(t)
-		target.Rule = Safe
-		root := tree.plant(t, dir)
-		was, losses := snapshot(t, root), watchAccess(t, root, tree, target.Bystanders)
-		r, err := drawFix(t.Context(), t, root, target, Options{})
-		if errors.Is(err, ErrTopInUse) {
-			expectSame(t, "after a refusal", snapshot(t, root), was)
-			tree[0].attrs = Attrs{Mode: 0o755} // Such a top is no one's loss, so the rest is tried too.
-			root = tree.plant(t, dir)
-			losses = watchAccess(t, root, tree, target.Bystanders)
-			r, err = drawFix(t.Context(), t, root, target, Options{})
-		}
-		must(t, err)
-		if lost := losses(); len(lost) > 0 || len(r.Overruled) > 0 {
-			t.Fatalf("bystanders lost access to %v, and %v are reported", lost, r.Overruled)
-		}
-	})
-}
-
-func TestEveryBystanderThatLosesAccessIsReported(t *testing.T) {
-	checkProperty(t, func(t *rapid.T, dir string) {
-		tree, target := drawUsedTree(t)
-		target.OverruleBystanders = target.Rule == Safe
-		root := tree.plant(t, dir)
-		losses := watchAccess(t, root, tree, target.Bystanders)
-		dry := mustDrawFix(t, root, target, Options{DryRun: true})
-		r := mustDrawFix(t, root, target, Options{})
-		for i, path := range losses() {
-			if !slices.Contains(r.Overruled, i) {
-				t.Fatalf("bystander %d lost access to %q, and only %v are reported", i, path, r.Overruled)
+		tree, ids := randomTree{{path: ".", kind: unix.S_IFDIR, attrs: drawUsedAttrs(t)}}, append(everyone(), user(0, 0))
+		for i, granted := range kernelGrants(t, tree.plant(t, dir), ids...) {
+			if got := ids[i].Access(tree[0].attrs); got != granted["."] {
+				t.Fatalf("the access of %s to %v is %v, and the kernel grants %v", describe(ids[i]), tree[0].attrs, got, granted["."])
 			}
 		}
-		if !slices.Equal(dry.Overruled, r.Overruled) || r.LeftBy[CauseInUse] > 0 {
-			t.Fatalf("the dry run reports %v; the pass %v, and leaves %v", dry.Overruled, r.Overruled, r.LeftBy)
-		}
 	})
 }
 
-func TestUnderSafeNoOwnerOnlyEntryIsOpened(t *testing.T) {
+func TestNoPinOpensAnOwnerOnlyEntry(t *testing.T) {
 	checkProperty(t, func(t *rapid.T, dir string) {
-		tree, target := drawUsedTree(t)
-		target.Rule, target.OverruleBystanders = Safe, true
-		root := tree.plant(t, dir)
+		root, target := drawUsedTree(t).plant(t, dir), drawTarget(t)
+		target.Rule, target.Pinned = Safe, true
 		was := snapshot(t, root)
 		mustDrawFix(t, root, target, Options{})
-		now := snapshot(t, root)
-		for _, s := range tree[1:] {
-			if was[s.path].Mode&0o077 != 0 {
-				continue
-			}
-			member := Bystander{Identity{GID: team}, s.path}
-			if granted := kernelGrants(t, root, tree, member); len(granted) > 0 || now[s.path].Attrs != was[s.path].Attrs {
-				t.Fatalf("%q went from %v to %v, and the group is granted %v", s.path, was[s.path], now[s.path], granted)
+		for path, now := range snapshot(t, root) {
+			if path != "." && was[path].Mode&0o077 == 0 && now.Attrs != was[path].Attrs {
+				t.Fatalf("%q went from %v to %v", path, was[path], now)
 			}
 		}
 	})
-}
-
-// The index must not be more careful than asking each bystander, or entries would be left for nobody's sake.
-func TestTheIndexAgreesWithAskingEachBystander(t *testing.T) {
-	checkProperty(t, func(t *rapid.T, _ string) {
-		paths := rapid.SampledFrom([]string{"a", "a/b", "a/b/c", "ab", "b"})
-		target := Target{Group: team}
-		for range rapid.IntRange(1, 12).Draw(t, "bystanders") {
-			within := rapid.OneOf(rapid.Just(""), paths).Draw(t, "within")
-			target.Bystanders = append(target.Bystanders, Bystander{drawIdentity(t, 0, 1000, 500, team), within})
-		}
-		index := target.indexBystanders()
-		var want []int
-		for range rapid.IntRange(1, 6).Draw(t, "entries") {
-			in, path := drawInode(t), paths.Draw(t, "path")
-			var losers []int
-			for i, b := range target.Bystanders {
-				below, reached := b.pathTo(path)
-				before := in.Attrs
-				if below == "" && in.kind.IsDir() {
-					before.Mode |= setgid
-				}
-				if reached && !b.InGroup(team) && b.Loses(before, target.want(in)) {
-					losers = append(losers, i)
-				}
-			}
-			if got := index.anyLoses(in, func() string { return path }); got != (len(losers) > 0) {
-				t.Fatalf("for %q, %v, the index says %t, and %v lose", path, in, got, losers)
-			}
-			index.overrule(in, func() string { return path })
-			want = append(want, losers...)
-		}
-		slices.Sort(want)
-		if got, want := index.overruled(nil, target.Bystanders), slices.Compact(want); !slices.Equal(got, want) {
-			t.Fatalf("overruled %v, want %v", got, want)
-		}
-	})
-}
-
-// drawInode draws a directory, or a file that has no set-ID bits.
-func drawInode(t *rapid.T) inode {
-	in := inode{Attrs: drawUsedAttrs(t), links: 1}
-	if rapid.Bool().Draw(t, "directory") {
-		in.kind = fs.ModeDir
-	} else {
-		in.Mode &^= privileges
-	}
-	return in
 }

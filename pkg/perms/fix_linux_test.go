@@ -29,7 +29,7 @@ func before(path string, f func()) Options {
 
 func TestFixEmptyTakesOneChownAndOneChmod(t *testing.T) {
 	fs := faultfs.New(t)
-	build(t, fs.Backing, "./ 0750 0:0", "lost+found/ 0700 0:0")
+	build(t, fs.Backing, "./ 0750 0:0", ".snapshot/ 0700 0:0")
 	tree, target := openTreeAt(t, fs.Dir), Target{Group: team, ACL: true, Exclude: DefaultExclude()}
 	for _, want := range []Counts{{Changed: 1}, {AlreadyRight: 1}} {
 		r, err := tree.FixEmpty(t.Context(), target)
@@ -39,7 +39,7 @@ func TestFixEmptyTakesOneChownAndOneChmod(t *testing.T) {
 			t.Errorf("the result is %+v, after the calls %v", r, calls)
 		}
 	}
-	expect(t, fs.Backing, "./ 2770 0:100", "lost+found 0700 0:0")
+	expect(t, fs.Backing, "./ 2770 0:100", ".snapshot 0700 0:0")
 }
 
 func TestFixEmptyTellsOfEntriesThatArrivedMeanwhile(t *testing.T) {
@@ -103,7 +103,7 @@ func TestARegroupedTopNeverLooksFinishedEarly(t *testing.T) {
 
 func TestAFurtherPassWritesOnlyWhatIsWrong(t *testing.T) {
 	fs := faultfs.New(t)
-	build(t, fs.Backing, "./ 2770 0:100", "right 0660 7:100", "mode 0640 7:100", "group 0660 7:7")
+	build(t, fs.Backing, "./ 2770 0:100", "right 0660 7:100", "mode 0640 7:100", "group 0664 7:7")
 	r := mustFix(t, fs.Dir, Target{Group: team}, Options{})
 	if calls := statsOf(t, fs).Calls; calls[faultfs.Chown] != 1 || calls[faultfs.Chmod] != 1 || r.Counts != (Counts{Changed: 2, AlreadyRight: 2}) {
 		t.Errorf("counts are %+v, after the calls %v", r.Counts, calls)

@@ -124,19 +124,28 @@ func TestWhatIsCreatedJustBeforeADirectorysMarkEndsRight(t *testing.T) {
 	expect(t, fs.Backing, "a 2775 7:100", "a/late 0664 7:100")
 }
 
-// A writer under umask 007 relies on setgid alone. It acts before every task of the walk.
+// The writer acts before every task of the walk. In the directory that it is moved to, a file
+// cannot be told from an old one, so one made under umask 007 gets the group only by a pin.
 func TestWhatIsCreatedWithoutTheGroupAndMovedAwayEndsRight(t *testing.T) {
-	for _, c := range []struct{ top, from string }{{"./ 0755 0:0", "."}, {"./ 0755 0:0", "tmp"}, {"./ 2770 0:100", "tmp"}} {
+	for _, c := range []struct {
+		top, from string
+		mode      os.FileMode
+		pinned    bool
+	}{
+		{"./ 0755 0:0", ".", 0o644, false},
+		{"./ 0755 0:0", "tmp", 0o660, true},
+		{"./ 2770 0:100", "tmp", 0o644, false},
+	} {
 		root := newVolume(t)
 		build(t, root, c.top, "out1/ 2775 7:100", "tmp/ 0755 7:0", "out2/ 2775 7:100")
 		fill(t, filepath.Join(root, "tmp"), 5)
 		written, temporary := 0, filepath.Join(root, c.from, ".tmp")
-		mustFix(t, root, Target{Group: team}, Options{Workers: 1, Acquire: func(context.Context) (func(), error) {
+		mustFix(t, root, Target{Group: team, Pinned: c.pinned}, Options{Workers: 1, Acquire: func(context.Context) (func(), error) {
 			if written++; written > 60 {
 				return func() {}, nil
 			}
 			time.Sleep(5 * time.Millisecond) // The kernel's clock for files is coarser than ours.
-			return func() {}, errors.Join(os.WriteFile(temporary, nil, 0o600), os.Chmod(temporary, 0o660),
+			return func() {}, errors.Join(os.WriteFile(temporary, nil, 0o600), os.Chmod(temporary, c.mode),
 				os.Rename(temporary, filepath.Join(root, fmt.Sprint("out", 1+written%2), fmt.Sprint(written))))
 		}})
 		for path, now := range snapshot(t, root) {
@@ -151,7 +160,7 @@ func TestADirectoryWaitsForAFileThatIsChangedUnderAnotherName(t *testing.T) {
 	fs := faultfs.New(t)
 	build(t, fs.Backing, "./ 2770 0:100", "a/ 0775 7:100", "b/ 0775 7:100", "a/f 0644 7:0")
 	must(t, os.Link(filepath.Join(fs.Backing, "a/f"), filepath.Join(fs.Backing, "b/f")))
-	mustFix(t, fs.Dir, Target{Group: team}, Options{BeforeChange: func(batch []Change) error {
+	mustFix(t, fs.Dir, Target{Group: team, Rule: Kubelet}, Options{BeforeChange: func(batch []Change) error {
 		if filepath.Base(batch[0].Path) == "f" {
 			time.Sleep(oldDecision) // Time for the other directory to be marked, if it were to.
 			expect(t, fs.Backing, "a 0775 7:100", "b 0775 7:100")

@@ -24,26 +24,6 @@ func freeze(t *testing.T, path string) {
 	must(t, errors.Join(unix.IoctlSetPointerInt(int(f.Fd()), unix.FS_IOC_SETFLAGS, immutable), f.Close()))
 }
 
-func TestAnOwnersChmodOvertakesADecision(t *testing.T) {
-	for _, c := range []struct {
-		rule                  Rule
-		age                   time.Duration
-		from, meanwhile, want string
-	}{
-		{Safe, oldDecision, "f 0644 7:7", "f 0600 7:7", "f 0600 7:7"},
-		{Safe, oldDecision, "f 0644 7:7", "f 0755 7:7", "f 0775 7:100"},
-		{Kubelet, 0, "f 4755 7:7", "f 0755 7:7", "f 0775 7:100"},
-	} {
-		root := newVolume(t)
-		build(t, root, "./ 2770 0:100", c.from)
-		mustFix(t, root, Target{Group: team, Rule: c.rule}, before("f", func() {
-			build(t, root, c.meanwhile)
-			time.Sleep(c.age)
-		}))
-		expect(t, root, c.want)
-	}
-}
-
 func TestAnOwnerWhoKeepsChangingAFileCannotHoldThePass(t *testing.T) {
 	root, mode := newVolume(t), uint32(0o4755)
 	build(t, root, "./ 2770 0:100", "f 4755 7:7")

@@ -25,6 +25,7 @@ type memoryCase struct {
 	name  string
 	plant func(t testing.TB, root string, files int)
 	dry   bool
+	rule  Rule
 }
 
 func memoryCases() []memoryCase {
@@ -36,10 +37,10 @@ func memoryCases() []memoryCase {
 		}
 	}
 	return []memoryCase{
-		{"hard links", linked, false},
-		{"hard links, dry run", linked, true},
-		{"large directories", func(t testing.TB, root string, files int) { grow(t, root, 1, files/500, 500) }, false},
-		{"bushy", func(t testing.TB, root string, files int) { grow(t, root, 3, 12, files/1728) }, false},
+		{"hard links", linked, false, Kubelet},
+		{"hard links, dry run", linked, true, Kubelet},
+		{"large directories", func(t testing.TB, root string, files int) { grow(t, root, 1, files/500, 500) }, false, Safe},
+		{"bushy", func(t testing.TB, root string, files int) { grow(t, root, 3, 12, files/1728) }, false, Safe},
 	}
 }
 
@@ -57,7 +58,7 @@ func (c memoryCase) waitingWalkHolds(t testing.TB, walks, files int) int {
 		reached := sync.OnceFunc(func() { close(waiting) })
 		running.Go(func() {
 			defer reached()
-			_, err := tree.Fix(ctx, Target{Group: team}, Options{
+			_, err := tree.Fix(ctx, Target{Group: team, Rule: c.rule}, Options{
 				Workers: 1024, DryRun: c.dry, Progress: progress, BeforeChange: func([]Change) error { return nil },
 				Acquire: func(ctx context.Context) (func(), error) {
 					if progress.Counts().Changed < int64(files)*3/4 {

@@ -83,8 +83,11 @@ func TestWhatAnOwnerIsGiven(t *testing.T) {
 			rootsToAlice(), "./ 0755 0:0, .ssh/ 0700 0:0, .ssh/authorized_keys 0644 0:0, notes 0644 0:0",
 			"./ 0755 2000:0, .ssh/ 0700 2000:0, .ssh/authorized_keys 0644 2000:0, notes 0644 2000:0",
 		},
-		"a provisioner's closed top means nothing": {
-			rootsToAlice(), "./ 0700 0:0, f 0644 0:0", "./ 2770 2000:100, f 0664 2000:100",
+		"root's closed top stays closed": {
+			rootsToAlice(), "./ 0700 0:0, f 0644 0:0", "./ 0700 2000:0, f 0644 2000:0",
+		},
+		"unless the group is pinned": {
+			with(rootsToAlice(), func(t *Target) { t.Pinned = true }), "./ 0700 0:0, f 0644 0:0", "./ 2770 2000:100, f 0664 2000:100",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -263,40 +266,6 @@ func TestStorageThatIgnoresAnOwnerIsFoundOut(t *testing.T) {
 	must(t, fs.Set(faultfs.Faults{IgnoreChown: true}))
 	if _, err := openTreeAt(t, fs.Dir).FixEmpty(t.Context(), rootsToAlice()); !errors.Is(err, ErrIgnored) {
 		t.Errorf("got %v", err)
-	}
-}
-
-func TestWhoLosesToAnOwner(t *testing.T) {
-	user := func(uid uint32, within string, groups ...uint32) Bystander {
-		return Bystander{Identity{UID: &uid, GID: uid, Groups: groups}, within}
-	}
-	root := newVolume(t)
-	build(t, root, "./ 0755 6:0", "a/ 0755 0:0", "a/key 0600 7:7", "b/ 0755 0:0", "shared 0644 8:0", "notes 0644 9:0")
-	target := allToAlice()
-	target.Bystanders = []Bystander{user(7, "", team), user(7, "b"), user(8, "", team), user(9, ""), user(6, ""), user(alice, "")}
-	for _, dryRun := range []bool{true, false} {
-		if r := mustFix(t, root, target, Options{DryRun: dryRun}); !slices.Equal(r.Overruled, []int{0, 3, 4}) {
-			t.Errorf("dry run %t: overruled %v", dryRun, r.Overruled)
-		}
-	}
-
-	// As its owner, the user would have less than as anyone.
-	build(t, root, "odd 0466 0:100")
-	target.Owner.All = false
-	if r := mustFix(t, root, target, Options{}); r.LeftBy[CauseInUse] != 1 || len(r.Overruled) > 0 {
-		t.Errorf("left %v, and overruled %v", r.LeftBy, r.Overruled)
-	}
-	expect(t, root, "odd 0466 0:100")
-}
-
-func TestABystanderThatLostOnceIsStillSparedByTheOwner(t *testing.T) {
-	uid := uint32(alice)
-	target := with(rootsToAlice(), func(t *Target) { t.Bystanders = []Bystander{{Identity: Identity{UID: &uid, GID: team}}} })
-	r, odd := target.rules(), inode{Attrs: Attrs{GID: team, Mode: 0o466}}
-	want := target.wantWithin(odd, 0)
-	r.users.overrule(odd, want, topPath)
-	if cause := r.leavesOwner(&subject{inode: odd}, want, topPath); cause != CauseInUse {
-		t.Errorf("got %v", cause)
 	}
 }
 

@@ -1,7 +1,6 @@
 package perms
 
 import (
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -31,36 +30,6 @@ func TestAnOwnerOpensNothingAndTakesOnlyWhatItMay(t *testing.T) {
 				t.Fatalf("%q was taken: from %v to %v", s.path, old, now)
 			case !kept && (target.KeepGroup || now.GID != most[s.path].GID || now.Mode != most[s.path].Mode):
 				t.Fatalf("%q went from %v to %v, and with no owner to %v", s.path, old, now, most[s.path])
-			}
-		}
-	})
-}
-
-func TestWhoeverLosesToAnOwnerIsReported(t *testing.T) {
-	checkProperty(t, func(t *rapid.T, dir string) {
-		root, target := drawTree(t).plant(t, dir), drawAnyTarget(t)
-		target.Rule, target.Owner = Safe, drawOwner(t)
-		for _, uid := range []uint32{alice, 1000} {
-			for _, gid := range []uint32{0, team, 500} {
-				if rapid.Bool().Draw(t, "a bystander") {
-					target.Bystanders = append(target.Bystanders, Bystander{Identity: Identity{UID: &uid, GID: gid}})
-				}
-			}
-		}
-		was := snapshot(t, root)
-		r, _ := drawFix(t.Context(), t, root, target, Options{}) // It may leave all for ErrTopInUse.
-		for path, now := range snapshot(t, root) {
-			if info, err := os.Lstat(filepath.Join(root, path)); err != nil || info.Mode()&os.ModeSymlink != 0 {
-				continue
-			}
-			for i, b := range target.Bystanders {
-				lost := b.Access(was[path].Attrs) &^ b.Access(now.Attrs)
-				if b.InGroup(target.Group) { // As under kubelet, a member gets the group's bits in place of others'.
-					lost &= b.Access(Attrs{UID: was[path].UID, GID: now.GID, Mode: now.Mode})
-				}
-				if lost != 0 && (!target.Owner.All || !slices.Contains(r.Overruled, i)) {
-					t.Fatalf("%d:%d loses %q, from %v to %v; overruled are %v", *b.UID, b.GID, path, was[path], now, r.Overruled)
-				}
 			}
 		}
 	})

@@ -35,7 +35,7 @@ func drawTree(t *rapid.T) randomTree {
 	names := rapid.OneOf(
 		rapid.Map(rapid.SliceOfN(rapid.ByteRange(1, 255), 1, 12), func(b []byte) string { return strings.ReplaceAll(string(b), "/", "_") }),
 		rapid.StringMatching(`[a-c.]{1,3}`),
-		rapid.SampledFrom([]string{".ssh", ".gnupg", "PG_VERSION", ".snapshot", "-rf", strings.Repeat("n", 255)}),
+		rapid.SampledFrom([]string{".ssh", ".gnupg", "PG_VERSION", ".bashrc", ".snapshot", "-rf", strings.Repeat("n", 255)}),
 	)
 	kinds := rapid.SampledFrom([]uint32{
 		unix.S_IFDIR, unix.S_IFREG, unix.S_IFDIR, unix.S_IFREG, unix.S_IFLNK, unix.S_IFIFO, unix.S_IFSOCK, unix.S_IFCHR, unix.S_IFBLK,

@@ -128,6 +128,10 @@ func TestShortPassesFinishInLittleMoreThanTheCallsOfALongOne(t *testing.T) {
 	}
 }
 
+// withRootsGroup takes 0664 0:0 too. A part of a pass cannot tell such a file
+// from an old one if it was created before that part began.
+func withRootsGroup() Target { return Target{Group: team, MemberGroups: []uint32{0}} }
+
 // Whatever is created between two passes has its creator's group.
 func TestShortPassesFinishATreeThatIsWrittenToBetweenThem(t *testing.T) {
 	for _, dir := range []string{".", "a"} {
@@ -143,7 +147,7 @@ func TestShortPassesFinishATreeThatIsWrittenToBetweenThem(t *testing.T) {
 			time.Sleep(5 * time.Millisecond) // The kernel's clock for files is coarser than ours.
 			path := filepath.Join(root, dir, fmt.Sprint("new", n))
 			must(t, errors.Join(os.WriteFile(path, nil, 0o600), os.Chmod(path, 0o664)))
-			checkpoint, done = fixFor(t.Context(), t, tree, Target{Group: team}, Options{Resume: checkpoint, Workers: 1}, 2*walk.CheapSweep)
+			checkpoint, done = fixFor(t.Context(), t, tree, withRootsGroup(), Options{Resume: checkpoint, Workers: 1}, 2*walk.CheapSweep)
 		}
 		expectAllShared(t, root)
 	}
@@ -317,10 +321,14 @@ func TestACheckpointIsBoundToEveryLastingFieldOfTarget(t *testing.T) {
 		default:
 			t.Fatalf("give %s a value here", field.Name)
 		}
-		lasting := field.Name != "MemberGroups" && field.Name != "Bystanders"
+		lasting := field.Name != "MemberGroups" && field.Name != "SparedGroups"
 		if bound := target.fingerprint() != (Target{}).fingerprint(); bound != lasting {
 			t.Errorf("%s is in the fingerprint: %t", field.Name, bound)
 		}
+	}
+	// A pin takes what a hand-over has spared, so it must not go on from there.
+	if (Target{Pinned: true}).fingerprint() == (Target{Pinned: true, SparedGroups: []uint32{0}}).fingerprint() {
+		t.Error("a pin and a hand-over have one fingerprint")
 	}
 }
 

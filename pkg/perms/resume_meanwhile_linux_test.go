@@ -59,7 +59,7 @@ func TestShortPartsFinishUnderADriverThatResetsTheTopAtEachMount(t *testing.T) {
 		time.Sleep(5 * time.Millisecond) // The kernel's clock for files is coarser than ours.
 		path := filepath.Join(root, fmt.Sprint("new", n))
 		must(t, errors.Join(os.Chmod(root, 0o775), os.WriteFile(path, nil, 0o600), os.Chmod(path, 0o664)))
-		checkpoint, done = fixFor(t.Context(), t, tree, Target{Group: team}, Options{Resume: checkpoint, Workers: 1}, 400)
+		checkpoint, done = fixFor(t.Context(), t, tree, withRootsGroup(), Options{Resume: checkpoint, Workers: 1}, 400)
 	}
 	expectAllShared(t, root)
 }

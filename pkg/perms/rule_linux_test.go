@@ -2,7 +2,9 @@ package perms
 
 import (
 	"encoding/binary"
+	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -58,14 +60,18 @@ func ruleCases() []ruleCase {
 		}
 		withXattr(fd.XattrAccessACL, namedACL())(t, root)
 	}
+	linkInSnapshot := func(t *testing.T, root string) {
+		must(t, os.Link(filepath.Join(root, "e"), filepath.Join(root, ".snapshots/home/twin")))
+	}
+	pinned, sparing33 := Target{Pinned: true}, Target{Pinned: true, SparedGroups: []uint32{33}}
 	return []ruleCase{
 		{name: "file", tree: lines("e 0644 1001:0"), safe: lines("e 0664 1001:100"), kubelet: lines("e 0664 1001:100")},
 		{name: "read-only file", tree: lines("e 0444 7:0"), safe: lines("e 0444 7:100"), kubelet: lines("e 0664 7:100")},
-		{name: "program", tree: lines("e 0704 7:0"), safe: lines("e 0764 7:100"), kubelet: lines("e 0764 7:100")},
-		{name: "FIFO", tree: lines("e| 0640 7:7"), safe: lines("e 0660 7:100"), kubelet: lines("e 0660 7:100")},
+		{name: "program", tree: lines("e 0744 7:0"), safe: lines("e 0764 7:100"), kubelet: lines("e 0764 7:100")},
+		{name: "FIFO", tree: lines("e| 0644 7:7"), safe: lines("e 0664 7:100"), kubelet: lines("e 0664 7:100")},
 		{name: "socket", tree: lines("e= 0755 7:5"), safe: lines("e 0775 7:100"), kubelet: lines("e 0775 7:100")},
 		{name: "symlink", tree: lines("e@ 0777 7:5"), safe: lines("e 0777 7:100"), kubelet: lines("e 0777 7:100")},
-		{name: "directory", tree: lines("e/ 1705 7:5"), safe: lines("e 3775 7:100"), kubelet: lines("e 3775 7:100")},
+		{name: "directory", tree: lines("e/ 1755 7:5"), safe: lines("e 3775 7:100"), kubelet: lines("e 3775 7:100")},
 		{name: "read-only directory", tree: lines("e/ 0555 7:5"), safe: lines("e 2555 7:100"), kubelet: lines("e 2775 7:100")},
 		{name: "setgid directory of root", tree: lines("e/ 2755 7:0"), safe: lines("e 2775 7:100"), kubelet: lines("e 2775 7:100")},
 
@@ -96,23 +102,51 @@ func ruleCases() []ruleCase {
 		},
 		{name: "PostgreSQL", tree: lines("e/ 0750 26:26, e/PG_VERSION 0640 26:26"), cause: CausePrivate, kubelet: lines("e 2770 26:100")},
 		{
-			name: "root's PG_VERSION", tree: lines("e/ 0750 0:0, e/PG_VERSION 0640 0:0"),
-			safe: lines("e 2770 0:100, e/PG_VERSION 0660 0:100"), kubelet: lines("e 2770 0:100"),
+			name: "root's PG_VERSION", tree: lines("e/ 0755 0:0, e/PG_VERSION 0644 0:0"),
+			safe: lines("e 2775 0:100, e/PG_VERSION 0664 0:100"), kubelet: lines("e 2775 0:100"),
 		},
+		{name: "home with .bashrc", tree: lines("e/ 0755 7:7, e/.bashrc 0644 7:7"), cause: CausePrivate, kubelet: lines("e/.bashrc 0664 7:100")},
+		{name: "home with .profile", tree: lines("e/ 0755 7:7, e/.profile 0644 7:7"), cause: CausePrivate, kubelet: lines("e/.profile 0664 7:100")},
+		{name: "home with .bashrc that looks right", tree: lines("e/ 2775 7:100, e/.bashrc 0644 7:7"), cause: CausePrivate, kubelet: lines("e/.bashrc 0664 7:100")},
+		{name: "home, pinned", tree: lines("e/ 0755 7:7, e/.bashrc 0644 7:7"), target: pinned, cause: CausePrivate, kubelet: lines("e 2775 7:100")},
+		{name: "root's skeleton", tree: lines("e/ 0755 0:0, e/.bashrc 0644 0:0"), safe: lines("e/.bashrc 0664 0:100"), kubelet: lines("e/.bashrc 0664 0:100")},
+
+		{name: "file that the group reads", tree: lines("e 0640 7:100"), safe: lines("e 0660 7:100"), kubelet: lines("e 0660 7:100")},
+		{name: "directory that the group reads", tree: lines("e/ 2750 0:100"), safe: lines("e 2770 0:100"), kubelet: lines("e 2770 0:100")},
+		{name: "file that its owner's own group may write", tree: lines("e 0664 7:7"), safe: lines("e 0664 7:100"), kubelet: lines("e 0664 7:100")},
+		{name: "closed home", tree: lines("e/ 0750 7:7, e/f 0644 7:7"), cause: CauseClosed, kubelet: lines("e 2770 7:100, e/f 0664 7:100")},
+		{name: "home that can only be searched", tree: lines("e/ 0711 7:7, e/f 0644 7:7"), cause: CauseClosed, kubelet: lines("e 2771 7:100")},
+		{name: "directory that can only be listed", tree: lines("e/ 0744 7:7, e/f 0644 7:7"), cause: CauseClosed, kubelet: lines("e 2774 7:100")},
+		{name: "file that shuts out the group", tree: lines("e 0604 7:100"), cause: CauseClosed, kubelet: lines("e 0664 7:100")},
+		{name: "file that shuts out another group", tree: lines("e 0604 7:33"), cause: CauseOtherGroup, kubelet: lines("e 0664 7:100")},
+		{name: "file that shuts out its owner's own group", tree: lines("e 0604 7:7"), cause: CauseOtherGroup, kubelet: lines("e 0664 7:100")},
+		{name: "TLS key", tree: lines("e 0640 0:0"), cause: CauseClosed, kubelet: lines("e 0660 0:100")},
+		{name: "root's secrets", tree: lines("e/ 0750 0:0, e/f 0644 0:0"), cause: CauseClosed, kubelet: lines("e 2770 0:100, e/f 0664 0:100")},
+		{
+			name: "root's secrets, pinned", tree: lines("e/ 0750 0:0, e/tls.key 0640 0:0"), target: pinned,
+			safe: lines("e 2770 0:100, e/tls.key 0660 0:100"), kubelet: lines("e 2770 0:100"),
+		},
+		{name: "directory that root's group may write", tree: lines("e/ 0775 0:0, e/f 0644 0:0"), cause: CauseOtherGroup, kubelet: lines("e 2775 0:100")},
+		{name: "owner's file, pinned", tree: lines("e 0600 7:0"), target: pinned, cause: CausePrivate, kubelet: lines("e 0660 7:100")},
+
+		{name: "file of a spared group", tree: lines("e 0640 0:33"), target: sparing33, cause: CauseInUse, kubelet: lines("e 0660 0:100")},
+		{name: "setgid directory of a spared group", tree: lines("e/ 2777 0:33"), target: sparing33, cause: CauseInUse, kubelet: lines("e 2777 0:100")},
+		{name: "spared group that grants nothing", tree: lines("e 0644 0:33"), target: sparing33, safe: lines("e 0664 0:100"), kubelet: lines("e 0664 0:100")},
+		{name: "group that is not spared", tree: lines("e 0640 0:34"), target: sparing33, safe: lines("e 0660 0:100"), kubelet: lines("e 0660 0:100")},
 
 		{name: "other group", tree: lines("e/ 2770 0:500, e/f 0640 7:500"), cause: CauseOtherGroup, kubelet: lines("e 2770 0:100, e/f 0660 7:100")},
 		{
-			name: "other group, pinned", tree: lines("e/ 2770 0:500, e/f 0640 7:500"), target: Target{Pinned: true},
+			name: "other group, pinned", tree: lines("e/ 2770 0:500, e/f 0640 7:500"), target: pinned,
 			safe: lines("e 2770 0:100, e/f 0660 7:100"), kubelet: lines("e 2770 0:100"),
 		},
-		{name: "file that a group may read", tree: lines("e 0640 0:33"), cause: CauseOtherGroup, kubelet: lines("e 0660 0:100")},
+		{name: "file that a group may read", tree: lines("e 0640 0:33"), cause: CauseClosed, kubelet: lines("e 0660 0:100")},
 		{name: "file that a group may write", tree: lines("e 0664 7:33"), cause: CauseOtherGroup, kubelet: lines("e 0664 7:100")},
 		{name: "another group's unfinished subPath", tree: lines("e/ 0775 0:200, e/f 0644 0:0"), cause: CauseOtherGroup, kubelet: lines("e 2775 0:100")},
 		{name: "own unfinished subPath", tree: lines("e/ 0770 0:100, e/f 0644 0:0"), safe: lines("e 2770 0:100, e/f 0664 0:100"), kubelet: lines("e 2770 0:100")},
-		{name: "group's file, pinned", tree: lines("e 0640 0:33"), target: Target{Pinned: true}, safe: lines("e 0660 0:100"), kubelet: lines("e 0660 0:100")},
+		{name: "group's file, pinned", tree: lines("e 0640 0:33"), target: pinned, safe: lines("e 0660 0:100"), kubelet: lines("e 0660 0:100")},
 		{name: "group that grants nothing", tree: lines("e 0644 0:33"), safe: lines("e 0664 0:100"), kubelet: lines("e 0664 0:100")},
-		{name: "root's group", tree: lines("e 0640 7:0"), safe: lines("e 0660 7:100"), kubelet: lines("e 0660 7:100")},
-		{name: "owner's own group", tree: lines("e 0640 7:7"), safe: lines("e 0660 7:100"), kubelet: lines("e 0660 7:100")},
+		{name: "root's group", tree: lines("e 0640 7:0"), cause: CauseClosed, kubelet: lines("e 0660 7:100")},
+		{name: "owner's own group", tree: lines("e 0640 7:7"), cause: CauseClosed, kubelet: lines("e 0660 7:100")},
 		{
 			name: "member's primary group", tree: lines("e 0640 7:33"), target: Target{MemberGroups: []uint32{33}},
 			safe: lines("e 0660 7:100"), kubelet: lines("e 0660 7:100"),
@@ -140,7 +174,12 @@ func ruleCases() []ruleCase {
 			name: "hard link in a subPath", tree: lines("e 0644 7:0"), then: link, target: Target{SubPath: true},
 			cause: CauseHardLink, kubelet: lines("e 0664 7:100"),
 		},
-		{name: "hard link in a volume", tree: lines("e 0644 7:0"), then: link, safe: lines("e 0664 7:100"), kubelet: lines("e 0664 7:100")},
+		{name: "hard link in a volume", tree: lines("e 0644 7:0"), then: link, cause: CauseHardLink, kubelet: lines("e 0664 7:100")},
+		{name: "hard link, pinned", tree: lines("e 0644 7:0"), then: link, target: pinned, cause: CauseHardLink, kubelet: lines("e 0664 7:100")},
+		{
+			name: "hard link in a snapshot", tree: lines("e 0644 7:7, .snapshots/ 0755 0:0, .snapshots/home/ 0700 7:7"), then: linkInSnapshot,
+			cause: CauseHardLink, kubelet: lines("e 0664 7:100"),
+		},
 	}
 }
 
@@ -211,5 +250,63 @@ func TestNoRuleEntersExcludedNamesOrOtherMounts(t *testing.T) {
 				t.Errorf("%v: counts are %+v, want %+v", rule, r.Counts, want)
 			}
 		})
+	}
+}
+
+func TestADirectoryWithItsOwnSettingsIsNotEntered(t *testing.T) {
+	for _, rule := range []Rule{Safe, Kubelet} {
+		root := newVolume(t)
+		left := lines("home/ann/ 0755 7:0, home/ann/f 0644 7:0, home/bob/ 2775 7:100, home/bob/f 0644 7:0")
+		build(t, root, append(lines("home/ 0755 0:0, ann/ 0755 7:0"), left...)...)
+		r := mustFix(t, root, Target{Group: team, Rule: rule}, Options{Leave: func(path string) bool { return filepath.Dir(path) == "home" }})
+		expect(t, root, append(left, "home/ 2775 0:100", "ann/ 2775 7:100")...)
+		if r.LeftBy[CauseOwnScope] != 2 {
+			t.Errorf("%v: left %v", rule, r.LeftBy)
+		}
+	}
+}
+
+// Linux makes every symlink 0777, but a server that runs something else need not.
+func TestASymlinksModeMeansNothing(t *testing.T) {
+	r := Target{Group: team, SparedGroups: []uint32{500}}.rules()
+	for _, mode := range []Mode{0o700, 0o750, 0o775} {
+		link := subject{name: "l", inode: inode{Attrs: Attrs{UID: 7, GID: 500, Mode: mode}, kind: fs.ModeSymlink}}
+		if d, _ := r.decide(&link, false); d.left || d.want != (Attrs{UID: 7, GID: team, Mode: mode}) {
+			t.Errorf("for a symlink with mode %v, the decision is %+v", mode, d)
+		}
+	}
+}
+
+func TestExcludeDataLeavesEntriesThatStillCountAsData(t *testing.T) {
+	root, target := newVolume(t), Target{Group: team, Exclude: DefaultExclude(), ExcludeData: []string{"db", "*.key"}}
+	left := lines("db/ 0755 0:0, db/f 0644 0:0")
+	build(t, root, left...)
+	if _, err := openTreeAt(t, root).FixEmpty(t.Context(), target); !errors.Is(err, ErrTopChanged) {
+		t.Errorf("a top that holds only an excluded entry is taken for empty: %v", err)
+	}
+	left = append(left, "a/tls.key 0644 0:0", "a/.snapshot/ 0755 0:0")
+	build(t, root, "a/ 0755 0:0", "a/tls.crt 0644 0:0")
+	build(t, root, left...)
+	if r := mustFix(t, root, target, Options{}); r.LeftBy[CauseExcluded] != 3 {
+		t.Errorf("left %v", r.Examples)
+	}
+	mustRepair(t, openTreeAt(t, root), target, Options{})
+	expect(t, root, append(left, "a/tls.crt 0664 0:100")...)
+
+	for _, pattern := range []string{"", "a/b", "[a"} {
+		if (Target{ExcludeData: []string{pattern}}).Validate() == nil {
+			t.Errorf("%q is accepted", pattern)
+		}
+	}
+}
+
+func TestNoHardLinkLetsTheGroupWriteToAPrivateFile(t *testing.T) {
+	for _, target := range []Target{{Group: team}, {Group: team, Pinned: true}, rootsToAlice()} {
+		a := newArena(t)
+		build(t, a.volume, "ann/ 0700 7:7", "ann/store.js 0644 7:7", "proj/ 0755 7:7")
+		must(t, os.Link(filepath.Join(a.volume, "ann/store.js"), filepath.Join(a.volume, "proj/index.js")))
+		must(t, os.Link(filepath.Join(a.outside, "file"), filepath.Join(a.volume, "proj/outside")))
+		mustFix(t, a.volume, target, Options{})
+		expect(t, a.volume, "proj/ 2775 7:100", "ann/store.js 0644 7:7", fmt.Sprintf("proj/outside 0644 %d:0", target.Owner.of(0)))
 	}
 }

@@ -137,10 +137,8 @@ func TestMemoryAndDescriptorsDoNotGrowWithADirectory(t *testing.T) {
 	mustFix(t, root, Target{Group: team}, Options{Workers: 8, BeforeChange: func(batch []Change) error {
 		if seen += len(batch); seen >= next {
 			next += entries / 4
-			// The names alone take 4 MB.
-			if grown := liveHeap() - idle; grown > 2<<20 {
-				t.Errorf("after %d entries the heap has grown by %d bytes", seen, grown)
-			}
+			// The names alone take 4 MB. A collection does not free what a worker lists during it, so one reading may be too high.
+			eventually(t, func() bool { return liveHeap()-idle <= 2<<20 })
 		}
 		return nil
 	}})

@@ -13,7 +13,7 @@ import (
 
 func TestDefaultACLOverridesTheUmask(t *testing.T) {
 	root := newVolume(t)
-	build(t, root, "./ 0750 0:0", "open/ 0777 7:0", "closed/ 0750 7:0")
+	build(t, root, "./ 0750 0:0", "open/ 0777 7:0", "closed/ 0750 7:100")
 	r := mustFix(t, root, Target{Group: team, ACL: true}, Options{})
 	if r.After.DefaultACL != ACLPresent || r.ACLUnsupported {
 		t.Errorf("the top is %+v", r.After)
@@ -82,4 +82,23 @@ func TestStorageWithoutACLsIsFinishedWithoutThem(t *testing.T) {
 			}
 		})
 	}
+}
+
+// Without client_acl_type, ceph-fuse lists a POSIX ACL and gives EOPNOTSUPP for its value.
+func TestAnACLThatIsListedAndCannotBeReadCountsAsOne(t *testing.T) {
+	onEveryKernel(t, func(t *testing.T, k fd.Kernel) {
+		fs := faultfs.New(t)
+		build(t, fs.Backing, "e 0755 7:0", "dir/ 0755 7:0", "dir/f 0644 7:0", "plain 0644 7:0")
+		for _, name := range []string{"e", "dir"} {
+			must(t, unix.Setxattr(filepath.Join(fs.Backing, name), fd.XattrAccessACL, namedACL(), 0))
+		}
+		must(t, fs.Set(faultfs.Faults{NoACLs: true}))
+		tree := openTreeAt(t, fs.Dir)
+		tree.top = tree.top.WithKernel(k)
+		r, err := tree.Fix(t.Context(), Target{Group: team, Pinned: true}, Options{})
+		if err != nil || r.LeftBy[CauseACL] != 2 {
+			t.Errorf("left %v, with error %v", r.Examples, err)
+		}
+		expect(t, fs.Backing, "e 0755 7:0", "dir/ 0755 7:0", "dir/f 0644 7:0", "plain 0664 7:100")
+	})
 }

@@ -52,6 +52,9 @@ func (f *files) setOwnership(n *node, in *fuse.SetAttrIn) error {
 		if err := unix.Fchownat(unix.AT_FDCWD, n.path(), int(int32(uid)), int(int32(gid)), n.atFlags()); err != nil {
 			return err
 		}
+		if mode, ok := f.faults.ModeAfterChown[n.name]; ok {
+			return unix.Chmod(n.path(), mode)
+		}
 	}
 	mode, hasMode := in.GetMode()
 	switch {

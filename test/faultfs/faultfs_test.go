@@ -93,15 +93,16 @@ func TestFaults(t *testing.T) {
 		err    error
 		want   string
 	}{
-		"none":         {want: "2770 0:100"},
-		"root squash":  {faultfs.RootSquash(), unix.EPERM, "2770 0:0"},
-		"ignore chown": {faultfs.Faults{IgnoreChown: true}, nil, "2770 0:0"},
-		"ignore chmod": {faultfs.Faults{IgnoreChmod: true}, nil, "0700 0:100"},
-		"drop setgid":  {faultfs.Faults{DropSetgid: true}, nil, "0770 0:100"},
-		"read-only":    {failing("", unix.EROFS, faultfs.Writes()...), unix.EROFS, "0700 0:0"},
-		"this name":    {failing("d*", unix.EIO), unix.EIO, "0700 0:0"},
-		"another name": {failing("x*", unix.EIO), nil, "2770 0:100"},
-		"stale root":   {failing(".", unix.ESTALE), unix.ESTALE, "0700 0:0"},
+		"none":             {want: "2770 0:100"},
+		"root squash":      {faultfs.RootSquash(), unix.EPERM, "2770 0:0"},
+		"ignore chown":     {faultfs.Faults{IgnoreChown: true}, nil, "2770 0:0"},
+		"ignore chmod":     {faultfs.Faults{IgnoreChmod: true}, nil, "0700 0:100"},
+		"drop setgid":      {faultfs.Faults{DropSetgid: true}, nil, "0770 0:100"},
+		"mode after chown": {faultfs.Faults{IgnoreChmod: true, ModeAfterChown: map[string]uint32{"dir": 0o750}}, nil, "0750 0:100"},
+		"read-only":        {failing("", unix.EROFS, faultfs.Writes()...), unix.EROFS, "0700 0:0"},
+		"this name":        {failing("d*", unix.EIO), unix.EIO, "0700 0:0"},
+		"another name":     {failing("x*", unix.EIO), nil, "2770 0:100"},
+		"stale root":       {failing(".", unix.ESTALE), unix.ESTALE, "0700 0:0"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			fs := faultfs.New(t)

@@ -48,6 +48,9 @@ type Faults struct {
 	IgnoreChmod bool          // chmod succeeds and changes nothing
 	DropSetgid  bool          // chmod succeeds without the setgid bit
 	NoACLs      bool          // POSIX ACLs give EOPNOTSUPP, as on NFSv4
+	// ModeAfterChown gives entries, by their own names, a mode between a chown
+	// and its answer, as their owner's chmod on another client can.
+	ModeAfterChown map[string]uint32
 	// VirtualNames are entries of the root that ignore chown and chmod, and answer
 	// listxattr with ENODATA, as those of JuiceFS do. They must exist in Backing.
 	VirtualNames []string
