@@ -65,11 +65,12 @@ func (p *pass) createdMeanwhile(e *entry) (bool, error) {
 	if !e.dir.Gained(e.listedNumber, e.status.Number) {
 		return false, nil
 	}
-	st, err := e.status, error(nil)
+	st := e.status
 	if !e.kind.IsDir() {
 		if p.target.withholds(e.inode) == noCause {
 			return false, nil
 		}
+		var err error
 		if st, err = e.handle.Stat(); err != nil {
 			return false, err
 		}
