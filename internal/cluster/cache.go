@@ -4,16 +4,15 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
-	"maps"
 	"slices"
 	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/tools/cache"
 )
 
 var (
@@ -55,25 +54,19 @@ type CacheConfig struct {
 // Cache follows one node's pods and all CSIDrivers, and each claim, volume and
 // namespace singly for as long as a pod here needs it. Its cost grows with the
 // node's pods, never with the cluster. What it returns is never changed afterwards,
-// and an object keeps its pointer for as long as it is the same.
+// and an update that changes nothing in an object leaves it its pointer.
 type Cache struct {
 	CacheConfig
-	ctx context.Context // Ends all reflectors.
+	ctx     context.Context // Ends all informers.
+	pods    *Informer[*Pod] // By UID.
+	drivers *Informer[storagev1.FSGroupPolicy]
 
-	mu       sync.Mutex
-	pods     *store[*Pod] // By UID.
-	drivers  *store[storagev1.FSGroupPolicy]
-	claims   map[types.NamespacedName]*followedClaim
-	volumes  map[string]*followedVolume
-	byClaim  index[types.NamespacedName]
-	byDriver index[string]
-	// The claims that only starting pods need: those that are followed, and the rest.
-	ahead, waiting sets.Set[types.NamespacedName]
-	changes        []Change // Of the update under way.
-	hurry          chan struct{}
-
-	namespaces        map[string]*followedNamespace
+	mu                sync.Mutex
+	mounts            map[string]int // How often each PersistentVolume was given to Follow.
 	followsNamespaces bool
+	volumes           map[string]*Informer[*Volume]
+	claims            map[types.NamespacedName]*Informer[*Claim]
+	namespaces        map[string]*Informer[*Namespace]
 }
 
 // StartCache returns a Cache that follows the API until ctx ends.
@@ -81,105 +74,99 @@ func StartCache(ctx context.Context, config CacheConfig) *Cache {
 	c := &Cache{
 		CacheConfig: config,
 		ctx:         ctx,
-		claims:      map[types.NamespacedName]*followedClaim{},
-		volumes:     map[string]*followedVolume{},
-		namespaces:  map[string]*followedNamespace{},
-		byClaim:     index[types.NamespacedName]{},
-		byDriver:    index[string]{},
-		ahead:       sets.New[types.NamespacedName](),
-		waiting:     sets.New[types.NamespacedName](),
-		hurry:       make(chan struct{}),
+		mounts:      map[string]int{},
+		volumes:     map[string]*Informer[*Volume]{},
+		claims:      map[types.NamespacedName]*Informer[*Claim]{},
+		namespaces:  map[string]*Informer[*Namespace]{},
 	}
-	c.mu.Lock()
+	c.mu.Lock() // Each callback waits in update until both informers are set.
 	defer c.mu.Unlock()
-	c.pods = (&mirror[*corev1.Pod, *Pod]{
-		query: query{group: c.Client.Core, resource: "pods", fields: fields.OneTermEqualSelector("spec.nodeName", c.Node).String()},
-		key:   func(pod *corev1.Pod) string { return string(pod.UID) }, strip: NewPod,
-	}).start(c, c.podChanged)
-	c.drivers = (&mirror[*storagev1.CSIDriver, storagev1.FSGroupPolicy]{
-		query: query{group: c.Client.Storage, resource: "csidrivers"},
-		key:   (*storagev1.CSIDriver).GetName, strip: DriverPolicy,
-	}).start(c, c.driverChanged)
+	c.pods = StartInformer(ctx, InformerConfig[*corev1.Pod, *Pod]{
+		Query:         c.Client.podsOfNode(c.Node),
+		FromCache:     true,
+		Key:           func(pod *corev1.Pod) string { return string(pod.UID) },
+		Transform:     NewPod,
+		Changed:       c.podChanged,
+		StatusChanged: c.statusChanged,
+		Failed:        func(error) { c.Failed() },
+	})
+	c.drivers = StartInformer(ctx, InformerConfig[*storagev1.CSIDriver, storagev1.FSGroupPolicy]{
+		Query:         Query{Client: c.Client.Storage, Resource: "csidrivers"},
+		FromCache:     true,
+		Transform:     DriverPolicy,
+		Changed:       c.driverChanged,
+		StatusChanged: c.statusChanged,
+		Failed:        func(error) { c.Failed() },
+	})
 	return c
 }
 
-// update runs change under the mutex, and then reports what came of it.
-func (c *Cache) update(change func()) {
+// update follows what an informer's news calls for, and reports the changes that
+// affected returns. It calls affected under the mutex, and Changed outside it.
+func (c *Cache) update(affected func() []Change) {
 	c.mu.Lock()
-	synced, stale := c.synced(), c.pods.err
-	change()
-	changes := slices.Compact(c.changes)
-	if !errors.Is(c.synced(), synced) || !errors.Is(c.pods.err, stale) {
-		changes = append(changes, Change{})
-	}
-	c.changes = nil
+	c.syncInformers()
+	changes := affected()
 	c.mu.Unlock()
 	for _, change := range changes {
 		c.Changed(change)
 	}
 }
 
-// Hurry makes every failed request try again now. It is for when there is a
-// sign that the API is back, such as kubelet setting up a new pod.
-func (c *Cache) Hurry() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	close(c.hurry)
-	c.hurry = make(chan struct{})
+func (c *Cache) podChanged(uid string, _, _ *Pod) {
+	c.update(func() []Change { return []Change{{PodUID: uid}} })
 }
 
-func (c *Cache) hurried() <-chan struct{} {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.hurry
+func (c *Cache) driverChanged(name string, old, current storagev1.FSGroupPolicy) {
+	if cmp.Or(old, DriverPolicy(nil)) == cmp.Or(current, DriverPolicy(nil)) {
+		return
+	}
+	c.update(func() []Change {
+		return c.changesOfMounted(func(volume *Volume) bool { return volume.Driver == name })
+	})
+}
+
+// statusChanged is for the pods and the drivers, on which Synced and Stale depend.
+func (c *Cache) statusChanged(old, current InformerStatus) {
+	c.logFirstError(old, current)
+	c.update(func() []Change { return []Change{{}} })
+}
+
+func (c *Cache) logFirstError(old, current InformerStatus) {
+	if old.Err == nil && current.Err != nil {
+		c.Log.Warn("An API request failed, and will be tried again", "error", current.Err)
+	}
 }
 
 // Synced returns nil once the pods and drivers have been listed, and until then the reason.
 func (c *Cache) Synced() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.synced()
+	return cmp.Or(c.pods.Status().Unanswered(), c.drivers.Status().Unanswered())
 }
-
-func (c *Cache) synced() error { return cmp.Or(c.pods.unanswered(), c.drivers.unanswered()) }
 
 // Stale returns the reason, if there is one, that a new pod would go unseen.
-func (c *Cache) Stale() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.pods.err
-}
+func (c *Cache) Stale() error { return c.pods.Status().Err }
 
 // Size counts the objects that are held or followed.
 func (c *Cache) Size() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	size := len(c.pods.objects) + len(c.drivers.objects) + len(c.claims) - len(c.waiting) + len(c.volumes)
-	if c.followsNamespaces {
-		size += len(c.namespaces)
-	}
-	return size
+	return len(c.pods.List()) + len(c.drivers.List()) + len(c.claims) + len(c.volumes) + len(c.namespaces)
 }
 
 // Pods returns the node's pods.
-func (c *Cache) Pods() []*Pod {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return slices.Collect(maps.Values(c.pods.objects))
-}
+func (c *Cache) Pods() []*Pod { return c.pods.List() }
 
 // Pod returns one of the node's pods, or nil.
 func (c *Cache) Pod(uid string) *Pod {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.pods.objects[uid]
+	pod, _ := c.pods.Get(uid)
+	return pod
 }
 
 // Volume returns a PersistentVolume that is followed.
 func (c *Cache) Volume(name string) (*Volume, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return cmp.Or(c.volumes[name], &followedVolume{}).store.get("PersistentVolume", name)
+	return answer(c.volumes[name], "PersistentVolume", cache.ObjectName{Name: name})
 }
 
 // Claim returns the claim through which a pod has a followed volume.
@@ -189,7 +176,7 @@ func (c *Cache) Claim(pod *Pod, volume *Volume) (*Claim, error) {
 	if volume.Claim.Namespace != pod.Namespace || !slices.ContainsFunc(pod.Mounts, func(m ClaimMount) bool { return m.Claim == volume.Claim.Name }) {
 		return nil, errUnbound
 	}
-	claim, err := cmp.Or(c.claims[volume.Claim], &followedClaim{}).store.get("claim", volume.Claim.Name)
+	claim, err := answer(c.claims[volume.Claim], "claim", cache.NamespacedNameAsObjectName(volume.Claim))
 	if err == nil && claim.UID != volume.ClaimUID {
 		return nil, errUnbound
 	}
@@ -198,7 +185,21 @@ func (c *Cache) Claim(pod *Pod, volume *Volume) (*Claim, error) {
 
 // DriverPolicy returns a driver's fsGroupPolicy.
 func (c *Cache) DriverPolicy(name string) storagev1.FSGroupPolicy {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return cmp.Or(c.drivers.objects[name], DriverPolicy(nil))
+	policy, _ := c.drivers.Get(name)
+	return cmp.Or(policy, DriverPolicy(nil))
+}
+
+// answer returns an informer's object, or why there is none. A nil informer is about to be started.
+func answer[T any](informer *Informer[*T], kind string, name cache.ObjectName) (*T, error) {
+	if informer == nil {
+		return nil, ErrLoading
+	}
+	if err := informer.Status().Unanswered(); err != nil {
+		return nil, err
+	}
+	object, found := informer.Get(name.String())
+	if !found {
+		return nil, fmt.Errorf("%s %s %w", kind, name.Name, ErrAbsent)
+	}
+	return object, nil
 }

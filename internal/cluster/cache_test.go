@@ -221,10 +221,10 @@ func TestAPodCostsOneListAndWatchOfEachObject(t *testing.T) {
 	})
 }
 
-func TestLookingAheadIsBounded(t *testing.T) {
+func TestThePrefetchIsBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := startNode(t)
-		const full = maxAheadPerNode / maxAheadPerPod
+		const full = maxPrefetchPerNode / maxPrefetchPerPod
 		for pod := range full + 1 {
 			var claims []string
 			for claim := range 100 {
@@ -232,14 +232,14 @@ func TestLookingAheadIsBounded(t *testing.T) {
 			}
 			n.api.Put(testPod(fmt.Sprint(pod), corev1.PodPending, claims...))
 			synctest.Wait()
-			if got, want := n.Size()-len(n.Pods()), min(pod+1, full)*maxAheadPerPod; got != want {
+			if got, want := n.Size()-len(n.Pods()), min(pod+1, full)*maxPrefetchPerPod; got != want {
 				t.Errorf("%d claims of %d pods are followed, want %d", got, pod+1, want)
 			}
 		}
 
 		n.api.Delete(testPod("0", ""))
 		synctest.Wait()
-		if got := n.Size() - len(n.Pods()); got != maxAheadPerNode {
+		if got := n.Size() - len(n.Pods()); got != maxPrefetchPerNode {
 			t.Errorf("%d claims are followed: the last pod's have not moved up", got)
 		}
 	})

@@ -3,7 +3,6 @@
 package cluster
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -16,10 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
-	"k8s.io/apimachinery/pkg/runtime/serializer/streaming"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
-	restwatch "k8s.io/client-go/rest/watch"
 )
 
 // AgentName marks all that the agent creates, as label, field manager and user agent.
@@ -29,7 +25,6 @@ const AgentName = "rwx-fsgroup"
 // clientset would keep every other group in each node's memory too.
 type Client struct {
 	Core, Storage, Coordination *rest.RESTClient
-	protobuf                    runtime.SerializerInfo
 	events, records             *rest.RESTClient
 	// Parameters encodes list options.
 	Parameters runtime.ParameterCodec
@@ -64,10 +59,9 @@ func NewClient(config *rest.Config, version string) (*Client, error) {
 	if err := errors.Join(coreErr, eventsErr, storageErr, coordinationErr, recordsErr); err != nil {
 		return nil, fmt.Errorf("connecting to %s: %w", config.Host, err)
 	}
-	protobuf, _ := runtime.SerializerInfoForMediaType(config.NegotiatedSerializer.SupportedMediaTypes(), runtime.ContentTypeProtobuf)
 	return &Client{
 		Core: core, Storage: storage, Coordination: coordination, events: events, records: records,
-		Parameters: runtime.NewParameterCodec(scheme), protobuf: protobuf,
+		Parameters: runtime.NewParameterCodec(scheme),
 	}, nil
 }
 
@@ -86,21 +80,6 @@ func newScheme() *runtime.Scheme {
 		metav1.AddToGroupVersion(scheme, group)
 	}
 	return scheme
-}
-
-func (c *Client) list(ctx context.Context, request *rest.Request) (runtime.Object, error) {
-	return request.Do(ctx).Get()
-}
-
-// openWatch is Request.Watch without its goroutine, of which a node would have
-// two for each volume.
-func (c *Client) openWatch(ctx context.Context, request *rest.Request) (watch.Decoder, error) {
-	body, err := request.SetHeader("Accept", runtime.ContentTypeProtobuf).Throttle(nil).Stream(ctx)
-	if err != nil {
-		return nil, err
-	}
-	frames := c.protobuf.StreamSerializer
-	return restwatch.NewDecoder(streaming.NewDecoder(frames.NewFrameReader(body), frames.Serializer), c.protobuf.Serializer), nil
 }
 
 type failedRequestError struct{ error }

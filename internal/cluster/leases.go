@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"math"
 	"sync"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 	"k8s.io/utils/ptr"
 )
@@ -55,6 +57,11 @@ func StartLeases(ctx context.Context, config LeasesConfig) *Leases {
 		}
 	}()
 	return l
+}
+
+// backoff doubles from first to longest. Jitter can double each delay again.
+func backoff(first, longest time.Duration) wait.DelayFunc {
+	return wait.Backoff{Duration: first, Cap: longest, Factor: 2, Jitter: 1, Steps: math.MaxInt}.DelayFunc()
 }
 
 // LeaseScope is what a Lease is for.

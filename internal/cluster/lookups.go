@@ -5,39 +5,14 @@ import (
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/runtime"
 )
 
-// pageSize bounds how many whole objects are in memory at once.
-const pageSize = 250
-
-// eachPage makes one consistent list, and visits its pages in turn.
-func eachPage[L any, P interface {
-	*L
-	runtime.Object
-	metav1.ListInterface
-}](ctx context.Context, q query, visit func(P) error) error {
-	for options := (metav1.ListOptions{Limit: pageSize}); ; {
-		page := P(new(L))
-		if err := q.request(options).Timeout(requestTimeout).Do(ctx).Into(page); err != nil {
-			return requestError("list", q.resource, err)
-		}
-		if err := visit(page); err != nil || page.GetContinue() == "" {
-			return err
-		}
-		options.Continue = page.GetContinue()
-	}
-}
-
-// claimNamed returns a claim, or nil. It lists, since the agent has no right to get.
+// claimNamed returns a claim, or nil.
 func (c *Client) claimNamed(ctx context.Context, namespace, name string) (claim *Claim, err error) {
-	q := query{group: c.Core, resource: "persistentvolumeclaims", namespace: namespace, name: name}
-	err = eachPage(ctx, q, func(page *corev1.PersistentVolumeClaimList) error {
-		if len(page.Items) > 0 {
-			claim = NewClaim(&page.Items[0])
-		}
+	err = each(ctx, byName(c.Core, "persistentvolumeclaims", namespace, name), func(found *corev1.PersistentVolumeClaim) error {
+		claim = NewClaim(found)
 		return nil
 	})
 	return claim, err
@@ -48,8 +23,8 @@ func (c *Client) PodRuns(ctx context.Context, namespace, name, node string) (run
 	if name == "" {
 		return false, nil
 	}
-	err = eachPage(ctx, query{group: c.Core, resource: "pods", namespace: namespace, name: name}, func(page *corev1.PodList) error {
-		runs = runs || len(page.Items) > 0 && page.Items[0].Spec.NodeName == node && !hasEnded(&page.Items[0])
+	err = each(ctx, byName(c.Core, "pods", namespace, name), func(pod *corev1.Pod) error {
+		runs = pod.Spec.NodeName == node && !hasEnded(pod)
 		return nil
 	})
 	return runs, err
@@ -57,13 +32,12 @@ func (c *Client) PodRuns(ctx context.Context, namespace, name, node string) (run
 
 // NodeHasPods reports whether a node has any pod. One that is gone for good has not even an agent.
 func (c *Client) NodeHasPods(ctx context.Context, node string) (bool, error) {
-	var pods corev1.PodList
-	q := query{group: c.Core, resource: "pods", fields: fields.OneTermEqualSelector("spec.nodeName", node).String()}
 	// Only the API server's cache has an index of pods by node.
-	if err := q.request(metav1.ListOptions{ResourceVersion: "0", Limit: 1}).Timeout(requestTimeout).Do(ctx).Into(&pods); err != nil {
-		return false, requestError("list", q.resource, err)
+	pods, err := c.podsOfNode(node).list(ctx, metav1.ListOptions{ResourceVersion: "0", Limit: 1}, requestTimeout)
+	if err != nil {
+		return false, err
 	}
-	return len(pods.Items) > 0, nil
+	return meta.LenList(pods) > 0, nil
 }
 
 // Binding is a PersistentVolume and the claim that it is bound to.
@@ -84,12 +58,11 @@ func (c *Client) VolumesWithHandle(ctx context.Context, volume *Volume) ([]Bindi
 		return nil, nil
 	}
 	var others []*Volume
-	err := eachPage(ctx, query{group: c.Core, resource: "persistentvolumes"}, func(page *corev1.PersistentVolumeList) error {
-		for i := range page.Items {
-			other := NewVolume(&page.Items[i])
-			if other.Name != volume.Name && other.Driver == volume.Driver && other.Handle == volume.Handle && other.ClaimUID != "" {
-				others = append(others, other)
-			}
+	err := each(ctx, Query{Client: c.Core, Resource: "persistentvolumes"}, func(pv *corev1.PersistentVolume) error {
+		other := NewVolume(pv)
+		sameStorage := other.Driver == volume.Driver && other.Handle == volume.Handle
+		if sameStorage && other.Name != volume.Name && other.ClaimUID != "" {
+			others = append(others, other)
 		}
 		if len(others) > maxBindings {
 			return fmt.Errorf("more than %d PersistentVolumes have the handle of %s", maxBindings, volume.Name)
@@ -116,10 +89,8 @@ func (c *Client) VolumesWithHandle(ctx context.Context, volume *Volume) ([]Bindi
 func (c *Client) ReadNamespaces(ctx context.Context, bindings []Binding) error {
 	for i := range bindings {
 		binding := &bindings[i]
-		err := eachPage(ctx, query{group: c.Core, resource: "namespaces", name: binding.Claim.Namespace}, func(page *corev1.NamespaceList) error {
-			if len(page.Items) > 0 {
-				binding.Namespace = NewNamespace(&page.Items[0])
-			}
+		err := each(ctx, byName(c.Core, "namespaces", "", binding.Claim.Namespace), func(namespace *corev1.Namespace) error {
+			binding.Namespace = NewNamespace(namespace)
 			return nil
 		})
 		if lacksRule("list", err) {

@@ -48,14 +48,11 @@ type Mounters []Mounter
 // those that have not ended mount the claim. Helpers do not count.
 func (c *Client) Mounters(ctx context.Context, claim *Claim, volume *Volume) (Mounters, error) {
 	found := mounterSet{index: map[mounterKey]int{}}
-	q := query{group: c.Core, resource: "pods", namespace: claim.Namespace, fields: "status.phase!=Succeeded,status.phase!=Failed"}
-	err := eachPage(ctx, q, func(page *corev1.PodList) error {
-		for i := range page.Items {
-			pod := &page.Items[i]
-			for _, mounter := range mountersOf(pod, claim, volume) {
-				if err := found.add(mounter, PodRef{pod.Name, pod.UID}); err != nil {
-					return fmt.Errorf("the pods that mount claim %s have %w", claim.Name, err)
-				}
+	q := Query{Client: c.Core, Resource: "pods", Namespace: claim.Namespace, FieldSelector: "status.phase!=Succeeded,status.phase!=Failed"}
+	err := each(ctx, q, func(pod *corev1.Pod) error {
+		for _, mounter := range mountersOf(pod, claim, volume) {
+			if err := found.add(mounter, PodRef{pod.Name, pod.UID}); err != nil {
+				return fmt.Errorf("the pods that mount claim %s have %w", claim.Name, err)
 			}
 		}
 		return nil

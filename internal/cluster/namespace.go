@@ -1,9 +1,9 @@
 package cluster
 
 import (
-	"cmp"
-
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/tools/cache"
 )
 
 // Namespace is the little that the agent keeps of a namespace.
@@ -18,21 +18,13 @@ func NewNamespace(namespace *corev1.Namespace) *Namespace {
 	return &Namespace{Labels: namespace.Labels}
 }
 
-// followedNamespace counts the node's pods that have a claim in a namespace.
-type followedNamespace struct {
-	pods  int
-	store *store[*Namespace] // Nil while namespaces are not followed.
-}
-
 // FollowNamespaces says whether to follow, each by its name, the namespaces of
 // the node's pods that have claims. It does not call Changed.
 func (c *Cache) FollowNamespaces(follow bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.followsNamespaces = follow
-	for name := range c.namespaces {
-		c.adjustNamespace(name, 0)
-	}
+	c.syncInformers()
 }
 
 // Namespace returns a pod's namespace, or nil if namespaces are not followed.
@@ -42,40 +34,36 @@ func (c *Cache) Namespace(pod *Pod) (*Namespace, error) {
 	if !c.followsNamespaces {
 		return nil, nil
 	}
-	return cmp.Or(c.namespaces[pod.Namespace], &followedNamespace{}).store.get("namespace", pod.Namespace)
+	namespace, err := answer(c.namespaces[pod.Namespace], "namespace", cache.ObjectName{Name: pod.Namespace})
+	if lacksRule("list", err) {
+		return &Namespace{Forbidden: true}, nil
+	}
+	return namespace, err
 }
 
-func needsNamespace(pod *Pod) bool { return pod != nil && !pod.Ended && len(pod.Mounts) > 0 }
+func needsNamespace(pod *Pod) bool { return !pod.Ended && len(pod.Mounts) > 0 }
 
-func (c *Cache) countInNamespace(pod *Pod, delta int) {
-	if needsNamespace(pod) {
-		c.adjustNamespace(pod.Namespace, delta)
+func (c *Cache) neededNamespaces(pods []*Pod) sets.Set[string] {
+	if !c.followsNamespaces {
+		return nil
 	}
-}
-
-// adjustNamespace changes a namespace's count, and follows what that now calls for.
-func (c *Cache) adjustNamespace(name string, pods int) {
-	n := cmp.Or(c.namespaces[name], &followedNamespace{})
-	c.namespaces[name] = n
-	if n.pods += pods; n.pods == 0 {
-		delete(c.namespaces, name)
-	}
-	switch {
-	case n.pods == 0 || !c.followsNamespaces:
-		n.store.close()
-		n.store = nil
-	case n.store == nil:
-		n.store = (&mirror[*corev1.Namespace, *Namespace]{
-			query: query{group: c.Client.Core, resource: "namespaces", name: name},
-			key:   (*corev1.Namespace).GetName, strip: NewNamespace, forbidden: &Namespace{Forbidden: true},
-		}).start(c, c.namespaceChanged)
-	}
-}
-
-func (c *Cache) namespaceChanged(name string, _ *Namespace) {
-	for uid, pod := range c.pods.objects {
-		if needsNamespace(pod) && pod.Namespace == name {
-			c.changes = append(c.changes, Change{PodUID: uid})
+	names := sets.New[string]()
+	for _, pod := range pods {
+		if needsNamespace(pod) {
+			names.Insert(pod.Namespace)
 		}
 	}
+	return names
+}
+
+func (c *Cache) startNamespaceInformer(name string) *Informer[*Namespace] {
+	query := byName(c.Client.Core, "namespaces", "", name)
+	return startByName[*corev1.Namespace](c, query, NewNamespace, func() (changes []Change) {
+		for _, pod := range c.pods.List() {
+			if needsNamespace(pod) && pod.Namespace == name {
+				changes = append(changes, Change{PodUID: string(pod.UID)})
+			}
+		}
+		return changes
+	})
 }

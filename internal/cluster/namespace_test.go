@@ -85,16 +85,14 @@ func TestAMissingRightToNamespacesIsAnAnswerAndAFailureIsNot(t *testing.T) {
 		}
 		heal()
 
-		for range 2 { // The second time, a right is taken away.
-			grant := n.conn.Inject(fakeapi.Fault{Resource: "namespaces", Code: http.StatusForbidden})
-			time.Sleep(2*shortestWatch + time.Minute)
-			n.wantChanges(Change{PodUID: "a"})
-			n.wantNamespace("&{map[] true} <nil>")
+		grant := n.conn.Inject(fakeapi.Fault{Resource: "namespaces", Code: http.StatusForbidden})
+		time.Sleep(time.Minute)
+		n.wantChanges(Change{PodUID: "a"})
+		n.wantNamespace("&{map[] true} <nil>")
 
-			grant()
-			time.Sleep(time.Minute)
-			n.wantChanges(Change{PodUID: "a"})
-			n.wantNamespace("&{map[pilot:yes] false} <nil>")
-		}
+		grant()
+		time.Sleep(time.Minute)
+		n.wantChanges(Change{PodUID: "a"})
+		n.wantNamespace("&{map[pilot:yes] false} <nil>")
 	})
 }

@@ -4,38 +4,22 @@ import (
 	"context"
 	"errors"
 	"io"
-	"math"
 	"math/rand/v2"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 )
 
-const (
-	requestTimeout = 30 * time.Second
-	shortestWatch  = 30 * time.Minute // As the API server would choose.
-)
-
-// query selects the objects to follow.
+// query selects a record by its name.
 type query struct {
-	group                       *rest.RESTClient
-	resource, namespace, fields string
-	// name selects a single object. Many are listed from the API server's cache,
-	// and watched with bookmarks, which spare a new list when a watch ends. For
-	// a single object, a bookmark a minute would cost more than that list.
-	name string
-}
-
-type apiObject interface {
-	runtime.Object
-	metav1.Object
+	group                     *rest.RESTClient
+	resource, namespace, name string
 }
 
 // wire makes requests in one encoding.
@@ -45,33 +29,25 @@ type wire interface {
 }
 
 // sink is told what a reflector learns. The context has ended if the reflector was stopped.
-type sink[O apiObject] interface {
+type sink[O Object] interface {
 	OnList(ctx context.Context, objects []O, version string)
 	OnWatch(context.Context)
 	OnEvent(context.Context, watch.EventType, O)
 	OnError(context.Context, error)
-	// Hurried returns a channel that cuts the next pause short.
-	Hurried() <-chan struct{}
 }
 
-// reflector lists and watches. A node has up to three for each volume, which is
-// too many for client-go's Reflector: docs/internals/footprint.md has the figures.
-type reflector[O apiObject] struct {
+// reflector lists and watches a record for FollowRecord, which needs the version of each list.
+type reflector[O Object] struct {
 	query
 	wire wire
 	sink sink[O]
-	// version is the latest seen. Before the first, "0" accepts any; "" asks for the present.
+	// version is the latest seen.
 	version string
 	delay   wait.DelayFunc
 }
 
-func startReflector[O apiObject](ctx context.Context, q query, wire wire, sink sink[O]) {
-	go (&reflector[O]{query: q, wire: wire, sink: sink, version: "0"}).run(ctx)
-}
-
-// backoff doubles from first to longest. Jitter can double each delay again.
-func backoff(first, longest time.Duration) wait.DelayFunc {
-	return wait.Backoff{Duration: first, Cap: longest, Factor: 2, Jitter: 1, Steps: math.MaxInt}.DelayFunc()
+func startReflector[O Object](ctx context.Context, q query, wire wire, sink sink[O]) {
+	go (&reflector[O]{query: q, wire: wire, sink: sink}).run(ctx)
 }
 
 func (r *reflector[O]) run(ctx context.Context) {
@@ -87,7 +63,6 @@ func (r *reflector[O]) run(ctx context.Context) {
 
 // pause backs off after a list and its watches, which lasted that long.
 func (r *reflector[O]) pause(ctx context.Context, lasted time.Duration, err error) {
-	hurried := r.sink.Hurried()
 	if err != nil && ctx.Err() == nil {
 		r.sink.OnError(ctx, err)
 	}
@@ -96,31 +71,17 @@ func (r *reflector[O]) pause(ctx context.Context, lasted time.Duration, err erro
 	}
 	select {
 	case <-ctx.Done():
-	case <-hurried:
 	case <-time.After(r.delay()):
 	}
 }
 
 func (q query) request(options metav1.ListOptions) *rest.Request {
-	if options.FieldSelector = q.fields; q.name != "" {
-		options.FieldSelector = fields.OneTermEqualSelector("metadata.name", q.name).String()
-	}
-	return q.group.Get().NamespaceIfScoped(q.namespace, q.namespace != "").Resource(q.resource).
-		SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
+	return byName(q.group, q.resource, q.namespace, q.name).request(options)
 }
 
-// list replaces the sink's objects, never with older ones: of several API
-// servers, one may lag.
+// list replaces the sink's objects with the present ones.
 func (r *reflector[O]) list(ctx context.Context) error {
-	var options metav1.ListOptions
-	if r.name == "" {
-		options.ResourceVersion = r.version
-	}
-	list, err := r.wire.list(ctx, r.request(options).Timeout(requestTimeout))
-	// A server that lacks the version says so slowly, and client-go asks again until the time is up.
-	if apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge) || errors.Is(err, context.DeadlineExceeded) || isExpired(err) {
-		r.version = ""
-	}
+	list, err := r.wire.list(ctx, r.request(metav1.ListOptions{}).Timeout(requestTimeout))
 	if err != nil {
 		return requestError("list", r.resource, err)
 	}
@@ -141,9 +102,6 @@ func (r *reflector[O]) list(ctx context.Context) error {
 
 // watch applies changes until the watch ends, and reports whether another can
 // go on from there. If not, only a new list will do.
-//
-// A node has hundreds of goroutines that wait here. While this frame and run's
-// are small, each one's stack shrinks to 4 KiB rather than 8.
 func (r *reflector[O]) watch(ctx context.Context) (resumable bool, err error) {
 	began := time.Now()
 	stream, err := r.openWatch(ctx)
@@ -168,7 +126,7 @@ func (r *reflector[O]) watch(ctx context.Context) (resumable bool, err error) {
 func (r *reflector[O]) openWatch(ctx context.Context) (watch.Decoder, error) {
 	seconds := int64((shortestWatch + rand.N(shortestWatch)).Seconds())
 	stream, err := r.wire.openWatch(ctx, r.request(metav1.ListOptions{
-		Watch: true, ResourceVersion: r.version, AllowWatchBookmarks: r.name == "", TimeoutSeconds: &seconds,
+		Watch: true, ResourceVersion: r.version, TimeoutSeconds: &seconds,
 	}))
 	if err != nil {
 		return nil, requestError("watch", r.resource, err)

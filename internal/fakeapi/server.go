@@ -17,7 +17,12 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/apimachinery/pkg/types"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 )
+
+// An informer reports each failed list to these handlers. One of them sleeps until 1 ms
+// after the process's last error, which can be years ahead of a synctest bubble's clock.
+func init() { utilruntime.ErrorHandlers = nil }
 
 // Server holds the objects. Tests reach them through its methods, and the code
 // under test through a Conn.

@@ -81,8 +81,7 @@ func New(ctx context.Context, config Config) *Inventory {
 // Run keeps the inventory up to date until ctx ends, and calls caughtUp after each change.
 func (i *Inventory) Run(ctx context.Context, caughtUp func()) {
 	context.AfterFunc(ctx, i.queue.ShutDown)
-	// When kubelet sets up a pod, the API is probably there.
-	go i.config.Kubelet.Watch(ctx, Hooks{MountsChanged: i.MountsChanged, PodsChanged: i.Cache.Hurry, ContainersBegan: i.ContainersBegan})
+	go i.config.Kubelet.Watch(ctx, Hooks{MountsChanged: i.MountsChanged, ContainersBegan: i.ContainersBegan})
 	for {
 		next, shutDown := i.queue.Get()
 		if shutDown {

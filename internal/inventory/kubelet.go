@@ -35,9 +35,7 @@ type Kubelet interface {
 
 // Hooks are told of what kubelet does. None may block.
 type Hooks struct {
-	MountsChanged func()
-	// PodsChanged is for when a pod is set up or removed.
-	PodsChanged     func()
+	MountsChanged   func()
 	ContainersBegan func(podUID string)
 }
 
@@ -94,7 +92,7 @@ func (*PodsDir) VolumeData(mount kubeletdir.Mount) (kubeletdir.VolumeData, error
 	return kubeletdir.ReadVolumeData(mount.DataDir())
 }
 
-// Watch follows the mount table and the directory.
+// Watch follows the mount table, and the creation of containers.
 func (d *PodsDir) Watch(ctx context.Context, hooks Hooks) {
 	if containers, err := kubeletdir.NewContainerWatcher(hooks.ContainersBegan); err != nil {
 		d.Log.Warn("A driver's late chmod may be corrected only after its pod has started", "error", err)
@@ -103,7 +101,6 @@ func (d *PodsDir) Watch(ctx context.Context, hooks Hooks) {
 		d.containers.Store(containers)
 	}
 	d.reread.Store(&hooks.MountsChanged)
-	go d.watchPods(ctx, hooks.PodsChanged)
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		if err := mounts.Watch(ctx, hooks.MountsChanged); err != nil {
 			d.Log.Error("The mount table cannot be watched, and is polled meanwhile", "error", err)
@@ -120,17 +117,6 @@ func (d *PodsDir) HasContainers(podUID string) bool {
 	}
 	began, err := containers.Await(filepath.Join(d.Path, podUID))
 	return began || err != nil
-}
-
-// watchPods renews its watch now and then, since inotify drops one without notice.
-func (d *PodsDir) watchPods(ctx context.Context, changed func()) {
-	watcher := kubeletdir.NewWatcher(changed)
-	defer func() { _ = watcher.Close() }()
-	wait.UntilWithContext(ctx, func(context.Context) {
-		if err := watcher.Follow([]string{d.Path}); err != nil {
-			d.Log.Debug("The pods directory cannot be watched", "error", err)
-		}
-	}, 30*time.Second)
 }
 
 // Check finds a directory that is not kubelet's, or is mounted without propagation.

@@ -141,33 +141,6 @@ func FuzzVolumeData(f *testing.F) {
 	})
 }
 
-func TestWatcherRestoresALostWatch(t *testing.T) {
-	dir := filepath.Join(t.TempDir(), "pods")
-	seen := make(chan struct{}, 1)
-	awaited := filepath.Join(dir, "pod")
-	watcher := NewWatcher(func() {
-		if _, err := os.Stat(awaited); err == nil {
-			select {
-			case seen <- struct{}{}:
-			default:
-			}
-		}
-	})
-	defer func() { must(t, watcher.Close()) }()
-
-	if err := watcher.Follow([]string{dir}); err == nil || !strings.Contains(err.Error(), dir) {
-		t.Errorf("following a missing directory gives %v", err)
-	}
-	must(t, os.Mkdir(dir, 0o700))
-	must(t, watcher.Follow([]string{dir}))
-	must(t, os.Remove(dir)) // The kernel drops the watch.
-	must(t, os.Mkdir(dir, 0o700))
-	must(t, watcher.Follow([]string{dir}))
-
-	must(t, os.Mkdir(awaited, 0o700))
-	<-seen
-}
-
 func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {

@@ -4,10 +4,7 @@ package e2e
 
 import (
 	"errors"
-	"fmt"
 	"os"
-	"regexp"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -26,12 +23,8 @@ func mountsAreFoundThoughEverySignalIsLost(t *testing.T, c *harness.Cluster, nod
 	agent := node.StartAgent("")
 	first := mountOn(c, node.Name, remounted)
 	first.AwaitEvent("Fixed")
-	inotify, watch := awaitPodsWatch(c, node, agent.Process)
 
 	thaw := freezeOutsideVolumes(c, agent.Process)
-	overflowInotify(c, node)
-	_, err := unix.InotifyRmWatch(agent.Borrow(inotify), watch)
-	c.Must(err)
 	mountOn(c, node.Name, unseen)
 	// The kernel hands out the lowest free ID, so as a rule the table reads as before.
 	remounted.Seed("/ 0750 0:0")
@@ -43,9 +36,6 @@ func mountsAreFoundThoughEverySignalIsLost(t *testing.T, c *harness.Cluster, nod
 
 	unseen.AwaitStat("/", finishedTop)
 	remounted.AwaitStat("/", finishedTop)
-	if _, restored := awaitPodsWatch(c, node, agent.Process); restored == watch {
-		t.Error("the watch on the pods directory was never lost")
-	}
 }
 
 // freezeOutsideVolumes stops the agent at a moment when it keeps no mount busy.
@@ -61,36 +51,6 @@ func freezeOutsideVolumes(c *harness.Cluster, agent harness.Process) (thaw func(
 		return nil
 	})
 	return thaw
-}
-
-// awaitPodsWatch finds the agent's inotify descriptor, and its watch on the pods directory.
-func awaitPodsWatch(c *harness.Cluster, node harness.Node, agent harness.Process) (descriptor int, watch uint32) {
-	var pods unix.Stat_t
-	c.Must(unix.Stat(node.Path(harness.PodsDir), &pods))
-	entry := regexp.MustCompile(fmt.Sprintf(`inotify wd:(\w+) ino:%x `, pods.Ino))
-	c.Eventually("a watch on the pods directory", func() error {
-		for descriptor = range agent.Descriptors() {
-			info, _ := os.ReadFile(agent.Path(fmt.Sprint("fdinfo/", descriptor))) // It may be closed by now.
-			if found := entry.FindSubmatch(info); found != nil {
-				number, err := strconv.ParseUint(string(found[1]), 16, 32)
-				watch = uint32(number)
-				return err
-			}
-		}
-		return errors.New("there is none")
-	})
-	return descriptor, watch
-}
-
-func overflowInotify(c *harness.Cluster, node harness.Node) {
-	setting, err := os.ReadFile("/proc/sys/fs/inotify/max_queued_events")
-	c.Must(err)
-	limit, err := strconv.Atoi(strings.TrimSpace(string(setting)))
-	c.Must(err)
-	noise := node.Path(harness.PodsDir + "/noise")
-	for range limit/2 + 1 {
-		c.Must(errors.Join(os.WriteFile(noise, nil, 0o600), os.Remove(noise)))
-	}
 }
 
 // The first poll after a change gets the signal, and no later one does.

@@ -29,7 +29,8 @@ import (
 const (
 	agentStartup = 100 * time.Millisecond
 	// apiRecovery is how long an agent may take to catch up after a fault of the API.
-	apiRecovery = 45 * time.Second
+	// An informer pauses for up to a minute.
+	apiRecovery = 75 * time.Second
 	// resync is how long it may take to notice what gives no signal.
 	resync = 30 * time.Second
 )
@@ -284,7 +285,6 @@ func (n *node) unmount(m *mount) {
 
 func (n *node) signal() {
 	if hooks := n.hooks(); hooks != nil {
-		hooks.PodsChanged()
 		hooks.MountsChanged()
 	}
 }
