@@ -140,6 +140,16 @@ func TestRescanAsksOnTheVolumeForWhatDoesNotCountOnAClaim(t *testing.T) {
 	a.run("rescan", "data", "--dry-run").want(cli.ExitDone).wantWrites("PATCH claim")
 }
 
+func TestRescanLeavesItToTheAgentWhetherLabelsSwitchAClaimOn(t *testing.T) {
+	a := newAPI(t) // It does not serve the namespace.
+	a.serveRequests(record.Pass{Changed: 3})
+	a.config = "mode: OptIn"
+	a.run("rescan", "data").want(cli.ExitFailed, "the agent leaves").wantWrites()
+
+	a.config += "\noverrides: [{match: {namespaceSelector: {matchLabels: {pilot: a}}}, mode: Fix}]"
+	a.run("rescan", "data").want(cli.ExitDone, "3 changed")
+}
+
 func TestRescanEndsWhenItsRequestIsServedOrWillNotBe(t *testing.T) {
 	call := rescanCall{claim: claim{Claim: &cluster.Claim{}}, work: record.Work{Kind: record.RequestedRescan, ID: "new"}}
 	old := record.Pass{Result: "failed", Ended: metav1.Unix(1, 0)}

@@ -13,6 +13,8 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 )
 
+const unreadLabels = "the namespace's labels (no override with a namespaceSelector applies)"
+
 // request returns what the agent decides by, as far as the user can read it. It
 // names what it had to take as the default.
 func (s *session) request(ctx context.Context, c claim, pod *cluster.Pod) (_ policy.Request, unread []string) {
@@ -36,6 +38,8 @@ func (s *session) request(ctx context.Context, c claim, pod *cluster.Pod) (_ pol
 	if r.Settings.SelectsNamespaces() {
 		if namespace, err := s.core.Namespaces().Get(ctx, c.Namespace, metav1.GetOptions{}); err == nil {
 			r.Namespace = cluster.NewNamespace(namespace)
+		} else {
+			unread = append(unread, unreadLabels)
 		}
 	}
 	if unread != nil { // Consent may stand in either, and the record says so if it is lacking.

@@ -88,9 +88,11 @@ func (c *rescanCall) run(ctx context.Context) (pass *record.Pass, err error) {
 		return nil, err
 	}
 	helper := newPausedHelper(c.claim, "")
-	request, _ := c.request(ctx, c.claim, cluster.NewPod(helper))
-	// These two hold whatever the user cannot read, but a subPath may be switched on by itself.
-	if v := policy.Decide(request, nil); v.State == policy.Disabled && len(v.Leave) == 0 || v.State == policy.InvalidAnnotation {
+	request, unread := c.request(ctx, c.claim, cluster.NewPod(helper))
+	v := policy.Decide(request, nil)
+	// A subPath may be switched on by itself, and a whole namespace by its labels.
+	disabled := v.State == policy.Disabled && len(v.Leave) == 0 && !slices.Contains(unread, unreadLabels)
+	if disabled || v.State == policy.InvalidAnnotation {
 		return nil, fmt.Errorf("the agent leaves %s alone: %s. %s", c.claim, v.Cause, v.Remedy)
 	}
 	users, err := c.users(ctx, c.claim)

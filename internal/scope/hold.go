@@ -53,8 +53,7 @@ func (r *reconciler) newHold(via *podMount, subPath string) *record.Hold {
 func (r *reconciler) releaseHolds(m *podMount) {
 	claim := m.Request.Claim
 	for _, hold := range r.view(claim).Holds {
-		// While labels are unknown, an override's pin or owner would seem to be gone.
-		if r.Undo != nil || !record.Overlap(hold.SubPath, r.name()) || m.Request.LabelsUnknown() {
+		if r.Undo != nil || !record.Overlap(hold.SubPath, r.name()) {
 			continue
 		}
 		subPath := hold.SubPath

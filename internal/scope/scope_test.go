@@ -104,17 +104,6 @@ func TestARescanThroughAHelperEndsAHoldButMakesNoFirstPass(t *testing.T) {
 	}
 }
 
-func TestAHoldOutlastsLabelsThatCannotBeRead(t *testing.T) {
-	w := newWorld(t, rootsTop(), "overrides: [{match: {namespaceSelector: {matchLabels: {team: red}}}, group: 100}]")
-	w.start(member(1000))
-	w.undo()
-	for _, namespace := range []*cluster.Namespace{{Forbidden: true}, w.shared.Namespace} {
-		w.shared.Namespace = namespace
-		w.pass(time.Minute)
-	}
-	w.wantTop("0755 0:0")
-}
-
 func TestDriftAtEachStartCostsAMaintainedVolumeFewRescans(t *testing.T) {
 	w := newWorld(t, finishedTop(0), "{maintain: true, rescanInterval: 0}")
 	w.wrong = []perms.WrongEntry{{Path: "f", Attrs: perms.Attrs{Mode: 0o644}, Want: perms.Attrs{Mode: 0o664, GID: 100}}}
