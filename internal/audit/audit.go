@@ -98,6 +98,10 @@ func (e *examiner) notes() []string {
 		notes = append(notes, "You may not list PersistentVolumes or CSIDrivers, so each volume is judged by its claim alone: "+
 			"its annotations and its driver's fsGroupPolicy may change the result.")
 	}
+	if e.namespacesUnread {
+		notes = append(notes, "You may not list namespaces, so this assumes that no override with a namespaceSelector applies. "+
+			"The agent reads the labels, and its result may differ.")
+	}
 	for _, leftOut := range []struct {
 		count int
 		what  string

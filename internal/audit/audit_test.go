@@ -2,6 +2,7 @@ package audit
 
 import (
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/config"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/fakeapi"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 )
 
@@ -278,5 +280,36 @@ func TestATenantsAuditGoesByTheClaim(t *testing.T) {
 	report := inv.report(Options{Settings: w.settings})
 	if len(report.Findings) != 1 || report.Findings[0].State != policy.WouldFix || !strings.Contains(report.String(), "by its claim alone") {
 		t.Errorf("got\n%v", report)
+	}
+}
+
+func TestAnAuditSaysThatItCouldNotListNamespaces(t *testing.T) {
+	w, api := newWorld(), fakeapi.New()
+	w.configure(t, "overrides: [{match: {namespaceSelector: {matchLabels: {pilot: a}}}, mode: OptIn}]")
+	api.Put(w.pods[0], &w.claim, &w.volume, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "team", Labels: map[string]string{"pilot": "a"}}})
+	conn := api.Connect()
+	client, err := cluster.NewClient(conn.Config(), "test")
+	if err != nil {
+		t.Fatal(err)
+	}
+	options := Options{Settings: w.settings, AssumeVolumes: true}
+	want := func(state policy.State, noted bool) {
+		t.Helper()
+		inv, err := fetch(t.Context(), client, options)
+		if err != nil {
+			t.Fatal(err)
+		}
+		report := inv.report(options)
+		if len(report.Findings) != 1 || report.Findings[0].State != state || strings.Contains(report.String(), "may not list namespaces") != noted {
+			t.Errorf("want %s, and a note: %v; got\n%v", state, noted, report)
+		}
+	}
+
+	want(policy.Disabled, false)
+	conn.Inject(fakeapi.Fault{Resource: "namespaces", Code: http.StatusForbidden})
+	want(policy.WouldFix, true)
+	options.AssumeVolumes = false
+	if _, err := fetch(t.Context(), client, options); !strings.Contains(fmt.Sprint(err), "listing namespaces") {
+		t.Errorf("an admin's audit gave %v", err)
 	}
 }

@@ -34,6 +34,8 @@ type inventory struct {
 	located        []located
 	// assumed says that volumes or drivers could not be listed.
 	assumed bool
+	// namespacesUnread says that an override needs their labels, and they could not be listed.
+	namespacesUnread bool
 }
 
 type podClaim struct {
@@ -142,7 +144,9 @@ func fetch(ctx context.Context, client *cluster.Client, options Options) (*inven
 	if !options.Settings.SelectsNamespaces() {
 		return inv, nil
 	}
-	if err := each(ctx, in(client.Core, "", "namespaces"), inv.addNamespace); err != nil && !mayAssume(err) {
+	if err := each(ctx, in(client.Core, "", "namespaces"), inv.addNamespace); mayAssume(err) {
+		inv.namespacesUnread = true
+	} else if err != nil {
 		return nil, err
 	}
 	return inv, nil

@@ -146,6 +146,28 @@ func (c *Cache) Synced() error {
 // Stale returns the reason, if there is one, that a new pod would go unseen.
 func (c *Cache) Stale() error { return c.pods.Status().Err }
 
+// MissingRight returns an error that names an RBAC rule, if the last request
+// for something that is followed was refused for want of one.
+func (c *Cache) MissingRight() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	errs := []error{c.pods.Status().Err, c.drivers.Status().Err}
+	errs = slices.Concat(errs, lastErrors(c.volumes), lastErrors(c.claims), lastErrors(c.namespaces))
+	errs = slices.DeleteFunc(errs, func(err error) bool { return !lacksRule("list", err) && !lacksRule("watch", err) })
+	if len(errs) == 0 {
+		return nil
+	}
+	// The same one each time, since the agent logs each new reason.
+	return slices.MinFunc(errs, func(a, b error) int { return cmp.Compare(a.Error(), b.Error()) })
+}
+
+func lastErrors[K comparable, T any](informers map[K]*Informer[T]) (errs []error) {
+	for _, informer := range informers {
+		errs = append(errs, informer.Status().Err)
+	}
+	return errs
+}
+
 // Size counts the objects that are held or followed.
 func (c *Cache) Size() int {
 	c.mu.Lock()

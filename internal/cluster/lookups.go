@@ -44,7 +44,7 @@ func (c *Client) NodeHasPods(ctx context.Context, node string) (bool, error) {
 type Binding struct {
 	Volume *Volume
 	Claim  *Claim
-	// Namespace is the claim's. It is nil until ReadNamespaces.
+	// Namespace is the claim's. It is nil until ReadNamespaces, and if the namespace is gone.
 	Namespace *Namespace
 }
 
@@ -93,9 +93,7 @@ func (c *Client) ReadNamespaces(ctx context.Context, bindings []Binding) error {
 			binding.Namespace = NewNamespace(namespace)
 			return nil
 		})
-		if lacksRule("list", err) {
-			binding.Namespace = &Namespace{Forbidden: true}
-		} else if err != nil {
+		if err != nil {
 			return err
 		}
 	}

@@ -9,8 +9,6 @@ import (
 // Namespace is the little that the agent keeps of a namespace.
 type Namespace struct {
 	Labels map[string]string
-	// Forbidden says that the agent has no right to read it, so its labels are unknown.
-	Forbidden bool
 }
 
 // NewNamespace strips a namespace to what the agent uses.
@@ -34,11 +32,7 @@ func (c *Cache) Namespace(pod *Pod) (*Namespace, error) {
 	if !c.followsNamespaces {
 		return nil, nil
 	}
-	namespace, err := answer(c.namespaces[pod.Namespace], "namespace", cache.ObjectName{Name: pod.Namespace})
-	if lacksRule("list", err) {
-		return &Namespace{Forbidden: true}, nil
-	}
-	return namespace, err
+	return answer(c.namespaces[pod.Namespace], "namespace", cache.ObjectName{Name: pod.Namespace})
 }
 
 func needsNamespace(pod *Pod) bool { return !pod.Ended && len(pod.Mounts) > 0 }

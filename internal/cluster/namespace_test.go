@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -36,7 +37,7 @@ func TestANamespaceIsFollowedOnlyWhileItIsNeeded(t *testing.T) {
 
 		n.FollowNamespaces(true)
 		n.wantChanges(Change{PodUID: "a"})
-		n.wantNamespace("&{map[pilot:no] false} <nil>")
+		n.wantNamespace("&{map[pilot:no]} <nil>")
 		requests := n.conn.TakeRequests()
 		for _, r := range requests {
 			if len(requests) != 2 || r.Query.Get("fieldSelector") != "metadata.name=team" {
@@ -49,7 +50,7 @@ func TestANamespaceIsFollowedOnlyWhileItIsNeeded(t *testing.T) {
 		n.takeChanges()
 		n.api.Put(testNamespace("team", "yes"))
 		n.wantChanges(Change{PodUID: "a"}, Change{PodUID: "b"})
-		n.wantNamespace("&{map[pilot:yes] false} <nil>")
+		n.wantNamespace("&{map[pilot:yes]} <nil>")
 
 		n.FollowNamespaces(false)
 		n.api.Put(testNamespace("team", "again"))
@@ -69,30 +70,52 @@ func TestANamespaceIsLookedUpBeforeTheMount(t *testing.T) {
 		n := startNode(t)
 		n.FollowNamespaces(true)
 		n.api.Put(testNamespace("team", "yes"), testPod("a", corev1.PodPending, "a"))
-		n.wantNamespace("&{map[pilot:yes] false} <nil>")
+		n.wantNamespace("&{map[pilot:yes]} <nil>")
 	})
 }
 
-func TestAMissingRightToNamespacesIsAnAnswerAndAFailureIsNot(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		n := startNode(t)
-		n.FollowNamespaces(true)
-		heal := n.conn.Inject(fakeapi.Fault{Resource: "namespaces", Code: http.StatusInternalServerError})
-		n.api.Put(testNamespace("team", "yes"), testPod("a", corev1.PodRunning, "a"))
-		n.takeChanges()
-		if _, err := n.Namespace(n.Pod("a")); !Unanswered(err) || errors.Is(err, ErrLoading) {
-			t.Errorf("after a failure: %v", err)
-		}
-		heal()
+func TestARefusalIsNoAnswerAboutANamespace(t *testing.T) {
+	for _, code := range []int{http.StatusInternalServerError, http.StatusForbidden} {
+		synctest.Test(t, func(t *testing.T) {
+			n := startNode(t)
+			n.FollowNamespaces(true)
+			heal := n.conn.Inject(fakeapi.Fault{Resource: "namespaces", Code: code})
+			n.api.Put(testNamespace("team", "yes"), testPod("a", corev1.PodRunning, "a"))
+			time.Sleep(time.Hour)
+			n.takeChanges()
+			if _, err := n.Namespace(n.Pod("a")); !Unanswered(err) || errors.Is(err, ErrLoading) {
+				t.Errorf("after a %d: %v", code, err)
+			}
+			if err := n.MissingRight(); (err != nil) != (code == http.StatusForbidden) {
+				t.Errorf("after a %d, the missing right is %v", code, err)
+			}
 
-		grant := n.conn.Inject(fakeapi.Fault{Resource: "namespaces", Code: http.StatusForbidden})
-		time.Sleep(time.Minute)
-		n.wantChanges(Change{PodUID: "a"})
-		n.wantNamespace("&{map[] true} <nil>")
+			heal()
+			time.Sleep(time.Minute)
+			n.wantChanges(Change{PodUID: "a"})
+			n.wantNamespace("&{map[pilot:yes]} <nil>")
+		})
+	}
+}
 
-		grant()
-		time.Sleep(time.Minute)
-		n.wantChanges(Change{PodUID: "a"})
-		n.wantNamespace("&{map[pilot:yes] false} <nil>")
-	})
+func TestEachRightThatIsTakenAwayIsNamedUntilItIsBack(t *testing.T) {
+	for _, resource := range []string{"pods", "csidrivers", "persistentvolumes", "persistentvolumeclaims", "namespaces"} {
+		synctest.Test(t, func(t *testing.T) {
+			n := startNode(t)
+			n.mount("a")
+			n.FollowNamespaces(true)
+			synctest.Wait()
+
+			grant := n.conn.Inject(fakeapi.Fault{Verb: fakeapi.VerbWatch, Resource: resource, Code: http.StatusForbidden})
+			time.Sleep(2*shortestWatch + time.Minute)
+			if err := n.MissingRight(); !strings.Contains(fmt.Sprint(err), "RBAC rule to watch "+resource+":") {
+				t.Errorf("without the right to watch %s: %v", resource, err)
+			}
+			grant()
+			time.Sleep(time.Minute)
+			if err := n.MissingRight(); err != nil {
+				t.Error(err)
+			}
+		})
+	}
 }

@@ -53,10 +53,10 @@ overrides:
 		answer int // To a request for a namespace, if it fails.
 		want   policy.State
 	}{
-		"a rival":                             {"blue", 0, policy.GroupConflict},
-		"a namespace that is not selected":    {"green", 0, policy.Fixing},
-		"no agent may know, and so none vies": {"blue", http.StatusForbidden, policy.Fixing},
-		"the API fails":                       {"blue", http.StatusBadGateway, ""},
+		"a rival":                          {"blue", 0, policy.GroupConflict},
+		"a namespace that is not selected": {"green", 0, policy.Fixing},
+		"a refusal is no answer":           {"blue", http.StatusForbidden, ""},
+		"the API fails":                    {"blue", http.StatusBadGateway, ""},
 	} {
 		api := fakeapi.New()
 		request, conn := team(api, "red"), api.Connect()

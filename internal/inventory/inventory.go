@@ -261,8 +261,8 @@ func (i *Inventory) Starting() bool {
 	return false
 }
 
-// Ready says why new mounts would go unseen, if they would. During an ordinary
-// start, the error is cluster.ErrLoading.
+// Ready says why new mounts would go unseen, or which right the agent lacks. During
+// an ordinary start, the error is cluster.ErrLoading.
 func (i *Inventory) Ready() error {
 	i.mu.Lock()
 	scanErr := i.scanErr
@@ -273,7 +273,7 @@ func (i *Inventory) Ready() error {
 	case scanErr != nil:
 		return scanErr
 	}
-	return errors.Join(i.Cache.Synced(), i.config.Kubelet.Check(i.Cache.Pods()))
+	return errors.Join(cmp.Or(i.Cache.Synced(), i.Cache.MissingRight()), i.config.Kubelet.Check(i.Cache.Pods()))
 }
 
 // index finds the entries that share a pod, a volume or a key.

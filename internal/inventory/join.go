@@ -99,14 +99,16 @@ func (i *Inventory) resolve(e *entry) (Key, error) {
 		return Key{}, errNoScope
 	}
 	r := &e.Request
-	r.Claim, r.Volume, r.DriverPolicy, r.SubPath = claim, volume, i.Cache.DriverPolicy(volume.Driver), e.Within()
-	switch r.Namespace, err = i.Cache.Namespace(pod); {
+	r.Namespace, err = i.Cache.Namespace(pod)
+	switch {
 	case errors.Is(err, cluster.ErrLoading) && e.InScope() && e.Unresolved == nil:
 		// New settings need the labels. Leaving the scope for that one request would interrupt its pass.
 		r.Settings, r.Namespace = former.Settings, former.Namespace
 	case err != nil:
 		return Key{}, err
 	}
+	// Only now, since a request with a volume is decided, and an override may turn on the labels.
+	r.Claim, r.Volume, r.DriverPolicy, r.SubPath = claim, volume, i.Cache.DriverPolicy(volume.Driver), e.Within()
 	if e.Handle, err = i.handle(e); err != nil {
 		return Key{}, err
 	}

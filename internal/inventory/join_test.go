@@ -5,8 +5,10 @@ package inventory_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -31,6 +33,7 @@ func (k oneMount) Mounts() (kubeletdir.PodMounts, error) {
 	return kubeletdir.PodMounts{k.place.PodUID: {k.place: {Place: k.place, Plugin: kubeletdir.NFS}}}, nil
 }
 func (oneMount) Watch(_ context.Context, hooks inventory.Hooks) { hooks.MountsChanged() }
+func (oneMount) Check([]*cluster.Pod) error                     { return nil }
 func (oneMount) HasContainers(string) bool                      { return true }
 
 type node struct {
@@ -105,11 +108,20 @@ func TestANewMountWaitsForItsNamespaceAndFollowsIt(t *testing.T) {
 	})
 }
 
-func TestAMountDoesNotWaitForTheRightToReadItsNamespace(t *testing.T) {
+func TestWithoutTheRightToListNamespacesAMountWaitsAndTheAgentIsNotReady(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		m := startNode(t, selecting(), fakeapi.Fault{Resource: "namespaces", Code: http.StatusForbidden}).mount()
-		if m.Unresolved != nil || !m.Request.Namespace.Forbidden {
-			t.Errorf("got %+v, %v", m.Request.Namespace, m.Unresolved)
+		const rule = "RBAC rule to list namespaces"
+		n := startNode(t, selecting(), fakeapi.Fault{Resource: "namespaces", Code: http.StatusForbidden, Times: 3})
+		if m := n.mount(); !strings.Contains(fmt.Sprint(m.Unresolved), rule) || m.Request.Volume != nil {
+			t.Errorf("want nothing to decide on, and the rule named; got %+v, %v", m.Request, m.Unresolved)
+		}
+		if err := n.Ready(); !strings.Contains(fmt.Sprint(err), rule) {
+			t.Errorf("not ready because: %v", err)
+		}
+
+		time.Sleep(time.Minute)
+		if m := n.mount(); m.Unresolved != nil || m.Request.Namespace.Labels["pilot"] != "no" || n.Ready() != nil {
+			t.Errorf("with the right: %+v, %v; ready: %v", m.Request.Namespace, m.Unresolved, n.Ready())
 		}
 	})
 }

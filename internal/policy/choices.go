@@ -56,16 +56,14 @@ type inForce struct {
 	choices
 	mode      config.Mode
 	consented bool
-	// override names the entry of overrides that applies, if one does. With
-	// labelsUnknown it is the one that may apply, and none of it is in force.
-	override      string
-	labelsUnknown bool
+	// override names the entry of overrides that applies, if one does.
+	override string
 }
 
 func (r Request) inForce() inForce {
 	settings := r.Settings
-	entry, name, known := r.matchOverride()
-	f := inForce{mode: *cmp.Or(entry.Mode, &settings.Mode), override: name, labelsUnknown: !known}
+	entry, name := r.matchOverride()
+	f := inForce{mode: *cmp.Or(entry.Mode, &settings.Mode), override: name}
 	f.choices = r.annotated().
 		over(choices{acl: entry.ACL, maintain: entry.Maintain, group: entry.Group, owner: entry.Owner, rule: entry.Rule}).
 		over(choices{maintain: &settings.Maintain, rule: &settings.Rule})
@@ -77,32 +75,23 @@ func (r Request) inForce() inForce {
 }
 
 // matchOverride returns the first entry of overrides that matches, or an empty one.
-// It stops at an entry that turns on labels which are not known: to skip that one
-// could let a later entry allow what it forbids.
-func (r Request) matchOverride() (entry config.Override, name string, known bool) {
+// Without a Namespace, no namespaceSelector matches.
+func (r Request) matchOverride() (entry config.Override, name string) {
 	allows := func(list []string, name string) bool {
 		return list == nil || slices.Contains(list, strings.ToLower(name))
 	}
 	for i, entry := range r.Settings.Overrides {
 		switch match := entry.Match; {
 		case !allows(match.StorageClasses, r.Volume.StorageClass), !allows(match.Namespaces, r.Claim.Namespace), !allows(match.Drivers, r.Volume.Driver):
-		case match.NamespaceSelector != nil && (r.Namespace == nil || r.Namespace.Forbidden):
-			return config.Override{}, config.OverrideName(i), false
-		case match.NamespaceSelector == nil || match.NamespaceSelector.Matches(r.Namespace.Labels):
-			return entry, config.OverrideName(i), true
+		case match.NamespaceSelector == nil, r.Namespace != nil && match.NamespaceSelector.Matches(r.Namespace.Labels):
+			return entry, config.OverrideName(i)
 		}
 	}
-	return config.Override{}, "", true
+	return config.Override{}, ""
 }
 
 // Mode returns the mode that holds for the scope.
 func (r Request) Mode() config.Mode { return r.inForce().mode }
-
-// LabelsUnknown reports whether an override may apply that turns on labels which cannot be read.
-func (r Request) LabelsUnknown() bool {
-	_, _, known := r.matchOverride()
-	return !known
-}
 
 func isTrue(value *bool) bool  { return value != nil && *value }
 func isFalse(value *bool) bool { return value != nil && !*value }

@@ -23,8 +23,6 @@ func pilot(value string) edit {
 	return func(s *scene) { s.Namespace = &cluster.Namespace{Labels: map[string]string{"pilot": value}} }
 }
 
-func labelsForbidden(s *scene) { s.Namespace = &cluster.Namespace{Forbidden: true} }
-
 const rollOut = `
 overrides:
   - match: {storageClasses: [homes]}
@@ -39,7 +37,7 @@ func TestOverrides(t *testing.T) {
 	outcomes{
 		"Fixing: user 1000 and group 100": {
 			"the first match wins":   {rollingOut, class("homes"), pilot("true")},
-			"it needs no labels":     {rollingOut, class("homes"), labelsForbidden},
+			"it needs no labels":     {rollingOut, class("homes")},
 			"the claim wins":         {entry("owner: 26"), ownedByPod},
 			"every condition is met": {entry("match: {storageClasses: [a, b], namespaces: [team], drivers: [some.csi]}, owner: runAsUser"), class("b")},
 		},
@@ -49,7 +47,7 @@ func TestOverrides(t *testing.T) {
 			"another class":             {entry("match: {storageClasses: [a], namespaces: [team]}, mode: Audit"), class("b")},
 			"another namespace":         {entry("match: {storageClasses: [a], namespaces: [other]}, mode: Audit"), class("a")},
 			"another driver":            {entry("match: {drivers: [other.csi]}, mode: Audit")},
-			"labels that do not matter": {entry("match: {drivers: [other.csi], namespaceSelector: {matchLabels: {a: b}}}, mode: Audit"), labelsForbidden},
+			"labels that do not matter": {entry("match: {drivers: [other.csi], namespaceSelector: {matchLabels: {a: b}}}, mode: Audit")},
 			"Fix within OptIn":          {entry("mode: Fix"), mode(config.ModeOptIn)},
 			"opted in":                  {entry("mode: OptIn"), onClaim("enabled", "true")},
 			"consent":                   {entry("staticVolumes: Fix"), static, data},
@@ -57,12 +55,12 @@ func TestOverrides(t *testing.T) {
 			"the claim's group wins":    {entry("group: 7"), onClaim("group", "100")},
 		},
 		"WouldFix: group 100": {
+			"no labels match no selector": {settings(t, "overrides: [{match: {namespaceSelector: {matchExpressions: [{key: a, operator: DoesNotExist}]}}, mode: Fix}, {mode: Audit}]")},
 			"everything else":             {rollingOut, pilot("false")},
 			"whatever the annotations":    {rollingOut, pilot("false"), onVolume("enabled", "true")},
 			"nothing overrides the pause": {entry("mode: Fix"), mode(config.ModeAudit)},
 			"not even OptIn":              {entry("mode: OptIn"), mode(config.ModeAudit)},
 		},
-		"UpToDate: group 100": {"nothing to change needs no labels": {rollingOut, labelsForbidden, top(0o2770, 0, 100)}},
 		"Disabled": {
 			"OptIn":                 {entry("mode: OptIn")},
 			"an entry is no opt-in": {entry("maintain: true"), mode(config.ModeOptIn)},
@@ -72,31 +70,19 @@ func TestOverrides(t *testing.T) {
 			"an entry is no consent": {entry("mode: Fix, group: 100, owner: 26, maintain: true"), static, data},
 			"and can take it back":   {settings(t, "staticVolumes: Fix\noverrides: [{staticVolumes: OptIn}]"), static, data},
 		},
-		"Failed": {
-			"no right to read labels":      {rollingOut, labelsForbidden},
-			"they were never read":         {rollingOut},
-			"nor is there a rescan":        {rollingOut, labelsForbidden, top(0o2770, 0, 100), rescan},
-			"the entry might have said no": {entry("match: {namespaceSelector: {matchLabels: {frozen: a}}}, mode: Audit"), labelsForbidden},
-		},
 	}.check(t)
 }
 
 func TestADecisionSaysWhichOverrideApplied(t *testing.T) {
 	rollingOut := settings(t, rollOut)
 	for want, edits := range map[string][]edit{
-		"":             {rollingOut, labelsForbidden},
+		"":             {},
 		"overrides[0]": {rollingOut, class("homes")},
 		"overrides[1]": {rollingOut, pilot("true")},
 		"overrides[2]": {rollingOut, pilot("false")},
 	} {
 		if got := Decide(newScene(edits...).Request, nil); got.Override != want || got.Maintain != (want == "overrides[1]") {
 			t.Errorf("got %q and maintain %v, want %q", got.Override, got.Maintain, want)
-		}
-	}
-	const unknown = "overrides[1] selects namespaces by label, and the labels of namespace team cannot be read"
-	for _, edits := range [][]edit{{rollingOut, labelsForbidden}, {rollingOut, labelsForbidden, noFSGroup}} {
-		if got := newScene(edits...).decide().Cause; strings.Count(got, unknown) != 1 {
-			t.Errorf("it does not say so once: %s", got)
 		}
 	}
 	if got := newScene(rollingOut, pilot("false")).decide().Remedy; !strings.Contains(got, "config.overrides[2].mode") {

@@ -58,11 +58,7 @@ func Decide(r Request, top *Observation) Decision {
 	if d.Verdict = r.decideFromAPI(f, g); d.State == Pending && top != nil {
 		d.Verdict = r.decideWithTop(f, g, top)
 	}
-	if !f.labelsUnknown {
-		d.Override = f.override
-	} else if d.State != Failed {
-		d.Cause += "; " + r.labelsUnreadable(f)
-	}
+	d.Override = f.override
 	return d
 }
 
@@ -135,8 +131,6 @@ func (r Request) decideWithTop(f inForce, g goal, top *Observation) Verdict {
 		return r.ownedTwice(top.Top, g.Owner.UID, r.ownerRival(top.Attrs))
 	case regroups && !g.overrulesBystanders() && r.loserOfTop(top, g.Target) != nil:
 		return r.inUse(top.Top, g.Group, *r.loserOfTop(top, g.Target))
-	case f.labelsUnknown:
-		return r.overrideUnknown(f)
 	case !f.consented && !r.needsNoConsent(top, g.Target):
 		return r.needsConsent(top.Top, g.Target)
 	case f.mode == config.ModeAudit:

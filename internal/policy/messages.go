@@ -266,19 +266,6 @@ func closedAfterStart(top perms.Top) Verdict {
 	}
 }
 
-func (r Request) labelsUnreadable(f inForce) string {
-	return fmt.Sprintf("the agent's setting %s selects namespaces by label, and the labels of namespace %s cannot be read", f.override, r.Claim.Namespace)
-}
-
-func (r Request) overrideUnknown(f inForce) Verdict {
-	return Verdict{
-		State: Failed,
-		Cause: "nothing was changed, because " + r.labelsUnreadable(f),
-		Remedy: "Let the agent list and watch namespaces, as the current chart and manifest do. " +
-			"Or name the namespaces in that entry, in place of its namespaceSelector.",
-	}
-}
-
 func (r Request) needsConsent(top perms.Top, target perms.Target) Verdict {
 	return Verdict{
 		State: NeedsConsent,

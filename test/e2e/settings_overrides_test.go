@@ -64,14 +64,21 @@ func rollOutByClassAndLabel(t *testing.T) {
 func TestOverrideByLabelChangesNothingWhileNamespacesCannotBeRead(t *testing.T) {
 	c := harness.New(t)
 	c.UseBareAgents()
+	const rule = "RBAC rule to list namespaces"
 	allow := c.DenyAgents("", "namespaces", "list")
-	c.Node("node1").StartAgent("overrides: [{match: {namespaceSelector: {matchLabels: {paused: 'true'}}}, mode: Audit}]")
+	agent := c.Node("node1").StartAgent("overrides: [{match: {namespaceSelector: {matchLabels: {paused: 'true'}}}, mode: Audit}]")
 	data := c.Volume(harness.VolumeSpec{Tree: []string{"notes 0644 0:0"}})
 
 	pod := mountOn(c, "node1", data)
 
-	wantText(t, "the Warning", pod.AwaitEvent("Failed").Message, "overrides[0]", "list and watch namespaces")
+	wantText(t, "the Warning", pod.AwaitEvent("Failed").Message, "nothing was changed", rule)
+	c.Eventually("the agent to say why it is not ready", func() error {
+		logs := agent.Logs()
+		_, reason, _ := strings.Cut(logs, "Not ready")
+		return harness.Unless(strings.Contains(reason, rule), "its log is:\n%s", logs)
+	})
 	data.WantTree("/ 0750 0:0", "notes 0644 0:0")
 	allow()
 	data.AwaitTree("/ 2770 0:100", "notes 0664 0:100")
+	agent.AwaitReady()
 }
