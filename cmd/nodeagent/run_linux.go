@@ -70,6 +70,7 @@ func run(ctx context.Context, f runFlags, stderr io.Writer) error {
 		return err
 	}
 	limitHeap(cfg.Log)
+	limitProcessors()
 	public, err := new(net.ListenConfig).Listen(ctx, "tcp", f.listen)
 	if err != nil {
 		return fmt.Errorf("--listen: %w", err)
@@ -99,7 +100,6 @@ func run(ctx context.Context, f runFlags, stderr io.Writer) error {
 	if f.nriSocket != "" {
 		go (&gate.Gate{Socket: f.nriSocket, Admit: a.Admit, Connected: cfg.Metrics.GateConnected, Log: cfg.Log}).Run(ctx)
 	}
-	go staySmall(ctx)
 	a.Run(ctx)
 	cfg.Log.Info("Stopped")
 	return nil

@@ -127,7 +127,7 @@ func (i *Inventory) Scan() error {
 	i.scanning.Lock()
 	defer i.scanning.Unlock()
 	signalled := *cmp.Or(i.signalled.Swap(nil), new(time.Now()))
-	changed, err := i.config.Kubelet.Mounts()
+	mounted, err := i.config.Kubelet.Mounts()
 
 	i.mu.Lock()
 	defer i.mu.Unlock()
@@ -138,15 +138,13 @@ func (i *Inventory) Scan() error {
 	if first {
 		i.entries = map[kubeletdir.Place]*entry{}
 	}
-	for podUID, mounted := range changed {
-		i.setMounts(podUID, mounted, signalled, first)
-	}
+	i.setMounts(mounted, signalled, first)
 	return nil
 }
 
-// setMounts replaces one pod's mounts. first is for those that the agent finds at its start.
-func (i *Inventory) setMounts(podUID string, mounted map[kubeletdir.Place]kubeletdir.Mount, signalled time.Time, first bool) {
-	for e := range i.byPod[podUID] {
+// setMounts replaces the node's mounts. first is for those that the agent finds at its start.
+func (i *Inventory) setMounts(mounted map[kubeletdir.Place]kubeletdir.Mount, signalled time.Time, first bool) {
+	for _, e := range i.entries {
 		if _, stays := mounted[e.Place]; !stays {
 			i.remove(e)
 		}

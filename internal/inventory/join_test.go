@@ -29,8 +29,8 @@ type oneMount struct {
 	place kubeletdir.Place
 }
 
-func (k oneMount) Mounts() (kubeletdir.PodMounts, error) {
-	return kubeletdir.PodMounts{k.place.PodUID: {k.place: {Place: k.place, Plugin: kubeletdir.NFS}}}, nil
+func (k oneMount) Mounts() (map[kubeletdir.Place]kubeletdir.Mount, error) {
+	return map[kubeletdir.Place]kubeletdir.Mount{k.place: {Place: k.place, Plugin: kubeletdir.NFS}}, nil
 }
 func (oneMount) Watch(_ context.Context, hooks inventory.Hooks) { hooks.MountsChanged() }
 func (oneMount) Check([]*cluster.Pod) error                     { return nil }

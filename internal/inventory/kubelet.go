@@ -20,9 +20,8 @@ import (
 
 // Kubelet is what a node's kubelet has set up: a [PodsDir], or the simulator's model.
 type Kubelet interface {
-	// Mounts returns all mounts of each pod whose mounts may have changed since its
-	// last success. It is never called concurrently.
-	Mounts() (kubeletdir.PodMounts, error)
+	// Mounts returns all volumes and subPaths that are mounted. It is never called concurrently.
+	Mounts() (map[kubeletdir.Place]kubeletdir.Mount, error)
 	VolumeData(kubeletdir.Mount) (kubeletdir.VolumeData, error)
 	// Watch calls the hooks until ctx ends, MountsChanged at once too. It may lose a change.
 	Watch(context.Context, Hooks)
@@ -44,22 +43,18 @@ type PodsDir struct {
 	Path, Node string
 	Log        *slog.Logger
 
-	table           mounts.Reader
-	partial         bool // The last reading was of the end of the table alone.
-	reread          atomic.Pointer[func()]
-	scanner         kubeletdir.Scanner
 	unreadableLines int
 	propagates      atomic.Bool
 	containers      atomic.Pointer[kubeletdir.ContainerWatcher]
 }
 
-// Mounts returns the volumes and subPaths of the pods whose mounts have changed.
-func (d *PodsDir) Mounts() (kubeletdir.PodMounts, error) {
+// Mounts returns the volumes and subPaths in the mount table.
+func (d *PodsDir) Mounts() (map[kubeletdir.Place]kubeletdir.Mount, error) {
 	resolved, err := kubeletdir.Resolve(d.Path)
 	if err != nil {
 		return nil, fmt.Errorf("--pods-dir %s: %w", d.Path, err)
 	}
-	table, err := d.readTable()
+	table, err := mounts.Read()
 	if err != nil {
 		return nil, err
 	}
@@ -69,22 +64,7 @@ func (d *PodsDir) Mounts() (kubeletdir.PodMounts, error) {
 	d.unreadableLines = table.Unreadable
 	holder, _ := table.Holding(resolved)
 	d.propagates.Store(holder.Receives)
-	return d.scanner.Update(resolved, table, d.table.Changed()), nil
-}
-
-// readTable takes a new mount from the end of the table if it can, since the kernel
-// needs milliseconds to print all of a full node's. The rest is then read a moment later.
-func (d *PodsDir) readTable() (mounts.Table, error) {
-	const moment = 10 * time.Millisecond
-	if reread := d.reread.Load(); reread != nil && !d.partial {
-		if table, added := d.table.ReadAdded(); added {
-			d.partial = true
-			time.AfterFunc(moment, *reread)
-			return table, nil
-		}
-	}
-	d.partial = false
-	return d.table.Read()
+	return kubeletdir.Scan(resolved, table), nil
 }
 
 // VolumeData reads kubelet's record of a CSI mount.
@@ -100,7 +80,6 @@ func (d *PodsDir) Watch(ctx context.Context, hooks Hooks) {
 		defer func() { _ = containers.Close() }()
 		d.containers.Store(containers)
 	}
-	d.reread.Store(&hooks.MountsChanged)
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		if err := mounts.Watch(ctx, hooks.MountsChanged); err != nil {
 			d.Log.Error("The mount table cannot be watched, and is polled meanwhile", "error", err)

@@ -59,7 +59,7 @@ type timedKubelet struct {
 	began, ended time.Time
 }
 
-func (k *timedKubelet) Mounts() (kubeletdir.PodMounts, error) {
+func (k *timedKubelet) Mounts() (map[kubeletdir.Place]kubeletdir.Mount, error) {
 	began := time.Now()
 	mounted, err := k.PodsDir.Mounts()
 	k.mu.Lock()

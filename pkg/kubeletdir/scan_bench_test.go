@@ -58,11 +58,9 @@ func BenchmarkMountChange(b *testing.B) {
 					}
 				})
 			}
-			var reader mounts.Reader
 			buffer := make([]byte, 1<<16)
 			afterChange("kernel", func() error { return drain("/proc/self/mountinfo", buffer) })
 			afterChange("Read", func() error { _, err := mounts.Read(); return err })
-			afterChange("Reader", func() error { _, err := reader.Read(); return err })
 
 			table, err := mounts.Read()
 			succeed(b, err)

@@ -4,12 +4,8 @@ package mounts
 
 import (
 	"context"
-	"fmt"
-	"maps"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -29,7 +25,7 @@ const sample = `20 20 8:1 / / rw - ext4 /dev/sda1 rw
 `
 
 func TestParse(t *testing.T) {
-	table := new(Reader).update([]byte(sample))
+	table := parse([]byte(sample))
 	for _, want := range []Mount{
 		{ID: 20, Device: unix.Mkdev(8, 1), Point: "/", Root: "/", Source: "/dev/sda1", FSType: "ext4"},
 		{ID: 21, Device: unix.Mkdev(8, 1), Point: "/pods", Root: "/var/lib/kubelet/pods", Source: "/dev/sda1", FSType: "ext4", Receives: true},
@@ -50,37 +46,9 @@ func TestParse(t *testing.T) {
 
 func TestAnOddLineCostsOnlyItsOwnMount(t *testing.T) {
 	long := "26 21 0:43 /" + strings.Repeat("deep/", 20_000) + " /pods/long rw - ceph mon:/ rw\n"
-	table := new(Reader).update([]byte("nonsense\n" + long + sample))
+	table := parse([]byte("nonsense\n" + long + sample))
 	if table.Unreadable != 2 || len(table.Mounts) != 5 {
 		t.Errorf("%d unreadable lines and %d mounts, want 2 and 5", table.Unreadable, len(table.Mounts))
-	}
-}
-
-func TestReaderGivesWhatAFreshReadWould(t *testing.T) {
-	// Few IDs and points, so that mounts are stacked, moved and replaced, and IDs reused.
-	random := rand.New(rand.NewPCG(1, 1))
-	var reader Reader
-	var lines []string
-	for range 5000 {
-		for range random.IntN(4) {
-			line := fmt.Sprintf("%d %d 0:1 / /%d rw - ceph mon:/ rw\n", random.IntN(6), random.IntN(6), random.IntN(4))
-			if random.IntN(10) == 0 {
-				line = "nonsense\n"
-			}
-			if !slices.Contains(lines, line) {
-				lines = slices.Insert(lines, random.IntN(len(lines)+1), line)
-			}
-		}
-		text := []byte(strings.Join(lines, ""))
-		got, want := reader.update(text), new(Reader).update(text)
-		if !maps.Equal(got.Mounts, want.Mounts) || got.Unreadable != want.Unreadable {
-			t.Fatalf("%s\ngot  %v\nwant %v", text, got, want)
-		}
-		if len(reader.lines) != len(lines) || len(reader.stacks) > len(lines) {
-			t.Fatalf("it keeps %d lines and %d mount points for a table of %d", len(reader.lines), len(reader.stacks), len(lines))
-		}
-		lines = slices.DeleteFunc(lines, func(string) bool { return random.IntN(4) == 0 })
-		reader.update([]byte(strings.Join(lines, "")))
 	}
 }
 

@@ -70,7 +70,6 @@ type mount struct {
 
 // process is one run of the agent.
 type process struct {
-	lastTable kubeletdir.PodMounts
 	*agent.Agent
 	node    *node
 	started time.Time
@@ -306,20 +305,13 @@ func (n *node) hooks() *inventory.Hooks {
 
 // A process is its agent's inventory.Kubelet.
 
-func (p *process) Mounts() (kubeletdir.PodMounts, error) {
+func (p *process) Mounts() (map[kubeletdir.Place]kubeletdir.Mount, error) {
 	p.node.world.Lock()
 	defer p.node.world.Unlock()
-	table := kubeletdir.PodMounts{}
-	for podUID := range p.lastTable {
-		table[podUID] = nil
-	}
+	table := map[kubeletdir.Place]kubeletdir.Mount{}
 	for _, m := range p.node.mounts {
-		if table[m.PodUID] == nil {
-			table[m.PodUID] = map[kubeletdir.Place]kubeletdir.Mount{}
-		}
-		table[m.PodUID][m.Place] = m.Mount
+		table[m.Place] = m.Mount
 	}
-	p.lastTable = table
 	return table, nil
 }
 

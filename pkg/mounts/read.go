@@ -1,0 +1,66 @@
+//go:build linux
+
+package mounts
+
+import (
+	"fmt"
+	"io"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+const tablePath = "/proc/self/mountinfo"
+
+// Read returns the current mount table.
+func Read() (Table, error) {
+	// The change that tears a read is signalled too, so even a last torn read is soon replaced.
+	const maxTries = 3
+	for try := 1; ; try++ {
+		text, overlapped, err := readText()
+		if err != nil {
+			return Table{}, fmt.Errorf("reading %s: %w", tablePath, err)
+		}
+		mayBeTorn := overlapped && readsCanTear(kernelRelease())
+		if !mayBeTorn || try == maxTries {
+			return parse(text), nil
+		}
+	}
+}
+
+// readText also reports whether the table changed meanwhile.
+func readText() (text []byte, overlapped bool, err error) {
+	fd, err := openTable()
+	if err != nil {
+		return nil, false, err
+	}
+	file := os.NewFile(uintptr(fd), tablePath)
+	defer file.Close()
+	text, err = io.ReadAll(file)
+	if err != nil {
+		return nil, false, err
+	}
+	changes, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLPRI}}, 0)
+	return text, changes > 0 || err != nil, nil
+}
+
+// openTable avoids os.Open, whose poller would consume the change signal.
+func openTable() (int, error) {
+	return unix.Open(tablePath, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+}
+
+// readsCanTear reports whether a read that overlaps a change can miss other
+// mounts, as it can before Linux 5.8.
+func readsCanTear(release string) bool {
+	var major, minor int
+	if _, err := fmt.Sscanf(release, "%d.%d", &major, &minor); err != nil {
+		return true
+	}
+	return major < 5 || major == 5 && minor < 8
+}
+
+func kernelRelease() string {
+	var name unix.Utsname
+	_ = unix.Uname(&name) // An empty release counts as an old one.
+	return unix.ByteSliceToString(name.Release[:])
+}
