@@ -55,7 +55,7 @@ func upgradeInMidPass(a admin, command string) {
 	}
 	awaitEvent(finished, "Fixed")
 	awaitEvent(archive, "NeedsConsent")
-	slow.AwaitStat("d", "2775 0:100") // Only that release sets setgid on its way down.
+	slow.AwaitWalk(100)
 
 	a.types(command)
 

@@ -8,6 +8,8 @@ set -euo pipefail
 kubernetes=1.34.3
 golangci_lint=2.12.2
 shellcheck=0.11.0
+# The commit that the upgrade test upgrades from.
+last_release=02ff5380cde8a657c2d236dd3a44954571ccbaed
 
 have() { local program; for program; do type -P "$program" >/dev/null || return; done; }
 need_go() { have go || die "needs Go on PATH: install it from https://go.dev/dl"; }
@@ -230,15 +232,16 @@ programs() (
 	ln -s "/$postgresql"/bin/{initdb,postgres,psql} ../files/usr/bin/
 	mv ../files "$program_files"
 )
-# Unpacks the last release's source, and builds its image, for the upgrade test.
+# Unpacks the last release's source from git, and builds its image, for the upgrade test.
 release() (
 	once release
-	source=$checkout/test/release/source.tar.gz
-	if [ "$(cat "$release_files/complete" 2>/dev/null)" != "$(digest <"$source")" ]; then
+	if [ "$(cat "$release_files/complete" 2>/dev/null)" != "$last_release" ]; then
+		git -C "$checkout" cat-file -e "$last_release^{commit}" ||
+			die "the upgrade test builds commit $last_release, and git cannot find it here: use a full clone, or run 'git fetch --unshallow'"
 		rm -rf "$release_files"
 		mkdir "$release_files"
-		tar -xf "$source" -C "$release_files"
-		digest <"$source" >"$release_files/complete"
+		git -C "$checkout" archive "$last_release" Dockerfile go.mod go.sum cmd internal pkg deploy | tar -x -C "$release_files"
+		echo "$last_release" >"$release_files/complete"
 	fi
 	SOURCE=$release_files IMAGE=localhost/rwx-fsgroup:released VERSION=released "$here/image.sh" "$release_files/image.tar"
 )
