@@ -579,7 +579,7 @@ spec:
               memory: 128Mi
             requests:
               cpu: 10m
-              memory: 32Mi
+              memory: 48Mi
           securityContext:
             runAsUser: 0
             runAsGroup: 0

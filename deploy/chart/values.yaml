@@ -84,7 +84,7 @@ dashboard:
 resources:
   requests:
     cpu: 10m
-    memory: 32Mi
+    memory: 48Mi
   limits:
     memory: 128Mi
 

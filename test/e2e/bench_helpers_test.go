@@ -21,7 +21,11 @@ func printTable(header string, rows ...string) {
 func percentiles(times []time.Duration) string {
 	slices.Sort(times)
 	n := len(times)
-	return millis(times[n/2]) + " | " + millis(times[(99*n-1)/100]) + " | " + millis(times[n-1])
+	return millis(times[n/2]) + " | " + millis(p99(times)) + " | " + millis(times[n-1])
+}
+
+func p99(times []time.Duration) time.Duration {
+	return slices.Sorted(slices.Values(times))[(99*len(times)-1)/100]
 }
 
 func millis(d time.Duration) string { return fmt.Sprintf("%.2f ms", d.Seconds()*1000) }

@@ -19,6 +19,14 @@ import (
 // settling keeps the last Events, and the probe that follows each pass, out of a measurement.
 const settling = 3 * time.Second
 
+// The budgets on a node with 110 pods. The manifest's request of memory covers the first.
+const (
+	maxIdleMiB        = 40
+	maxIdleMillicores = 2
+	// maxMountToWritable is for the 99th percentile.
+	maxMountToWritable = 15 * time.Millisecond
+)
+
 // BenchmarkAgentOnFullNode fills a node with 110 pods, each with a shared volume of its own.
 func BenchmarkAgentOnFullNode(b *testing.B) {
 	const pods = 110
@@ -26,7 +34,7 @@ func BenchmarkAgentOnFullNode(b *testing.B) {
 	node := c.Node("node1")
 	agent := node.Agent()
 	agent.Restart(unix.SIGTERM)
-	footprints := []string{footprintRow(agent, "No pods", 0)}
+	footprints := []string{footprintRow(b, agent, "No pods", 0)}
 
 	volumes := c.Volumes(make([]harness.VolumeSpec, pods)...)
 	for batch := range slices.Chunk(volumes, 10) {
@@ -41,27 +49,38 @@ func BenchmarkAgentOnFullNode(b *testing.B) {
 		}
 	}
 	awaitScopeCount(c, agent, policy.UpToDate, pods)
-	footprints = append(footprints, footprintRow(agent, "110 pods, idle", time.Minute))
+	footprints = append(footprints, footprintRow(b, agent, "110 pods, idle", time.Minute))
 	printTable("Node | Resident MiB | Anonymous | Program | Heap in use | Stacks | Goroutines | Threads | Millicores", footprints...)
 	// Its pod has yet to start, as at any real mount, so the agent has looked its claim up already.
 	probe := c.Volume(harness.VolumeSpec{})
 	prober := mountOn(c, node.Name, probe)
 	awaitScopeCount(c, agent, policy.UpToDate, pods+1)
-	printTable("From the mount to a writable empty volume | Median | p99 | Slowest",
-		"500 mounts among 110 pods | "+percentiles(remountTimes(c, prober, probe, 500)))
+	times := remountTimes(c, prober, probe, 500)
+	printTable("From the mount to a writable empty volume | Median | p99 | Slowest", "500 mounts among 110 pods | "+percentiles(times))
+	if slow := p99(times); slow > maxMountToWritable {
+		b.Errorf("from the mount to a writable volume takes %s at p99, over the budget of %s", millis(slow), millis(maxMountToWritable))
+	}
 }
 
 // footprintRow gives the agent's memory, after measuring its CPU for that long.
-func footprintRow(agent *harness.Agent, name string, idle time.Duration) string {
+// It fails the benchmark if either is over its budget.
+func footprintRow(b *testing.B, agent *harness.Agent, name string, idle time.Duration) string {
 	process, millicores := agent.Process(), "not measured"
 	if idle > 0 {
 		time.Sleep(settling)
 		before := process.CPU()
 		time.Sleep(idle)
-		millicores = fmt.Sprintf("%.2f", 1000*float64(process.CPU()-before)/float64(idle))
+		used := 1000 * float64(process.CPU()-before) / float64(idle)
+		if used > maxIdleMillicores {
+			b.Errorf("%s: %.2f millicores, over the budget of %d", name, used, maxIdleMillicores)
+		}
+		millicores = fmt.Sprintf("%.2f", used)
 	}
 	metrics := agent.Metrics() // First, since a scrape takes memory too.
 	resident, anonymous := float64(process.Status("VmRSS"))/1024, float64(process.Status("RssAnon"))/1024
+	if resident > maxIdleMiB {
+		b.Errorf("%s: %.1f MiB resident, over the budget of %d", name, resident, maxIdleMiB)
+	}
 	return fmt.Sprintf("%s | %.1f | %.1f | %.1f | %.1f | %.1f | %.0f | %d | %s", name, resident, anonymous, resident-anonymous,
 		metrics["go_memstats_heap_inuse_bytes"]/(1<<20), metrics["go_memstats_stack_inuse_bytes"]/(1<<20),
 		metrics["go_goroutines"], process.Status("Threads"), millicores)
