@@ -13,6 +13,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"os"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
@@ -101,6 +102,7 @@ func New(ctx context.Context, cfg Config) *Agent {
 		Client: a.Client, Node: a.Node, StateDir: a.StateDir, Log: a.Log, Failed: apiFailed,
 		Changed: func(claim *cluster.Claim) { a.inventory.Touch(claim.Volume) },
 	})
+	_ = os.Remove(filepath.Join(a.StateDir, "announced.json")) // An earlier release's cache, which nothing reads.
 	a.served = loadServedStarts(filepath.Join(a.StateDir, "served.json"), a.Log)
 	a.executor = executor.New(executor.Config{
 		Storage: a.Storage, Client: a.Client, Records: a.records, Changed: a.queue.Add,
@@ -110,8 +112,7 @@ func New(ctx context.Context, cfg Config) *Agent {
 		Events: report.NewEvents(report.EventsConfig{
 			Node: a.Node, Create: a.Client.CreateEvent, Metrics: a.Metrics.Metrics, Log: a.Log, Failed: apiFailed,
 		}),
-		Announced: status.LoadAnnounced(filepath.Join(a.StateDir, "announced.json"), a.Log),
-		Log:       a.Log,
+		Log: a.Log,
 	}
 	if a.Maintainer == nil {
 		a.Maintainer = func(ctx context.Context, config maintain.Config) Maintainer { return maintain.New(ctx, config) }
@@ -134,7 +135,6 @@ func (a *Agent) Run(ctx context.Context) {
 	defer endExit()
 	var workers, senders, savers sync.WaitGroup
 	senders.Go(func() { a.announcer.Events.Run(exit) })
-	savers.Go(func() { a.announcer.Announced.KeepSaved(exit) })
 	savers.Go(func() { a.served.file.KeepSaved(exit, a.served.snapshot) })
 	go a.inventory.Run(ctx, a.checkReadinessIfUnready)
 	workers.Go(func() { a.work(ctx) })
@@ -191,7 +191,6 @@ func (a *Agent) resync() {
 	}
 	a.queue.Add(inventory.Key{}) // No scope, but a sign of life for Healthy.
 	if !a.inventory.Starting() {
-		a.announcer.Announced.KeepScopes(ids)
 		a.served.keepScopes(ids)
 	}
 }
@@ -207,6 +206,7 @@ func (a *Agent) reload(reload config.Reload) {
 	a.Log.Error("The config file is broken; the last good settings stay in force", "error", reload.Err)
 	a.announcer.Events.Send(report.Event{
 		Reason: report.InvalidConfig,
+		Cause:  time.Now().String(), // Each broken edit gets an Event, also if it repeats an earlier fault.
 		Message: fmt.Sprintf("The last good settings stay in force until you correct the agent's ConfigMap in namespace %s: %v",
 			a.Namespace, reload.Err),
 	})

@@ -134,7 +134,7 @@ func (a *Agent) publish(key inventory.Key, out scope.Output) {
 		a.announcer.PassEnded(out.PassEnded)
 	}
 	starting := a.inventory.Starting()
-	a.announcer.States(key, out.Status, starting)
+	a.announcer.States(key, out.Status)
 	a.served.update(key.ID(), out.Status, starting)
 	if out.UndoEnded != nil {
 		a.requests.answerUndo(key, *out.UndoEnded)

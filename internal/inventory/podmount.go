@@ -20,7 +20,7 @@ type Key struct {
 	SubPath string // Empty for the volume's root.
 }
 
-// ID is the key as Leases, journals and announced.json spell it.
+// ID is the key as Leases and journals spell it.
 func (k Key) ID() string {
 	sum := sha256.Sum256([]byte(k.Volume.Driver + "\x00" + k.Volume.Handle + "\x00" + k.SubPath))
 	return hex.EncodeToString(sum[:16])

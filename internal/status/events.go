@@ -3,6 +3,7 @@
 package status
 
 import (
+	"fmt"
 	"log/slog"
 	"strings"
 
@@ -17,9 +18,8 @@ import (
 
 // Announcer sends the scopes' Events, each to its pod and to the Node.
 type Announcer struct {
-	Events    *report.Events
-	Announced *Announced
-	Log       *slog.Logger
+	Events *report.Events
+	Log    *slog.Logger
 }
 
 // PassEnded logs the end of a pass, and sends its Event if it has one.
@@ -49,7 +49,7 @@ func (a *Announcer) PassEnded(end *scope.PassEnd) {
 	if end.Message == "" {
 		return
 	}
-	event := report.Event{Topic: end.Pass.Via.Key.ID(), Reason: end.Reason}
+	event := report.Event{Topic: end.Pass.Via.Key.ID(), Reason: end.Reason, Cause: causeAt(end.Pass.Began)}
 	for _, waiting := range end.For {
 		if waiting.Pod.Helper {
 			continue
@@ -70,7 +70,7 @@ func (a *Announcer) warnOverruled(end *scope.PassEnd) {
 	for pod := range warned {
 		a.Events.Send(report.Event{
 			Pod: report.Pod{Namespace: via.Request.Claim.Namespace, Name: pod.Name, UID: pod.UID}, Topic: via.Key.ID(),
-			Reason: report.GroupConflict, Message: sentence(via.Request, via.Request.Overruled(end.Pass.Target)),
+			Reason: report.GroupConflict, Cause: causeAt(end.Pass.Began), Message: sentence(via.Request, via.Request.Overruled(end.Pass.Target)),
 		})
 	}
 }
@@ -79,41 +79,29 @@ func sentence(request policy.Request, verdict policy.Verdict) string {
 	return request.Subject() + ": " + strings.TrimSpace(verdict.Cause+". "+verdict.Remedy)
 }
 
-// States sends the Events of a scope's states that have not had one, and forgets
-// those that no longer hold. While the agent is starting, none is forgotten.
-func (a *Announcer) States(key inventory.Key, status scope.Status, starting bool) {
-	id, standing := key.ID(), sets.New[notice]()
+// States sends the Events of a scope's states. Repeats cost no request, so it is called at every sync.
+func (a *Announcer) States(key inventory.Key, status scope.Status) {
 	for _, m := range status.Mounts {
 		reason := reasonFor(m.Notice.State)
 		if reason == noReason || m.Request.Pod.Helper {
 			continue
 		}
-		var theNode report.Pod
-		for _, pod := range []report.Pod{podOf(m.Request), theNode} {
-			n := notice{Scope: id, Reason: reason, Pod: pod.UID, Round: m.Round, Mild: m.Notice.Mild}
-			if standing.Insert(n); a.Announced.add(n) {
-				a.send(n, pod, m)
-			}
+		toPod := report.Event{
+			Pod: podOf(m.Request), Topic: key.ID(), Reason: reason, Mild: m.Notice.Mild,
+			Cause: stableCause(m.Notice), Message: sentence(m.Request, m.Notice.Verdict),
 		}
-	}
-	if !status.Unsettled && !starting {
-		a.Announced.keepOnly(id, standing)
-	}
-}
-
-func (a *Announcer) send(n notice, pod report.Pod, m scope.MountStatus) {
-	message := sentence(m.Request, m.Notice.Verdict)
-	if pod == (report.Pod{}) {
-		message = nodeStateMessage(m)
-	}
-	queued := a.Events.Send(report.Event{
-		Pod: pod, Topic: n.Scope, Reason: n.Reason,
-		Message: message, Mild: n.Mild,
-		Done: func(delivered bool) { a.Announced.settle(n, delivered) },
-	})
-	if queued && pod != (report.Pod{}) {
-		a.Log.Info("A scope changed state", "state", m.Notice.State, "namespace", pod.Namespace, "pod", pod.Name,
-			"volume", m.Volume, "subPath", m.Request.SubPath, "cause", m.Notice.Cause)
+		// The Node's message leaves the cause out, so a new cause would only repeat that message.
+		toNode := report.Event{Topic: toPod.Topic, Reason: reason, Mild: m.Notice.Mild, Message: nodeStateMessage(m)}
+		toNode.Cause = toNode.Message
+		if reason == report.Fixing {
+			round := fmt.Sprint(causeAt(status.Began), " round ", m.Round)
+			toPod.Cause, toNode.Cause = round, round
+		}
+		if a.Events.Send(toPod) {
+			a.Log.Info("A scope changed state", "state", m.Notice.State, "namespace", toPod.Pod.Namespace, "pod", toPod.Pod.Name,
+				"volume", m.Volume, "subPath", m.Request.SubPath, "cause", m.Notice.Cause)
+		}
+		a.Events.Send(toNode)
 	}
 }
 

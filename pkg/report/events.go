@@ -3,19 +3,20 @@ package report
 
 import (
 	"context"
-	"crypto/rand"
-	"errors"
+	"crypto/sha256"
+	"fmt"
 	"log/slog"
-	"net/http"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/workqueue"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 )
@@ -31,13 +32,21 @@ type Event struct {
 	// Pod gets the Event. If it is zero, the Node does.
 	Pod Pod
 	// Topic is what the Event is about, such as a scope. It keys the limit.
-	Topic   string
-	Reason  Reason
+	Topic  string
+	Reason Reason
+	// Cause tells the Event from others with the same pod, topic and reason. It is
+	// hashed into the name, so the API keeps only the first Event with each cause.
+	Cause   string
 	Message string
 	// Mild sends it as a Normal Event, though its reason is that of a Warning.
 	Mild bool
-	// Done, if set, is called once the API has the Event, or it has been given up.
-	Done func(delivered bool)
+}
+
+func (e Event) eventType() string {
+	if e.Reason.IsWarning() && !e.Mild {
+		return corev1.EventTypeWarning
+	}
+	return corev1.EventTypeNormal
 }
 
 const (
@@ -46,8 +55,10 @@ const (
 	// and then one for each refill.
 	burst  = 5
 	refill = 5 * time.Minute
-	// apiStartup is how long after an outage a Forbidden is tried again.
-	apiStartup = time.Minute
+	// forgetAfter is how long a name is remembered after its last Send. The agent
+	// sends an active Warning at every resync, which is far more often.
+	forgetAfter = 5 * time.Minute
+	queueSize   = 1000
 )
 
 // EventsConfig is what Events needs.
@@ -61,17 +72,26 @@ type EventsConfig struct {
 }
 
 // Events sends each namespace's Events in order, through outages of the API.
-// client-go's recorder would silence the Node after 25, and cannot be flushed at exit.
+// client-go's recorder chooses the names itself, and cannot be flushed at exit.
 type Events struct {
 	config EventsConfig
-	wake   chan struct{}
+	// queue holds the namespaces that have waiting Events. Each backs off on its
+	// own, since a webhook or a quota can fail for one alone.
+	queue workqueue.TypedRateLimitingInterface[string]
 
 	mu      sync.Mutex
-	limits  map[limitKey]*rate.Limiter
-	backlog backlog
-	closed  bool
-	// lastOutage is when a request last got no answer, or a server error.
-	lastOutage time.Time
+	waiting map[string][]*waitingEvent // By namespace, oldest first.
+	// lastSend has the names of the Events that wait or have arrived, so that
+	// sending one again costs no request.
+	lastSend map[string]time.Time
+	limits   map[limitKey]*rate.Limiter
+	closed   bool
+}
+
+type waitingEvent struct {
+	*corev1.Event
+	// failures counts the tries that failed while the API worked for other namespaces.
+	failures int
 }
 
 type limitKey struct {
@@ -82,65 +102,92 @@ type limitKey struct {
 
 // NewEvents returns Events that queues what it is sent until Run is called.
 func NewEvents(config EventsConfig) *Events {
+	backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[string](250*time.Millisecond, 15*time.Second)
 	return &Events{
-		config: config, wake: make(chan struct{}, 1),
-		limits: map[limitKey]*rate.Limiter{}, backlog: backlog{failing: map[string]*retry{}},
+		config: config, queue: workqueue.NewTypedRateLimitingQueue(backoff),
+		waiting: map[string][]*waitingEvent{}, lastSend: map[string]time.Time{}, limits: map[limitKey]*rate.Limiter{},
 	}
 }
 
-// Send queues an Event, unless it is over its limit. If the queue is full, the
-// namespace with the most Events loses its newest. It never blocks.
-func (e *Events) Send(event Event) bool {
-	if !e.allow(limitKey{event.Pod.UID, event.Topic, event.Reason}) {
-		e.end(event.Done, eventLimited)
-		return false
-	}
-	added := &queued{e.object(event), event.Done}
-	e.mu.Lock()
-	dropped := e.backlog.add(added)
-	e.mu.Unlock()
-	e.wakeRun()
-	if dropped != nil {
-		e.end(dropped.done, eventDropped)
-	}
-	return dropped != added
-}
-
-func (e *Events) wakeRun() {
-	select {
-	case e.wake <- struct{}{}:
-	default:
-	}
-}
-
-func (e *Events) end(done func(delivered bool), result eventResult) {
-	e.config.Metrics.events.WithLabelValues(string(result)).Inc()
-	if done != nil {
-		done(result == eventSent)
-	}
-}
-
-func (e *Events) allow(key limitKey) bool {
+// Send queues an Event, unless it is a repeat or over its limit. If the queue is
+// full, the namespace with the most Events loses its newest. It never blocks.
+func (e *Events) Send(event Event) (queued bool) {
+	name := e.name(event)
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	if _, repeat := e.lastSend[name]; repeat {
+		e.lastSend[name] = time.Now()
+		return false
+	}
+	key := limitKey{event.Pod.UID, event.Topic, event.Reason}
 	if e.limits[key] == nil {
 		e.limits[key] = rate.NewLimiter(rate.Every(refill), burst)
 	}
-	return e.limits[key].Allow()
+	if !e.limits[key].Allow() {
+		e.count(eventLimited)
+		return false
+	}
+	object := e.object(name, event)
+	if !e.makeRoom(object.Namespace) {
+		e.count(eventDropped)
+		return false
+	}
+	if len(e.waiting[object.Namespace]) == 0 { // Otherwise Add would cut its back-off short.
+		e.queue.Add(object.Namespace)
+	}
+	e.waiting[object.Namespace] = append(e.waiting[object.Namespace], &waitingEvent{Event: object})
+	e.lastSend[name] = time.Now()
+	return true
 }
 
-// forgetFullLimits drops the limits that are as good as new.
-func (e *Events) forgetFullLimits() {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	for key, limit := range e.limits {
-		if limit.Tokens() >= burst {
-			delete(e.limits, key)
+// makeRoom drops another namespace's newest Event if the queue is full. It fails if
+// this namespace would then have the most, so it never drops one that is being delivered.
+func (e *Events) makeRoom(namespace string) bool {
+	total, fullest := 0, namespace
+	for other, events := range e.waiting {
+		total += len(events)
+		if len(events) > len(e.waiting[fullest]) {
+			fullest = other
 		}
 	}
+	if total < queueSize {
+		return true
+	}
+	last := len(e.waiting[fullest]) - 1
+	if last <= len(e.waiting[namespace]) {
+		return false
+	}
+	e.drop(e.waiting[fullest][last])
+	e.waiting[fullest] = slices.Delete(e.waiting[fullest], last, last+1)
+	return true
 }
 
-func (e *Events) object(event Event) *corev1.Event {
+// drop forgets an Event's name, so that an active Warning is queued again by its next Send.
+func (e *Events) drop(event *waitingEvent) {
+	delete(e.lastSend, event.Name)
+	e.count(eventDropped)
+}
+
+func (e *Events) count(result eventResult) {
+	e.config.Metrics.events.WithLabelValues(string(result)).Inc()
+}
+
+// prune forgets the names that are no longer sent, and the limits that are as good as new.
+func (e *Events) prune() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	maps.DeleteFunc(e.lastSend, func(_ string, at time.Time) bool { return time.Since(at) > forgetAfter })
+	maps.DeleteFunc(e.limits, func(_ limitKey, limit *rate.Limiter) bool { return limit.Tokens() >= burst })
+}
+
+// name is the same for the same Event, also after a restart of the agent.
+func (e *Events) name(event Event) string {
+	parts := []string{e.config.Node, string(event.Pod.UID), event.Topic, string(event.Reason), event.eventType(), event.Cause}
+	sum := sha256.Sum256([]byte(strings.Join(parts, "\x00")))
+	return fmt.Sprintf("%s.%x", component, sum[:16])
+}
+
+func (e *Events) object(name string, event Event) *corev1.Event {
 	// kubectl describe node accepts the name as UID, which spares reading the Node.
 	about := corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: e.config.Node, UID: types.UID(e.config.Node)}
 	namespace := metav1.NamespaceDefault
@@ -148,19 +195,15 @@ func (e *Events) object(event Event) *corev1.Event {
 		about = corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}
 		namespace = pod.Namespace
 	}
-	kind := corev1.EventTypeNormal
-	if event.Reason.IsWarning() && !event.Mild {
-		kind = corev1.EventTypeWarning
-	}
 	now := metav1.Now()
 	return &corev1.Event{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: namespace,
-			Name:      component + "." + strings.ToLower(rand.Text()), // Fixed here, so that a retry makes no twin.
+			Name:      name,
 			Labels:    map[string]string{"app.kubernetes.io/managed-by": component},
 		},
 		InvolvedObject:      about,
-		Type:                kind,
+		Type:                event.eventType(),
 		Reason:              string(event.Reason),
 		Message:             text.Printable(event.Message),
 		Source:              corev1.EventSource{Component: component, Host: e.config.Node},
@@ -170,84 +213,4 @@ func (e *Events) object(event Event) *corev1.Event {
 		LastTimestamp:       now,
 		Count:               1,
 	}
-}
-
-// Run sends Events until ctx ends or, after Close, until none is left.
-func (e *Events) Run(ctx context.Context) {
-	// The pace spreads the burst of a first install over the nodes' many volumes.
-	pace := rate.NewLimiter(20, 50)
-	prune := time.NewTicker(time.Minute)
-	defer prune.Stop()
-	for {
-		e.mu.Lock()
-		event, delay := e.backlog.next(time.Now())
-		finished := e.closed && len(e.backlog.events) == 0
-		e.mu.Unlock()
-		if finished {
-			return
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-prune.C:
-			e.forgetFullLimits()
-		case <-e.wake:
-		case <-time.After(delay):
-			if event == nil {
-				continue
-			}
-			if pace.Wait(ctx) != nil {
-				return
-			}
-			e.deliver(ctx, event)
-		}
-	}
-}
-
-// Close says that nothing more will be sent.
-func (e *Events) Close() {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.closed = true
-	e.wakeRun()
-}
-
-// deliver makes one request.
-func (e *Events) deliver(ctx context.Context, event *queued) {
-	err := e.config.Create(ctx, event.object)
-	if apierrors.IsAlreadyExists(err) {
-		err = nil
-	}
-	if err != nil && ctx.Err() != nil {
-		return
-	}
-	if err != nil && e.config.Failed != nil {
-		e.config.Failed()
-	}
-	switch retrying := e.settle(event, err); {
-	case err == nil:
-		e.end(event.done, eventSent)
-	case !retrying:
-		e.end(event.done, eventDropped)
-		e.config.Log.Warn("An Event was rejected", "namespace", event.object.Namespace, "reason", event.object.Reason, "error", err)
-	}
-}
-
-// settle gives a request's result to the backlog.
-func (e *Events) settle(event *queued, err error) (retrying bool) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	status, answered := errors.AsType[*apierrors.StatusError](err)
-	serverError := answered && status.ErrStatus.Code >= http.StatusInternalServerError
-	unavailable := err != nil && !answered || apierrors.IsTooManyRequests(err) || apierrors.IsUnauthorized(err)
-	if unavailable || serverError { // A load balancer answers 502 or 503 for a server that is down.
-		e.lastOutage = time.Now()
-	}
-	// An API server that has just started forbids everything, until it has read the RBAC rules.
-	starting := apierrors.IsForbidden(err) && time.Since(e.lastOutage) < apiStartup
-	if serverError || starting || unavailable {
-		return e.backlog.failed(event, unavailable, time.Now())
-	}
-	e.backlog.answered(event)
-	return false
 }

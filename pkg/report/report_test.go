@@ -42,7 +42,7 @@ func deliver(t *testing.T, answers []error, send func(*Events)) (stored []*corev
 func TestTheLimitIsForOneTopicAndReason(t *testing.T) {
 	stored := deliver(t, nil, func(events *Events) {
 		for i := range 100 {
-			events.Send(Event{Topic: "flapping", Reason: Refused})
+			events.Send(Event{Topic: "flapping", Reason: Refused, Cause: fmt.Sprint(i)})
 			events.Send(Event{Topic: fmt.Sprint(i), Reason: Refused})
 		}
 		events.Send(Event{Topic: "flapping", Reason: Fixed})
@@ -54,12 +54,36 @@ func TestTheLimitIsForOneTopicAndReason(t *testing.T) {
 	}
 }
 
+func TestTheNameDependsOnAllButTheMessage(t *testing.T) {
+	nameOf := func(event Event) string {
+		return deliver(t, nil, func(events *Events) { events.Send(event) })[0].Name
+	}
+	base := Event{Pod: Pod{"team", "nb", "u"}, Topic: "scope", Reason: Drifted, Cause: "cause", Message: "1 file"}
+	for field, change := range map[string]func(*Event){
+		"message": func(e *Event) { e.Message = "2 files" },
+		"pod":     func(e *Event) { e.Pod.UID = "v" },
+		"topic":   func(e *Event) { e.Topic = "other" },
+		"reason":  func(e *Event) { e.Reason = Failed },
+		"type":    func(e *Event) { e.Mild = true },
+		"cause":   func(e *Event) { e.Cause = "other" },
+	} {
+		changed := base
+		change(&changed)
+		if same := nameOf(base) == nameOf(changed); same != (field == "message") {
+			t.Errorf("with another %s, the name is the same: %t", field, same)
+		}
+	}
+	if on := func(node string) string { return (&Events{config: EventsConfig{Node: node}}).name(Event{}) }; on("a") == on("b") {
+		t.Error("the Events of two Nodes have one name")
+	}
+}
+
 func TestIdleLimitsAreForgotten(t *testing.T) {
 	deliver(t, nil, func(events *Events) {
 		events.Send(Event{Topic: "old", Reason: Fixed})
 		time.Sleep(refill + time.Second)
 		events.Send(Event{Topic: "new", Reason: Fixed})
-		if events.forgetFullLimits(); len(events.limits) != 1 {
+		if events.prune(); len(events.limits) != 1 {
 			t.Errorf("limits: %v", events.limits)
 		}
 	})
@@ -67,14 +91,12 @@ func TestIdleLimitsAreForgotten(t *testing.T) {
 
 func TestAnEventOutlastsAnOutageButNotARejection(t *testing.T) {
 	answers := []error{apierrors.NewBadRequest("no"), errors.New("connection refused"), apierrors.NewTooManyRequests("busy", 1)}
-	var delivered []bool
-	note := func(ok bool) { delivered = append(delivered, ok) }
 	stored := deliver(t, answers, func(events *Events) {
-		events.Send(Event{Reason: Fixed, Message: "rejected", Done: note})
-		events.Send(Event{Pod: Pod{"team", "nb", "u"}, Reason: Private, Message: "a\x1b[2J\nb", Done: note})
+		events.Send(Event{Reason: Fixed, Message: "rejected"})
+		events.Send(Event{Pod: Pod{"team", "nb", "u"}, Reason: Private, Message: "a\x1b[2J\nb"})
 	})
-	if len(stored) != 1 || fmt.Sprint(delivered) != "[false true]" {
-		t.Fatalf("delivered %v: %v", delivered, stored)
+	if len(stored) != 1 {
+		t.Fatalf("stored %v", stored)
 	}
 	event := stored[0]
 	if got, want := strings.Join([]string{event.Namespace, event.InvolvedObject.Kind, event.Type, event.Message}, " "), `team Pod Warning a\x1b[2J\nb`; got != want {

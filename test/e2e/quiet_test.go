@@ -88,9 +88,13 @@ func idleAndRestartedAgentWritesNothing(t *testing.T, c *harness.Cluster, node h
 		"list pods": 2, "watch pods": 1, "list csidrivers": 1, "watch csidrivers": 1, "list leases": 1,
 		"list persistentvolumeclaims": 2, "watch persistentvolumeclaims": 2, "list persistentvolumes": 2, "watch persistentvolumes": 2,
 		"list volumeownerships": 2, "watch volumeownerships": 2,
+		"create events": 2, // The Warning, for the pod and the Node. The API server has both, and refuses them.
 	}
 	if got := requestsOf(c, node, began, fixed, taken); !maps.Equal(got, want) {
 		t.Errorf("a restart and an idle period cost %v, want %v", got, want)
+	}
+	if events := pod.Events().Reason("GroupConflict"); len(events) != 1 {
+		t.Errorf("the Warning was repeated: %s", events)
 	}
 	if stats, err := server.Stats(); err != nil || stats.Changes() > 0 {
 		t.Errorf("the volume was written to: %v (%v)", stats.Calls, err)

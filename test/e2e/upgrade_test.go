@@ -73,12 +73,16 @@ func upgradeInMidPass(a admin, command string) {
 	slow.WantTree(slow.Finished(100, kept)...)
 	pod.Can("echo more >>/" + finished.Claim + "/docs/notes; cd /" + slow.Claim + "/d/d; touch new; rm new")
 
-	a.t.Log("No Event is repeated")
-	for v, reason := range map[*harness.Volume]string{finished: "Fixed", archive: "NeedsConsent", slow.Volume: "Fixed"} {
+	a.t.Log("Only an active Warning is repeated, once, since the old agent gave its Events random names")
+	a.AwaitEvent("from the new agent", func() harness.Events { return pod.Events().Reason("NeedsConsent").About(archive)[1:] })
+	for v, want := range map[*harness.Volume]struct {
+		reason string
+		count  int
+	}{finished: {"Fixed", 1}, archive: {"NeedsConsent", 2}, slow.Volume: {"Fixed", 1}} {
 		events := pod.Events().About(v)
-		progress := events.Reason("Fixing") // Whether there is any depends on the machine's speed.
-		if len(events.Reason(reason)) != 1 || len(events) != 1+len(progress) || len(progress) > 1 {
-			a.t.Errorf("want one %s for %s; got%s", reason, v.Claim, events)
+		progress := events.Reason("Fixing") // Whether each agent sends one depends on the machine's speed.
+		if len(events.Reason(want.reason)) != want.count || len(events) != want.count+len(progress) || len(progress) > 2 {
+			a.t.Errorf("want %d %s for %s; got%s", want.count, want.reason, v.Claim, events)
 		}
 	}
 

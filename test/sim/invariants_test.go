@@ -347,7 +347,8 @@ func (w *world) nodeEvents() []*corev1.Event {
 func (w *world) checkRestart() {
 	// An Event that a limit held back is still due, and a restart lifts the limit.
 	const burst = 5
-	limited, from := len(fakeapi.List[*corev1.Event](w.api)) >= burst, time.Now()
+	eventsBefore, from := len(fakeapi.List[*corev1.Event](w.api)), time.Now()
+	limited := eventsBefore >= burst
 	unsampled := slices.ContainsFunc(w.runningPods(), func(p *pod) bool {
 		sampled := p.host.sampled[p.top]
 		m, _ := p.mandate()
@@ -371,9 +372,10 @@ func (w *world) checkRestart() {
 	if slices.ContainsFunc(w.runningPods(), func(p *pod) bool { m, _ := p.mandate(); return m.maintain }) {
 		return // A pod may have written meanwhile, so a rescan is right.
 	}
+	noNewEvent := len(fakeapi.List[*corev1.Event](w.api)) == eventsBefore // The API refuses the names that it has.
 	for _, write := range w.takeWrites() {
 		switch {
-		case write.Resource == "events" && limited:
+		case write.Resource == "events" && (noNewEvent || limited):
 		case unsampled: // Its first sample finds drift that did not modify the top.
 		case write.Resource != "events" && slices.ContainsFunc(w.runningPods(), (*pod).waitsForBystander): // Only a pass finds those.
 		default:

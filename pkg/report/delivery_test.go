@@ -23,7 +23,6 @@ type flakyAPI struct {
 	faults   map[string]error
 	stored   map[string][]string
 	requests int
-	dropped  int
 }
 
 func startFlakyAPI(t *testing.T) *flakyAPI {
@@ -54,13 +53,7 @@ func (a *flakyAPI) fail(err error, namespaces ...string) {
 
 func (a *flakyAPI) send(namespace string, messages ...string) {
 	for _, message := range messages {
-		a.events.Send(Event{Pod: Pod{namespace, "pod", "uid"}, Topic: namespace + message, Reason: Fixed, Message: message, Done: func(delivered bool) {
-			a.mu.Lock()
-			defer a.mu.Unlock()
-			if !delivered {
-				a.dropped++
-			}
-		}})
+		a.events.Send(Event{Pod: Pod{namespace, "pod", "uid"}, Topic: namespace + message, Reason: Fixed, Message: message})
 	}
 	synctest.Wait()
 }
@@ -69,10 +62,25 @@ func (a *flakyAPI) want(t *testing.T, dropped int, namespace string, messages ..
 	t.Helper()
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.dropped != dropped || !slices.Equal(a.stored[namespace], messages) {
-		t.Errorf("%d were dropped and %s has %q, want %d and %q", a.dropped, namespace, a.stored[namespace], dropped, messages)
+	got := a.dropped(t)
+	if got != dropped || !slices.Equal(a.stored[namespace], messages) {
+		t.Errorf("%d were dropped and %s has %q, want %d and %q", got, namespace, a.stored[namespace], dropped, messages)
 	}
 	return a.requests
+}
+
+func (a *flakyAPI) dropped(t *testing.T) int {
+	t.Helper()
+	families, err := a.events.config.Metrics.registry.Gather()
+	for _, family := range families {
+		for _, series := range family.GetMetric() {
+			if family.GetName() == "rwx_fsgroup_events_total" && series.GetLabel()[0].GetValue() == "dropped" {
+				return int(series.GetCounter().GetValue())
+			}
+		}
+	}
+	t.Fatalf("no metric counts dropped Events (error: %v)", err)
+	return 0
 }
 
 func serverError() error { return apierrors.NewInternalError(errors.New("failed calling webhook")) }
@@ -110,8 +118,8 @@ func TestEventsOutlastALongOutageInOrderWhileLimitsArePruned(t *testing.T) {
 
 			time.Sleep(3 * time.Hour)
 			api.events.mu.Lock()
-			if len(api.events.limits) > 0 {
-				t.Errorf("%d limits are kept", len(api.events.limits))
+			if len(api.events.limits)+len(api.events.lastSend) > 0 {
+				t.Errorf("%d limits and %d names are kept", len(api.events.limits), len(api.events.lastSend))
 			}
 			api.events.mu.Unlock()
 
@@ -132,5 +140,56 @@ func TestAFailingNamespaceCannotFillTheQueueForOthers(t *testing.T) {
 		}
 		api.send("good", "1")
 		api.want(t, 6, "good", "1")
+	})
+}
+
+func TestAFullQueueOfSingleEventsRefusesTheNewOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := startFlakyAPI(t)
+		for i := range queueSize {
+			api.fail(serverError(), fmt.Sprint(i))
+			api.events.Send(Event{Pod: Pod{fmt.Sprint(i), "pod", "uid"}, Topic: fmt.Sprint(i), Reason: Fixed})
+		}
+		api.send("late", "1")
+		api.want(t, 1, "late")
+	})
+}
+
+func TestARepeatCostsNoRequestUntilItsStateHasEnded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := startFlakyAPI(t)
+		for range 300 {
+			api.send("team", "1")
+			time.Sleep(30 * time.Second)
+		}
+		api.want(t, 0, "team", "1")
+
+		time.Sleep(forgetAfter + time.Minute)
+		api.send("team", "1")
+		api.want(t, 0, "team", "1", "1")
+	})
+}
+
+func TestARejectedEventIsQueuedAgainByItsNextSend(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := startFlakyAPI(t)
+		api.fail(apierrors.NewBadRequest("no"), "team")
+		api.send("team", "1")
+		api.fail(nil, "team")
+		api.send("team", "1")
+		api.want(t, 1, "team", "1")
+	})
+}
+
+func TestNewEventsDoNotCutABackOffShort(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api := startFlakyAPI(t)
+		api.fail(serverError(), "bad")
+		for i := range 20 {
+			api.send("bad", fmt.Sprint(i))
+		}
+		if requests := api.want(t, 0, "bad"); requests != 1 {
+			t.Errorf("%d requests, want 1", requests)
+		}
 	})
 }
