@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"strings"
 	"testing"
-	"time"
 )
 
 const everyOverride = `overrides:
@@ -124,20 +123,6 @@ func TestAFaultInAnOverrideIsNamedWithItsLine(t *testing.T) {
 	} {
 		if _, err := Read("config.yaml", strings.NewReader(file)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.200q gave %.400v, want %s", file, err, want)
-		}
-	}
-}
-
-// The last entry is often the one that keeps all other volumes in Audit.
-func TestAFileThatHasLostAnOverrideMustStandLonger(t *testing.T) {
-	d := debouncer{timing: timing{settle: time.Second, settlePartial: time.Minute}, inForce: mustRead(t, everyOverride)}
-	for file, want := range map[string]time.Duration{
-		strings.TrimSuffix(everyOverride, "  - mode: Audit\n"): time.Minute,
-		strings.Replace(everyOverride, "homes", "other", 1):    time.Second,
-	} {
-		parsed, err := read("config.yaml", strings.NewReader(file))
-		if got := d.settleTime(reading{parsed, err}); got != want {
-			t.Errorf("it must stand for %s, want %s:\n%s", got, want, file)
 		}
 	}
 }

@@ -2,9 +2,7 @@
 package config
 
 import (
-	"log/slog"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
@@ -28,8 +26,9 @@ func (m Mode) String() string { return [...]string{"Fix", "OptIn", "Audit"}[m] }
 func (m Mode) MarshalText() ([]byte, error) { return []byte(m.String()), nil }
 
 // UnmarshalText accepts a mode in any letter case.
-func (m *Mode) UnmarshalText(text []byte) error {
-	return choose(m, string(text), ModeFix, ModeOptIn, ModeAudit)
+func (m *Mode) UnmarshalText(text []byte) (err error) {
+	*m, err = choose(string(text), ModeFix, ModeOptIn, ModeAudit)
+	return err
 }
 
 // StaticVolumes says whether a hand-made PersistentVolume needs its own consent.
@@ -46,24 +45,21 @@ func (s StaticVolumes) String() string { return [...]string{"OptIn", "Fix"}[s] }
 
 // Settings is the whole content of a config file, defaults filled in.
 type Settings struct {
-	Mode          Mode
-	Rule          perms.Rule
-	StaticVolumes StaticVolumes
-	Maintain      bool
-	// RescanInterval is the time between a maintained scope's rescans. 0 is never.
-	RescanInterval time.Duration
-	Overrides      []Override
-	// ClaimAnnotations are those of AnnotationNames that count on a claim.
-	ClaimAnnotations []string
-
-	// These three are in lower case.
-	IgnoreNamespaces, IgnoreDrivers, TakeOverDrivers []string
-
-	Exclude             []string // The defaults, then the file's.
-	Workers             int      // 0 leaves the choice to perms.
-	MaxEntriesPerSecond int      // 0 is no cap.
-	GateMaxHold         time.Duration
-	JournalMaxSize      int64
+	Mode                Mode          `json:"mode"`
+	Rule                perms.Rule    `json:"rule"`
+	StaticVolumes       StaticVolumes `json:"staticVolumes"`
+	Maintain            bool          `json:"maintain"`
+	RescanInterval      time.Duration `json:"rescanInterval"`   // Between a maintained scope's rescans. 0 is never.
+	IgnoreNamespaces    []string      `json:"ignoreNamespaces"` // In lower case, as the drivers are.
+	IgnoreDrivers       []string      `json:"ignoreDrivers"`
+	TakeOverDrivers     []string      `json:"takeOverDrivers"`
+	Exclude             []string      `json:"exclude"`             // The defaults, then the file's.
+	ClaimAnnotations    []string      `json:"claimAnnotations"`    // Those of AnnotationNames that count on a claim.
+	Workers             int           `json:"workers"`             // 0 leaves the choice to perms.
+	MaxEntriesPerSecond int           `json:"maxEntriesPerSecond"` // 0 is no cap.
+	GateMaxHold         time.Duration `json:"gateMaxHold"`
+	JournalMaxSize      int64         `json:"journalMaxSize"`
+	Overrides           []Override    `json:"overrides"`
 }
 
 // AnnotationNames returns the names of the agent's annotations, without their prefix.
@@ -80,31 +76,4 @@ func Default() Settings {
 		GateMaxHold:      5 * time.Minute,
 		JournalMaxSize:   256 << 20,
 	}
-}
-
-// Equal reports whether both hold the same value for every key.
-func (s Settings) Equal(other Settings) bool {
-	return !slices.ContainsFunc(keys(), func(k key[Settings]) bool { return k.show(s) != k.show(other) })
-}
-
-// String returns the settings as a config file.
-func (s Settings) String() string {
-	var b strings.Builder
-	for _, k := range keys() {
-		value := k.show(s)
-		if !strings.HasPrefix(value, "\n") {
-			value = " " + value
-		}
-		b.WriteString(k.name + ":" + value + "\n")
-	}
-	return b.String()
-}
-
-// LogValue logs the settings under the names of their keys.
-func (s Settings) LogValue() slog.Value {
-	var attrs []slog.Attr
-	for _, k := range keys() {
-		attrs = append(attrs, slog.String(k.name, strings.TrimSpace(k.show(s))))
-	}
-	return slog.GroupValue(attrs...)
 }

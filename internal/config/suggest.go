@@ -1,6 +1,8 @@
 package config
 
 import (
+	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
@@ -23,4 +25,20 @@ func suggest(word string, candidates []string) string {
 		return ""
 	}
 	return "; did you mean " + best + "?"
+}
+
+// keyHint ends the error for an unknown key. One that is right elsewhere is most likely indented wrongly.
+func keyHint(word string, keys []string) string {
+	matchKeys, _ := fieldsOf(reflect.ValueOf(Match{}))
+	overrideKeys, _ := fieldsOf(reflect.ValueOf(Override{}))
+	switch hint := suggest(word, keys); {
+	case slices.Contains(matchKeys, word) && !slices.Contains(keys, "overrides"):
+		return "; it belongs under match"
+	case slices.Contains(overrideKeys, word):
+		return "; it belongs in an entry of overrides, beside match"
+	case hint != "":
+		return hint
+	default:
+		return "; the keys are " + strings.Join(keys, ", ")
+	}
 }

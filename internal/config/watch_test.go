@@ -2,6 +2,7 @@ package config
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io/fs"
 	"log/slog"
@@ -25,11 +26,11 @@ func TestFollower(t *testing.T) {
 		},
 		"a comment is no change": {{0, "mode: Audit # Why", ""}, {99 * s, "mode: Audit # Why", ""}},
 		"an empty moment is not the defaults": {
-			{0, "", ""}, {4 * s, "", ""}, {4 * s, "mode: Audit", ""}, {6 * s, "", ""}, {7 * s, "mode: Audit", ""},
+			{0, "", ""}, {s / 2, "", ""}, {s / 2, "mode: Audit", ""}, {6 * s, "", ""}, {7 * s, "mode: Audit", ""},
 		},
-		"nor is a first half":       {{0, "workers: 2", ""}, {4 * s, "workers: 2", ""}, {4 * s, "workers: 2\nmode: Audit", ""}, {5 * s, "workers: 2\nmode: Audit", "Audit"}},
-		"a file that stays empty":   {{0, "", ""}, {5 * s, "", "Fix"}},
-		"a file that stays missing": {{0, missing, ""}, {4 * s, missing, ""}, {5 * s, missing, "Audit, broken"}, {99 * s, missing, ""}},
+		"nor is a first half":       {{0, "workers: 2", ""}, {s / 2, "workers: 2\nmode: Audit", ""}, {s, "workers: 2\nmode: Audit", ""}, {2 * s, "workers: 2\nmode: Audit", "Audit"}},
+		"a file that stays empty":   {{0, "", ""}, {s, "", "Fix"}},
+		"a file that stays missing": {{0, missing, ""}, {s, missing, "Audit, broken"}, {99 * s, missing, ""}},
 		"each broken content once, and the return": {
 			{0, "mode: x", ""}, {s, "mode: x", "Audit, broken"}, {9 * s, "mode: x", ""},
 			{10 * s, "mode: y", ""}, {11 * s, "mode: y", "Audit, broken"},
@@ -40,11 +41,11 @@ func TestFollower(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			d := debouncer{timing: timing{settle: s, settlePartial: 5 * s, poll: time.Minute}, inForce: auditing()}
+			d := debouncer{timing: timing{settle: s, poll: time.Minute}, reported: Reload{Settings: auditing()}}
 			for i, step := range steps {
-				r := reading{err: fs.ErrNotExist}
+				r := Reload{Err: fs.ErrNotExist}
 				if step.file != missing {
-					r.parsed, r.err = read("config.yaml", strings.NewReader(step.file))
+					r.Settings, r.Err = Read("config.yaml", strings.NewReader(step.file))
 				}
 				reload, _ := d.observe(r, time.Time{}.Add(step.at))
 				if got := describe(reload); got != step.want {
@@ -86,10 +87,15 @@ func expectFollowed(t *testing.T, path string, poll time.Duration, write func(t 
 	write(t, path, "mode: Audit")
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
-	reloads := watch(ctx, path, auditing(), slog.New(slog.DiscardHandler), timing{settle: time.Millisecond, settlePartial: time.Hour, poll: poll})
+	reloads := watch(ctx, path, auditing(), slog.New(slog.DiscardHandler), timing{settle: time.Millisecond, poll: poll})
 	for _, mode := range []string{"OptIn", "Fix", "Audit"} {
 		write(t, path, "mode: "+mode)
-		if got, open := <-reloads; !open || describe(&got) != mode {
+		got, open := <-reloads
+		// A slow writer shows the file missing or empty first.
+		for open && describe(&got) != mode && (errors.Is(got.Err, fs.ErrNotExist) || got.Settings.Equal(Default())) {
+			got, open = <-reloads
+		}
+		if !open || describe(&got) != mode {
 			t.Fatalf("got %q (open: %t), want %s", describe(&got), open, mode)
 		}
 	}
