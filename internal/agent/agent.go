@@ -2,11 +2,11 @@
 
 // Package agent wires the parts together, around a work queue of scope keys:
 //
-//	inventory ─► queue ─► scope.Reconcile ─► executor, maintain
-//	                            └─► status ─► Events, metrics, gate; record
+//	inventory ─► queue ─► scope.Sync ─► executor, maintain
+//	                           └─► status ─► Events, metrics, gate; record
 //
-// A key only says which scope to reconcile, so a lost one costs only time. No
-// reconcile touches a volume, since any call into one can hang for ever.
+// A key only says which scope to sync, so a lost one costs only time. No
+// sync touches a volume, since any call into one can hang for ever.
 package agent
 
 import (
@@ -19,7 +19,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
@@ -77,35 +76,34 @@ type Agent struct {
 	executor   *executor.Executor
 	maintainer Maintainer
 	records    *record.Store
-	served     *servedStarts
 	board      status.Board
 	announcer  status.Announcer
 	gate       status.Gate
 	requests   requests
 	readiness  readiness
 
-	scopes        map[inventory.Key]*tracked // The worker's alone.
-	lastReconcile atomic.Pointer[time.Time]
+	scopes   map[inventory.Key]*tracked // The worker's alone.
+	lastSync atomic.Pointer[time.Time]
 }
 
 // New returns an Agent, which follows the API until ctx ends.
 func New(ctx context.Context, cfg Config) *Agent {
 	a := &Agent{Config: cfg, queue: workqueue.NewTypedDelayingQueue[inventory.Key](), scopes: map[inventory.Key]*tracked{}}
-	a.lastReconcile.Store(new(time.Now()))
+	a.lastSync.Store(new(time.Now()))
 	a.readiness.err = cluster.ErrLoading
 	apiFailed := a.Metrics.APIErrors.Inc
 	a.inventory = inventory.New(ctx, inventory.Config{
-		Kubelet: a.Kubelet, Changed: a.queue.Add, LookedUp: a.Metrics.LookedUp,
+		Kubelet: a.Kubelet, Changed: a.probe, LookedUp: a.Metrics.LookedUp,
 		Cache: cluster.CacheConfig{Client: a.Client, Node: a.Node, Log: a.Log, Failed: apiFailed},
 	})
-	a.records = record.StartStore(ctx, record.StoreConfig{
-		Client: a.Client, Node: a.Node, StateDir: a.StateDir, Log: a.Log, Failed: apiFailed,
-		Changed: func(claim *cluster.Claim) { a.inventory.Touch(claim.Volume) },
+	a.records = record.NewStore(ctx, record.StoreConfig{
+		Client: a.Client, Node: a.Node, StateDir: a.StateDir, Log: a.Log, Failed: apiFailed, ReadyChanged: a.checkReadinessIfUnready,
 	})
-	_ = os.Remove(filepath.Join(a.StateDir, "announced.json")) // An earlier release's cache, which nothing reads.
-	a.served = loadServedStarts(filepath.Join(a.StateDir, "served.json"), a.Log)
+	for _, cache := range []string{"announced.json", "served.json"} { // An earlier release's, which nothing reads.
+		_ = os.Remove(filepath.Join(a.StateDir, cache))
+	}
 	a.executor = executor.New(executor.Config{
-		Storage: a.Storage, Client: a.Client, Records: a.records, Changed: a.queue.Add,
+		Node: a.Node, Storage: a.Storage, Client: a.Client, Records: a.records, Changed: a.queue.Add,
 		Leases: cluster.StartLeases(ctx, cluster.LeasesConfig{Client: a.Client, Namespace: a.Namespace, Node: a.Node, Log: a.Log, Failed: apiFailed}),
 	})
 	a.announcer = status.Announcer{
@@ -133,9 +131,9 @@ func (a *Agent) Run(ctx context.Context) {
 	// Those need a context that outlasts ctx a little.
 	exit, endExit := context.WithCancel(context.WithoutCancel(ctx))
 	defer endExit()
-	var workers, senders, savers sync.WaitGroup
+	var workers, senders sync.WaitGroup
 	senders.Go(func() { a.announcer.Events.Run(exit) })
-	savers.Go(func() { a.served.file.KeepSaved(exit, a.served.snapshot) })
+	a.records.Start()
 	go a.inventory.Run(ctx, a.checkReadinessIfUnready)
 	workers.Go(func() { a.work(ctx) })
 
@@ -163,11 +161,9 @@ func (a *Agent) Run(ctx context.Context) {
 	a.announcer.Events.Close()
 	a.records.Close(exit)
 	senders.Wait()
-	endExit()
-	savers.Wait()
 }
 
-// probe asks for a fresh probe of a scope's top.
+// probe has a scope synced, and its top read again: something that bears on it has changed.
 func (a *Agent) probe(key inventory.Key) {
 	a.requests.askProbe(key)
 	a.queue.Add(key)
@@ -177,9 +173,9 @@ func (a *Agent) probe(key inventory.Key) {
 func (a *Agent) resync() {
 	a.inventory.MountsChanged()
 	a.checkReadiness()
-	scopes, ids, probed := a.board.All(), sets.New[string](), 0
-	for key, status := range scopes {
-		if ids.Insert(key.ID()); !status.Observed.IsZero() {
+	scopes, probed := a.board.All(), 0
+	for _, status := range scopes {
+		if !status.Observed.IsZero() {
 			probed++
 		}
 	}
@@ -190,9 +186,6 @@ func (a *Agent) resync() {
 		a.queue.Add(key)
 	}
 	a.queue.Add(inventory.Key{}) // No scope, but a sign of life for Healthy.
-	if !a.inventory.Starting() {
-		a.served.keepScopes(ids)
-	}
 }
 
 // reload takes a change of the config file. The scopes stop whichever passes the

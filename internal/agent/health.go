@@ -16,8 +16,8 @@ import (
 
 // Healthy fails if the worker is stuck. No volume can cause that.
 func (a *Agent) Healthy() error {
-	if still := time.Since(*a.lastReconcile.Load()); still > 3*resyncPeriod {
-		return fmt.Errorf("no scope has been reconciled for %s", still.Round(time.Second))
+	if still := time.Since(*a.lastSync.Load()); still > 3*resyncPeriod {
+		return fmt.Errorf("no scope has been synced for %s", still.Round(time.Second))
 	}
 	return nil
 }
@@ -45,7 +45,7 @@ func (a *Agent) checkReadinessIfUnready() {
 func (a *Agent) checkReadiness() {
 	a.readiness.mu.Lock()
 	defer a.readiness.mu.Unlock()
-	unready := errors.Join(a.inventory.Ready(), a.Incapable)
+	unready := errors.Join(a.inventory.Ready(), a.records.Ready(), a.Incapable)
 	switch {
 	case fmt.Sprint(unready) == fmt.Sprint(a.readiness.err):
 	case unready == nil:

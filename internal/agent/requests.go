@@ -7,68 +7,98 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/scope"
 )
 
 // requests holds what other goroutines ask of the scopes. The zero value is ready for use.
 type requests struct {
 	mu sync.Mutex
-	// A scope is to be probed unless it has been since allBefore, and since its own time.
-	allBefore time.Time
-	before    map[inventory.Key]time.Time
-	undos     map[inventory.Key]pendingUndo
+	// changes has the time of each scope's latest change, until its next sync.
+	changes map[inventory.Key]time.Time
+	// A scope gets a routine probe unless it has had any since probeBefore.
+	probeBefore time.Time
+	undos       map[inventory.Key]*pendingUndo
 }
 
 type pendingUndo struct {
-	request *scope.UndoRequest
-	answer  chan<- scope.UndoEnd
+	request *executor.UndoRequest
+	began   bool
+	answer  chan<- executor.Report
 }
 
-func (r *requests) of(key inventory.Key) (probeBefore time.Time, undo *scope.UndoRequest) {
+// asked is what has been asked of one scope.
+type asked struct {
+	// changedAt is zero if nothing has changed since its last sync.
+	changedAt, probeBefore time.Time
+	undo                   *executor.UndoRequest
+}
+
+func (r *requests) take(key inventory.Key) asked {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if probeBefore = r.before[key]; probeBefore.Before(r.allBefore) {
-		probeBefore = r.allBefore
+	a := asked{changedAt: r.changes[key], probeBefore: r.probeBefore}
+	delete(r.changes, key)
+	if pending := r.undos[key]; pending != nil {
+		a.undo = pending.request
 	}
-	return probeBefore, r.undos[key].request
+	return a
 }
 
 func (r *requests) askProbesBefore(at time.Time) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.allBefore, r.before = at, nil
+	r.probeBefore = at
 }
 
 func (r *requests) askProbe(key inventory.Key) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.before == nil {
-		r.before = map[inventory.Key]time.Time{}
+	if r.changes == nil {
+		r.changes = map[inventory.Key]time.Time{}
 	}
-	r.before[key] = time.Now()
+	r.changes[key] = time.Now()
 }
 
-func (r *requests) askUndo(key inventory.Key, request *scope.UndoRequest) (<-chan scope.UndoEnd, error) {
+// askUndo returns where the undo's result will come, and a function that withdraws the request if it still stands.
+func (r *requests) askUndo(key inventory.Key, request *executor.UndoRequest) (_ <-chan executor.Report, withdraw func(), _ error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.undos[key].request != nil {
-		return nil, errors.New("another undo is at work on it")
+	if r.undos[key] != nil {
+		return nil, nil, errors.New("another undo is at work on it")
 	}
 	if r.undos == nil {
-		r.undos = map[inventory.Key]pendingUndo{}
+		r.undos = map[inventory.Key]*pendingUndo{}
 	}
-	answer := make(chan scope.UndoEnd, 1)
-	r.undos[key] = pendingUndo{request, answer}
-	return answer, nil
+	answer := make(chan executor.Report, 1)
+	r.undos[key] = &pendingUndo{request: request, answer: answer}
+	return answer, func() { r.endUndo(key, request, executor.Report{}) }, nil
 }
 
-// answerUndo ends a request, unless it has been ended already.
-func (r *requests) answerUndo(key inventory.Key, end scope.UndoEnd) {
+// beginUndo reports whether the request still stands.
+func (r *requests) beginUndo(key inventory.Key, request *executor.UndoRequest) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if pending := r.undos[key]; pending.request == end.Request {
+	pending := r.undos[key]
+	if pending == nil || pending.request != request {
+		return false
+	}
+	pending.began = true
+	return true
+}
+
+func (r *requests) undoBegan(key inventory.Key) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.undos[key] == nil || r.undos[key].began // Without a request, its answer is waiting.
+}
+
+// endUndo answers a request, unless it has been ended already.
+func (r *requests) endUndo(key inventory.Key, request *executor.UndoRequest, ended executor.Report) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if pending := r.undos[key]; pending != nil && pending.request == request {
 		delete(r.undos, key)
-		pending.answer <- end
+		pending.answer <- ended
 	}
 }

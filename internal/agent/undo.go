@@ -5,15 +5,15 @@ package agent
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
-
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/control"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/journal"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
@@ -22,56 +22,77 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
+const (
+	// undoWait is how long an undo waits for the scope's running pass to stop.
+	undoWait = 3 * time.Second
+	// leaseWait is long enough for a dead node's Lease to lapse.
+	leaseWait = cluster.LeaseDuration + 5*time.Second
+	// holdTimeout is how long an undo tries to put its hold on record. Then it fails.
+	holdTimeout = 15 * time.Second
+)
+
 // Undo takes back this node's passes over each mounted scope of a claim, and says
-// which other passes the claim's record knows of.
+// which other passes the claim's records know of.
 func (a *Agent) Undo(ctx context.Context, asked control.UndoRequest, observer control.UndoObserver) ([]control.UndoReport, error) {
-	request := scope.UndoRequest{Namespace: asked.Namespace, Claim: asked.Claim, SubPath: asked.SubPath, DryRun: asked.DryRun}
+	request := executor.UndoRequest{Namespace: asked.Namespace, Claim: asked.Claim, SubPath: asked.SubPath, DryRun: asked.DryRun}
 	mounts := a.mountsFor(&request)
 	if mounts == nil {
 		return nil, request.NotMounted(a.Node)
 	}
-	claim := mounts[0].Request.Claim
-	a.records.Follow(claim)
-	defer a.records.Unfollow(claim)
-	before := a.awaitRecord(ctx, claim)
+	root := record.Ref{Claim: mounts[0].Request.Claim}
+	before, err := a.records.Overlapping(ctx, root)
+	if err != nil {
+		return nil, fmt.Errorf("nothing was undone, since the claim's records cannot be read: %w", err)
+	}
 
 	// The newest first, as within one scope.
-	newest := func(m inventory.PodMount) int { return before.NewestJournal(a.Node, record.Name(m.Key.SubPath)) }
+	journals := before.Journals()
+	newest := func(m inventory.PodMount) int { return journals.Newest(a.Node, record.Name(m.Key.SubPath)) }
 	slices.SortStableFunc(mounts, func(x, y inventory.PodMount) int { return cmp.Compare(newest(y), newest(x)) })
 	var reports []control.UndoReport
 	for _, mount := range mounts {
 		if !a.Storage(mount).HasJournal() { // Or the wrong node would be left with a hold.
 			continue
 		}
-		end := a.undoScope(ctx, mount.Key, request, observer)
-		if end.Refusal != nil {
-			return reports, end.Refusal
+		ended, refusal := a.undoScope(ctx, mount, request, before, observer)
+		if refusal != nil {
+			return reports, refusal
 		}
-		a.Log.Info("An undo ended", "scope", end.Subject, "dryRun", request.DryRun, "restored", end.Result.Restored, "error", end.Err)
-		if end.Err == journal.ErrNoJournal { //nolint:errorlint // If it is wrapped, it comes with a reason to show.
+		subject := mount.Request.Subject()
+		a.Log.Info("An undo ended", "scope", subject, "dryRun", request.DryRun, "restored", ended.Undone.Restored, "error", ended.Err)
+		if ended.Err == journal.ErrNoJournal { //nolint:errorlint // If it is wrapped, it comes with a reason to show.
 			continue
 		}
-		report := control.UndoReport{Scope: end.Subject, Result: end.Result}
-		if end.Err != nil {
-			report.Error = end.Err.Error()
-		}
-		if before.Local || before.JournalsIncomplete || len(before.Journals) == 0 && before.LastPass == nil {
-			report.Result.Note = "No VolumeOwnership lists all of the claim's passes, so this node cannot know whether other nodes made any."
-		}
-		if before.ServedFor(record.Name(mount.Key.SubPath)).Repaired {
-			report.Result.Note = strings.TrimSpace(report.Result.Note + " The repairs that maintain made have no journal, and were not undone.")
+		report := control.UndoReport{Scope: subject, Result: ended.Undone}
+		report.Result.Note = undoNote(before, record.Name(mount.Key.SubPath))
+		if ended.Err != nil {
+			report.Error = ended.Err.Error()
 		}
 		reports = append(reports, report)
 	}
-	err := a.whatIsLacking(ctx, claim, request, mounts, len(reports) > 0)
+	err = a.whatIsLacking(ctx, root, request, mounts, len(reports) > 0)
 	if err != nil {
-		a.Log.Info("An undo is not complete", "namespace", claim.Namespace, "claim", claim.Name, "error", err)
+		a.Log.Info("An undo is not complete", "namespace", request.Namespace, "claim", request.Claim, "error", err)
 	}
 	return reports, err
 }
 
+// undoNote says what the records show that an undo of a scope cannot do.
+func undoNote(records record.Records, subPath string) string {
+	var notes []string
+	own := records.Of(subPath)
+	unlisted := own.JournalsIncomplete || records.Of("").JournalsIncomplete
+	if unlisted || len(records.Journals()) == 0 && own.LastPass == nil {
+		notes = append(notes, "No VolumeOwnership lists all of the claim's passes, so this node cannot know whether other nodes made any.")
+	}
+	if own.Repaired {
+		notes = append(notes, "The repairs that maintain made have no journal, and were not undone.")
+	}
+	return strings.Join(notes, " ")
+}
+
 // mountsFor returns one mount of each scope that an undo reaches.
-func (a *Agent) mountsFor(request *scope.UndoRequest) (mounts []inventory.PodMount) {
+func (a *Agent) mountsFor(request *executor.UndoRequest) (mounts []inventory.PodMount) {
 	for _, status := range a.board.All() {
 		if i := slices.IndexFunc(status.Mounts, func(m scope.MountStatus) bool { return request.Reaches(m.PodMount) }); i >= 0 {
 			mounts = append(mounts, status.Mounts[i].PodMount)
@@ -81,30 +102,21 @@ func (a *Agent) mountsFor(request *scope.UndoRequest) (mounts []inventory.PodMou
 	return mounts
 }
 
-// awaitRecord returns a followed record. One that does not come in time counts as Local.
-func (a *Agent) awaitRecord(ctx context.Context, claim *cluster.Claim) (view record.View) {
-	_ = wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, 2*time.Second, true, func(context.Context) (bool, error) {
-		view = a.records.View(claim.UID)
-		return view.Loaded || view.Err != nil, nil
-	})
-	view.Local = view.Local || !view.Loaded
-	return view
-}
-
 // whatIsLacking returns an error that names the passes which are still not undone, if there are any.
-func (a *Agent) whatIsLacking(ctx context.Context, claim *cluster.Claim, request scope.UndoRequest, mounts []inventory.PodMount, undidAny bool) error {
-	flush, cancel := context.WithTimeout(ctx, 2*time.Second)
-	defer cancel()
-	_ = a.records.Flush(flush, claim.UID) // The next node's undo reads it. At worst that one asks for this one again.
-	view, subPath := a.records.View(claim.UID), record.Name(request.SubPath)
+func (a *Agent) whatIsLacking(ctx context.Context, root record.Ref, request executor.UndoRequest, mounts []inventory.PodMount, undidAny bool) error {
+	records, err := a.records.Overlapping(ctx, root)
+	if err != nil {
+		return fmt.Errorf("whether other passes are left is not known, since the claim's records cannot be read: %w", err)
+	}
+	journals, subPath := records.Journals(), record.Name(request.SubPath)
 	for _, mount := range mounts {
 		if request.DryRun && a.Storage(mount).HasJournal() {
-			turn := view.NextTurn(record.Journal{Node: a.Node, SubPath: record.Name(mount.Key.SubPath)}, subPath)
-			view.Status = view.With(record.Undone(turn.Entry, subPath))
+			turn := journals.NextTurn(record.Journal{Node: a.Node, SubPath: record.Name(mount.Key.SubPath)}, subPath)
+			journals = journals.Undone(turn.Entry, subPath)
 		}
 	}
 	var lacking []string
-	for _, j := range view.NotUndone(subPath) {
+	for _, j := range journals.NotUndone(subPath) {
 		lacking = append(lacking, describeJournal(j))
 	}
 	switch {
@@ -132,31 +144,69 @@ func describeJournal(j record.Journal) string {
 	return described
 }
 
-// undoScope hands a request to a scope, and relays its progress until it is answered.
-func (a *Agent) undoScope(ctx context.Context, key inventory.Key, request scope.UndoRequest, observer control.UndoObserver) scope.UndoEnd {
-	restored := make(chan perms.Change)
-	request.Asked, request.Restored = time.Now(), restored
-	answer, err := a.requests.askUndo(key, &request)
-	if err != nil {
-		return scope.UndoEnd{Refusal: err}
+// undoScope sets a hold, which stops the passes of every node, and undoes one scope. It takes
+// the hold off again if the undo never begins. The error is why it was refused.
+func (a *Agent) undoScope(ctx context.Context, mount inventory.PodMount, request executor.UndoRequest, records record.Records,
+	observer control.UndoObserver,
+) (ended executor.Report, refusal error) {
+	root := record.Ref{Claim: mount.Request.Claim}
+	if hold, needed := a.holdFor(mount, request, records); needed {
+		wasHeld := slices.ContainsFunc(records.Of("").Holds, func(h record.Hold) bool { return h.SubPath == hold.SubPath })
+		defer func() {
+			if !ended.Writing && !wasHeld {
+				a.records.Queue(root, record.Release(hold))
+			}
+		}()
+		if err := a.putHold(ctx, root, hold); err != nil {
+			return ended, fmt.Errorf("%s: nothing was undone, since the hold that keeps it from being fixed again cannot be put on record: %w", mount.Request.Subject(), err)
+		}
 	}
-	a.queue.Add(key)
+	for deadline := time.Now().Add(leaseWait); ; {
+		ended, refusal = a.runUndo(ctx, mount, request, observer)
+		held, isHeld := errors.AsType[*cluster.HeldError](ended.Err)
+		if !isHeld || time.Now().After(deadline) {
+			return ended, refusal
+		}
+		request.LeaseHeld = held
+		select {
+		case <-ctx.Done():
+			return ended, context.Cause(ctx)
+		case <-time.After(time.Second / 2):
+		}
+	}
+}
+
+// runUndo hands a request to a scope, and relays its progress until it is answered.
+func (a *Agent) runUndo(ctx context.Context, mount inventory.PodMount, request executor.UndoRequest, observer control.UndoObserver) (executor.Report, error) {
+	restored := make(chan perms.Change)
+	request.Restored = restored
+	answer, withdraw, err := a.requests.askUndo(mount.Key, &request)
+	if err != nil {
+		return executor.Report{}, err
+	}
+	a.queue.Add(mount.Key)
+	defer a.queue.Add(mount.Key)
+	defer withdraw()
 	ticker := time.NewTicker(time.Second / 2)
 	defer ticker.Stop()
-	for {
+	for asked := time.Now(); ; {
 		select {
-		case end := <-answer:
-			return end
+		case ended := <-answer:
+			return ended, nil
 		case change := <-restored:
 			observer.Restore(change)
+		case <-ctx.Done(): // One that has begun may have restored something, so its hold must stay.
+			return executor.Report{Writing: a.requests.undoBegan(mount.Key)}, context.Cause(ctx)
 		case <-ticker.C:
-			if status := a.board.Get(key); status.Phase == scope.Undoing {
-				observer.Progress(status.Progress.Counts)
+			switch {
+			case a.requests.undoBegan(mount.Key):
+				observer.Progress(a.board.Get(mount.Key).Progress.Counts)
+			case time.Since(asked) < undoWait:
+			case a.mountsFor(&request) == nil:
+				return executor.Report{}, request.NotMounted(a.Node)
+			default:
+				return executor.Report{}, errors.New(mount.Request.Subject() + ": the agent is still changing it, or its storage does not respond; try again later")
 			}
-		case <-ctx.Done():
-			a.requests.answerUndo(key, scope.UndoEnd{Request: &request, Refusal: context.Cause(ctx)})
-			a.queue.Add(key)
-			return <-answer
 		}
 	}
 }

@@ -79,6 +79,10 @@ func newScheme() *runtime.Scheme {
 		scheme.AddKnownTypes(group, kinds...)
 		metav1.AddToGroupVersion(scheme, group)
 	}
+	records := RecordResource().GroupVersion()
+	scheme.AddKnownTypeWithName(records.WithKind(RecordKind), &RawRecord{})
+	scheme.AddKnownTypeWithName(records.WithKind(RecordKind+"List"), &RawRecordList{})
+	metav1.AddToGroupVersion(scheme, records)
 	return scheme
 }
 

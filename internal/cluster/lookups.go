@@ -5,8 +5,6 @@ import (
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // claimNamed returns a claim, or nil.
@@ -28,16 +26,6 @@ func (c *Client) PodRuns(ctx context.Context, namespace, name, node string) (run
 		return nil
 	})
 	return runs, err
-}
-
-// NodeHasPods reports whether a node has any pod. One that is gone for good has not even an agent.
-func (c *Client) NodeHasPods(ctx context.Context, node string) (bool, error) {
-	// Only the API server's cache has an index of pods by node.
-	pods, err := c.podsOfNode(node).list(ctx, metav1.ListOptions{ResourceVersion: "0", Limit: 1}, requestTimeout)
-	if err != nil {
-		return false, err
-	}
-	return meta.LenList(pods) > 0, nil
 }
 
 // Binding is a PersistentVolume and the claim that it is bound to.

@@ -1,7 +1,8 @@
 //go:build linux
 
 // Package executor runs the scopes' operations on the storage. It owns the stall
-// watchdog, the Leases and the node's budget of calls.
+// watchdog, the Leases and the node's budget of calls. What a walk or an undo has
+// to say in the record it writes under its Lease, where no other node can come between.
 package executor
 
 import (
@@ -14,11 +15,11 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/scope"
 )
 
 // Config is what an Executor needs.
 type Config struct {
+	Node string
 	// Storage returns the way into a mount, and makes no call there yet.
 	Storage func(inventory.PodMount) Storage
 	Client  *cluster.Client
@@ -55,17 +56,16 @@ func (e *Executor) SetPace(perSecond int) {
 }
 
 // Start runs an operation until it ends, it is stopped, or ctx ends.
-func (e *Executor) Start(ctx context.Context, op *scope.Operation) *Run {
+func (e *Executor) Start(ctx context.Context, op *Operation) *Run {
 	ctx, stop := context.WithCancelCause(ctx)
 	r := &Run{executor: e, op: op, storage: e.Storage(op.Via), stop: stop, done: make(chan struct{}), lastAnswer: time.Now()}
-	r.beside = func(op *scope.Operation) { e.Start(ctx, op) }
 	work := r.atTop
 	switch op.Kind {
-	case scope.Walk, scope.Preview:
+	case Walk, Preview:
 		r.share, work = e.walks.join(priorityOf(op)), r.walk
-	case scope.Sample:
+	case Sample:
 		r.share, work = e.walks.join(samples), r.sample
-	case scope.Undo:
+	case Undo:
 		work = r.undo
 	default:
 		r.volume = e.probes.join(op.Via.Key.Volume)
@@ -84,9 +84,9 @@ func (e *Executor) Start(ctx context.Context, op *scope.Operation) *Run {
 	return r
 }
 
-func priorityOf(walk *scope.Operation) priority {
+func priorityOf(walk *Operation) priority {
 	switch {
-	case walk.IsPeriodic():
+	case walk.Plan.Cause == record.CausePeriodic:
 		return periodicRescans
 	case walk.Via.Request.Rescan:
 		return rescans

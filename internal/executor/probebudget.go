@@ -11,7 +11,6 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/scope"
 )
 
 const (
@@ -124,5 +123,5 @@ func (v *volumeBudget) setSilence(silence time.Duration) {
 
 // queuedBehindProgress reports whether the operation waits for others that are getting answers.
 func (v *volumeBudget) queuedBehindProgress() bool {
-	return !v.holding.Load() && time.Since(*v.answered.Load()) < scope.HungAfter
+	return !v.holding.Load() && time.Since(*v.answered.Load()) < HungAfter
 }

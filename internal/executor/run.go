@@ -7,8 +7,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/scope"
 )
 
 // watchPeriod is how often the watchdog checks that the storage answers.
@@ -17,21 +15,19 @@ const watchPeriod = time.Second
 // Run is an operation that has been started. Its goroutine may never come back.
 type Run struct {
 	executor *Executor
-	op       *scope.Operation
+	op       *Operation
 	storage  Storage
 	stop     context.CancelCauseFunc
-	// beside starts another operation, which is stopped with this one.
-	beside func(*scope.Operation)
 	// A walk has a share of the budget, and an operation at the top its volume's.
 	share         *share
 	volume        *volumeBudget
 	leaseReleased func()
 
-	writing, completed, askingAPI atomic.Bool
+	writing, askingAPI atomic.Bool
 	// waits counts the checks that found it waiting for the budget or the API, and not for the storage.
 	waits atomic.Int64
 	// result is the goroutine's until done is closed.
-	result scope.Report
+	result Report
 	done   chan struct{}
 
 	mu         sync.Mutex
@@ -44,15 +40,15 @@ type Run struct {
 // Stop asks the operation to end, with cause as its error.
 func (r *Run) Stop(cause error) { r.stop(cause) }
 
-// StartBeside runs a short operation beside this one, and no longer than it.
-func (r *Run) StartBeside(op *scope.Operation) { r.beside(op) }
+// Operation returns what was started.
+func (r *Run) Operation() *Operation { return r.op }
 
 // Done is closed when the operation has ended.
 func (r *Run) Done() <-chan struct{} { return r.done }
 
 // Report says how the operation stands.
-func (r *Run) Report() scope.Report {
-	var report scope.Report
+func (r *Run) Report() Report {
+	var report Report
 	select {
 	case <-r.done:
 		report = r.result
@@ -62,7 +58,7 @@ func (r *Run) Report() scope.Report {
 		r.mu.Unlock()
 	}
 	report.Progress, _ = r.storage.Progress()
-	report.Writing, report.Completed = r.writing.Load(), r.completed.Load()
+	report.Writing = r.writing.Load()
 	return report
 }
 
@@ -75,6 +71,13 @@ func (r *Run) end(err error) {
 	close(r.done)
 	r.mu.Unlock()
 	r.executor.Changed(r.op.Via.Key)
+}
+
+// askAPI marks requests, so that the watchdog does not take the wait for the storage's silence.
+func (r *Run) askAPI(requests func() error) error {
+	r.askingAPI.Store(true)
+	defer r.askingAPI.Store(false)
+	return requests()
 }
 
 // heartbeats rises for as long as the operation is not stuck in the storage.

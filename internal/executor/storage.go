@@ -9,7 +9,6 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/journal"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/scope"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/kubeletdir"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
@@ -26,7 +25,7 @@ type Storage interface {
 	// Sample comes after a Probe.
 	Sample(context.Context, perms.Target, perms.SampleOptions) (perms.Sample, error)
 	// FixTop is the operation FixEmpty, RestoreTop or OpenTop.
-	FixTop(context.Context, scope.Kind, perms.Target) (perms.Result, error)
+	FixTop(context.Context, Kind, perms.Target) (perms.Result, error)
 	// Walk makes a pass and, unless it is a dry run, records it for Undo. journalErr says why it could not.
 	// The journal of upkeep makes way for any other.
 	Walk(_ context.Context, _ perms.Target, _ perms.Options, upkeep bool) (_ perms.Result, journalErr, err error)
@@ -34,7 +33,8 @@ type Storage interface {
 	HasJournal() bool
 	Undo(context.Context, journal.UndoOptions) (journal.UndoResult, error)
 	// Progress also counts the calls that the storage has answered.
-	Progress() (_ scope.Progress, answers int64)
+	Progress() (_ Progress, answers int64)
+	// Close lets go of the scope. It may be called twice.
 	Close()
 }
 
@@ -60,6 +60,7 @@ func (m *mounted) open(ctx context.Context) (err error) {
 func (m *mounted) Close() {
 	if m.tree != nil {
 		_ = m.tree.Close() // Nothing is written through its descriptors.
+		m.tree = nil
 	}
 }
 
@@ -92,11 +93,11 @@ func (m *mounted) Sample(ctx context.Context, target perms.Target, options perms
 	return m.tree.Sample(ctx, target, options)
 }
 
-func (m *mounted) FixTop(ctx context.Context, kind scope.Kind, target perms.Target) (perms.Result, error) {
+func (m *mounted) FixTop(ctx context.Context, kind Kind, target perms.Target) (perms.Result, error) {
 	switch kind {
-	case scope.RestoreTop: // It gets no journal: one for each start of a pod would push out those of passes.
+	case RestoreTop: // It gets no journal: one for each start of a pod would push out those of passes.
 		return m.tree.RestoreTop(ctx, target, perms.Options{Progress: &m.progress})
-	case scope.OpenTop:
+	case OpenTop:
 		return m.tree.OpenTop(ctx, target)
 	default:
 		return m.tree.FixEmpty(ctx, target)
@@ -128,6 +129,6 @@ func (m *mounted) Undo(ctx context.Context, options journal.UndoOptions) (journa
 	return m.journals.Undo(ctx, m.via.Key.ID(), m.tree, options, m.via.FormerIDs()...)
 }
 
-func (m *mounted) Progress() (scope.Progress, int64) {
-	return scope.Progress{Counts: m.progress.Counts(), Total: m.progress.Total(), Checkpoint: m.progress.Checkpoint()}, m.progress.Calls()
+func (m *mounted) Progress() (Progress, int64) {
+	return Progress{Counts: m.progress.Counts(), Total: m.progress.Total(), Checkpoint: m.progress.Checkpoint()}, m.progress.Calls()
 }

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"sync"
 	"time"
-
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/scope"
 )
 
 // Each call in flight takes a thread. With the probes' budget, these keep a node
@@ -138,7 +136,7 @@ func (s *share) release() { s.budget.update(func() { s.inFlight, s.silence = s.i
 
 func (s *share) setSilence(silence time.Duration) { s.budget.update(func() { s.silence = silence }) }
 
-func (s *share) hung() bool { return s.silence >= scope.HungAfter }
+func (s *share) hung() bool { return s.silence >= HungAfter }
 
 func (s *share) leave() {
 	b := s.budget

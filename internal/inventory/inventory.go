@@ -183,19 +183,10 @@ func (i *Inventory) ContainersBegan(podUID string) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
 	for e := range i.byPod[podUID] {
-		if !e.HasContainers {
-			e.HasContainers = true
+		if e.ContainersSince.IsZero() {
+			e.ContainersSince = time.Now()
 			i.move(e, e.Key)
 		}
-	}
-}
-
-// Touch emits the keys of a PersistentVolume's scopes.
-func (i *Inventory) Touch(volume string) {
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	for e := range i.byVolume[volume] {
-		i.move(e, e.Key)
 	}
 }
 
@@ -241,22 +232,6 @@ func (i *Inventory) At(place kubeletdir.Place) (PodMount, bool) {
 		return e.PodMount, true
 	}
 	return PodMount{}, false
-}
-
-// Starting reports whether a mount from before the agent's start may have yet to join its scope.
-func (i *Inventory) Starting() bool {
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	if i.started || i.entries == nil {
-		return !i.started
-	}
-	for _, e := range i.entries {
-		if !e.PodStart && cluster.Unanswered(e.Unresolved) {
-			return true
-		}
-	}
-	i.started = true
-	return false
 }
 
 // Ready says why new mounts would go unseen, or which right the agent lacks. During

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
@@ -49,7 +50,10 @@ func (i *Inventory) join(e *entry) {
 		e.lookedUp = true
 		i.config.LookedUp(!errors.Is(err, cluster.ErrLoading))
 	}
-	e.Unresolved, e.HasContainers = err, e.HasContainers || i.config.Kubelet.HasContainers(e.PodUID)
+	e.Unresolved = err
+	if e.ContainersSince.IsZero() && i.config.Kubelet.HasContainers(e.PodUID) {
+		e.ContainersSince = time.Now()
+	}
 	i.move(e, key)
 }
 

@@ -35,8 +35,8 @@ type PodMount struct {
 	Signalled, Since time.Time
 	// PodStart says that the mount appeared while the agent was running.
 	PodStart bool
-	// HasContainers says that kubelet has begun to create the pod's containers.
-	HasContainers bool
+	// ContainersSince is when kubelet was seen to have begun the pod's containers, or zero.
+	ContainersSince time.Time
 
 	// Key is zero if the mount is none of the agent's business.
 	Key Key

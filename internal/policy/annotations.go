@@ -64,6 +64,11 @@ func (r Request) annotated() choices {
 	return merged
 }
 
+// AnnotationsDigest changes whenever one of the agent's annotations does, on the claim or on the volume.
+func (r Request) AnnotationsDigest() string {
+	return fmt.Sprint(r.Claim.Annotations, r.Volume.Annotations)
+}
+
 func (r Request) onVolume() choices {
 	return readAnnotations(r.Volume.Annotations, r.volumeObject(), r.SubPath, func(string) bool { return true })
 }

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"slices"
+	"strconv"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -24,11 +25,20 @@ type Decision struct {
 	pin *uint32
 }
 
-// Annotated holds the values that count for a scope. Group and Owner may also come from an override.
-type Annotated struct{ Group, Owner, Rescan, Preview string }
+// Annotated holds the values that count for a scope. Group, Owner and ACL may also come from an override.
+type Annotated struct{ Group, Owner, ACL, Rescan, Preview string }
+
+// AnnotatedFor returns the values that count for another subPath of the same claim.
+func (r Request) AnnotatedFor(subPath string) Annotated {
+	r.SubPath = subPath
+	return Decide(r, nil).Annotated
+}
 
 // Pin returns the group that the scope is pinned to, or nil.
 func (d Decision) Pin() *uint32 { return d.pin }
+
+// HandsOver reports whether the scope goes to the group of each pod that starts.
+func (d Decision) HandsOver() bool { return d.Target.Pinned && d.pin == nil }
 
 // RepairTarget is the Target for work that does not list the scope's other pods: repairs and
 // samples. A hand-over must spare those pods, so only its passes ask for more than the rule gives.
@@ -50,6 +60,9 @@ func Decide(r Request, top *Observation) Decision {
 	d.Target = g.Target
 	if f.group != nil {
 		d.Annotated.Group = f.group.String()
+	}
+	if f.acl != nil {
+		d.Annotated.ACL = strconv.FormatBool(*f.acl)
 	}
 	if f.owner != nil {
 		d.Annotated.Owner = f.owner.String()

@@ -78,6 +78,25 @@ func AsksForMore(target perms.Target) bool {
 	return target.Pinned || target.Rule == perms.Kubelet || target.Owner != nil && target.Owner.All
 }
 
+// NeedsPods reports whether a pass can take access from another pod, so that the claim's pods must be listed first.
+func NeedsPods(top Observation, target perms.Target) bool {
+	if !top.HoldsData { // An empty top of root's without setgid is nobody's, and its pod must not wait for the API.
+		return top.GID != target.Group && top.HasSetgid() || takesFromUser(top, target)
+	}
+	// A member of the top's group who owns nothing stands for all who could lose it.
+	return AsksForMore(target) || target.TakesTopFrom(perms.Identity{GID: top.GID}, top.Attrs)
+}
+
+// NeedsVolumes reports whether a pass takes the top from a group or a user to whom another PersistentVolume may give it.
+func NeedsVolumes(top Observation, d Decision) bool {
+	repins := d.pin != nil && top.GID != d.Target.Group && top.OpenTo(top.GID)
+	return NeedsPods(top, d.Target) && (repins || takesFromUser(top, d.Target))
+}
+
+func takesFromUser(top Observation, target perms.Target) bool {
+	return top.UID != 0 && target.Owner.Takes(top.UID)
+}
+
 // Losers returns the neighbours that a pass has taken access from, as it was asked to.
 // It does not know in which subPath a change below the top was made.
 func (r Request) Losers(top *Observation, target perms.Target, pass perms.Result) (losers cluster.Mounters) {

@@ -64,12 +64,6 @@ func (o Observation) Marked() bool { return o.Mode&(setgid|shared) == setgid|sha
 // VolumeMarked is Marked for the root of a subPath's volume.
 func (o Observation) VolumeMarked() bool { return o.VolumeMode&(setgid|shared) == setgid|shared }
 
-// Opened returns the top as it is during a first pass for a group.
-func (o Observation) Opened(group uint32) Observation {
-	o.GID, o.Mode = group, o.Mode&^setgid|shared
-	return o
-}
-
 // SubPathScopes returns the pod's mounts of a claim that are scopes of their own:
 // those of a subPath that one of its containers can write to or, if none can write
 // at all, can read. It returns none, and the volume's root is the scope, if one of

@@ -5,70 +5,118 @@ import (
 	"time"
 )
 
-// Journaled notes that a node's pass is changing a scope. Nodes take turns at
-// upkeep for ever, so theirs is listed once each, in no order among itself.
-func Journaled(journal Journal) Change {
-	return Change{SubPath: journal.SubPath, edit: func(s *Status) {
-		for i, last := range slices.Backward(s.Journals) {
-			if last.SameScopeAndNode(journal) && last.Until == nil {
-				s.Journals = slices.Clone(s.Journals)
-				merged := &s.Journals[i]
-				merged.Lost, merged.Upkeep = last.Lost || journal.Lost, last.Upkeep && journal.Upkeep
-				merged.Undone, merged.Tried = nil, nil
-				return
+// Journals lists passes in the order in which they began, so that they can be undone in reverse.
+type Journals []Journal
+
+// Journals returns those of all records in one order. Each record's own order stands, whatever the nodes' clocks say.
+func (r Records) Journals() Journals {
+	type placed struct {
+		Journal
+		at time.Time
+	}
+	var all []placed
+	for _, status := range r {
+		var at time.Time
+		for _, journal := range status.Journals {
+			if journal.began().After(at) {
+				at = journal.began()
 			}
-			if last.SameScopeAndNode(journal) || Overlap(last.SubPath, journal.SubPath) && (!last.Upkeep || !journal.Upkeep) {
-				break
-			}
+			all = append(all, placed{journal, at})
 		}
-		s.Journals = append(slices.Clip(s.Journals), journal)
+	}
+	slices.SortStableFunc(all, func(a, b placed) int { return a.at.Compare(b.at) })
+	var journals Journals
+	for _, p := range all {
+		journals = append(journals, p.Journal)
+	}
+	return journals
+}
+
+// StartJournal notes that a node's pass is about to change a scope. It joins the node's last entry if
+// no other pass over those files has come between. Nodes take turns at maintain's rescans
+// for ever, so theirs are listed once each, in no order among themselves.
+func StartJournal(journal Journal, overlapping Journals) Edit {
+	joins := overlapping.continuedBy(journal)
+	return Edit{"journal", func(s *Status) {
+		at := lastIndex(s.Journals, func(j Journal) bool { return j.Is(journal) || joins != nil && j.Is(*joins) })
+		s.Journals = slices.Clone(s.Journals)
+		if at < 0 {
+			s.Journals = append(s.Journals, journal)
+			return
+		}
+		joined := &s.Journals[at]
+		joined.Upkeep, joined.Undone, joined.Tried = joined.Upkeep && journal.Upkeep, nil, nil
 	}}
 }
 
-// JournalEnded is Journaled for the end of the same pass, in case the record was deleted meanwhile.
-// It may come after another node has begun, and so keeps the place that the pass has.
-func JournalEnded(journal Journal) Change {
-	return Change{SubPath: journal.SubPath, edit: func(s *Status) {
-		if i := lastIndex(s.Journals, journal.SameScopeAndNode); i >= 0 {
-			s.Journals = slices.Clone(s.Journals)
-			s.Journals[i].Lost = s.Journals[i].Lost || journal.Lost
-		} else {
-			s.Journals = append(slices.Clip(s.Journals), journal)
+func (l Journals) continuedBy(next Journal) *Journal {
+	for _, last := range slices.Backward(l) {
+		sameNode, bothUpkeep := last.SameScopeAndNode(next), last.Upkeep && next.Upkeep
+		switch {
+		case sameNode && last.Until == nil:
+			return &last
+		case sameNode, Overlap(last.SubPath, next.SubPath) && !bothUpkeep:
+			return nil
 		}
-	}}
+	}
+	return nil
 }
 
-// Withdraw takes back Journaled for a pass that has changed nothing, unless the entry is an earlier pass's too.
-func Withdraw(journal Journal) Change {
-	return Change{SubPath: journal.SubPath, Topic: "withdraw", edit: func(s *Status) { s.Journals = without(s.Journals, journal.Is) }}
+// ended takes back the entry of a pass that has changed nothing, unless that is an earlier
+// pass's too. For any other pass it makes sure of an entry, in case the record was deleted meanwhile.
+func (l Journals) ended(journal Journal, changed bool) Journals {
+	if !changed {
+		return without(l, journal.Is)
+	}
+	l = slices.Clone(l)
+	at := lastIndex(l, journal.SameScopeAndNode)
+	if at < 0 {
+		return append(l, journal)
+	}
+	l[at].Lost = l[at].Lost || journal.Lost
+	return l
 }
 
 // Undone strikes off an entry, as far as it lies in a subPath. It only counts as tried if it is
 // Lost, or if a later one is still listed: that must be undone first, and then this one again.
-func Undone(passes Journal, subPath string) Change {
-	return Change{SubPath: passes.SubPath, edit: func(s *Status) {
-		i := lastIndex(s.Journals, passes.Is)
-		if i < 0 || !s.Journals[i].changed(subPath) {
-			return
+func (l Journals) Undone(passes Journal, subPath string) Journals {
+	at := lastIndex(l, passes.Is)
+	if at < 0 || !l[at].changed(subPath) {
+		return l
+	}
+	overlaps := func(j Journal) bool { return j.changed(subPath) && Overlap(j.SubPath, passes.SubPath) }
+	l = slices.Clone(l)
+	for older, journal := range l[:at] {
+		if overlaps(journal) { // It may have more to restore now.
+			l[older].Tried = nil
 		}
-		overlaps := func(j Journal) bool { return j.changed(subPath) && Overlap(j.SubPath, passes.SubPath) }
-		s.Journals = slices.Clone(s.Journals)
-		for older, journal := range s.Journals[:i] {
-			if overlaps(journal) { // It may have more to restore now.
-				s.Journals[older].Tried = nil
+	}
+	switch journal := &l[at]; {
+	case journal.Lost, passes.Lost, slices.ContainsFunc(l[at+1:], overlaps):
+		journal.Tried = &subPath
+	case Within(journal.SubPath, subPath):
+		if older := lastIndex(l[:at], passes.SameScopeAndNode); older >= 0 && l[older].Until == nil {
+			l[older].Until = journal.Since
+		}
+		return slices.Delete(l, at, at+1)
+	default:
+		journal.Undone = few(append([]string{subPath}, journal.Undone...))
+	}
+	return l
+}
+
+// ReplaceJournals brings a record's entries from how they were among before to how they are among after.
+func ReplaceJournals(before, after Journals) Edit {
+	return Edit{"journals", func(s *Status) {
+		var replaced Journals
+		for _, journal := range s.Journals {
+			if at := lastIndex(after, journal.Is); at >= 0 {
+				replaced = append(replaced, after[at])
+			} else if lastIndex(before, journal.Is) < 0 {
+				replaced = append(replaced, journal)
 			}
 		}
-		switch journal := &s.Journals[i]; {
-		case journal.Lost, passes.Lost, slices.ContainsFunc(s.Journals[i+1:], overlaps):
-			journal.Tried = &subPath
-		case Within(journal.SubPath, subPath):
-			if older := lastIndex(s.Journals[:i], passes.SameScopeAndNode); older >= 0 && s.Journals[older].Until == nil {
-				s.Journals[older].Until = journal.Since
-			}
-			s.Journals = slices.Delete(s.Journals, i, i+1)
-		default:
-			journal.Undone = few(append([]string{subPath}, journal.Undone...))
-		}
+		s.Journals = replaced
 	}}
 }
 
@@ -85,8 +133,8 @@ type Turn struct {
 
 // NextTurn picks a node's newest entry for a scope that has not been tried in a subPath, or else its newest.
 // If it has none, the turn is all that the node holds.
-func (s *Status) NextTurn(own Journal, subPath string) Turn {
-	listed := without(s.Journals, func(j Journal) bool { return !j.SameScopeAndNode(own) })
+func (l Journals) NextTurn(own Journal, subPath string) Turn {
+	listed := without(l, func(j Journal) bool { return !j.SameScopeAndNode(own) })
 	i := lastIndex(listed, func(j Journal) bool { return j.changed(subPath) && (j.Tried == nil || !Within(subPath, *j.Tried)) })
 	if i < 0 {
 		i = lastIndex(listed, func(j Journal) bool { return j.changed(subPath) })
@@ -107,15 +155,15 @@ func (s *Status) NextTurn(own Journal, subPath string) Turn {
 }
 
 // NotUndone returns the journals that an undo of a subPath has yet to go through, in that order.
-func (s *Status) NotUndone(subPath string) []Journal {
-	journals := without(s.Journals, func(j Journal) bool { return !j.changed(subPath) })
+func (l Journals) NotUndone(subPath string) Journals {
+	journals := without(l, func(j Journal) bool { return !j.changed(subPath) })
 	slices.Reverse(journals)
 	return journals
 }
 
-// NewestJournal returns the place in Journals of a node's last pass over a scope, or -1.
-func (s *Status) NewestJournal(node, subPath string) int {
-	return lastIndex(s.Journals, Journal{Node: node, SubPath: subPath}.SameScopeAndNode)
+// Newest returns the place of a node's last pass over a scope, or -1.
+func (l Journals) Newest(node, subPath string) int {
+	return lastIndex(l, Journal{Node: node, SubPath: subPath}.SameScopeAndNode)
 }
 
 // SameScopeAndNode reports whether one agent keeps both journals together.
@@ -140,7 +188,7 @@ func (j Journal) began() time.Time {
 	return j.Since.Time
 }
 
-func lastIndex(journals []Journal, match func(Journal) bool) int {
+func lastIndex(journals Journals, match func(Journal) bool) int {
 	for i, journal := range slices.Backward(journals) {
 		if match(journal) {
 			return i

@@ -33,9 +33,9 @@ func (p *Pass) Count(subPath string, result perms.Result, changes []perms.Change
 	}
 }
 
-// plus sums up the previews of two scopes.
-func (p Pass) plus(other Pass) Pass {
-	p.SubPath, p.Scopes, p.Ended = "", p.Scopes+1, other.Ended
+// Plus sums up the passes or previews of two scopes.
+func (p Pass) Plus(other Pass) Pass {
+	p.SubPath, p.Scopes, p.Ended = "", max(1, p.Scopes)+1, other.Ended
 	if other.Message != "" {
 		p.Result, p.Message = other.Result, cmp.Or(p.Message, other.Message)
 	}

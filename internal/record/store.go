@@ -3,293 +3,246 @@ package record
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"reflect"
 	"slices"
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/apimachinery/pkg/util/resourceversion"
+	"k8s.io/client-go/util/workqueue"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 )
 
-// These bound one claim's unwritten changes: in an outage, and where they may never be written.
-const (
-	maxPending      = 1024
-	maxPendingLocal = 16
-)
+// watchLag is how long a record that this node has just read or written counts for
+// more than the watch's older one. It is bounded, since versions go back when etcd is restored.
+const watchLag = 10 * time.Second
 
 // StoreConfig is what a Store needs.
 type StoreConfig struct {
-	Client *cluster.Client
-	Node   string
-	// StateDir may be empty, and nothing is then remembered across a restart.
-	StateDir string
-	Log      *slog.Logger
-	// Failed is called after each failed request, and Changed when a view changes through
-	// the API. Both are called from any goroutine, with no lock held, and should not block.
-	Failed  func()
-	Changed func(*cluster.Claim)
+	Client         *cluster.Client
+	Node, StateDir string
+	Log            *slog.Logger
+	// ReadyChanged is told when Ready may have changed, and Failed of each request that fails. Neither may block.
+	ReadyChanged, Failed func()
 }
 
-// Store follows the records of a node's claims, and writes the node's changes to them.
+// Store is one node's way to the records: it watches those that its scopes follow, and writes edits.
 type Store struct {
 	StoreConfig
 	ctx     context.Context
-	stop    context.CancelFunc
+	queue   workqueue.TypedRateLimitingInterface[key]
 	writers sync.WaitGroup
 
 	mu      sync.Mutex
-	entries map[types.UID]*entry
-	// progress is closed and replaced whenever a Flush may be over.
-	progress chan struct{}
-	// local says that records are not available.
-	local      bool
-	probeDelay wait.DelayFunc
-	probed     time.Time // When they were last found to be.
-	logged     bool
+	entries map[key]*entry
+	// startErr is why the first list of records has not succeeded yet.
+	startErr error
 }
 
-// entry is a claim that is followed, or whose record has still to be looked after.
-// A node has one for each volume, so all that it does not need at rest is behind pointers.
+// entry is a record that is followed, or has edits to be written.
 type entry struct {
-	claim   *cluster.Claim
-	follows int
-	unwatch context.CancelFunc // Nil unless it is watched.
-	sweep   *time.Timer        // Nil unless one is due.
-
-	loaded, local bool
-	// inherited says that the record was loaded with Warnings, and has not been swept since.
-	inherited bool
-	err       error
-	// stored is the record at version, and view is that with overflow, sending and
-	// pending applied. Nil is empty.
-	stored, view *Status
-	version      string
-	wrote        time.Time
-
-	overflow         overflow
-	sending, pending []Change
-	applied, written int // Counts of changes.
-	writer           *writer
-	flushes          int    // How many wait for it.
-	saved            []byte // The hash of its file in the state directory, if it has one.
+	ref Ref
+	// followers are told of each change.
+	followers []*func()
+	informer  *cluster.Informer[stored]
+	// fetched is the record as this node last read or wrote it, at fetchedAt.
+	fetched   stored
+	fetchedAt time.Time
+	edits     []*Edit
+	// written and migrated are when this node last did so.
+	written, migrated time.Time
+	// migrationErr is why the last try at a migration failed.
+	migrationErr error
 }
 
-// StartStore returns a Store that follows and writes until ctx ends.
-func StartStore(ctx context.Context, config StoreConfig) *Store {
-	s := &Store{StoreConfig: config, entries: map[types.UID]*entry{}, progress: make(chan struct{})}
-	s.ctx, s.stop = context.WithCancel(ctx)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.restore()
-	return s
+// View is what a node knows of a scope's record. Nothing changes it afterwards.
+type View struct {
+	Status
+	// Root is the whole volume's record, which has the claim's holds. For that scope it is Status again.
+	Root Status
+	// Loaded says that both have been read, and Err is why not, if a request has failed or one is unreadable.
+	Loaded bool
+	Err    error
 }
 
-// Follow keeps a claim's view up to date, until Unfollow has been called as often.
-func (s *Store) Follow(claim *cluster.Claim) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	e := s.entry(claim)
-	e.claim, e.follows = claim, e.follows+1
-	s.reconcile(e)
-}
-
-// Unfollow takes back one Follow.
-func (s *Store) Unfollow(claim *cluster.Claim) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if e := s.entries[claim.UID]; e != nil && e.follows > 0 {
-		e.follows--
-		s.reconcile(e)
+// NewStore returns a Store that works from Start until ctx ends.
+func NewStore(ctx context.Context, config StoreConfig) *Store {
+	retries := workqueue.NewTypedItemExponentialFailureRateLimiter[key](100*time.Millisecond, 15*time.Second)
+	return &Store{
+		StoreConfig: config, ctx: ctx, queue: workqueue.NewTypedRateLimitingQueue(retries),
+		entries: map[key]*entry{}, startErr: cluster.ErrLoading,
 	}
 }
 
-// View returns a claim's record. It is not Loaded unless the claim is followed.
-// What Summarize works out is as of the last write.
-func (s *Store) View(claim types.UID) View {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.entries[claim].asView()
+// Start begins to write queued edits, and takes up what the node's last agent has left.
+func (s *Store) Start() {
+	for range writers {
+		s.writers.Go(s.writeQueued)
+	}
+	context.AfterFunc(s.ctx, s.queue.ShutDown)
+	go s.tidy()
 }
 
-// Apply makes a change, which is in the view at once and is written soon. It never
-// blocks. The claim need not be followed.
-func (s *Store) Apply(claim *cluster.Claim, change Change) {
+// Ready says why the agent cannot use records, as without the CRD or a right to it.
+func (s *Store) Ready() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	e := s.entry(claim)
-	defer s.reconcile(e)
-	before := orEmpty(e.view)
-	after := before.With(change).cleaned()
-	// A change without a Topic may matter to a record that is newer than the view.
-	if e.loaded && change.Topic != "" && reflect.DeepEqual(before, after) {
-		return
-	}
-	e.view, e.pending, e.applied = &after, append(e.pending, change), e.applied+1
-	limit := maxPending
-	if e.local {
-		limit = maxPendingLocal
-	}
-	if len(e.pending) > limit {
-		e.pending = shorten(e.pending, limit)
-		e.refresh(s.Node)
-	}
-}
-
-// Flush waits until the changes that were made to a claim's record before it are
-// written. It returns nil at once if the view is Local.
-func (s *Store) Flush(ctx context.Context, claim types.UID) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	e := s.entries[claim]
-	if e == nil {
-		return nil
-	}
-	e.writer.hasten()
-	e.flushes++
-	defer func() { e.flushes-- }()
-	for target := e.applied; e.written < target && !e.local; {
-		if ctx.Err() != nil || s.ctx.Err() != nil {
-			return fmt.Errorf("the record of claim %s is not written: %w", e.claim.Name, errors.Join(e.writer.lastError(), ctx.Err(), s.ctx.Err()))
-		}
-		progress := s.progress
-		s.mu.Unlock()
-		select {
-		case <-progress:
-		case <-ctx.Done():
-		case <-s.ctx.Done():
-		}
-		s.mu.Lock()
-	}
-	return nil
-}
-
-// Close stops the Store, and writes what is pending until ctx ends.
-func (s *Store) Close(ctx context.Context) {
-	s.mu.Lock()
-	s.stop() // Under the mutex, so that no writer starts after it.
-	s.mu.Unlock()
-	s.writers.Wait()
-
-	var last sync.WaitGroup
-	s.mu.Lock()
 	for _, e := range s.entries {
-		if len(e.pending) > 0 && !e.local && ctx.Err() == nil {
-			last.Go(func() { s.writeAtExit(ctx, e) })
+		if e.informer != nil && cluster.IsInstallFault(e.informer.Status().Err) {
+			return e.informer.Status().Err
 		}
 	}
-	s.mu.Unlock()
-	last.Wait()
+	return s.startErr
 }
 
-func (s *Store) entry(claim *cluster.Claim) *entry {
-	e := s.entries[claim.UID]
-	if e == nil {
-		e = &entry{claim: claim, loaded: s.local, local: s.local, inherited: true}
-		s.entries[claim.UID] = e
+// Follow watches a scope's record and its claim's, and calls changed when either does. That must
+// not block. The function that it returns also removes this node's Warning, whose pod has left.
+func (s *Store) Follow(ref Ref, changed func()) (unfollow func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	entries := slices.Compact([]*entry{s.entry(ref), s.entry(ref.Root())})
+	for _, e := range entries {
+		e.followers = append(e.followers, &changed)
+		if e.informer == nil {
+			e.informer = s.watch(e.ref)
+		}
 	}
-	return e
+	return func() { s.unfollow(entries, &changed) }
 }
 
-// reconcile starts and stops what an entry needs, and drops it once it needs nothing.
-func (s *Store) reconcile(e *entry) {
-	if s.ctx.Err() != nil || s.entries[e.claim.UID] != e {
+func (s *Store) unfollow(entries []*entry, follower *func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	own := entries[0]
+	if current, _ := own.current(); current.status.WarningOf(s.Node) != nil || len(own.edits) > 0 {
+		s.enqueue(own, Warn(s.Node, nil))
+	}
+	for _, e := range entries {
+		e.followers = without(e.followers, func(other *func()) bool { return other == follower })
+		if len(e.followers) == 0 {
+			e.informer.Stop()
+			e.informer, e.fetched = nil, stored{}
+		}
+		s.dropIfUnused(e)
+	}
+}
+
+// changed tells a record's followers.
+func (s *Store) changed(ref Ref) {
+	s.mu.Lock()
+	var followers []*func()
+	if e := s.entries[ref.key()]; e != nil {
+		followers = e.followers
+	}
+	s.mu.Unlock()
+	for _, follower := range followers {
+		(*follower)()
+	}
+}
+
+func (s *Store) watch(ref Ref) *cluster.Informer[stored] {
+	changed := func() {
+		s.migrateSoon(ref)
+		s.changed(ref)
+	}
+	return cluster.StartInformer(s.ctx, cluster.InformerConfig[*cluster.RawRecord, stored]{
+		Query:         s.Client.RecordNamed(ref.Claim.Namespace, ref.ObjectName()),
+		Key:           func(raw *cluster.RawRecord) string { return raw.Name },
+		Transform:     func(raw *cluster.RawRecord) stored { return decode(ref, raw) },
+		Changed:       func(_ string, old, current stored) { s.caughtUp(ref, old, current); changed() },
+		StatusChanged: func(_, _ cluster.InformerStatus) { changed() },
+		Failed:        func(error) { s.Failed() },
+	})
+}
+
+// caughtUp forgets what was fetched once the watch has brought the same, something newer, or its deletion.
+func (s *Store) caughtUp(ref Ref, old, current stored) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	e := s.entries[ref.key()]
+	if e == nil {
 		return
 	}
-	if e.writer == nil && !e.local && (len(e.pending) > 0 || e.unsettled(s.Node)) {
-		s.startWriter(e)
+	watched := current
+	if watched.object == nil {
+		watched = old
 	}
-	// A record that holds this node's Warnings, or has yet to take its overflow, outlasts the pods.
-	marked := len(e.overflow.Scopes) > 0 || orEmpty(e.stored).mentions(s.Node) || e.saved != nil && !e.loaded
-	wanted := e.follows > 0 || marked && !e.local
-	switch watch := wanted && !s.local; {
-	case watch && e.unwatch == nil:
-		s.watch(e)
-	case !watch && e.unwatch != nil:
-		e.unwatch()
-		e.unwatch, e.loaded = nil, e.local
-	}
-	s.scheduleSweep(e)
-	if !wanted && e.writer == nil && e.saved == nil {
-		delete(s.entries, e.claim.UID)
+	if !isNewer(e.fetched, watched) {
+		e.fetched, e.fetchedAt = stored{}, time.Time{}
 	}
 }
 
-func (s *Store) announceProgress() {
-	close(s.progress)
-	s.progress = make(chan struct{})
-}
-
-// update runs change under the mutex, and then calls Changed if the view is another.
-func (s *Store) update(e *entry, change func()) {
+// remember keeps what this node has read or written, which the watch may take a moment to bring.
+func (s *Store) remember(ref Ref, record stored) {
 	s.mu.Lock()
-	before := e.asView()
-	change()
-	s.reconcile(e)
-	after, claim := e.asView(), e.claim
+	e := s.entries[ref.key()]
+	news := false
+	if e != nil && e.informer != nil {
+		current, _ := e.current()
+		news = isNewer(record, current)
+	}
+	if news {
+		e.fetched, e.fetchedAt = record, time.Now()
+	}
 	s.mu.Unlock()
-	if before.Loaded != after.Loaded || before.Local != after.Local || fmt.Sprint(before.Err) != fmt.Sprint(after.Err) || !same(before.Status, after.Status) {
-		s.Changed(claim)
+	if news {
+		s.changed(ref)
 	}
 }
 
-func (e *entry) asView() View {
-	switch {
-	case e == nil || e.follows == 0:
+func isNewer(a, b stored) bool {
+	order, err := resourceversion.CompareResourceVersion(a.version(), b.version())
+	return err == nil && order > 0 || a.object != nil && b.object == nil
+}
+
+// current returns the newest that is known of a record, or why nothing is.
+func (e *entry) current() (stored, error) {
+	if e == nil || e.informer == nil {
+		return stored{}, cluster.ErrLoading
+	}
+	status := e.informer.Status()
+	// While the watch is broken, it will bring nothing newer.
+	if e.fetched.object != nil && (time.Since(e.fetchedAt) < watchLag || status.Err != nil || !status.Synced) {
+		return e.fetched, e.fetched.err
+	}
+	if err := status.Unanswered(); err != nil {
+		return stored{}, err
+	}
+	watched, _ := e.informer.Get(e.ref.ObjectName())
+	return watched, watched.err
+}
+
+// View returns a followed scope's record. It shows an edit only once that is written.
+func (s *Store) View(ref Ref) View {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	rootEntry := s.entries[ref.Root().key()]
+	own, ownErr := s.entries[ref.key()].current()
+	root, rootErr := rootEntry.current()
+	for _, err := range []error{ownErr, rootErr} {
+		if err != nil && !errors.Is(err, cluster.ErrLoading) {
+			return View{Err: err}
+		}
+	}
+	if ownErr != nil || rootErr != nil {
 		return View{}
-	case e.loaded:
-		return View{Status: orEmpty(e.view), Loaded: true, Local: e.local}
-	default:
-		return View{Status: orEmpty(e.view), Err: e.err}
 	}
+	if awaitsMigration := root.status.hasLegacy() && rootEntry.migrated.IsZero(); awaitsMigration {
+		return View{Err: rootEntry.migrationErr}
+	}
+	return View{Status: own.status, Root: root.status, Loaded: true}
 }
 
-// refresh works out the view anew.
-func (e *entry) refresh(node string) {
-	changes := slices.Concat(e.sending, e.pending)
-	if e.view = e.stored; len(changes) > 0 || len(e.overflow.Scopes) > 0 || len(e.overflow.Served) > 0 || len(orEmpty(e.stored).Unlisted) > 0 {
-		e.view = new(orEmpty(e.stored).join(node, e.overflow).withAll(changes))
+func (s *Store) entry(ref Ref) *entry {
+	if s.entries[ref.key()] == nil {
+		s.entries[ref.key()] = &entry{ref: ref}
 	}
+	return s.entries[ref.key()]
 }
 
-// unsettled reports whether the record has room for some of the overflow, or miscounts it.
-func (e *entry) unsettled(node string) bool {
-	stored := orEmpty(e.stored)
-	if !e.loaded {
-		return false
+func (s *Store) dropIfUnused(e *entry) {
+	if len(e.followers) == 0 && len(e.edits) == 0 {
+		delete(s.entries, e.ref.key())
 	}
-	if len(e.overflow.Scopes) == 0 && !stored.mentions(node) {
-		return e.saved != nil // Its file is left to remove.
-	}
-	fitting, kept := stored.join(node, e.overflow).split(node, nil)
-	return len(kept.Scopes) != len(e.overflow.Scopes) || !same(fitting.attention(), stored.attention())
-}
-
-// attention is the part of a record that an overflow bears on.
-func (s Status) attention() Status {
-	return Status{Root: s.Root, SubPaths: s.SubPaths, Unlisted: s.Unlisted}
-}
-
-// mentions reports whether the record has a Warning or a count of a node's.
-func (s Status) mentions(node string) bool {
-	return slices.ContainsFunc(s.Scopes(), func(scope Scope) bool { return scope.WarningOf(node) != nil }) ||
-		slices.ContainsFunc(s.Unlisted, func(u Unlisted) bool { return u.Node == node })
-}
-
-func (s Status) withAll(changes []Change) Status {
-	for _, change := range changes {
-		s = s.With(change)
-	}
-	return s.cleaned()
-}
-
-func orEmpty(s *Status) Status {
-	if s == nil {
-		return Status{}
-	}
-	return *s
 }

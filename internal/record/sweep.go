@@ -1,8 +1,8 @@
 package record
 
 import (
-	"math/rand/v2"
-	"slices"
+	"context"
+	"fmt"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -10,105 +10,97 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 )
 
-// A sweep removes what a record says of pods and nodes that are gone, and that no
-// agent was there to remove. Jitter can double each delay.
-const (
-	firstSweepAfter = 3 * time.Second
-	sweepEvery      = 10 * time.Minute
-)
+// A node removes its own Warning when the pod leaves. This file is for the Warnings whose
+// pod has left while the agent was down, or whose node is gone for good.
 
-// trace is a Warning's node and pod or, with no pod, a node's entry in Unlisted.
-type trace struct{ node, pod string }
+// sweepPeriod may be doubled by jitter.
+const sweepPeriod = 10 * time.Minute
 
-func (s Status) traces() (traces []trace) {
-	for _, scope := range s.Scopes() {
-		for _, warning := range scope.Warnings {
-			traces = append(traces, trace{warning.Node, warning.Pod})
-		}
+// tidy takes up what the node's last agent has left, and then sweeps until the Store's context ends.
+func (s *Store) tidy() {
+	retries := wait.Backoff{Duration: 200 * time.Millisecond, Factor: 2, Jitter: 0.5, Steps: 7} // Then it stays at about 13 s.
+	for s.ctx.Err() == nil && !s.start() {
+		sleep(s.ctx, retries.Step())
 	}
-	for _, unlisted := range s.Unlisted {
-		traces = append(traces, trace{node: unlisted.Node})
-	}
-	return unique(traces, func(t trace) trace { return t })
-}
-
-// erase removes traces, and all Warnings of a node that is gone.
-func erase(gone []trace) Change {
-	return Change{edit: func(s *Status) {
-		s.Unlisted = without(s.Unlisted, func(u Unlisted) bool { return slices.Contains(gone, trace{node: u.Node}) })
-		for _, scope := range s.Scopes() {
-			scope.Warnings = without(scope.Warnings, func(w Warning) bool {
-				return slices.Contains(gone, trace{w.Node, w.Pod}) || slices.Contains(gone, trace{node: w.Node})
-			})
-			s.setScope(scope)
-		}
-	}}
-}
-
-func (s *Store) scheduleSweep(e *entry) {
-	if e.unwatch == nil || !e.loaded || e.local {
-		e.cancelSweep()
-		return
-	}
-	switch due := len(orEmpty(e.view).traces()) > 0; {
-	case !due:
-		e.cancelSweep()
-	case e.sweep != nil:
-	case e.inherited:
-		e.sweep = time.AfterFunc(wait.Jitter(firstSweepAfter, 1), func() { s.sweep(e) })
-	default:
-		e.sweep = time.AfterFunc(wait.Jitter(sweepEvery, 1), func() { s.sweep(e) })
-	}
-	e.inherited = e.inherited && e.sweep != nil
-}
-
-func (e *entry) cancelSweep() {
-	if e.sweep != nil {
-		e.sweep.Stop()
-		e.sweep = nil
+	for sleep(s.ctx, wait.Jitter(sweepPeriod, 1)) {
+		s.sweepOthers()
 	}
 }
 
-// sweep asks about traces in random order, until one is alive: Ready is then
-// rightly false, and many nodes do not each ask about all. Only of those that
-// this node may have left unattended does it ask about every one.
-func (s *Store) sweep(e *entry) {
-	s.mu.Lock()
-	claim, traces, unattended := e.claim, orEmpty(e.view).traces(), e.inherited || e.follows == 0
-	s.mu.Unlock()
-	rand.Shuffle(len(traces), func(i, j int) { traces[i], traces[j] = traces[j], traces[i] })
+func sleep(ctx context.Context, d time.Duration) (slept bool) {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
 
-	var gone []trace
-	var err error
-	for someAlive := false; len(traces) > 0 && err == nil; traces = traces[1:] {
-		t := traces[0]
-		if someAlive && (t.node != s.Node || !unattended) {
-			continue
-		}
-		var alive bool
-		if alive, err = s.isAlive(claim, t); err == nil && !alive {
-			gone = append(gone, t)
-		}
-		someAlive = someAlive || alive
-	}
-	if s.ctx.Err() != nil {
-		return
-	}
-	if err != nil {
+// start reports whether it has succeeded. Its list also shows whether the CRD and the right to it are there.
+func (s *Store) start() bool {
+	migrateErr := s.migrateSaved()
+	err := s.sweepOwn()
+	if err != nil && s.ctx.Err() == nil {
 		s.Failed()
 	}
-	s.update(e, func() {
-		e.cancelSweep()
-		if e.inherited = false; len(gone) > 0 {
-			e.pending, e.applied = append(slices.Clip(e.pending), erase(gone)), e.applied+1
-			e.refresh(s.Node)
+	s.mu.Lock()
+	s.startErr = nil
+	if err != nil {
+		s.startErr = fmt.Errorf("VolumeOwnerships cannot be read: %w", err)
+	}
+	s.mu.Unlock()
+	s.ReadyChanged()
+	return err == nil && migrateErr == nil
+}
+
+// sweepOwn removes this node's Warnings whose pods no longer run.
+func (s *Store) sweepOwn() error {
+	return s.Client.EachRecord(s.ctx, "", warnedLabel(s.Node), func(raw *cluster.RawRecord) error {
+		claim := raw.Claim()
+		if claim == nil {
+			return nil
 		}
+		status := decode(Ref{Claim: claim}, raw).status
+		if warning := status.WarningOf(s.Node); warning != nil {
+			_, err := s.removeIfEnded(Ref{claim, status.SubPath}, *warning)
+			return err
+		}
+		return nil
 	})
 }
 
-func (s *Store) isAlive(claim *cluster.Claim, t trace) (bool, error) {
-	if t.pod == "" {
-		return s.Client.NodeHasPods(s.ctx, t.node)
+// sweepOthers goes through the other nodes' Warnings in each followed record, until it finds one
+// whose pod runs. Ready is then rightly false, and a hundred nodes do not each ask about all.
+func (s *Store) sweepOthers() {
+	type warned struct {
+		ref      Ref
+		warnings []Warning
 	}
-	return s.Client.PodRuns(s.ctx, claim.Namespace, t.pod, t.node)
+	var all []warned
+	s.mu.Lock()
+	for _, e := range s.entries {
+		if current, _ := e.current(); current.status.WarningOf(s.Node) == nil {
+			all = append(all, warned{e.ref, current.status.Warnings})
+		}
+	}
+	s.mu.Unlock()
+
+	for _, record := range all {
+		for _, warning := range record.warnings {
+			if removed, _ := s.removeIfEnded(record.ref, warning); !removed { // After an error, the next sweep asks again.
+				break
+			}
+		}
+	}
+}
+
+func (s *Store) removeIfEnded(ref Ref, warning Warning) (removed bool, err error) {
+	runs, err := s.Client.PodRuns(s.ctx, ref.Claim.Namespace, warning.Pod, warning.Node)
+	if runs || err != nil {
+		return false, err
+	}
+	s.Queue(ref, Edit{"sweep " + warning.Node, func(status *Status) {
+		status.Warnings = without(status.Warnings, func(w Warning) bool { return w.Node == warning.Node && w.Pod == warning.Pod })
+	}})
+	return true, nil
 }

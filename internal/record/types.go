@@ -1,6 +1,10 @@
-// Package record is the VolumeOwnership: what the nodes remember and report of
-// one claim. It is never authority. Nothing in it widens what an agent may do,
-// and no data depends on it.
+// Package record is the VolumeOwnership: what the nodes remember and report of one scope.
+//
+// It holds no list of work. It says what the last pass was made for, and package scope
+// compares that with what is wanted now. Nothing in it widens what an agent may do.
+//
+// +groupName=rwx-fsgroup.github.io
+// +versionName=v1alpha1
 package record
 
 import (
@@ -9,147 +13,170 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 )
 
-// VolumeOwnership has its claim's name and namespace, and is owned by it.
+// VolumeOwnership is the record of a claim's whole volume, or of one of its subPaths. The claim owns it.
 type VolumeOwnership struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
-	Status            Status `json:"status"`
+	Status            Status `json:"status,omitempty"`
 }
 
-// Status is the whole record. A subPath in it is spelled by Name, and the
-// volume's root is the empty one.
+// Status is the whole record.
 type Status struct {
-	// Summarize works these out from the rest.
+	// Conditions has Ready, which is false while a Warning is active or a pass is pending.
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 	Standing   `json:",inline"`
 
+	// SubPath is the scope's path in the volume, and empty for the whole volume.
+	SubPath string `json:"subPath,omitempty"`
+	// Warnings holds the worst Warning of each node, for a few nodes.
+	Warnings []Warning `json:"warnings,omitempty"`
+
+	// LastPass is the last pass that ended, however it did.
 	LastPass *Pass `json:"lastPass,omitempty"`
-	Preview  *Pass `json:"preview,omitempty"`
-	// ObservedRescan and ObservedPreview are the annotation values that have been served in full.
-	ObservedRescan  string `json:"observedRescan,omitempty"`
+	// Completed is the last pass that completed, unless a first pass or an undo has begun since.
+	Completed *Completed `json:"completed,omitempty"`
+	// InProgress is the pass that is running, or was interrupted.
+	InProgress *InProgress `json:"inProgress,omitempty"`
+	// NotBefore says when the pauses after the last passes end.
+	NotBefore NotBefore `json:"notBefore,omitzero"`
+
+	// ObservedRescan is the last value of the annotation rescan that a pass has completed for.
+	ObservedRescan string `json:"observedRescan,omitempty"`
+	// Stale is replaced by any node that knows of entries which the last pass has not seen.
+	Stale Stale `json:"stale,omitzero"`
+	// ObservedStale is the last token of stale that a pass has completed for.
+	ObservedStale string `json:"observedStale,omitempty"`
+
+	// Preview is the last dry run.
+	Preview *Pass `json:"preview,omitempty"`
+	// BegunPreview is the last value of the annotation preview that a dry run has begun for.
+	BegunPreview string `json:"begunPreview,omitempty"`
+	// ObservedPreview is the last value of the annotation preview that has been answered.
 	ObservedPreview string `json:"observedPreview,omitempty"`
 
-	// Root and SubPaths are the scopes that need attention, or are owed work.
-	Root     *Scope  `json:"root,omitempty"`
-	SubPaths []Scope `json:"subPaths,omitempty"`
-	// OtherSubPaths counts those for which the list has no room.
-	OtherSubPaths int `json:"otherSubPaths,omitempty"`
-	// Unlisted says which nodes keep them meanwhile. A View has only the other nodes' entries,
-	// since its SubPaths include this node's own.
-	Unlisted []Unlisted `json:"unlisted,omitempty"`
+	// TopResetBy is the UID of a pod whose mount has reset the top directory's mode, and
+	// whose own node does not restore it. Any node that may do so takes this for a start.
+	TopResetBy string `json:"topResetBy,omitempty"`
+	// TopClosed says that the top directory was closed to the group after it had been open.
+	TopClosed bool `json:"topClosed,omitempty"`
+	// Repaired says that maintain has made repairs, of which there is no journal.
+	Repaired bool `json:"repaired,omitempty"`
+	// Undone says that an undo has come since the last pass began.
+	Undone bool `json:"undone,omitempty"`
 
-	// Served, Holds and Journals are ordered by age, oldest first.
-	Served   []Served  `json:"served,omitempty"`
-	Holds    []Hold    `json:"holds,omitempty"`
-	Journals []Journal `json:"journals,omitempty"`
-	// HoldsIncomplete says that a new hold has found no room, and JournalsIncomplete
-	// that old journals have been left out. Neither is ever reset.
-	HoldsIncomplete    bool `json:"holdsIncomplete,omitempty"`
+	// Journals says which nodes can undo passes over the scope, oldest first.
+	Journals Journals `json:"journals,omitempty"`
+	// JournalsIncomplete says that the oldest journals have been left out.
 	JournalsIncomplete bool `json:"journalsIncomplete,omitempty"`
-}
+	// Holds are the claim's undone scopes. Only the whole volume's record has them, since every node watches that one.
+	Holds []Hold `json:"holds,omitempty"`
 
-// Unlisted sums up one node's subPaths for which the list has no room.
-type Unlisted struct {
-	Node  string `json:"node"`
-	Count int    `json:"count"`
-	// State is the worst of theirs.
-	State policy.State `json:"state,omitempty"`
-	// Requests are the values of rescan and preview that any of them is owed.
-	Requests []Work `json:"requests,omitempty"`
+	Legacy `json:",inline"`
 }
 
 // Standing is a state as `nodeagent status` shows it.
 type Standing struct {
-	State  policy.State `json:"state,omitempty"`
-	Group  *uint32      `json:"group,omitempty"`
-	Cause  string       `json:"cause,omitempty"`
-	Remedy string       `json:"remedy,omitempty"`
+	// State is the scope's state for a pod, or the worst of them.
+	State policy.State `json:"state,omitempty"`
+	// Group is the group that the scope should have.
+	Group *uint32 `json:"group,omitempty"`
+	// Cause says why the state holds.
+	Cause string `json:"cause,omitempty"`
+	// Remedy says what to do about it.
+	Remedy string `json:"remedy,omitempty"`
 	// Reason names a Warning that is no state of its own: Drifted or NoAccess.
 	Reason policy.State `json:"reason,omitempty"`
 	// Override names the entry of the setting overrides that applies, if one does.
 	Override string `json:"override,omitempty"`
 }
 
-// Scope is the volume's root, or one subPath.
-type Scope struct {
-	SubPath  string `json:"subPath,omitempty"`
-	Standing `json:",inline"`
-	// Warnings holds the worst of each node, for a few nodes.
-	Warnings []Warning `json:"warnings,omitempty"`
-	// Owed holds at most one item of each kind.
-	Owed []Work `json:"owed,omitempty"`
-	// Unfinished is the pass that is running, or was interrupted.
-	Unfinished *Unfinished `json:"unfinished,omitempty"`
-}
-
-// RescanRefused begins the cause of a Warning that says why a requested rescan cannot run.
-const RescanRefused = "the requested rescan cannot run: "
-
 // Warning is a state that needs someone. It ends with its pod.
 type Warning struct {
 	Node     string `json:"node"`
 	Pod      string `json:"pod"`
 	Standing `json:",inline"`
+	// RescanRefused says that the state keeps a requested rescan from running on that node.
+	RescanRefused bool `json:"rescanRefused,omitempty"`
 }
 
-// WorkKind is a kind of work that a scope can be owed.
-type WorkKind string
+// Values are those of the annotations group, owner and acl, or of an override's keys of the same names.
+type Values struct {
+	Group string `json:"group,omitempty"`
+	Owner string `json:"owner,omitempty"`
+	ACL   string `json:"acl,omitempty"`
+}
 
+// Completed is what a completed pass was made for.
+type Completed struct {
+	// Group is the one that it applied.
+	Group uint32 `json:"group"`
+	// At is when it ended.
+	At metav1.MicroTime `json:"at,omitzero"`
+	// Values are absent if it is known only from a finished top directory, or from an earlier release.
+	Values *Values `json:"values,omitempty"`
+	// NoACLs says that the storage rejected the default ACL that was asked for.
+	NoACLs bool `json:"noACLs,omitempty"`
+}
+
+// Cause is why a pass is due.
+type Cause string
+
+// The causes of a pass.
 const (
-	// FirstPass is owed until the top is finished.
-	FirstPass WorkKind = "FirstPass"
-	// Reopen is owed if the top was found closed while a pod was being mounted.
-	Reopen WorkKind = "Reopen"
-	// Rescan is a pass over a finished top, as for a pod that starts under fsGroupChangePolicy: Always.
-	Rescan WorkKind = "Rescan"
-	// RequestedRescan is asked for by the annotation rescan.
-	RequestedRescan WorkKind = "RequestedRescan"
-	// MissedRepairs is a rescan of a maintained scope in which writes may have gone unrepaired.
-	MissedRepairs WorkKind = "MissedRepairs"
-	// PeriodicRescan is that of a maintained scope. It is listed only while it is unfinished, and leaves Ready true.
-	PeriodicRescan WorkKind = "PeriodicRescan"
-	// Preview is asked for by the annotation preview.
-	Preview WorkKind = "Preview"
+	// CauseFirstPass is for a top directory that is not finished.
+	CauseFirstPass Cause = "FirstPass"
+	// CauseRequested is for a new value of the annotation group, owner, acl or rescan, and for a hand-over.
+	CauseRequested Cause = "Requested"
+	// CauseStale is for a new stale token, such as that of a pod under fsGroupChangePolicy: Always.
+	CauseStale Cause = "Stale"
+	// CauseMissedRepairs is for a stale token of maintain's.
+	CauseMissedRepairs Cause = "MissedRepairs"
+	// CausePeriodic is for maintain's rescanInterval. Such a pass leaves Ready true.
+	CausePeriodic Cause = "Periodic"
 )
 
-// IsRescan reports whether the work is a pass over a finished top.
-func (k WorkKind) IsRescan() bool { return k == Rescan || k == RequestedRescan || k.IsUpkeep() }
+// IsUpkeep reports whether only maintain asks for the pass, so that nobody waits for it.
+func (c Cause) IsUpkeep() bool { return c == CauseMissedRepairs || c == CausePeriodic }
 
-// IsUpkeep reports whether the work comes of maintenance, and nobody is waiting for it.
-func (k WorkKind) IsUpkeep() bool { return k == MissedRepairs || k == PeriodicRescan }
-
-// Work is owed until a pass that began after it was asked for has completed.
-type Work struct {
-	Kind WorkKind `json:"kind"`
-	// ID tells one request from the next: an annotation's value, a pod's UID, or a time.
-	ID string `json:"id,omitempty"`
-}
-
-// Unfinished is what it takes to resume a pass, on any node.
-type Unfinished struct {
+// InProgress is what it takes to resume a pass, on any node.
+type InProgress struct {
+	// Group is the one that it applies.
 	Group uint32 `json:"group"`
-	// Serves is what was owed when the pass first began.
-	Serves     []Work `json:"serves,omitempty"`
+	// Cause is why it began.
+	Cause Cause `json:"cause"`
+	// Node makes its latest part, or made it.
+	Node string `json:"node,omitempty"`
+	// Started is when that part began.
+	Started metav1.MicroTime `json:"started,omitzero"`
+
+	// Values are as they were when the pass first began. It stores them when it completes.
+	Values *Values `json:"values,omitempty"`
+	// Rescan is the annotation's value at that time.
+	Rescan string `json:"rescan,omitempty"`
+	// Stale is the stale token at that time.
+	Stale string `json:"stale,omitempty"`
+
+	// Checkpoint is where it goes on.
 	Checkpoint string `json:"checkpoint,omitempty"`
-	// Node made its latest part, and has met Entries in that.
-	Node    string `json:"node,omitempty"`
-	Entries int64  `json:"entries,omitempty"`
+	// Entries is how many files and directories its latest part has met.
+	Entries int64 `json:"entries,omitempty"`
 }
 
-// Served is what has been done for a scope.
-type Served struct {
-	SubPath string `json:"subPath,omitempty"`
-	// Group is set while the scope's last pass is a completed one, and At is when that ended.
-	Group *uint32      `json:"group,omitempty"`
-	At    *metav1.Time `json:"at,omitempty"`
-	// Owner is as in that Pass.
-	Owner string `json:"owner,omitempty"`
-	// NoACLs says that the storage rejected the default ACL that was asked for.
-	NoACLs  bool   `json:"noACLs,omitempty"`
-	Rescan  string `json:"rescan,omitempty"`
-	Preview string `json:"preview,omitempty"`
-	// Repaired says that maintenance has made repairs, of which there is no journal.
-	Repaired bool `json:"repaired,omitempty"`
+// Stale is a token that is only ever compared, so that no node's clock matters.
+type Stale struct {
+	Token string `json:"token,omitempty"`
+	// Cause is that of the pass which it makes due.
+	Cause Cause `json:"cause,omitempty"`
+}
+
+// NotBefore has a time for each kind of pass, so that none that a person asks for waits for the agent's own.
+type NotBefore struct {
+	// Automatic is for a pass that nobody has requested. It follows every pass.
+	Automatic metav1.MicroTime `json:"automatic,omitzero"`
+	// Requested follows the last requested pass.
+	Requested metav1.MicroTime `json:"requested,omitzero"`
+	// Preview follows the last dry run.
+	Preview metav1.MicroTime `json:"preview,omitzero"`
 }
 
 // Hold keeps a scope that was undone from being fixed again, for as long as all of these stay the same.
@@ -157,9 +184,11 @@ type Hold struct {
 	SubPath string `json:"subPath,omitempty"`
 	// Groups are those of the passes that were undone, and of the pods that were there.
 	Groups []uint32 `json:"groups,omitempty"`
-	// Pin, Owner and Rescan are the values of the annotations group, owner and rescan.
-	Pin    string `json:"pin,omitempty"`
-	Owner  string `json:"owner,omitempty"`
+	// Pin is the value of the annotation group.
+	Pin string `json:"pin,omitempty"`
+	// Owner is the value of the annotation owner.
+	Owner string `json:"owner,omitempty"`
+	// Rescan is the value of the annotation rescan.
 	Rescan string `json:"rescan,omitempty"`
 	// At is when it was set. Only a pod that starts later can end it.
 	At *metav1.Time `json:"at,omitempty"`
@@ -173,7 +202,7 @@ type Journal struct {
 	Since *metav1.MicroTime `json:"since,omitempty"`
 	// Until, if set, is when the node's next passes began, which are undone and no longer listed.
 	Until *metav1.MicroTime `json:"until,omitempty"`
-	// Upkeep says that they are only rescans that maintenance made.
+	// Upkeep says that they are only rescans that maintain made.
 	Upkeep bool `json:"upkeep,omitempty"`
 	// Lost says that the node could not record all that they changed.
 	Lost bool `json:"lost,omitempty"`
@@ -192,22 +221,25 @@ type Pass struct {
 	Ended   metav1.Time `json:"ended"`
 	// Owner is whom it gives entries to: runAsUser, a user ID, or empty for nobody.
 	Owner string `json:"owner,omitempty"`
-	// Override is as in a Standing.
+	// Override names the entry of the setting overrides that applied, if one did.
 	Override string `json:"override,omitempty"`
-	// Result is as in the metric passes_total, and Message says why if it is not "fixed".
-	Result  string `json:"result"`
+	// Result is as in the metric passes_total.
+	Result string `json:"result"`
+	// Message says why the result is not "fixed".
 	Message string `json:"message,omitempty"`
-	// Request is the value of the annotation that asked for a preview, and Scopes how many scopes it sums up.
+	// Request is the value of the annotation that asked for a preview.
 	Request string `json:"request,omitempty"`
-	Scopes  int    `json:"scopes,omitempty"`
+	// Scopes is how many scopes the counts sum up, if that is more than one.
+	Scopes int `json:"scopes,omitempty"`
 
 	Changed      int64 `json:"changed"`
 	AlreadyRight int64 `json:"alreadyRight"`
 	Left         int64 `json:"left"`
 	Failed       int64 `json:"failed"`
-	// Changes, in a preview, and Failures are a few examples.
-	Changes  []string `json:"changes,omitempty"`
-	LeftBy   []Left   `json:"leftBy,omitempty"`
+	// Changes are a few of those that a preview would make.
+	Changes []string `json:"changes,omitempty"`
+	LeftBy  []Left   `json:"leftBy,omitempty"`
+	// Failures are a few of the entries that could not be changed.
 	Failures []string `json:"failures,omitempty"`
 }
 
@@ -218,14 +250,38 @@ type Left struct {
 	Examples []string `json:"examples,omitempty"`
 }
 
-// View is a claim's record as one node knows it, with that node's changes applied
-// whether or not they have been written yet. Nothing changes it afterwards.
-type View struct {
-	Status
-	// Loaded says that the API has answered, and Err is why it has not.
-	Loaded bool
-	Err    error
-	// Local says that the cluster has no such records, or that the agent may not use
-	// them. The view then holds this agent's own changes alone.
-	Local bool
+// IsStale reports whether the stale token is not the last pass's.
+func (s *Status) IsStale() bool { return s.Stale.Token != "" && s.Stale.Token != s.ObservedStale }
+
+// IsPending reports whether a pass that keeps Ready false has yet to complete.
+func (s *Status) IsPending() bool {
+	return s.IsStale() || s.InProgress != nil && s.InProgress.Cause != CausePeriodic
+}
+
+// CompletedAt returns when the last pass completed, or the zero time.
+func (s *Status) CompletedAt() metav1.MicroTime {
+	if s.Completed == nil {
+		return metav1.MicroTime{}
+	}
+	return s.Completed.At
+}
+
+// CompletedFor reports whether the last pass has completed, and applied that group.
+func (s *Status) CompletedFor(group uint32) bool {
+	return s.Completed != nil && s.Completed.Group == group
+}
+
+// InProgressFor reports whether a pass for that group is running, or was interrupted.
+func (s *Status) InProgressFor(group uint32) bool {
+	return s.InProgress != nil && s.InProgress.Group == group
+}
+
+// WarningOf returns a node's Warning, or nil.
+func (s *Status) WarningOf(node string) *Warning {
+	for _, warning := range s.Warnings {
+		if warning.Node == node {
+			return &warning
+		}
+	}
+	return nil
 }

@@ -3,186 +3,175 @@ package record
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/util/retry"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 )
 
 const (
-	// gatherFor lets changes that come close together go in one write.
-	gatherFor = 200 * time.Millisecond
-	// writeEvery bounds the rate at which a node writes one record.
-	writeEvery = 2 * time.Second
-	// maxRefusals is how often a quota or a webhook may refuse the record of a claim that has left the node.
-	maxRefusals = 20
+	// writers is how many queued records are written at a time.
+	writers = 4
+	// writeSpacing keeps a Warning that comes and goes from costing more than a few writes a second.
+	writeSpacing = 250 * time.Millisecond
 )
 
-// writer is the goroutine that an entry has while there is something to write.
-type writer struct {
-	hurry chan struct{}
-	err   error // Of the last try.
-}
-
-func (w *writer) hasten() {
-	if w != nil && len(w.hurry) == 0 { // The Store's mutex keeps out other senders.
-		w.hurry <- struct{}{}
-	}
-}
-
-func (w *writer) lastError() error {
-	if w == nil {
-		return nil
-	}
-	return w.err
-}
-
-func (s *Store) startWriter(e *entry) {
-	w := &writer{hurry: make(chan struct{}, 1)}
-	e.writer = w
-	pause := max(gatherFor, writeEvery-time.Since(e.wrote))
-	if e.flushes > 0 { // They asked while the last writer was in mid-request.
-		w.hasten()
-	}
-	if len(e.pending) == 0 { // Other nodes have seen the same room, at the same moment.
-		pause = wait.Jitter(pause, 4)
-	}
-	s.writers.Go(func() {
-		delay, refusals := backoff(time.Second, time.Minute), 0
-		for ; sleep(s.ctx, pause, w.hurry); pause = delay() {
-			err := s.write(s.ctx, e)
-			if errors.Is(err, cluster.ErrNoRecords) {
-				s.goLocal(err)
-			}
-			if err == nil || errors.Is(err, cluster.ErrNoRecords) || s.ctx.Err() != nil {
-				break
-			}
-			if s.Failed(); w.err == nil { // This goroutine is its only writer.
-				s.Log.Warn("A record could not be written, and will be tried again", "error", err)
-			}
-			if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) {
-				refusals++
-			}
-			s.update(e, func() {
-				if w.err = err; refusals >= maxRefusals && e.follows == 0 {
-					s.abandon(e)
-				}
-			})
-		}
-		s.update(e, func() { e.writer = nil })
-	})
-}
-
-func (s *Store) writeAtExit(ctx context.Context, e *entry) {
-	for delay := backoff(100*time.Millisecond, time.Second); ; {
-		err := s.write(ctx, e)
-		if err == nil || errors.Is(err, cluster.ErrNoRecords) {
-			return
-		}
-		if !sleep(ctx, delay(), nil) {
-			s.Log.Warn("A record's last changes are lost", "error", err)
-			return
-		}
-	}
-}
-
-// abandon gives up all that is not written.
-func (s *Store) abandon(e *entry) {
-	e.pending, e.overflow, e.stored, e.view, e.written = nil, overflow{}, nil, nil, e.applied
-	s.announceProgress()
-}
-
-// write sends an entry's pending changes. Only one runs at a time for an entry.
-func (s *Store) write(ctx context.Context, e *entry) error {
+// Update applies edits to a record and writes it, again after each conflict. It
+// returns the status that the API then has. Edits that change nothing cost no write.
+func (s *Store) Update(ctx context.Context, ref Ref, edits ...Edit) (Status, error) {
 	s.mu.Lock()
-	if e.local {
+	current, err := s.entries[ref.key()].current()
+	s.mu.Unlock()
+	cached := err == nil
+
+	conflicts := wait.Backoff{Duration: 10 * time.Millisecond, Factor: 2, Jitter: 1, Steps: 8}
+	isConflict := func(err error) bool { return errors.Is(err, cluster.ErrRecordChanged) && ctx.Err() == nil }
+	err = retry.OnError(conflicts, isConflict, func() (err error) {
+		if !cached {
+			if current, err = s.get(ctx, ref); err != nil {
+				return err
+			}
+		}
+		cached = false
+		current, err = s.put(ctx, ref, current, edits...)
+		return err
+	})
+	if err != nil && ctx.Err() == nil {
+		s.Failed()
+	}
+	return current.status, err
+}
+
+func (s *Store) get(ctx context.Context, ref Ref) (stored, error) {
+	raw, err := s.Client.GetRecord(ctx, ref.Claim.Namespace, ref.ObjectName())
+	if err != nil {
+		return stored{}, err
+	}
+	record := decode(ref, raw)
+	s.remember(ref, record)
+	return record, record.err
+}
+
+// put writes the edited record in place of old, if that is still the newest.
+func (s *Store) put(ctx context.Context, ref Ref, old stored, edits ...Edit) (stored, error) {
+	status := old.status
+	for _, edit := range edits {
+		status = status.With(edit)
+	}
+	if status = status.bounded(); same(status, old.status.bounded()) {
+		return old, nil
+	}
+	// A subPathExpr may give each pod a subPath of its own, and each of them a Warning.
+	if ref.SubPath != "" && len(status.Warnings) == 0 && !status.hasHistory() {
+		return stored{}, s.Client.DeleteRecord(ctx, old.object)
+	}
+	return s.write(ctx, ref, old, status)
+}
+
+func (s *Store) write(ctx context.Context, ref Ref, old stored, status Status) (stored, error) {
+	object := &cluster.RawRecord{}
+	if old.object != nil {
+		object.ObjectMeta = old.object.ObjectMeta
+	}
+	status.SubPath = ref.SubPath
+	object.Name, object.Labels = ref.ObjectName(), ref.labels(object.Labels, status)
+	object.Status = encode(status.summarized(ref.Claim, time.Now()))
+	raw, err := s.Client.PutRecord(ctx, ref.Claim, object)
+	if err != nil {
+		return old, err
+	}
+	written := decode(ref, raw)
+	s.remember(ref, written)
+	return written, written.err
+}
+
+// Queue has an edit written soon, and tried until it is. It does not block.
+func (s *Store) Queue(ref Ref, edit Edit) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.enqueue(s.entry(ref), edit)
+}
+
+func (s *Store) enqueue(e *entry, edit Edit) {
+	waits := len(e.edits) > 0 // It is in the queue already, perhaps after a failure, whose pause must stand.
+	e.edits = append(without(e.edits, func(old *Edit) bool { return old.topic == edit.topic }), &edit)
+	if !waits {
+		s.queue.AddAfter(e.ref.key(), writeSpacing-time.Since(e.written))
+	}
+}
+
+// writeQueued is one writer's life.
+func (s *Store) writeQueued() {
+	for {
+		key, shutDown := s.queue.Get()
+		if shutDown {
+			return
+		}
+		if err := s.flush(s.ctx, key); err != nil {
+			s.Log.Debug("A record cannot be written yet", "error", err)
+			s.queue.AddRateLimited(key)
+		} else {
+			s.queue.Forget(key)
+		}
+		s.queue.Done(key)
+	}
+}
+
+// flush migrates a record if that is due, and writes its queued edits.
+func (s *Store) flush(ctx context.Context, key key) error {
+	s.mu.Lock()
+	e := s.entries[key]
+	if e == nil {
 		s.mu.Unlock()
 		return nil
 	}
-	idle := len(e.pending) == 0 && len(e.overflow.Scopes) == 0 && !orEmpty(e.stored).mentions(s.Node)
-	b := batch{claim: e.claim, changes: e.pending, overflow: e.overflow}
-	e.sending, e.pending = e.pending, nil
-	applied, known := e.applied, e.version
+	taken, migrates := slices.Clone(e.edits), e.migrationIsDue()
 	s.mu.Unlock()
-	if idle {
-		s.forget(e)
-		return nil
-	}
 
-	result, err := s.put(ctx, e, b)
-	for delay := backoff(20*time.Millisecond, 5*time.Second); errors.Is(err, cluster.ErrRecordChanged) && sleep(ctx, delay(), nil); {
-		result, err = s.put(ctx, e, b)
+	var err error
+	if migrates {
+		_, err = s.migrate(ctx, e.ref)
+		s.mu.Lock()
+		e.migrationErr = err
+		s.mu.Unlock()
+		s.changed(e.ref)
 	}
-	s.update(e, func() {
-		switch {
-		case errors.Is(err, cluster.ErrClaimGone):
-			s.abandon(e)
-			err = nil
-		case err != nil:
-			e.pending = slices.Concat(e.sending, e.pending)
-		default:
-			if result.version != "" {
-				e.learn(result.status, result.version)
-			} else if e.version == known { // There was no record, and the watch has shown none since.
-				e.stored = nil
-			}
-			e.overflow, e.written = result.overflow, applied
-			s.announceProgress()
+	if err == nil && len(taken) > 0 {
+		edits := make([]Edit, len(taken))
+		for i, edit := range taken {
+			edits[i] = *edit
 		}
-		e.sending, e.wrote = nil, time.Now()
-		e.refresh(s.Node)
-	})
-	return err
+		_, err = s.Update(ctx, e.ref, edits...)
+	}
+	if err != nil && !errors.Is(err, cluster.ErrClaimGone) {
+		return err
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	e.edits, e.written = without(e.edits, func(edit *Edit) bool { return slices.Contains(taken, edit) }), time.Now()
+	if len(e.edits) > 0 {
+		s.queue.AddAfter(key, writeSpacing)
+	}
+	if s.entries[key] == e {
+		s.dropIfUnused(e)
+	}
+	return nil
 }
 
-type batch struct {
-	claim    *cluster.Claim
-	changes  []Change
-	overflow overflow
-}
-
-type outcome struct {
-	status   *Status
-	version  string
-	overflow overflow
-}
-
-// put reads the record, applies a batch, and writes the record if it is then another.
-func (s *Store) put(ctx context.Context, e *entry, b batch) (outcome, error) {
-	record, err := s.Client.GetRecord(ctx, b.claim)
-	if err != nil {
-		return outcome{}, err
+// Close makes one last try at the edits that are still queued. It is for after the Store's context has ended.
+func (s *Store) Close(ctx context.Context) {
+	s.writers.Wait()
+	s.mu.Lock()
+	keys := slices.Collect(maps.Keys(s.entries))
+	s.mu.Unlock()
+	for _, key := range keys {
+		if err := s.flush(ctx, key); err != nil {
+			s.Log.Warn("A record was not written before the exit", "error", err)
+		}
 	}
-	result := outcome{status: s.read(b.claim, record)}
-	if record != nil {
-		result.version = record.ResourceVersion
-	}
-	own := sets.New[string]()
-	for _, change := range b.changes {
-		own.Insert(change.SubPath)
-	}
-	for _, served := range b.overflow.Served {
-		own.Insert(served.SubPath)
-	}
-	before := orEmpty(result.status)
-	var after Status
-	after, result.overflow = before.join(s.Node, b.overflow).withAll(b.changes).split(s.Node, own)
-
-	// First, so that no kill leaves a Warning in the record that the next agent does not know of.
-	if after.mentions(s.Node) || len(result.overflow.Scopes) > 0 {
-		s.save(e, b.claim, result.overflow)
-	}
-	if result.status == nil && same(after, Status{}) {
-		return result, nil
-	}
-	if after = after.Summarize(b.claim, time.Now()); same(after, before) {
-		return result, nil
-	}
-	result.status = &after
-	result.version, err = s.Client.PutRecord(ctx, b.claim, record, encode(after))
-	return result, err
 }

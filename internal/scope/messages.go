@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
@@ -24,7 +25,7 @@ func fixingBecause(cause string) policy.Verdict {
 func stalledVerdict() policy.Verdict {
 	return policy.Verdict{
 		State:  policy.Stalled,
-		Cause:  fmt.Sprintf("the storage has not responded for over %s", StalledAfter),
+		Cause:  fmt.Sprintf("the storage has not responded for over %s", executor.StalledAfter),
 		Remedy: "Check the file server and this node's mount of it. The agent continues when the storage responds.",
 	}
 }
@@ -57,13 +58,26 @@ func apiVerdict(err error) policy.Verdict {
 	return verdict
 }
 
-func refusedVerdict(pass *Operation, err error) policy.Verdict {
-	byHand, options := policy.Describe(pass.Target)+" on everything", []string{}
-	if owner := pass.Target.Owner; owner != nil {
+// failureVerdict words the last pass's failure for each pod that waits for the next.
+func failureVerdict(s *state, p *pod) policy.Verdict {
+	err := s.failure.err
+	if errors.Is(err, perms.ErrRefused) || errors.Is(err, perms.ErrIgnored) {
+		return refusedVerdict(p.Request, p.decision.Target, err).WithIDMapping(s.top.Attrs)
+	}
+	return policy.Verdict{
+		State:  policy.Failed,
+		Cause:  fmt.Sprintf("changing its permissions stopped on an error, and is unfinished (files and directories: %s): %v", DescribeCounts(s.failure.result), err),
+		Remedy: "Check the storage. The agent retries with back-off, and at once after a restart.",
+	}
+}
+
+func refusedVerdict(request policy.Request, target perms.Target, err error) policy.Verdict {
+	byHand, options := policy.Describe(target)+" on everything", []string{}
+	if owner := target.Owner; owner != nil {
 		options = append(options, fmt.Sprint("uid=", owner.UID))
 	}
-	if !pass.Target.KeepGroup {
-		byHand, options = byHand+", with g+rwX, and g+s on directories", append(options, fmt.Sprint("gid=", pass.Target.Group))
+	if !target.KeepGroup {
+		byHand, options = byHand+", with g+rwX, and g+s on directories", append(options, fmt.Sprint("gid=", target.Group))
 	}
 	remedy := "The usual causes are root squash, and a server that forces one identity on every client. " +
 		"Export the share with no_root_squash for the nodes, or set the permissions on the server: " + byHand + "."
@@ -77,61 +91,55 @@ func refusedVerdict(pass *Operation, err error) policy.Verdict {
 	return policy.Verdict{
 		State:  policy.Refused,
 		Cause:  err.Error(),
-		Remedy: fmt.Sprintf("%s To stop the agent from trying again, run `%s`.", remedy, pass.Via.Request.DisableCommand()),
-	}.WithIDMapping(pass.basis.Attrs)
-}
-
-func failedVerdict(report Report) policy.Verdict {
-	return policy.Verdict{
-		State:  policy.Failed,
-		Cause:  fmt.Sprintf("changing its permissions stopped on an error, and is unfinished (files and directories: %s): %v", DescribeCounts(report.Pass), report.Err),
-		Remedy: "Check the storage. The agent retries with back-off, and at once after a restart.",
+		Remedy: fmt.Sprintf("%s To stop the agent from trying again, run `%s`.", remedy, request.DisableCommand()),
 	}
 }
 
-func partialVerdict(pass *Operation, report Report, undoAdvice string) policy.Verdict {
-	var examples []string
-	for _, failure := range report.Pass.Failures[:min(len(report.Pass.Failures), 3)] {
-		examples = append(examples, failure.Error())
-	}
+// partialVerdict goes by the record, so that it outlasts the agent's restart.
+func partialVerdict(s *state, p *pod) policy.Verdict {
+	pass := p.record.LastPass
+	examples := strings.Join(pass.Failures[:min(len(pass.Failures), 3)], "; ")
 	return policy.Verdict{
 		State: policy.Partial,
-		Cause: fmt.Sprintf("some files could not be changed, such as %s. Apart from those, %s", strings.Join(examples, "; "), describePass(pass, report)),
-		Remedy: fmt.Sprintf("Remove the cause (for an immutable file, chattr -i), then request a rescan with %s%s",
-			rescanAdvice(pass.Via.Request), undoAdvice),
+		Cause: fmt.Sprintf("some files could not be changed, such as %s. Files and directories: %d changed, %d already right, %d skipped, %d failed",
+			examples, pass.Changed, pass.AlreadyRight, pass.Left, pass.Failed),
+		Remedy: "Remove the cause (for an immutable file, chattr -i), then request a rescan with " + rescanAdvice(p.Request) + undoAdvice(s, p.Request),
 	}
 }
 
-func givenUpMessage(report Report) string {
+func fixedMessage(s *state, run *Running) string {
+	request, message := run.Via.Request, describePass(run)+"."
+	if run.Kind == executor.Walk { // A fix of the top alone has no journal.
+		message += undoAdvice(s, request)
+	}
+	if run.JournalErr != nil {
+		message += fmt.Sprintf(" It cannot be undone in full: %v.", run.JournalErr)
+	}
+	message += request.ShareAdvice(run.Target, run.Pass)
+	if run.Pass.Left > 0 { // What was left may still deny a pod.
+		message += request.ExplainAdvice("POD")
+	}
+	return message
+}
+
+func givenUpMessage(report executor.Report) string {
 	return fmt.Sprintf("changing its permissions was interrupted because %v, so it is unfinished (files and directories: %s). "+
 		"It resumes where it stopped when another pod mounts the volume, on any node.", report.Err, DescribeCounts(report.Pass))
 }
 
-// undoAdvice gives the command that takes a pass back. An empty scope has no journal.
-func (r *reconciler) undoAdvice(pass *Operation) string {
-	if pass.Kind != Walk {
-		return ""
-	}
-	request := pass.Via.Request
+// undoAdvice gives the command that takes this node's passes back.
+func undoAdvice(s *state, request policy.Request) string {
 	agentPod := fmt.Sprintf("$(kubectl get pod -n %s -l app.kubernetes.io/name=%s --field-selector spec.nodeName=%s -o name)",
-		r.Namespace, cluster.AgentName, r.Node)
+		s.Namespace, cluster.AgentName, s.Node)
 	plugin := fmt.Sprintf("kubectl rwx-fsgroup undo %s -n %s", request.Claim.Name, request.Claim.Namespace)
-	command := fmt.Sprintf("kubectl exec -n %s %s -- /nodeagent undo %s/%s", r.Namespace, agentPod, request.Claim.Namespace, request.Claim.Name)
+	command := fmt.Sprintf("kubectl exec -n %s %s -- /nodeagent undo %s/%s", s.Namespace, agentPod, request.Claim.Namespace, request.Claim.Name)
 	advice := " To undo this, run `%s`."
 	if word, safe := policy.ShellWord(request.SubPath); !safe {
 		advice = " To undo this and this node's other changes to the claim, run `%s`."
 	} else if word != "" {
 		command, plugin = command+" --subpath="+word, plugin+" --subpath="+word
 	}
-	if r.view(request.Claim).Local { // There is no record for a hold, or for the plugin.
-		advice = fmt.Sprintf(advice, request.DisableCommand()+" && "+command)
-	} else {
-		advice = fmt.Sprintf(advice, command) + withPlugin(plugin)
-	}
-	if r.Report.JournalErr != nil {
-		advice += fmt.Sprintf(" It cannot be undone in full: %v.", r.Report.JournalErr)
-	}
-	return advice
+	return fmt.Sprintf(advice, command) + withPlugin(plugin)
 }
 
 // withPlugin offers the shorter way, if there is one, to do what a command before it does. It has no
@@ -148,26 +156,18 @@ func rescanAdvice(request policy.Request) string {
 	return "`" + request.RescanCommand() + "`." + withPlugin(request.PluginRescan())
 }
 
-// explainAdvice is for a pass that has left files, which may still deny a pod.
-func explainAdvice(pass *Operation, result perms.Result) string {
-	if result.Left == 0 {
-		return ""
-	}
-	return pass.Via.Request.ExplainAdvice("POD")
-}
-
-func describePass(pass *Operation, report Report) string {
-	took := report.Took.Round(100 * time.Microsecond)
+func describePass(run *Running) string {
+	took := run.Took.Round(100 * time.Microsecond)
 	if took > time.Second {
 		took = took.Round(100 * time.Millisecond)
 	}
-	switch before, after := report.Pass.Before.Attrs, report.Pass.After.Attrs; {
-	case pass.Kind == RestoreTop || pass.Kind == OpenTop:
+	switch before, after := run.Pass.Before.Attrs, run.Pass.After.Attrs; {
+	case run.Kind == executor.RestoreTop || run.Kind == executor.OpenTop:
 		return fmt.Sprintf("its top directory had been reset to %s, and was restored to %s; its contents were not checked", before, after)
 	case before == after:
-		return fmt.Sprintf("its top directory was already right (%s), and its contents were checked. Files and directories: %s. It took %s", after, DescribeCounts(report.Pass), took)
+		return fmt.Sprintf("its top directory was already right (%s), and its contents were checked. Files and directories: %s. It took %s", after, DescribeCounts(run.Pass), took)
 	default:
-		return fmt.Sprintf("its top directory was changed from %s to %s. Files and directories: %s. It took %s", before, after, DescribeCounts(report.Pass), took)
+		return fmt.Sprintf("its top directory was changed from %s to %s. Files and directories: %s. It took %s", before, after, DescribeCounts(run.Pass), took)
 	}
 }
 
@@ -193,7 +193,8 @@ func DescribeCounts(result perms.Result) string {
 	return strings.Join(parts, ", ")
 }
 
-func describeProgress(pass *Operation, progress Progress, now time.Time) string {
+func describeProgress(pass *Running, now time.Time) string {
+	progress := pass.Progress
 	done, of := progress.Entries(), ""
 	if progress.Total >= done && progress.Total > 0 {
 		of = fmt.Sprintf(" of about %d", progress.Total)

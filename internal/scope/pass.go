@@ -3,275 +3,134 @@
 package scope
 
 import (
-	"context"
-	"errors"
-	"fmt"
-	"maps"
-	"reflect"
 	"slices"
 	"time"
 
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
-	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
-	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/report"
 )
 
-// PassEnd is a pass that has ended, for the log, the metrics and Events.
-type PassEnd struct {
-	Pass   *Operation
-	Report Report
-	Result report.PassResult
-	// Message, if set, is an Event for the Node and for the pods of these requests.
-	Message string
-	Reason  report.Reason
-	For     []policy.Request
-	// Overruled are the bystanders who have lost access, on whichever node.
-	Overruled cluster.Mounters
-	// Writable holds how long each new pod waited for its empty scope.
-	Writable []time.Duration
+// duePass is a pass or a preview that is due, through one pod's mount.
+type duePass struct {
+	via   *pod
+	kind  executor.Kind
+	cause record.Cause
 }
 
-// stoppedError ends a pass whose scope has come into a state that allows none.
-type stoppedError struct{ policy.Verdict }
-
-func (e stoppedError) Error() string {
-	return fmt.Sprintf("its state changed to %s: %s", e.State, e.Cause)
-}
-
-// objectionToPass returns why the running pass must stop, if it must. It asks about
-// the top as it was, since the pass itself has changed it.
-func (r *reconciler) objectionToPass(via *podMount) error {
-	pass, request, decided := r.operation, via.Request, r.operation.Via.Request
-	request.Rescan, request.Served, request.FoundUntouched = decided.Rescan, decided.Served, decided.FoundUntouched
-	request.PassBegun = decided.PassBegun || r.Report.Writing
-	decision := policy.Decide(request, &pass.basis)
-	switch held, isHeld := r.held(via); {
-	case !pass.allowedIn(decision.State):
-		return stoppedError{decision.Verdict}
-	case isHeld:
-		return stoppedError{held}
-	case !reflect.DeepEqual(decision.Target, pass.Target), !reflect.DeepEqual(r.leftBy(request.Claim, via.decision), pass.leave):
-		return errNewTarget
-	case !r.Report.Writing && !pass.StillOwed(r.view(request.Claim)):
-		return ErrNeedless
-	case pass.Kind == Preview && r.anyMount(r.awaitsFirstPass):
-		return ErrNeedless
-	case pass.IsPeriodic() && !r.rescansPeriodically(via), pass.IsUpkeep() && (r.anyMount(r.awaitsOwedRescan) || r.anyMount(r.awaitsPreview)):
-		return ErrNeedless
-	default:
+// duePasses returns them all, the most urgent first.
+func duePasses(s *state) (due []duePass) {
+	if s.top.err() != nil {
 		return nil
 	}
+	for _, p := range byPreference(s.pods) {
+		if p.due != notDue {
+			due = append(due, duePass{p, kindOfPass(s, p), p.due})
+		}
+		if p.hasNewPreview() && p.mayPreview() {
+			due = append(due, duePass{p, executor.Preview, record.CauseRequested})
+		}
+	}
+	slices.SortStableFunc(due, func(a, b duePass) int { return a.rank() - b.rank() })
+	return due
 }
 
-func (r *reconciler) countProgress() {
-	counts := r.Report.Progress.Counts
-	if r.Report.Ended {
-		counts = r.Report.Pass.Counts
-	}
-	r.out.CountedFrom, r.out.CountedTo, r.counted = r.counted, counts, counts
-}
+func (d duePass) rank() int { return rank(d.kind, d.cause, d.via.is(policy.Fixing)) }
 
-// passEnded is for every operation but a probe and an undo.
-func (r *reconciler) passEnded(pass *Operation) {
-	err := r.Report.Err
-	if errors.Is(err, ErrNoLease) || errors.Is(err, ErrNoNeighbours) {
-		r.apiMissed(pass)
-		return
-	}
-	r.lease = leaseWait{}
-	if pass.Kind == Walk && err != nil && r.Report.Ended && r.Report.Pass.Changed == 0 {
-		r.change(pass.Via.Request.Claim, record.Withdraw(pass.journal))
-	}
-	switch calledOff := interrupted(err) && !r.Report.Writing; {
-	case !calledOff && pass.Kind == Preview:
-		r.concludePreview(pass)
-	case !calledOff:
-		r.conclude(pass)
-	case errors.Is(err, ErrNeedless):
-	case pass.asksAPI() || r.Report.Top == nil: // It still cost requests, or did not find its mount.
-		r.backoffFor(pass).count(r.Now, false)
-	}
-	if pass.ListsPods && !r.Report.Writing {
-		r.neighbours.learn(pass, r.Report.Neighbours, r.Now)
-	}
-	if !pass.Kind.Walks() {
-		r.topFixEnded(pass)
-	}
-	r.learnTop(pass)
-}
-
-func (r *reconciler) apiMissed(pass *Operation) {
-	r.lease.missed(r.Report.Err, r.Now, r.Jitter)
-	if r.lease.held != nil { // Another node may do better.
-		maps.DeleteFunc(r.shortfalls, func(_ uint32, s shortfall) bool { return s.State == policy.Failed })
-	} else if pass.Kind != Preview {
-		r.fallShort(pass, apiVerdict(r.Report.Err))
-	}
-}
-
-func (r Report) result() report.PassResult {
+// rank orders passes by who waits for them. The lowest goes first.
+func rank(kind executor.Kind, cause record.Cause, topIsUnfinished bool) int {
+	const podsAreDenied, requested, podHasStarted, preview, missedRepairs, periodic = 0, 1, 2, 3, 4, 5
 	switch {
-	case interrupted(r.Err):
-		return report.PassInterrupted
-	case errors.Is(r.Err, perms.ErrRefused), errors.Is(r.Err, perms.ErrIgnored):
-		return report.PassRefused
-	case r.Err != nil:
-		return report.PassFailed
-	case r.Pass.Failed > 0:
-		return report.PassPartial
+	case kind == executor.Preview:
+		return preview
+	case topIsUnfinished, cause == record.CauseFirstPass:
+		return podsAreDenied
+	case cause == record.CauseRequested:
+		return requested
+	case cause == record.CauseMissedRepairs:
+		return missedRepairs
+	case cause == record.CausePeriodic:
+		return periodic
 	default:
-		return report.PassFixed
+		return podHasStarted
 	}
 }
 
-// conclude draws the consequences of a pass that got to work.
-func (r *reconciler) conclude(pass *Operation) {
-	end := &PassEnd{Pass: pass, Report: r.Report, Result: r.Report.result(), Overruled: r.overruled(pass)}
-	r.out.PassEnded = end
-	if pass.Kind == Walk || pass.Kind == FixEmpty || r.shortfalls[pass.Target.Group].State != policy.Partial {
-		delete(r.shortfalls, pass.Target.Group)
-	}
-	switch changed := r.Report.Pass.Changed > 0; end.Result {
-	case report.PassInterrupted:
-		if changed && !pass.Via.Request.Rescan && r.givenUp(pass) {
-			end.Reason, end.Message, end.For = report.Failed, givenUpMessage(r.Report), []policy.Request{pass.Via.Request}
-		}
-	case report.PassRefused:
-		r.blame(pass) // So that another group gets its try, and its Warning.
-		r.fallShort(pass, refusedVerdict(pass, r.Report.Err))
-	case report.PassFailed:
-		r.blame(pass)
-		r.fallShort(pass, failedVerdict(r.Report))
-	case report.PassPartial:
-		r.fallShort(pass, partialVerdict(pass, r.Report, r.undoAdvice(pass)))
-	case report.PassFixed:
-		if changed && !pass.IsUpkeep() {
-			end.Reason, end.For = report.Fixed, r.waitingFor(pass)
-			end.Message = describePass(pass, r.Report) + "." + r.undoAdvice(pass) + pass.Via.Request.ShareAdvice(pass.Target, r.Report.Pass) + explainAdvice(pass, r.Report.Pass)
+// nextPasses returns the most urgent fix of the top, and the most urgent walk, that may begin now.
+func nextPasses(s *state) (topFix, walk *executor.Operation) {
+	for _, d := range duePasses(s) {
+		switch {
+		case !d.mayBegin(s):
+		case d.kind.AtTop() && topFix == nil:
+			topFix = d.operation(s)
+		case d.kind.Walks() && walk == nil:
+			walk = d.operation(s)
 		}
 	}
-	if pass.Kind == Walk || pass.Kind == FixEmpty {
-		r.recordPass(pass)
-	}
-	r.pauseAfter(pass)
+	return topFix, walk
 }
 
-func (r *reconciler) pauseAfter(pass *Operation) {
-	checkpoint := r.Report.Progress.Checkpoint
-	cutShort := isAny(r.Report.Err, errPodGone, cluster.ErrLeaseLost, perms.ErrMountChanged)
+func (d duePass) mayBegin(s *state) bool {
 	switch {
-	case cutShort && pass.Kind == Walk && checkpoint != "" && checkpoint != pass.Resume: // It gets nearer its end each time.
-	case pass.IsPeriodic() && r.Report.Err == nil: // The admin's interval paces it.
-	case pass.hurried && r.Report.Err == nil: // Kubelet paces the starts of pods.
-	case interrupted(r.Report.Err): // Timed from its start, so that going on through another mount seldom waits.
-		r.backoffFor(pass).count(pass.Began, pass.Kind.Walks())
+	case s.Undo != nil, s.Below.is(executor.Undo):
+		return false
+	case s.top.isOutdated(s.Now): // Another node, or this one's last pass, may have done the work.
+		return false
+	case d.kind == executor.FixEmpty && s.Below.is(executor.Walk):
+		return false
+	case d.needsRecord() && !d.via.record.Loaded:
+		return false
 	default:
-		r.backoffFor(pass).count(r.Now, pass.Kind.Walks())
+		return !s.Now.Before(d.notBefore(s))
 	}
 }
 
-// recordPass notes what a pass has done, and what it leaves owing.
-func (r *reconciler) recordPass(pass *Operation) {
-	claim, result := pass.Via.Request.Claim, r.Report.Pass
-	r.recordOutcome(pass)
-	switch {
-	case r.Report.Err == nil:
-		if pass.Kind == FixEmpty && result.After.HoldsData { // Entries came between the probe and the change.
-			r.owe(claim, record.Work{Kind: record.Rescan, ID: pass.Via.PodUID})
+// needsRecord reports whether the pass waits for the record, which may say that the scope
+// was undone or closed on purpose. Only a new pod's empty scope cannot wait for the API.
+func (d duePass) needsRecord() bool { return d.kind != executor.FixEmpty || !d.via.isStart() }
+
+// notBefore returns when the last of the pass's pauses ends.
+func (d duePass) notBefore(s *state) time.Time {
+	pauses := []time.Time{d.pauseEnds(s), s.obstacle.retryAt(s, d)}
+	if d.kind != executor.Preview {
+		pauses = append(pauses, s.failure.retryAt())
+	}
+	return slices.MaxFunc(pauses, time.Time.Compare)
+}
+
+// pauseEnds is for the pause after the last pass, which follows its cost: see record.PauseAfter.
+func (d duePass) pauseEnds(s *state) time.Time {
+	if d.kind.AtTop() {
+		// A starting pod needs only a few calls at the top, and needs them now. Kubelet paces starts.
+		if d.via.is(policy.Fixing) && !d.via.Request.Served {
+			return time.Time{}
 		}
-		r.upkeep.since, r.sample.outdated = r.Now, true
-		for i := range r.mounts {
-			m := &r.mounts[i]
-			m.awaitsRescan = m.awaitsRescan && r.owes(claim, record.Rescan)
-		}
-	case r.Report.result() == report.PassRefused && !pass.Via.Request.Rescan && result.Changed == 0 && r.entry(claim).Unfinished == nil:
-		r.dropFirstPass(claim, firstPassFor(pass.Target.Group)) // A Warning says so, if a pod is denied.
-	case pass.Kind == Walk && !r.underHold(claim):
-		r.noteProgress(pass, true)
+		return s.lastTopFix.Add(record.ShortestPause)
 	}
+	recorded := d.via.record.NotBefore.Automatic
+	if d.kind == executor.Preview {
+		recorded = d.via.record.NotBefore.Preview
+	} else if d.cause == record.CauseRequested {
+		recorded = d.via.record.NotBefore.Requested
+	}
+	return slices.MaxFunc([]time.Time{recorded.Time, s.lastWalk.Add(record.ShortestPause)}, time.Time.Compare)
 }
 
-// recordOutcome leaves out a walk that has completed, which has done so under its Lease.
-func (r *reconciler) recordOutcome(pass *Operation) {
-	if !pass.Kind.Walks() || r.Report.Err != nil {
-		for _, change := range pass.Outcome(r.Report, r.Now) {
-			r.change(pass.Via.Request.Claim, change)
-		}
+func (d duePass) operation(s *state) *executor.Operation {
+	p := d.via
+	op := &executor.Operation{
+		Kind: d.kind, Via: p.PodMount, Top: s.top.Observation, Target: p.decision.Target, Leave: leave(s, p), Began: s.Now,
+		Override: p.decision.Override, LastCompleted: p.record.CompletedAt(), Holds: p.record.Root.Holds,
+		WasBlocked: p.blocked, LeaseHeld: s.obstacle.leaseHeld(),
 	}
-}
-
-func (r *reconciler) concludePreview(preview *Operation) {
-	r.pauseAfter(preview)
-	if !interrupted(r.Report.Err) {
-		r.recordOutcome(preview)
-		r.out.PassEnded = &PassEnd{Pass: preview, Report: r.Report, Result: r.Report.result()}
+	topIsFinished := p.is(policy.UpToDate)
+	op.Via.Request.Rescan = topIsFinished || d.kind == executor.Preview
+	op.Plan = record.Plan{
+		Group: p.group(), Cause: d.cause, TopFinished: topIsFinished,
+		Values: valuesOf(p.decision.Annotated), Rescan: p.decision.Annotated.Rescan,
 	}
-}
-
-// learnTop takes what a pass that has ended knows of the top.
-func (r *reconciler) learnTop(pass *Operation) {
-	found, result := r.Report.Top, r.Report.Pass
-	switch {
-	case found == nil:
-	case !r.Report.Writing:
-		r.top.observe(*found, r.Now, r.Now)
-	case pass.Kind != Preview && result.After.IsDir:
-		after := *found
-		after.Top = result.After
-		if r.top.observe(after, r.Now, r.Now); result.ACLUnsupported {
-			r.top.learnLackOfACLs()
-		}
+	if d.kind == executor.Preview {
+		op.PreviewRequest = p.decision.Annotated.Preview
 	}
-	if r.Report.Err != nil || pass.Kind == Preview {
-		r.top.probeAt(r.Now)
-	}
-}
-
-// interrupted reports whether a pass ended through no fault of the storage.
-func interrupted(err error) bool {
-	_, stopped := errors.AsType[stoppedError](err)
-	return stopped || isAny(err, errPodGone, errNewTarget, ErrNeedless, context.Canceled, cluster.ErrLeaseLost,
-		perms.ErrTopChanged, perms.ErrMountChanged)
-}
-
-func isAny(err error, causes ...error) bool {
-	return slices.ContainsFunc(causes, func(cause error) bool { return errors.Is(err, cause) })
-}
-
-// givenUp reports whether a pass was stopped with no pod on this node to carry it on.
-func (r *reconciler) givenUp(pass *Operation) bool {
-	_, stopped := errors.AsType[stoppedError](r.Report.Err)
-	carriesOn := func(m *podMount) bool {
-		return m.Serial != pass.Via.Serial && m.hasGroup() && m.decision.Target.Group == pass.Target.Group &&
-			policy.Decide(m.Request, &pass.basis).State == policy.Fixing
-	}
-	return (stopped || errors.Is(r.Report.Err, errPodGone)) && !r.underHold(pass.Via.Request.Claim) && !r.anyMount(carriesOn)
-}
-
-// waitingFor returns the requests that a pass was for: those of the pods that
-// needed it, or else its own.
-func (r *reconciler) waitingFor(pass *Operation) (requests []policy.Request) {
-	for _, m := range r.mounts {
-		needed := !m.served
-		if pass.Via.Request.Rescan {
-			needed = m.awaitsRescan
-		} else if pass.Kind == Walk || m.PodUID == pass.Via.PodUID && pass.Kind == FixEmpty {
-			needed = true
-		}
-		if needed && m.hasGroup() && m.decision.Target.Group == pass.Target.Group {
-			requests = append(requests, m.Request)
-		}
-	}
-	if requests == nil {
-		return []policy.Request{pass.Via.Request}
-	}
-	return requests
-}
-
-func (r *reconciler) overruled(pass *Operation) cluster.Mounters {
-	request := pass.Via.Request
-	request.Neighbours = r.Report.Neighbours
-	return request.Losers(r.Report.Top, pass.Target, r.Report.Pass)
+	return op
 }

@@ -1,321 +1,209 @@
 //go:build linux
 
-// Package scope is the state machine of one scope: a directory of a volume that
-// pods can write to. It is pure: it reads no clock, starts nothing and reaches
-// nothing. This file is a scope's whole life; the others work out single steps.
+// Package scope decides what a node does next for one scope: a directory of a volume that pods mount.
 //
-//	           a mount, a change, a retry, the resync
-//	       ┌─────────────────────────────► Probing ─────┐
-//	       │  a pass is owed, and may start             │
-//	Idle ──┼─────────────────────────────► Fixing ──────┤              ┌► Idle         nothing can be done
-//	       │  a preview is owed                         ├─► chooseNext ┼► BackingOff   passes were frequent
-//	       ├─────────────────────────────► Previewing ──┤              └► AwaitingAPI  for the Lease or the record
-//	       │  a pod has started, or the top is modified │
-//	       ├─────────────────────────────► Sampling ────┤
-//	       │  someone asks for an undo                  │
-//	       └─────────────────────────────► Undoing ─────┘
+// It keeps no list of work. [Sync] is given the facts as they are now, compares what is wanted
+// with what the record says was last done, and returns one action. It reads no clock, starts
+// nothing and reaches nothing. To follow it, read next in this file, and then due.go.
 //
-// BackingOff and AwaitingAPI are left by the same five ways as Idle. A scope
-// runs one operation at a time, through the mount of one pod. The list of what it
-// is owed is in its claim's record, where every node sees it: see owed.go.
+// A scope runs at most two operations, each through the mount of one pod: one at the top
+// directory, and one below it. So the top can be checked for a starting pod during a long pass.
 package scope
 
 import (
-	"errors"
-	"maps"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/config"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
-	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
-// Phase is what a scope is doing.
-type Phase uint8
-
-// The phases. In the last five, an operation runs.
-const (
-	Idle Phase = iota
-	BackingOff
-	AwaitingAPI
-	Probing
-	Sampling
-	Fixing
-	Previewing
-	Undoing
-)
-
-// HasOperation reports whether an operation runs in this phase.
-func (p Phase) HasOperation() bool { return p >= Probing }
-
-func (p Phase) String() string {
-	return [...]string{"Idle", "BackingOff", "AwaitingAPI", "Probing", "Sampling", "Fixing", "Previewing", "Undoing"}[p]
-}
-
-// State is all that a node remembers of a scope. The zero value is a new scope.
-type State struct {
-	phase Phase
-	running
-
-	mounts     []podMount
-	top        top
-	neighbours neighbours
-	shortfalls map[uint32]shortfall // By the group that the pass was for.
-
-	sample sample
-	upkeep upkeep
-
-	backoffs
-	lease leaseWait
-	admin adminInput // As it was when they were last reset.
-
-	following   []*cluster.Claim
-	owed        []record.Work // As last seen in their records,
-	owedChanged time.Time     // and when another node last changed that.
-	promised    *promise
-	reopened    string // The ID of the last Reopen that was hurried.
-	warned      *record.Warning
-	holding     *UndoRequest  // The undo whose hold has been put on record,
-	unusedHold  *RecordChange // and what takes it off again, until that undo begins.
-}
-
-// running is the operation of a phase that has one, and what has been put out of its progress.
-type running struct {
-	operation *Operation
-	counted   perms.Counts
-	noted     time.Time // When its checkpoint was last put on record.
-}
-
-// Input is the world as it is now.
-type Input struct {
+// Facts are gathered afresh for each Sync.
+type Facts struct {
 	Now time.Time
-	// Jitter is a random number from 0 to 1.
-	Jitter float64
-	// Node and Namespace say where the agent runs, for the commands in messages.
+	// Node and Namespace say where the agent runs.
 	Node, Namespace string
 	Settings        *config.Settings
 
 	Key inventory.Key
-	// Mounts leaves out those of pods that are being deleted, or have run their course.
+	// Mounts has one for each pod, oldest first. A pod leaves it as soon as it is deleted or has ended.
 	Mounts []inventory.PodMount
-	// Records holds those of the claims that State.Following names.
+	// Records has the scope's record for each claim that leads to it, once Output.Follow has named that.
 	Records map[types.UID]record.View
-	// ServedPods holds the UIDs of the pods whose start this node has served, before a restart
-	// too. RemembersStarts is false if an earlier agent left no such list.
-	ServedPods      sets.Set[string]
-	RemembersStarts bool
-	// Report is how the running operation stands, if one runs.
-	Report Report
-	// ProbeBefore asks for a probe, unless one has begun since then.
-	ProbeBefore time.Time
+	// ChangedAt is when a mount, its pod, claim or volume, or a record last changed.
+	ChangedAt time.Time
+	// Probe says whether anything has called for a look at the top since the last probe began.
+	Probe Urgency
+
+	// AtTop and Below are the running operations, or nil. One that has ended is given once, with its result.
+	AtTop, Below *Running
 	// Undo is the undo that someone is waiting for, if any.
-	Undo *UndoRequest
+	Undo *executor.UndoRequest
 	// Repairs answers the last Output.Maintain.
 	Repairs Repairs
 }
 
-// Output is what is to be done and reported.
+// Urgency is how soon a probe is wanted.
+type Urgency uint8
+
+// A routine probe is the resync's, which nobody waits for.
+const (
+	NotWanted Urgency = iota
+	Routine
+	Prompt
+)
+
+// Running is an operation that has been started.
+type Running struct {
+	*executor.Operation
+	executor.Report
+	// Stopped says that it has been told to stop.
+	Stopped bool
+}
+
+// Memory is all that a node keeps of a scope. The zero value is a new scope, and to lose it costs only a retry.
+type Memory struct {
+	top  top
+	pods map[string]podMemory // By UID.
+	// failure is of the last pass that the storage failed, and obstacle what kept the last one from beginning.
+	failure  *failure
+	obstacle *obstacle
+	// lastWalk and lastTopFix are when this node's last ones ended, unless the next may follow at once.
+	lastWalk, lastTopFix time.Time
+	sample               sample
+	repairs              repairs
+}
+
+// Renamed returns the memory of the scope that this one becomes when a tenant renames its subPath. That ends no pause.
+func (m Memory) Renamed() Memory {
+	return Memory{failure: m.failure, lastWalk: m.lastWalk, lastTopFix: m.lastTopFix}
+}
+
+// Action is what to do next. The zero value is to wait.
+type Action struct {
+	Start *executor.Operation
+	// Stop is a running operation, and Because the error that it is to end with.
+	Stop    *executor.Operation
+	Because error
+}
+
+// Output is the action, and all that follows from the facts besides.
 type Output struct {
-	// Stop, if set, is the reason to stop the operation that was running.
-	Stop error
-	// Start is an operation to run. Any earlier one is no longer waited for.
-	Start *Operation
-	// Beside is a short operation to run beside a walk. Nobody waits for it.
-	Beside *Operation
-	// Maintain says which repairs are allowed from now on. Nil is none.
-	Maintain *Maintenance
-	// Changes are for the records.
-	Changes []RecordChange
-	// RereadMounts says that a mount may be gone.
-	RereadMounts bool
-	// Wake is when to reconcile again if nothing changes, or zero.
+	Action
+	// Wake is when to call Sync again if nothing changes, or zero.
 	Wake time.Time
-	// Forget says that the state is as good as a new one.
+	// Forget says that the memory is as good as a new one.
 	Forget bool
 
 	Status Status
-	// CountedFrom and CountedTo say how far a pass has come since the last output.
-	CountedFrom, CountedTo perms.Counts
-	// PassEnded and UndoEnded are set once for each.
-	PassEnded *PassEnd
-	UndoEnded *UndoEnd
+	// PassEnds has the passes and previews that have just ended.
+	PassEnds []PassEnd
+	// Follow names the records that the next Facts should have, and Edits what to change in them.
+	Follow []record.Ref
+	Edits  []Edit
+	// Maintain says which repairs are allowed from now on. Nil is none.
+	Maintain *Maintenance
+	// RereadMounts says that a mount may be gone.
+	RereadMounts bool
 }
 
-// reconciler is one call of Reconcile.
-type reconciler struct {
-	State
-	Input
-	starting  map[uint32]bool // The groups that have a pod whose start is not served.
-	notBefore time.Time       // When the pass that is owed may begin.
-	out       Output
+// Edit is a change of one record.
+type Edit struct {
+	record.Ref
+	record.Edit
 }
 
-// Reconcile takes a scope one step further. It does not change its arguments.
-func Reconcile(state State, in Input) (State, Output) {
-	r := &reconciler{State: state, Input: in}
-	r.shortfalls, r.Records = maps.Clone(state.shortfalls), map[types.UID]record.View{}
-	maps.Copy(r.Records, in.Records)
-
-	r.trackMounts()
-	r.resetOnAdminChange()
-	r.watchOwed()
-	if r.operation != nil {
-		r.collect()
-	}
-	r.holdForUndo()
-	r.decide()
-	r.maintain()
-	r.updateOwed()
-	if r.operation != nil {
-		r.supervise()
-	} else {
-		r.chooseNext()
-	}
-	r.out.Status = r.status()
-	r.followRecords(r.out.Status)
-
-	if r.phase == Idle && len(r.mounts) == 0 && r.Undo == nil {
-		// The back-off outlives the pods, or a CronJob could keep the agent walking.
-		r.out.Forget = !r.waitsUntil(r.keptUntil()) && !r.waitsUntil(r.upkeep.until)
-	}
-	return r.State, r.out
+// state is a scope at one moment: the facts, the memory, and the decision for each pod. Nothing changes it.
+type state struct {
+	Facts
+	Memory
+	// pods is in the order of the mounts.
+	pods []*pod
 }
 
-// collect takes in the running operation's progress and, once it has ended, its result.
-func (r *reconciler) collect() {
-	op := r.operation
-	if r.phase == Fixing {
-		r.countProgress()
+// Sync takes a scope one step further. It does not change its arguments. After an action, the caller calls it again.
+func Sync(facts Facts, memory Memory) (Memory, Output) {
+	var out Output
+	ended := []*Running{facts.AtTop, facts.Below}
+	facts.AtTop, facts.Below = unlessEnded(facts.AtTop), unlessEnded(facts.Below)
+
+	for _, run := range ended {
+		if run != nil && run.Ended {
+			memory = learn(facts, memory, run)
+		}
 	}
+	s := decide(facts, memory)
+	for _, run := range ended {
+		if run != nil && run.Ended {
+			out.PassEnds = append(out.PassEnds, passEnds(s, run)...)
+			out.Edits = append(out.Edits, editsAfter(s, run)...)
+			out.RereadMounts = out.RereadMounts || run.Kind == executor.Probe && run.Err != nil
+		}
+	}
+
+	out.Action, out.Wake = next(s), nextWake(s)
+	out.Status, out.Maintain, out.Follow = status(s), maintenance(s), recordsToFollow(s, out.Action)
+	out.Edits = append(out.Edits, edits(s, out.Status, out.Maintain)...)
+	out.Forget = len(s.pods) == 0 && s.AtTop == nil && s.Below == nil && out.Wake.IsZero()
+	return remember(s, out.Maintain), out
+}
+
+func unlessEnded(run *Running) *Running {
+	if run == nil || run.Ended {
+		return nil
+	}
+	return run
+}
+
+// next is the scope's whole life: the first case that matches wins.
+func next(s *state) Action {
+	stopAtTop, stopBelow := reasonToStop(s, s.AtTop), reasonToStop(s, s.Below)
+	topFix, walk := nextPasses(s)
+	undo, probe, sample := dueUndo(s), dueProbe(s), dueSample(s)
+	topIsFree := s.AtTop == nil
+	treeIsFree := s.Below == nil && !s.AtTop.isPass()
+
 	switch {
-	case r.Report.Ended:
-	case r.mountOf(op) == nil && r.Report.Hung():
-		// It hangs in a mount that is gone, and must not hold up the scope's other mounts.
-		r.out.Stop, r.Report.Err, r.Report.Pass.Counts = errPodGone, errPodGone, r.Report.Progress.Counts
+	case stopAtTop != nil:
+		return Action{Stop: s.AtTop.Operation, Because: stopAtTop}
+	case stopBelow != nil:
+		return Action{Stop: s.Below.Operation, Because: stopBelow}
+	case undo != nil && treeIsFree:
+		return Action{Start: undo}
+	case topFix != nil && topIsFree:
+		return Action{Start: topFix}
+	case walk != nil && topFix == nil && treeIsFree:
+		return Action{Start: walk}
+	case probe != nil && topIsFree:
+		return Action{Start: probe}
+	case sample != nil && topIsFree && treeIsFree:
+		return Action{Start: sample}
 	default:
-		return
-	}
-
-	switch r.phase {
-	case Probing:
-		r.probeEnded(op)
-	case Sampling:
-		r.sampleEnded(op)
-	case Fixing, Previewing:
-		r.passEnded(op)
-	case Undoing:
-		r.undoEnded(op)
-	default:
-	}
-	r.phase, r.running = Idle, running{}
-}
-
-var (
-	errPodGone   = errors.New("its pod ended, or its mount went away")
-	errNewTarget = errors.New("its annotations or the agent's settings changed")
-)
-
-// supervise stops an operation that is no longer wanted. Its phase lasts until it has
-// ended, and what it has not done stays owed: chooseNext resumes it through another
-// pod's mount if there is one, and else another node or a later pod does.
-func (r *reconciler) supervise() {
-	r.refuseUndoWhileBusy()
-	switch via := r.mountOf(r.operation); {
-	case via == nil:
-		// The operation's descriptors would make kubelet's unmount fail.
-		r.out.Stop = errPodGone
-	case r.phase == Undoing:
-		r.out.Stop = r.objectionToUndo(r.operation.Undo)
-	case r.phase == Sampling:
-		r.out.Stop = r.objectionToSample(via)
-	case r.phase != Probing:
-		r.out.Stop = r.objectionToPass(via)
-	}
-	if r.out.Stop == nil && r.operation.Kind == Walk {
-		r.noteProgress(r.operation, false)
-	}
-	if r.out.Stop == nil && r.operation.Kind.Walks() {
-		r.keepOpenBesideWalk()
+		return Action{}
 	}
 }
 
-// chooseNext moves a scope with no operation into its next phase.
-func (r *reconciler) chooseNext() {
-	pass := r.nextPass()
-	mayStart := pass != nil && r.mayStart(pass)
-	if pass != nil {
-		r.promise(pass, mayStart)
-	} else if r.Undo == nil {
-		r.lease = leaseWait{}
-		r.dropShortfallsOfRescans()
+// dueUndo returns the undo that someone waits for, if a mount reaches it.
+func dueUndo(s *state) *executor.Operation {
+	if s.Undo == nil {
+		return nil
 	}
-	switch undo, probe, sample := r.dueUndo(), r.dueProbe(), r.dueSample(); {
-	case undo != nil:
-		r.start(Undoing, undo)
-	case mayStart && pass.Kind == Preview:
-		r.start(Previewing, pass)
-	case mayStart:
-		r.start(Fixing, pass)
-	case probe != nil:
-		r.start(Probing, probe)
-	case pass == nil && sample != nil:
-		r.start(Sampling, sample)
-	case pass == nil:
-		r.phase = Idle
-	case r.waitsUntil(r.notBefore):
-		r.phase = BackingOff
-	default:
-		r.phase = AwaitingAPI
+	via := pickPod(s.pods, func(p *pod) bool { return s.Undo.Reaches(p.PodMount) })
+	if via == nil {
+		return nil
 	}
+	return &executor.Operation{Kind: executor.Undo, Via: via.PodMount, Began: s.Now, Undo: s.Undo, LeaseHeld: s.Undo.LeaseHeld}
 }
 
-// mayStart reports whether nothing holds up a pass that is owed.
-func (r *reconciler) mayStart(pass *Operation) bool {
-	if pass.hurried = r.hurries(pass); !pass.hurried {
-		r.notBefore = r.backoffFor(pass).until
-	}
-	switch {
-	case r.Now.Before(r.notBefore), r.Undo != nil:
-		return false
-	case pass.Kind.Walks() && !r.view(pass.Via.Request.Claim).Loaded: // It may hold a hold, or a checkpoint.
-		return false
-	default:
-		// After a wait for the Lease, a probe first tells whether its holder has done the work.
-		return !pass.asksAPI() || !r.top.at.Before(r.lease.retryAt)
-	}
-}
+// is reports whether an operation of that kind runs.
+func (r *Running) is(kind executor.Kind) bool { return r != nil && r.Kind == kind }
 
-func (r *reconciler) start(phase Phase, op *Operation) {
-	op.Began, op.LeaseHeld, op.node = r.Now, r.lease.held, r.Node
-	switch phase {
-	case Probing:
-		r.top.probeBegan(r.Now)
-		r.startCheckBegan()
-	case Sampling:
-		r.sampleBegan()
-	default:
-	}
-	r.phase, r.running, r.out.Start, r.Report = phase, running{operation: op}, op, Report{}
-}
+func (r *Running) isPass() bool { return r != nil && r.Kind.IsPass() }
 
-// waitsUntil reports whether a time is still to come and, if so, has the scope reconciled then.
-func (r *reconciler) waitsUntil(at time.Time) bool {
-	if !at.After(r.Now) {
-		return false
-	}
-	r.out.Wake = earlier(r.out.Wake, at)
-	return true
-}
-
-// earlier takes a zero time for never.
-func earlier(a, b time.Time) time.Time {
-	if a.IsZero() || !b.IsZero() && b.Before(a) {
-		return b
-	}
-	return a
+// changes reports whether a pass has begun to give the scope to a group.
+func (r *Running) changes(group uint32) bool {
+	return r.isPass() && r.Writing && r.Target.Group == group
 }

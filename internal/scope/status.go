@@ -4,10 +4,13 @@ package scope
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/report"
 )
 
 // A pass gets an Event once it has taken longPass, and again in each progressPeriod.
@@ -18,18 +21,14 @@ const (
 
 // Status is a snapshot of a scope. Nothing changes it afterwards.
 type Status struct {
-	Phase  Phase
 	Mounts []MountStatus
-	// Writing says that a pass is changing the scope, since Began.
-	Writing bool
-	Began   time.Time
-	// Progress is that of a pass or an undo.
-	Progress Progress
+	// Writing says that a pass is changing the scope, since Began. Undoing says that an undo runs.
+	Writing, Undoing bool
+	Began            time.Time
+	// Progress is that of the pass or the undo.
+	Progress executor.Progress
 	// Observed is when the top was last read, and zero if it is not being probed.
 	Observed time.Time
-	// Unsettled says that the states may be passing ones: those of a retry, or of a
-	// spell without a view of the top.
-	Unsettled bool
 }
 
 // MountStatus is where a scope stands for one pod.
@@ -42,15 +41,14 @@ type MountStatus struct {
 	Override string
 	// InPass says that the pass which is writing is for this pod.
 	InPass bool
-	// Starting says that the top has yet to be checked before the pod's first
-	// container, and Served that its start is over, and found the top open.
-	Starting, Served bool
+	// Starting says that the top has yet to be checked before the pod's first container.
+	Starting bool
 	// Notice is what deserves an Event, and has no state if nothing does. A long
 	// pass deserves one in each Round.
 	Notice Notice
 	Round  int
 	// AwaitsFirstPass says that the pod would do well to wait, as the pass is neither
-	// a rescan nor the retry of one that fell short. It will not begin before NotBefore.
+	// a rescan nor the retry of one that failed. It will not begin before NotBefore.
 	AwaitsFirstPass bool
 	NotBefore       time.Time
 	// Elsewhere says that another node is making that pass, and Brief that it is of the top alone.
@@ -67,155 +65,194 @@ type Notice struct {
 // Warns reports whether it needs someone.
 func (n Notice) Warns() bool { return n.State.NeedsSomeone() && !n.Mild }
 
-func (r *reconciler) status() Status {
-	status := Status{
-		Phase: r.phase, Mounts: make([]MountStatus, len(r.mounts)), Observed: r.top.at, Unsettled: r.top.err != nil && len(r.mounts) > 0,
+func status(s *state) Status {
+	status := Status{Observed: s.top.seenAt, Undoing: s.Below.is(executor.Undo)}
+	if pass := writingPass(s); pass != nil {
+		status.Writing, status.Began, status.Progress = true, pass.Began, pass.Progress
+	} else if status.Undoing {
+		status.Progress = s.Below.Progress
 	}
-	if r.operation != nil {
-		status.Writing, status.Began, status.Progress = r.phase == Fixing && r.Report.Writing, r.operation.Began, r.Report.Progress
-	}
-	for i := range r.mounts {
-		status.Mounts[i] = r.mountStatus(&r.mounts[i])
-		state := status.Mounts[i].State
-		if state == policy.Pending || state == policy.Fixing || state == policy.Stalled || r.awaitsNotice(&r.mounts[i]) {
-			status.Unsettled = true
-		}
+	for _, p := range s.pods {
+		status.Mounts = append(status.Mounts, mountStatus(s, p))
 	}
 	return status
 }
 
-func (r *reconciler) mountStatus(m *podMount) MountStatus {
-	s := MountStatus{
-		PodMount: m.PodMount, Verdict: r.verdict(m), Override: m.decision.Override,
-		InPass: r.passIsFor(m), Starting: m.needsTop && !m.over, Served: m.served,
+// writingPass returns the pass that is changing the scope, or nil. A walk counts before a fix of the top beside it.
+func writingPass(s *state) *Running {
+	for _, run := range []*Running{s.Below, s.AtTop} {
+		if run.isPass() && run.Writing {
+			return run
+		}
 	}
-	s.Group, s.Owner = m.wants()
-	if s.State == policy.Fixing {
-		s.AwaitsFirstPass, s.Elsewhere = r.awaitsFirstPass(m), r.lease.held != nil && !s.InPass
-		s.NotBefore, s.Brief = r.notBefore, r.phase == Fixing && !r.operation.Kind.Walks()
+	return nil
+}
+
+func isInPass(s *state, p *pod) bool {
+	return writingPass(s).changes(p.group()) && (p.is(policy.Fixing) || p.is(policy.UpToDate))
+}
+
+func mountStatus(s *state, p *pod) MountStatus {
+	m := MountStatus{
+		PodMount: p.PodMount, Verdict: verdict(s, p), Override: p.decision.Override,
+		InPass: isInPass(s, p), Starting: p.needsTop && isStarting(s, p),
 	}
-	if s.InPass {
-		s.Round = int(r.Now.Sub(r.operation.Began) / progressPeriod)
+	m.Group, m.Owner = p.wants()
+	if m.State == policy.Fixing && awaitsFirstPass(s, p) {
+		pass := duePass{p, kindOfPass(s, p), p.due}
+		m.AwaitsFirstPass, m.Brief, m.Elsewhere = true, pass.kind.AtTop(), s.obstacle.leaseHeld() != nil && !m.InPass
+		if !m.InPass {
+			m.NotBefore = pass.notBefore(s)
+		}
 	}
-	s.Notice = r.notice(m, s.Verdict)
-	if s.Notice.State != policy.Fixing {
-		s.Round = 0
+	m.Notice = notice(s, p, m.Verdict)
+	if m.Notice.State == policy.Fixing {
+		m.Round = int(s.Now.Sub(writingPass(s).Began) / progressPeriod)
 	}
 	// A state that needs nobody keeps its name, and says what is the matter.
-	switch notice := s.Notice; {
-	case notice.State == "", notice.State == s.State, s.State == policy.Fixing:
-	case notice.State == policy.NoAccess: // It gives the state's own cause.
-		s.Cause, s.Remedy = notice.Cause, notice.Remedy
+	switch {
+	case m.Notice.State == "", m.Notice.State == m.State, m.State == policy.Fixing:
+	case m.Notice.State == policy.NoAccess: // It gives the state's own cause.
+		m.Cause, m.Remedy = m.Notice.Cause, m.Notice.Remedy
 	default:
-		s.Cause, s.Remedy = s.Cause+", but "+notice.Cause, notice.Remedy
+		m.Cause, m.Remedy = m.Cause+", but "+m.Notice.Cause, m.Notice.Remedy
 	}
-	return s
+	return m
+}
+
+// awaitsFirstPass leaves out a pass that has failed or is blocked, and may be so for ever.
+func awaitsFirstPass(s *state, p *pod) bool {
+	return p.is(policy.Fixing) && !p.blocked && s.failure == nil && s.obstacle.apiErr() == nil
 }
 
 // wants returns the group and the owner that the scope should have for a pod, as far as they are known.
-func (m *podMount) wants() (group, owner *uint32) {
-	target := m.decision.Target
+func (p *pod) wants() (group, owner *uint32) {
+	target := p.decision.Target
 	if target.Owner != nil {
 		owner = &target.Owner.UID
 	}
-	named := m.decision.Pin() != nil || m.Request.Volume != nil && m.Request.Pod.FSGroup != nil
-	if named || m.needsTop && !target.KeepGroup && !m.is(policy.Pending) && !m.is(policy.NoGroup) {
+	named := p.decision.Pin() != nil || p.Request.Volume != nil && p.Request.Pod.FSGroup != nil
+	derived := p.isDecided() && !target.KeepGroup && !p.is(policy.NoGroup)
+	if named || derived {
 		group = &target.Group
 	}
 	return group, owner
 }
 
+// verdict is the policy's decision for a pod, and what has come of it. The first case that matches wins.
+func verdict(s *state, p *pod) policy.Verdict {
+	isDue, topIsUnfinished := p.due != notDue, p.is(policy.Fixing)
+	switch {
+	case !p.needsTop:
+		return p.decision.Verdict
+	case isStalled(s.AtTop), isStalled(s.Below):
+		return stalledVerdict()
+	case s.top.err() != nil:
+		return unreadableVerdict(s.top.err())
+	case isInPass(s, p):
+		return fixingBecause(describeProgress(writingPass(s), s.Now))
+	case p.blocked:
+		return withNeighbours(s, p)
+	case isDue && s.obstacle.apiErr() != nil:
+		return apiVerdict(s.obstacle.apiErr())
+	case topIsUnfinished && s.obstacle.leaseHeld() != nil:
+		return fixingBecause("node " + s.obstacle.leaseHeld().Holder + " is changing its files")
+	case isDue && s.failure != nil:
+		return failureVerdict(s, p)
+	case p.is(policy.UpToDate) && sawPartialPass(s, p):
+		return partialVerdict(s, p)
+	case !topIsUnfinished:
+		return p.decision.Verdict
+	}
+	pass := duePass{p, kindOfPass(s, p), p.due}
+	switch {
+	case pass.needsRecord() && p.record.Err != nil:
+		return apiVerdict(fmt.Errorf("%w: %w", executor.ErrNoRecord, p.record.Err))
+	case s.Now.Before(pass.pauseEnds(s)):
+		return fixingBecause("pausing after the last pass; the next begins at " + pass.pauseEnds(s).UTC().Format(time.RFC3339))
+	default:
+		return p.decision.Verdict
+	}
+}
+
+// isStalled leaves out an undo, whose caller sees its progress.
+func isStalled(run *Running) bool {
+	return run != nil && run.Kind != executor.Undo && run.Silence > executor.StalledAfter
+}
+
+// sawPartialPass reports whether this node's last pass left entries that refused, while the pod was there.
+func sawPartialPass(s *state, p *pod) bool {
+	last := p.record.LastPass
+	if last == nil || last.Result != string(report.PassPartial) || last.Node != s.Node || !p.record.CompletedFor(p.group()) {
+		return false
+	}
+	return !p.PodStart || !p.Since.After(p.record.CompletedAt().Time)
+}
+
 // notice returns what a pod is to be told of a verdict.
-func (r *reconciler) notice(m *podMount, verdict policy.Verdict) Notice {
-	if _, fellShort := r.shortfallFor(m); m.Request.Pod.Helper && !fellShort { // Whoever started it waits for a result, and no more.
+func notice(s *state, p *pod, verdict policy.Verdict) Notice {
+	passFellShort := slices.Contains([]policy.State{policy.Partial, policy.Refused, policy.Failed}, verdict.State)
+	if p.Request.Pod.Helper && !passFellShort { // Whoever started it waits for a result, and no more.
 		return Notice{}
 	}
 	switch verdict.State {
 	case policy.GroupConflict, policy.Private, policy.NeedsConsent, policy.Refused:
 		// A top that a pass has opened says nothing of the entries that refused below it.
-		refusedBelow := verdict.State == policy.Refused && r.top.observation.GID == m.decision.Target.Group
-		if m.Request.HasAccess(r.top.observation.Top) && !refusedBelow {
+		refusedBelow := verdict.State == policy.Refused && s.top.GID == p.group()
+		if p.Request.HasAccess(s.top.Top) && !refusedBelow {
 			return Notice{}
 		}
 	case policy.UpToDate:
-		return r.caveat(m)
+		return caveat(s, p)
 	case policy.Fixing:
-		switch {
-		case !r.passIsFor(m):
-			return Notice{}
-		case r.operation.IsUpkeep(): // To the pod, nothing has changed.
-			return r.caveat(m)
-		case r.Now.Sub(r.operation.Began) < longPass || r.Report.Progress.Changed == 0:
-			return Notice{}
-		}
+		return progressNotice(s, p, verdict)
 	case policy.ReadOnly, policy.NoGroup, policy.LeftToDriver:
-		return r.denial(m)
+		return denial(s, p)
 	default:
 	}
 	return Notice{Verdict: verdict}
+}
+
+// progressNotice is for a pass that takes long, and changes something.
+func progressNotice(s *state, p *pod, verdict policy.Verdict) Notice {
+	switch pass := writingPass(s); {
+	case !isInPass(s, p):
+		return Notice{}
+	case pass.Plan.Cause.IsUpkeep(): // To the pod, nothing has changed.
+		return caveat(s, p)
+	case s.Now.Sub(pass.Began) < longPass || pass.Progress.Changed == 0:
+		return Notice{}
+	default:
+		return Notice{Verdict: verdict}
+	}
 }
 
 // caveat returns what a finished scope still lacks for a pod.
-func (r *reconciler) caveat(m *podMount) Notice {
-	if verdict, lacks := policy.Caveat(m.Request, m.decision.Target, r.top.observation.Top); lacks {
+func caveat(s *state, p *pod) Notice {
+	if verdict, lacks := policy.Caveat(p.Request, p.decision.Target, s.top.Top); lacks {
 		return Notice{Verdict: verdict}
 	}
-	return r.drift(m)
+	return drift(s, p)
 }
 
-// awaitsNotice reports whether it is too early to say if a pod is denied.
-func (r *reconciler) awaitsNotice(m *podMount) bool {
-	return m.is(policy.Pending) || m.mayBeDenied() && !r.canJudgeAccess(m) || r.worthSampling(m) && !r.sample.taken
+// mayBeDenied reports whether the agent leaves the scope alone for the pod, and can tell whether the top denies it.
+func (p *pod) mayBeDenied() bool {
+	return p.Request.Volume != nil && p.Request.MayBeDenied(p.decision.State)
 }
 
-func (m *podMount) mayBeDenied() bool {
-	return m.checksAccess || m.needsTop && m.Request.MayBeDenied(m.decision.State)
-}
-
-// canJudgeAccess waits for the driver, and for any pass that is about to open the top.
-func (r *reconciler) canJudgeAccess(m *podMount) bool {
-	seen := r.top.observation != nil && (!r.top.at.Before(m.Since) || r.operation != nil && r.operation.Kind.Walks())
-	opening := func(other *podMount) bool {
-		return other.is(policy.Pending) || r.awaitsFirstPass(other) && !r.Report.Writing
+// canJudgeAccess waits for the pod's driver, and for any pass that is about to open the top.
+func canJudgeAccess(s *state, p *pod) bool {
+	isAboutToOpen := func(other *pod) bool {
+		return other.is(policy.Pending) || awaitsFirstPass(s, other) && !s.top.OpenTo(other.group())
 	}
-	return seen && r.hasSettled(m) && !r.anyMount(opening)
+	return hasSettled(s, p) && !slices.ContainsFunc(s.pods, isAboutToOpen)
 }
 
 // denial is the notice for a pod that the agent does nothing for.
-func (r *reconciler) denial(m *podMount) Notice {
-	if !m.mayBeDenied() || !r.canJudgeAccess(m) {
+func denial(s *state, p *pod) Notice {
+	if !p.mayBeDenied() || !canJudgeAccess(s, p) {
 		return Notice{}
 	}
-	verdict, _ := policy.Denied(m.Request, m.decision.State, *r.top.observation)
+	verdict, _ := policy.Denied(p.Request, p.decision.State, s.top.Observation)
 	return Notice{Verdict: verdict}
-}
-
-// verdict is the policy's decision for a mount, and what has come of it.
-func (r *reconciler) verdict(m *podMount) policy.Verdict {
-	shortfall, fellShort := r.shortfallFor(m)
-	switch {
-	case !m.needsTop:
-		return m.decision.Verdict
-	case r.operation != nil && r.phase != Undoing && r.Report.Silence > StalledAfter: // An undo's caller sees its progress.
-		return stalledVerdict()
-	case r.top.err != nil:
-		return unreadableVerdict(r.top.err)
-	case r.passIsFor(m):
-		return fixingBecause(describeProgress(r.operation, r.Report.Progress, r.Now))
-	case fellShort:
-		return shortfall
-	case m.is(policy.Fixing) && r.lease.held != nil:
-		return fixingBecause("node " + r.lease.held.Holder + " is changing its files")
-	case m.is(policy.Fixing) && r.top.observation.HoldsData && r.view(m.Request.Claim).Err != nil:
-		return apiVerdict(fmt.Errorf("nothing was changed, because its VolumeOwnership cannot be read: %w", r.view(m.Request.Claim).Err))
-	case m.is(policy.Fixing) && r.Now.Before(r.notBefore):
-		return fixingBecause("backing off after repeated changes; the next attempt is at " + r.notBefore.UTC().Format(time.RFC3339))
-	default:
-		return m.decision.Verdict
-	}
-}
-
-func (r *reconciler) passIsFor(m *podMount) bool {
-	return r.phase == Fixing && r.Report.Writing && m.decision.Target.Group == r.operation.Target.Group &&
-		(m.is(policy.Fixing) || m.is(policy.UpToDate))
 }

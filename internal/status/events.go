@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/scope"
@@ -23,7 +24,7 @@ type Announcer struct {
 }
 
 // PassEnded logs the end of a pass, and sends its Event if it has one.
-func (a *Announcer) PassEnded(end *scope.PassEnd) {
+func (a *Announcer) PassEnded(end scope.PassEnd) {
 	request, log := end.Pass.Via.Request, a.Log
 	if end.Report.Err != nil {
 		log = log.With("error", end.Report.Err)
@@ -31,18 +32,18 @@ func (a *Announcer) PassEnded(end *scope.PassEnd) {
 	if owner := end.Pass.Target.Owner; owner != nil {
 		log = log.With("owner", owner.UID)
 	}
-	if end.Pass.IsUpkeep() {
+	if end.Pass.Plan.Cause.IsUpkeep() {
 		log = log.With("upkeep", true)
 	}
 	what := "A pass ended"
 	switch end.Pass.Kind {
-	case scope.Preview:
+	case executor.Preview:
 		what = "A preview ended"
-	case scope.RestoreTop, scope.OpenTop:
+	case executor.RestoreTop, executor.OpenTop:
 		what = "A top directory was reopened"
 	default:
 	}
-	log.Info(what, "result", end.Result, "namespace", request.Pod.Namespace, "pod", request.Pod.Name,
+	log.Info(what, "result", end.Report.Result(), "namespace", request.Pod.Namespace, "pod", request.Pod.Name,
 		"claim", request.Claim.Name, "subPath", request.SubPath, "group", end.Pass.Target.Group,
 		"entries", scope.DescribeCounts(end.Report.Pass), "took", end.Report.Took)
 	a.warnOverruled(end)
@@ -62,7 +63,7 @@ func (a *Announcer) PassEnded(end *scope.PassEnd) {
 }
 
 // warnOverruled tells the pods, on whichever node, that a pass has taken access from.
-func (a *Announcer) warnOverruled(end *scope.PassEnd) {
+func (a *Announcer) warnOverruled(end scope.PassEnd) {
 	via, warned := end.Pass.Via, sets.New[cluster.PodRef]()
 	for _, loser := range end.Overruled {
 		warned.Insert(loser.Pods...)

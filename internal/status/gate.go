@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/scope"
@@ -145,7 +146,7 @@ func (g *Gate) obstacle(place kubeletdir.Place, asked time.Time) obstacle {
 	maxHold := g.Inventory.Settings().GateMaxHold
 	limit := whole.Since.Add(maxHold) // The volume is mounted before the sandbox is made.
 	pending := func(message string) obstacle {
-		until := slices.MinFunc([]time.Time{limit, mount.Since.Add(scope.StalledAfter)}, time.Time.Compare)
+		until := slices.MinFunc([]time.Time{limit, mount.Since.Add(executor.StalledAfter)}, time.Time.Compare)
 		return obstacle{place: place, message: message, until: until, brief: true}
 	}
 	if !mount.InScope() {

@@ -6,6 +6,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/scope"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/report"
@@ -98,18 +99,13 @@ func (c census) Collect(metrics chan<- prometheus.Metric) {
 	}
 }
 
-// Count records what one reconcile of a scope has brought.
-func (m *Metrics) Count(out scope.Output) {
-	if out.CountedFrom != out.CountedTo {
-		m.PassAdvanced(out.CountedFrom, out.CountedTo)
+// Count records a pass or a preview that has ended.
+func (m *Metrics) Count(end scope.PassEnd) {
+	if end.Pass.Kind == executor.Walk || end.Pass.Kind == executor.FixEmpty {
+		m.PassEnded(end.Report.Result(), end.Report.Took)
 	}
-	if end := out.PassEnded; end != nil {
-		if end.Pass.Kind == scope.Walk || end.Pass.Kind == scope.FixEmpty {
-			m.PassEnded(end.Result, end.Report.Took)
-		}
-		for _, after := range end.Writable {
-			m.MountWritable(after)
-		}
+	for _, after := range end.Writable {
+		m.MountWritable(after)
 	}
 }
 

@@ -15,7 +15,7 @@ import (
 
 const seeThePod = "The pod's Event has the details."
 
-func nodePassMessage(end *scope.PassEnd) string {
+func nodePassMessage(end scope.PassEnd) string {
 	outcome, counts := "completed", end.Report.Pass
 	if end.Report.Err != nil {
 		outcome = "was interrupted"

@@ -1,0 +1,145 @@
+//go:build linux
+
+package executor
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
+)
+
+// atTop is a probe, or a fix of the top alone. Neither waits for a walk or for a Lease.
+func (r *Run) atTop(ctx context.Context) error {
+	r.leaseReleased()
+	defer r.volume.leave()
+	if r.op.Kind == FixEmpty {
+		if err := r.listNeighbours(ctx); err != nil {
+			return err
+		}
+	}
+	release, err := r.volume.acquire(ctx, r.op.Routine)
+	if err != nil {
+		return err
+	}
+	defer release()
+	defer r.storage.Close()
+	if r.op.Kind == Probe {
+		return r.probe(ctx)
+	}
+	target, err := r.confirm(ctx)
+	if err != nil {
+		return err
+	}
+	r.change(ctx, func() (perms.Result, error) { return r.storage.FixTop(ctx, r.op.Kind, target) })
+	if r.op.Kind == FixEmpty {
+		r.recordEmptyPass()
+	}
+	return r.result.Err
+}
+
+// recordEmptyPass does not wait for the write, since the pod does not.
+func (r *Run) recordEmptyPass() {
+	records, ref := r.executor.Records, r.op.Ref()
+	progress := r.op.Plan.Progress(record.Status{Stale: records.View(ref).Stale}, r.executor.Node, r.op.Began)
+	records.Queue(ref, record.EndEmpty(r.result.outcome(r.op, progress, time.Now())))
+	if r.result.Err == nil && r.result.Pass.After.HoldsData { // Entries came between the probe and the change.
+		records.Queue(ref, record.MarkStale(record.Stale{Token: record.NewToken(r.executor.Node, r.op.Began), Cause: record.CauseStale}))
+	}
+}
+
+func (r *Run) sample(ctx context.Context) error {
+	r.leaseReleased()
+	defer r.share.leave()
+	release, err := r.share.acquire(ctx)
+	if err != nil {
+		return err
+	}
+	defer release()
+	defer r.storage.Close()
+	if err := r.probe(ctx); err != nil {
+		return err
+	}
+	found, err := r.storage.Sample(ctx, r.op.Target, perms.SampleOptions{Leave: r.op.Leave.Below(r.op.Via.Key.SubPath)})
+	r.result.Wrong = found.Wrong
+	return err
+}
+
+func (r *Run) probe(ctx context.Context) error {
+	top, err := r.storage.Probe(ctx, r.op.Target)
+	if err == nil {
+		r.result.Top, r.result.Modified = &top, r.storage.Modified()
+	}
+	return err
+}
+
+// listNeighbours finds the scope's other pods and volumes, as far as the pass can take anything from them.
+func (r *Run) listNeighbours(ctx context.Context) error {
+	request, client := r.op.Via.Request, r.executor.Client
+	if !policy.NeedsPods(r.op.Top, r.op.Target) {
+		return nil
+	}
+	var found policy.Neighbours
+	err := r.askAPI(func() (err error) {
+		found.Mounters, err = client.Mounters(ctx, request.Claim, request.Volume)
+		if err == nil && policy.NeedsVolumes(r.op.Top, policy.Decide(request, &r.op.Top)) {
+			found.Bindings, err = client.VolumesWithHandle(ctx, request.Volume)
+		}
+		if err == nil && request.Settings.SelectsNamespaces() { // An override may pin those volumes.
+			err = client.ReadNamespaces(ctx, found.Bindings)
+		}
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrNoNeighbours, err)
+	}
+	r.result.Neighbours = &found
+	return nil
+}
+
+// decide asks the decision table again, with the neighbours that were listed.
+func (r *Run) decide(top *policy.Observation) policy.Decision {
+	request := r.op.Via.Request
+	request.Neighbours = r.result.Neighbours
+	return policy.Decide(request, top)
+}
+
+// confirm decides on a pass again, on the very directory that it will change: another node
+// may have been quicker. It returns the target to fix the tree for.
+func (r *Run) confirm(ctx context.Context) (perms.Target, error) {
+	if err := r.probe(ctx); err != nil {
+		return perms.Target{}, err
+	}
+	top := r.result.Top
+	decision := r.decide(top)
+	hasGroup := top.GID == r.op.Target.Group
+	knowsPods := r.result.Neighbours != nil || !policy.NeedsPods(*top, decision.Target)
+	suits := knowsPods
+	switch r.op.Kind {
+	case FixEmpty:
+		suits = knowsPods && !top.HoldsData
+	case RestoreTop:
+		suits = hasGroup && !decision.Target.Owner.Takes(top.UID)
+	case OpenTop:
+		suits = hasGroup && !top.OpenTo(top.GID)
+	default:
+	}
+	if !suits || !r.op.Kind.AllowedIn(decision.State) {
+		return perms.Target{}, ErrOutdated
+	}
+	return decision.Target, nil
+}
+
+// change makes the pass itself, and notes its result and its error.
+func (r *Run) change(ctx context.Context, pass func() (perms.Result, error)) {
+	r.writing.Store(true)
+	began := time.Now()
+	r.result.Pass, r.result.Err = pass()
+	r.result.Took = time.Since(began)
+	if r.result.Err != nil && ctx.Err() != nil {
+		r.result.Err = context.Cause(ctx)
+	}
+}

@@ -1,0 +1,226 @@
+//go:build linux
+
+package executor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
+)
+
+const (
+	// A walk's checkpoint is written after firstCheckpoint, and then in each checkpointPeriod.
+	// That bounds both the writes of a long walk, and the work that a kill loses.
+	firstCheckpoint, checkpointPeriod = time.Second, 30 * time.Second
+	// endTimeout is how long a walk that has ended keeps its Lease for the sake of the record.
+	endTimeout = 3 * time.Second
+	// maxExamples is how many of its changes a preview keeps.
+	maxExamples = 5
+)
+
+// walk is a Walk or a Preview.
+func (r *Run) walk(ctx context.Context) error {
+	defer r.share.leave()
+	// A walk that waits its turn must not keep other nodes out.
+	release, err := r.share.acquire(ctx)
+	if err != nil {
+		return err
+	}
+	release()
+	if r.op.WasBlocked { // The wait for a bystander may last for weeks, and must cost no write.
+		if err := r.listNeighbours(ctx); err != nil {
+			return err
+		}
+		if !r.op.Kind.AllowedIn(r.decide(&r.op.Top).State) {
+			return ErrOutdated
+		}
+	}
+	return r.underLease(ctx, r.walkUnderLease)
+}
+
+func (r *Run) walkUnderLease(ctx context.Context) error {
+	defer r.storage.Close()
+	records, err := r.readRecords(ctx)
+	if err != nil {
+		return err
+	}
+	if r.op.isOvertaken(records) {
+		return ErrOutdated
+	}
+	if err := r.listNeighbours(ctx); err != nil {
+		return err
+	}
+	target, err := r.confirm(ctx)
+	if err != nil {
+		return err
+	}
+	options := perms.Options{
+		Workers: min(r.op.Via.Request.Settings.Workers, maxMovingCalls), Limiter: r.executor.pace, Acquire: r.share.acquire,
+		Leave: r.op.leaveAmong(records).Below(r.op.Via.Key.SubPath),
+	}
+	if r.op.Kind == Preview {
+		return r.preview(ctx, target, options)
+	}
+	return r.fix(ctx, target, options, records)
+}
+
+func (r *Run) readRecords(ctx context.Context) (records record.Records, err error) {
+	err = r.askRecords(func() (err error) {
+		records, err = r.executor.Records.Overlapping(ctx, r.op.Ref())
+		return err
+	})
+	return records, err
+}
+
+func (r *Run) askRecords(requests func() error) error {
+	if err := r.askAPI(requests); err != nil {
+		return fmt.Errorf("%w: %w", ErrNoRecord, err)
+	}
+	return nil
+}
+
+// isOvertaken reports whether the records have news that the node's watch had not brought
+// when the walk was decided on: another node has done the work, or an undo has begun.
+func (op *Operation) isOvertaken(records record.Records) bool {
+	subPath := op.Ref().SubPath
+	own, completed := records.Of(subPath), op.LastCompleted
+	if op.Kind == Preview {
+		return own.ObservedPreview == op.PreviewRequest
+	}
+	isNewHold := func(hold record.Hold) bool {
+		known := slices.ContainsFunc(op.Holds, func(h record.Hold) bool { return h.SubPath == hold.SubPath })
+		return record.Overlap(hold.SubPath, subPath) && !known
+	}
+	now := own.CompletedAt()
+	return !now.Equal(&completed) || slices.ContainsFunc(records.Of("").Holds, isNewHold)
+}
+
+// leaveAmong adds the subPaths that another group's pass has yet to finish. Their tops do not show it.
+func (op *Operation) leaveAmong(records record.Records) Leave {
+	leave := op.Leave
+	if op.Target.Pinned || op.Target.Rule == perms.Kubelet {
+		return leave
+	}
+	for _, other := range records {
+		if other.InProgress != nil && other.InProgress.Group != op.Target.Group {
+			leave.Named = append(slices.Clip(leave.Named), other.SubPath)
+		}
+	}
+	return leave
+}
+
+func (r *Run) preview(ctx context.Context, target perms.Target, options perms.Options) error {
+	err := r.askRecords(func() error {
+		_, err := r.executor.Records.Update(ctx, r.op.Ref(), record.BeginPreview(r.op.PreviewRequest))
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	options.DryRun = true
+	options.BeforeChange = func(batch []perms.Change) error {
+		r.result.Changes = append(r.result.Changes, batch[:min(len(batch), maxExamples-len(r.result.Changes))]...)
+		return nil
+	}
+	r.change(ctx, func() (perms.Result, error) {
+		result, _, err := r.storage.Walk(ctx, target, options, false)
+		return result, err
+	})
+	if now := time.Now(); !r.result.Interrupted() {
+		r.recordEnd(ctx, record.EndPreview(r.result.summary(r.op, r.executor.Node, now), record.PauseAfter(now, r.result.Took)))
+	}
+	return r.result.Err
+}
+
+func (r *Run) fix(ctx context.Context, target perms.Target, options perms.Options, records record.Records) error {
+	ref := r.op.Ref()
+	progress := r.op.Plan.Progress(records.Of(ref.SubPath), r.executor.Node, time.Now())
+	journal := record.Journal{Node: progress.Node, SubPath: ref.SubPath, Since: new(record.Micro(r.op.Began)), Upkeep: progress.Cause.IsUpkeep()}
+	if err := r.askRecords(func() error { return r.recordBeginning(ctx, records, progress, journal) }); err != nil {
+		return err
+	}
+
+	options.Resume = perms.Checkpoint(progress.Checkpoint)
+	walking, walkEnded := context.WithCancel(ctx)
+	go r.keepCheckpoints(walking, progress)
+	r.change(ctx, func() (result perms.Result, err error) {
+		result, r.result.JournalErr, err = r.storage.Walk(ctx, target, options, journal.Upkeep)
+		return result, err
+	})
+	walkEnded()
+
+	last := r.advanced(progress)
+	r.result.Advanced = last.Checkpoint != progress.Checkpoint
+	outcome := r.result.outcome(r.op, last, time.Now())
+	outcome.Journal = journal
+	outcome.Journal.Lost = r.result.JournalErr != nil
+	r.recordEnd(ctx, record.End(outcome))
+	return r.result.Err
+}
+
+func (r *Run) recordBeginning(ctx context.Context, records record.Records, progress record.InProgress, journal record.Journal) error {
+	store, ref := r.executor.Records, r.op.Ref()
+	others := slices.DeleteFunc(slices.Clone(records), func(s record.Status) bool { return s.SubPath == ref.SubPath })
+	err := store.UpdateEach(ctx, ref.Claim, others, func(other record.Status) record.Edit {
+		return record.TakeFrom(progress.Group, record.Within(other.SubPath, ref.SubPath))
+	})
+	if err == nil {
+		_, err = store.Update(ctx, ref, record.Begin(r.op.Plan, progress), record.StartJournal(journal, records.Journals()))
+	}
+	return err
+}
+
+// advanced returns a walk's progress with the storage's latest checkpoint.
+func (r *Run) advanced(progress record.InProgress) record.InProgress {
+	now, _ := r.storage.Progress()
+	progress.Entries = now.Entries()
+	if now.Checkpoint != "" {
+		progress.Checkpoint = string(now.Checkpoint)
+	}
+	return progress
+}
+
+// keepCheckpoints keeps the record such that any node could resume the walk, until ctx ends.
+func (r *Run) keepCheckpoints(ctx context.Context, progress record.InProgress) {
+	for pause := firstCheckpoint; ; pause = checkpointPeriod {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(pause):
+			// A write that fails costs the next node some entries, and the next one is soon.
+			_, _ = r.executor.Records.Update(ctx, r.op.Ref(), record.Advance(r.advanced(progress)))
+		}
+	}
+}
+
+// recordEnd writes a walk's end before its Lease is free, or the next node would find the pass still
+// due. It does so for a walk that was stopped too. If the API is slow, the Store goes on trying.
+func (r *Run) recordEnd(ctx context.Context, end record.Edit) {
+	r.storage.Close() // Kubelet may be waiting to unmount.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), endTimeout)
+	defer cancel()
+	err := r.askAPI(func() error {
+		_, err := r.executor.Records.Update(ctx, r.op.Ref(), end)
+		return err
+	})
+	if err != nil {
+		r.executor.Records.Queue(r.op.Ref(), end)
+	}
+}
+
+// underLease runs work as the scope's only writer in the cluster, or returns ErrNoLease.
+func (r *Run) underLease(ctx context.Context, work func(context.Context) error) error {
+	via := r.op.Via
+	leased := cluster.LeaseScope{Name: "scope-" + via.Key.ID(), Volume: inventory.Key{Volume: via.Key.Volume}.ID(), SubPath: via.Key.SubPath}
+	lease, err := r.executor.Leases.Take(ctx, leased, via.Request.Volume, r.op.LeaseHeld)
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrNoLease, err)
+	}
+	return lease.Hold(ctx, r.heartbeats, r.leaseReleased, work)
+}

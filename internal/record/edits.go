@@ -1,0 +1,141 @@
+package record
+
+import (
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Edit is a change of one record. After a conflict it is applied again, to the newer
+// record, so whatever it depends on is tested inside it.
+type Edit struct {
+	// topic says what it is about. In the Store's queue, it replaces an earlier Edit of the same topic.
+	topic string
+	apply func(*Status)
+}
+
+// With returns the status after an edit. The two share what did not change, so neither may be written to.
+func (s Status) With(edit Edit) Status {
+	edit.apply(&s)
+	return s
+}
+
+// Warn sets a node's Warning, or with nil removes it.
+func Warn(node string, warning *Warning) Edit {
+	return Edit{"warning of " + node, func(s *Status) {
+		at := slices.IndexFunc(s.Warnings, func(w Warning) bool { return w.Node == node })
+		switch warnings := slices.Clone(s.Warnings); {
+		case warning == nil && at >= 0:
+			s.Warnings = slices.Delete(warnings, at, at+1)
+		case warning != nil && at >= 0:
+			warnings[at] = *warning
+			s.Warnings = warnings
+		case warning != nil:
+			s.Warnings = append(warnings, *warning)
+		}
+	}}
+}
+
+// NewToken returns a stale token that no other node makes, nor this one again.
+func NewToken(node string, now time.Time) string {
+	return node + " " + now.UTC().Format(time.RFC3339Nano)
+}
+
+// MarkStale makes a rescan due. One that someone waits for stays that, even if maintain asks for it too.
+func MarkStale(stale Stale) Edit {
+	return Edit{"stale " + string(stale.Cause), func(s *Status) {
+		next := stale
+		if s.IsStale() && next.Cause.IsUpkeep() {
+			next.Cause = s.Stale.Cause
+		}
+		s.Stale = next
+	}}
+}
+
+// MarkPending has Ready turn false for a pass that is due, and must wait for the end of a
+// pause. It does nothing if another pass has completed since the one that the caller knows.
+func MarkPending(token string, lastCompleted metav1.MicroTime) Edit {
+	return Edit{"pending", func(s *Status) {
+		if completed := s.CompletedAt(); !s.IsPending() && completed.Equal(&lastCompleted) {
+			s.Stale = Stale{Token: token, Cause: CauseStale}
+		}
+	}}
+}
+
+// NoteTopReset says that a pod's mount has reset a top that a pass had finished.
+func NoteTopReset(podUID string) Edit {
+	return Edit{"top reset", func(s *Status) {
+		if s.Completed != nil {
+			s.TopResetBy = podUID
+		}
+	}}
+}
+
+// EndTopReset takes back NoteTopReset for that pod.
+func EndTopReset(podUID string) Edit {
+	return Edit{"top restored", func(s *Status) {
+		if s.TopResetBy == podUID {
+			s.TopResetBy = ""
+		}
+	}}
+}
+
+// NoteTopClosed keeps an agent that restarts from taking a closed top for one that was never opened.
+func NoteTopClosed() Edit { return Edit{"top closed", func(s *Status) { s.TopClosed = true }} }
+
+// NoteRepairs says that maintain has changed entries.
+func NoteRepairs() Edit { return Edit{"repairs", func(s *Status) { s.Repaired = true }} }
+
+// BeginPreview tells the nodes that may not make a dry run that another node does.
+func BeginPreview(request string) Edit {
+	return Edit{"preview begun", func(s *Status) { s.BegunPreview = request }}
+}
+
+// EndPreview answers a request for a dry run.
+func EndPreview(preview Pass, notBefore metav1.MicroTime) Edit {
+	return Edit{"preview", func(s *Status) {
+		s.Preview, s.ObservedPreview, s.NotBefore.Preview = &preview, preview.Request, notBefore
+	}}
+}
+
+// RefusePreview answers that no dry run is allowed, unless some node has begun one.
+func RefusePreview(refusal Pass) Edit {
+	return Edit{"preview refused", func(s *Status) {
+		if s.BegunPreview != refusal.Request && s.ObservedPreview != refusal.Request {
+			s.Preview, s.ObservedPreview = &refusal, refusal.Request
+		}
+	}}
+}
+
+// PutHold stops every node's passes over a subPath. It is for the whole volume's record.
+func PutHold(hold Hold) Edit {
+	return Edit{"hold " + hold.SubPath, func(s *Status) {
+		s.Holds = append(without(s.Holds, func(h Hold) bool { return h.SubPath == hold.SubPath }), hold)
+	}}
+}
+
+// Release ends that very hold, and not one that a later undo has set.
+func Release(hold Hold) Edit {
+	return Edit{"release " + hold.SubPath, func(s *Status) {
+		s.Holds = without(s.Holds, func(h Hold) bool { return h.SubPath == hold.SubPath && h.At.Equal(hold.At) })
+	}}
+}
+
+// BeginUndo is for before an undo's first change, in each scope that it restores. No pass counts as completed or pending there.
+func BeginUndo() Edit {
+	return Edit{"undo", func(s *Status) {
+		s.Completed, s.InProgress, s.Stale, s.NotBefore = nil, nil, Stale{}, NotBefore{}
+		s.TopResetBy, s.TopClosed, s.Undone = "", false, true
+	}}
+}
+
+// without returns a new list, which is nil if nothing is left.
+func without[S ~[]T, T any](list S, unwanted func(T) bool) (rest S) {
+	for _, item := range list {
+		if !unwanted(item) {
+			rest = append(rest, item)
+		}
+	}
+	return rest
+}

@@ -1,0 +1,185 @@
+package record
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Legacy is what agents that kept one record for each claim wrote of its scopes. It is moved
+// to the scopes' own records. Holds and journals have not changed, and stay where they are.
+type Legacy struct {
+	// Root is written only by older agents.
+	Root *LegacyScope `json:"root,omitempty"`
+	// SubPaths is written only by older agents.
+	SubPaths []LegacyScope `json:"subPaths,omitempty"`
+	// Served is written only by older agents.
+	Served []LegacyServed `json:"served,omitempty"`
+}
+
+// LegacyScope is a scope that had Warnings or a list of work.
+type LegacyScope struct {
+	SubPath    string `json:"subPath,omitempty"`
+	Standing   `json:",inline"`
+	Warnings   []Warning         `json:"warnings,omitempty"`
+	Owed       []LegacyWork      `json:"owed,omitempty"`
+	Unfinished *LegacyUnfinished `json:"unfinished,omitempty"`
+}
+
+// LegacyWork is one item of such a list.
+type LegacyWork struct {
+	Kind string `json:"kind"`
+	ID   string `json:"id,omitempty"`
+}
+
+// LegacyUnfinished is a pass that was running, or was interrupted.
+type LegacyUnfinished struct {
+	Group      uint32       `json:"group"`
+	Serves     []LegacyWork `json:"serves,omitempty"`
+	Checkpoint string       `json:"checkpoint,omitempty"`
+	Node       string       `json:"node,omitempty"`
+	Entries    int64        `json:"entries,omitempty"`
+}
+
+// LegacyServed is what had been done for a scope.
+type LegacyServed struct {
+	SubPath  string       `json:"subPath,omitempty"`
+	Group    *uint32      `json:"group,omitempty"`
+	At       *metav1.Time `json:"at,omitempty"`
+	Owner    string       `json:"owner,omitempty"`
+	NoACLs   bool         `json:"noACLs,omitempty"`
+	Rescan   string       `json:"rescan,omitempty"`
+	Preview  string       `json:"preview,omitempty"`
+	Repaired bool         `json:"repaired,omitempty"`
+}
+
+func (l Legacy) hasLegacy() bool { return l.Root != nil || len(l.SubPaths) > 0 || len(l.Served) > 0 }
+
+// legacySubPaths returns the subPaths that it says anything of.
+func (l Legacy) legacySubPaths() (subPaths []string) {
+	for _, scope := range l.SubPaths {
+		subPaths = append(subPaths, scope.SubPath)
+	}
+	for _, served := range l.Served {
+		subPaths = append(subPaths, served.SubPath)
+	}
+	slices.Sort(subPaths)
+	return without(slices.Compact(subPaths), func(subPath string) bool { return subPath == "" })
+}
+
+// absorb adds what an older agent has said of a scope to the scope's own record.
+// It may be applied twice, and to a record that newer agents have written since.
+func absorb(old Status, subPath string) Edit {
+	var scope LegacyScope
+	if at := slices.IndexFunc(old.SubPaths, func(s LegacyScope) bool { return s.SubPath == subPath }); at >= 0 {
+		scope = old.SubPaths[at]
+	} else if subPath == "" && old.Root != nil {
+		scope = *old.Root
+	}
+	return Edit{"migration", func(s *Status) {
+		if at := slices.IndexFunc(old.Served, func(served LegacyServed) bool { return served.SubPath == subPath }); at >= 0 {
+			s.absorbServed(old.Served[at])
+		}
+		s.absorbWork(scope)
+		for _, warning := range scope.Warnings {
+			*s = s.With(Warn(warning.Node, &warning))
+		}
+		if s.LastPass == nil && old.LastPass != nil && old.LastPass.SubPath == subPath {
+			s.LastPass = old.LastPass
+		}
+	}}
+}
+
+func (s *Status) absorbServed(served LegacyServed) {
+	s.Repaired = s.Repaired || served.Repaired
+	s.ObservedPreview = cmp.Or(s.ObservedPreview, served.Preview)
+	s.ObservedRescan = cmp.Or(s.ObservedRescan, served.Rescan)
+	if served.Group == nil {
+		return
+	}
+	at := Micro(cmp.Or(served.At, &metav1.Time{}).Time)
+	newerPass := s.InProgress != nil && s.InProgress.Started.After(at.Time)
+	if newerPass || s.CompletedAt().After(at.Time) {
+		return
+	}
+	s.Completed, s.InProgress = &Completed{Group: *served.Group, At: at, NoACLs: served.NoACLs}, nil
+	s.ObservedRescan = cmp.Or(served.Rescan, s.ObservedRescan)
+}
+
+// absorbWork turns an unfinished pass into InProgress, and the rescans that were still to come into a stale token.
+// A preview and a first pass that had not begun need nothing: the annotation and the top still ask for them.
+func (s *Status) absorbWork(scope LegacyScope) {
+	if stale := staleFor(scope.Owed); stale.Token != "" && stale.Token != s.ObservedStale {
+		*s = s.With(MarkStale(stale))
+	}
+	old := scope.Unfinished
+	if old == nil || s.InProgress != nil && !s.InProgress.Started.IsZero() {
+		return
+	}
+	progress := InProgress{
+		Group: old.Group, Cause: CausePeriodic, Node: old.Node,
+		Stale: staleFor(old.Serves).Token, Checkpoint: old.Checkpoint, Entries: old.Entries,
+	}
+	progress.Cause = cmp.Or(staleFor(old.Serves).Cause, progress.Cause)
+	for _, work := range old.Serves {
+		switch work.Kind {
+		case "FirstPass":
+			s.Completed = nil
+		case "RequestedRescan":
+			progress.Rescan = work.ID
+		}
+	}
+	if s.Completed == nil {
+		progress.Cause = CauseFirstPass
+	}
+	s.InProgress = &progress
+}
+
+// staleFor returns the same token for the same rescans, so that a pass which was made for them all leaves none due.
+func staleFor(owed []LegacyWork) (stale Stale) {
+	var rescans []string
+	for _, work := range owed {
+		switch work.Kind {
+		case "Rescan", "RequestedRescan":
+			stale.Cause = CauseStale
+		case "MissedRepairs":
+			stale.Cause = cmp.Or(stale.Cause, CauseMissedRepairs)
+		default:
+			continue
+		}
+		rescans = append(rescans, work.Kind+" "+work.ID)
+	}
+	if rescans != nil {
+		slices.Sort(rescans)
+		stale.Token = "migrated-" + shortHash(strings.Join(rescans, "\n"))
+	}
+	return stale
+}
+
+// Migrated returns a claim's records as they will be once an agent has migrated them.
+func (r Records) Migrated() Records {
+	old := r.Of("")
+	migrated := Records{old.With(absorb(old, "")).With(dropLegacy())}
+	for _, status := range r {
+		if status.SubPath != "" && !slices.Contains(old.legacySubPaths(), status.SubPath) {
+			migrated = append(migrated, status)
+		}
+	}
+	for _, subPath := range old.legacySubPaths() {
+		migrated = append(migrated, r.Of(subPath).With(absorb(old, subPath)))
+	}
+	slices.SortFunc(migrated, func(a, b Status) int { return strings.Compare(a.SubPath, b.SubPath) })
+	return migrated
+}
+
+// dropLegacy is for the whole volume's record, once all scopes have absorbed their part.
+func dropLegacy() Edit {
+	return Edit{"migrated", func(s *Status) {
+		s.Legacy = Legacy{}
+		if s.LastPass != nil && s.LastPass.SubPath != "" {
+			s.LastPass = nil
+		}
+	}}
+}

@@ -1,0 +1,79 @@
+package record
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
+)
+
+// Records are those of one claim, in the order of their subPaths. The whole volume's comes first, and may be empty.
+type Records []Status
+
+// Of returns a scope's record, which is empty if it has none.
+func (r Records) Of(subPath string) Status {
+	if at := slices.IndexFunc(r, func(s Status) bool { return s.SubPath == subPath }); at >= 0 {
+		return r[at]
+	}
+	return Status{SubPath: subPath}
+}
+
+// List reads the records of a scope, of those around it and of those inside it. For the whole
+// volume that is all of the claim's. What an older agent has left in the first is not migrated.
+func List(ctx context.Context, client *cluster.Client, ref Ref) (Records, error) {
+	raw, err := client.GetRecord(ctx, ref.Claim.Namespace, ref.Claim.Name)
+	if err != nil {
+		return nil, err
+	}
+	root := decode(ref.Root(), raw)
+	if root.err != nil {
+		return nil, root.err
+	}
+	return listSubPaths(ctx, client, ref, root, func(Ref, stored) {})
+}
+
+// Overlapping is List for an agent, which migrates first, and learns what it reads.
+func (s *Store) Overlapping(ctx context.Context, ref Ref) (Records, error) {
+	root, err := s.migrate(ctx, ref.Root())
+	var records Records
+	if err == nil {
+		records, err = listSubPaths(ctx, s.Client, ref, root, s.remember)
+	}
+	if err != nil && ctx.Err() == nil {
+		s.Failed()
+	}
+	return records, err
+}
+
+func listSubPaths(ctx context.Context, client *cluster.Client, ref Ref, root stored, seen func(Ref, stored)) (Records, error) {
+	selector := ClaimLabel + "=" + ClaimLabelValue(ref.Claim.Name) + "," + branchLabel
+	if ref.SubPath != "" {
+		selector = labels.Set{ClaimLabel: ClaimLabelValue(ref.Claim.Name), branchLabel: ref.branch()}.String()
+	}
+	records := Records{root.status}
+	err := client.EachRecord(ctx, ref.Claim.Namespace, selector, func(raw *cluster.RawRecord) error {
+		record := decode(ref, raw)
+		if subPath := record.status.SubPath; subPath != "" && Overlap(subPath, ref.SubPath) {
+			records = append(records, record.status)
+			seen(Ref{ref.Claim, subPath}, record)
+		}
+		return record.err
+	})
+	slices.SortFunc(records, func(a, b Status) int { return strings.Compare(a.SubPath, b.SubPath) })
+	return records, err
+}
+
+// UpdateEach applies an edit to each of the records that it would change.
+func (s *Store) UpdateEach(ctx context.Context, claim *cluster.Claim, records Records, editFor func(Status) Edit) error {
+	for _, status := range records {
+		if edit := editFor(status); !same(status.With(edit), status) {
+			if _, err := s.Update(ctx, Ref{claim, status.SubPath}, edit); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

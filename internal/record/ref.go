@@ -1,0 +1,114 @@
+package record
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
+)
+
+// The labels of a record.
+const (
+	// ClaimLabel has the claim's name. See ClaimLabelValue.
+	ClaimLabel = cluster.AnnotationPrefix + "claim"
+	// branchLabel has the hash of a subPath's first name. Scopes that lie inside each other agree in it,
+	// so a pass over one of a thousand homes need not list the other homes' records.
+	branchLabel = cluster.AnnotationPrefix + "branch"
+	// warnedLabelPrefix and the hash of a node's name mark the records that hold a Warning of that node.
+	warnedLabelPrefix = cluster.AnnotationPrefix + "warned-by-"
+)
+
+// Ref names the record of one scope of one claim.
+type Ref struct {
+	Claim *cluster.Claim
+	// SubPath is spelled by Name, and is empty for the whole volume.
+	SubPath string
+}
+
+// RefOf returns the Ref of a claim's subPath as it is on disk.
+func RefOf(claim *cluster.Claim, subPath string) Ref { return Ref{claim, Name(subPath)} }
+
+// Root returns the Ref of the same claim's whole volume.
+func (r Ref) Root() Ref { return Ref{Claim: r.Claim} }
+
+// key tells Refs apart. A claim's pointer changes with its annotations, and its name may pass to another claim.
+type key struct {
+	claim   types.UID
+	subPath string
+}
+
+func (r Ref) key() key { return key{r.Claim.UID, r.SubPath} }
+
+// ObjectName is the claim's name for the whole volume. For a subPath, a hash follows it.
+func (r Ref) ObjectName() string {
+	if r.SubPath == "" {
+		return r.Claim.Name
+	}
+	return withHash(r.Claim.Name, r.Claim.Name+"/"+r.SubPath, validation.DNS1123SubdomainMaxLength)
+}
+
+// ClaimLabelValue is the claim's name or, if that is too long for a label, its start and its hash.
+func ClaimLabelValue(claim string) string {
+	if len(claim) <= validation.LabelValueMaxLength {
+		return claim
+	}
+	return withHash(claim, claim, validation.LabelValueMaxLength)
+}
+
+func withHash(name, hashed string, limit int) string {
+	suffix := "-" + shortHash(hashed)
+	return strings.TrimRight(name[:min(len(name), limit-len(suffix))], ".-") + suffix
+}
+
+func shortHash(s string) string {
+	sum := sha256.Sum256([]byte(s))
+	return fmt.Sprintf("%x", sum[:6])
+}
+
+func (r Ref) branch() string {
+	first, _, _ := strings.Cut(r.SubPath, "/")
+	return shortHash(first)
+}
+
+func warnedLabel(node string) string { return warnedLabelPrefix + shortHash(node) }
+
+// labels returns those that the record has with a status. Labels of others stay.
+func (r Ref) labels(old map[string]string, status Status) map[string]string {
+	labels := map[string]string{}
+	for name, value := range old {
+		if !strings.HasPrefix(name, warnedLabelPrefix) {
+			labels[name] = value
+		}
+	}
+	labels[ClaimLabel] = ClaimLabelValue(r.Claim.Name)
+	if r.SubPath != "" {
+		labels[branchLabel] = r.branch()
+	}
+	for _, warning := range status.Warnings {
+		labels[warnedLabel(warning.Node)] = "true"
+	}
+	return labels
+}
+
+// Name spells a subPath for the record. One that is long or not plain text is cut, and ends in its hash.
+func Name(subPath string) string {
+	const longest = 200
+	printable := text.Printable(subPath)
+	if printable == subPath && len(subPath) <= longest {
+		return subPath
+	}
+	return strings.ToValidUTF8(printable[:min(len(printable), longest)], "") + "…" + shortHash(subPath)
+}
+
+// Within reports whether a subPath is outer, or lies below it.
+func Within(subPath, outer string) bool {
+	return outer == "" || subPath == outer || strings.HasPrefix(subPath, outer+"/")
+}
+
+// Overlap reports whether two subPaths have entries in common.
+func Overlap(a, b string) bool { return Within(a, b) || Within(b, a) }

@@ -1,0 +1,102 @@
+//go:build linux
+
+package scope
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/report"
+)
+
+// PassEnd is a pass or a preview that has ended, for the log, the metrics and Events.
+type PassEnd struct {
+	Pass   *executor.Operation
+	Report executor.Report
+	// Message, if set, is an Event for the pods of these requests. The Node gets one too.
+	Message string
+	Reason  report.Reason
+	For     []policy.Request
+	// Overruled are the bystanders who have lost access, on whichever node.
+	Overruled cluster.Mounters
+	// Writable holds how long each new pod waited for its empty scope.
+	Writable []time.Duration
+}
+
+// passEnds returns one, or none for an operation that was no pass or was called off before it began.
+func passEnds(s *state, run *Running) []PassEnd {
+	began := run.Writing || storageFailed(run)
+	if !began || !run.Kind.IsPass() && run.Kind != executor.Preview {
+		return nil
+	}
+	end := PassEnd{Pass: run.Operation, Report: run.Report}
+	if run.Kind == executor.Preview {
+		return []PassEnd{end}
+	}
+	request := run.Via.Request
+	request.Neighbours = run.Neighbours
+	end.Overruled = request.Losers(run.Report.Top, run.Target, run.Pass)
+	end.Writable = waitsForWritable(s, run)
+
+	switch result := run.Result(); {
+	case run.Pass.Changed == 0:
+	case result == report.PassFixed && !run.Plan.Cause.IsUpkeep():
+		end.Reason, end.Message, end.For = report.Fixed, fixedMessage(s, run), waitingFor(s, run)
+	case result == report.PassInterrupted && isGivenUp(s, run):
+		end.Reason, end.Message, end.For = report.Failed, givenUpMessage(run.Report), []policy.Request{run.Via.Request}
+	}
+	return []PassEnd{end}
+}
+
+func waitsForWritable(s *state, run *Running) (waits []time.Duration) {
+	isFirstFix := run.Kind == executor.FixEmpty && run.Err == nil && run.Pass.Before.GID != run.Target.Group
+	for _, p := range s.pods {
+		if isFirstFix && p.PodStart && p.hasGroup() && p.group() == run.Target.Group && !p.sawOpenBefore(s) {
+			waits = append(waits, s.Now.Sub(p.Signalled))
+		}
+	}
+	return waits
+}
+
+// isGivenUp reports whether a first pass was stopped half done, with no pod on this node to carry it on.
+func isGivenUp(s *state, run *Running) bool {
+	_, stopped := errors.AsType[executor.StoppedError](run.Err)
+	startsAfresh := errors.Is(run.Err, errNewTarget) || errors.Is(run.Err, errMakesWay)
+	if !stopped || startsAfresh || run.Via.Request.Rescan {
+		return false
+	}
+	carriesOn := func(p *pod) bool {
+		isUndone := p.Unresolved == nil && isUnderAnyHold(s, p)
+		return isUndone || p.Serial != run.Via.Serial && p.is(policy.Fixing) && p.group() == run.Target.Group
+	}
+	return !slices.ContainsFunc(s.pods, carriesOn)
+}
+
+// waitingFor returns the requests that a pass was for: those of the pods that needed it, or else its own.
+func waitingFor(s *state, run *Running) (requests []policy.Request) {
+	for _, p := range s.pods {
+		var needed bool
+		switch {
+		case run.Via.Request.Rescan:
+			needed = p.Request.Pod.ChangeAlways && p.PodStart && p.Since.After(run.LastCompleted.Time)
+		case run.Kind == executor.Walk:
+			needed = true
+		default:
+			needed = !p.sawOpenBefore(s) || run.Kind == executor.FixEmpty && p.PodUID == run.Via.PodUID
+		}
+		if needed && p.hasGroup() && p.group() == run.Target.Group {
+			requests = append(requests, p.Request)
+		}
+	}
+	if requests == nil {
+		return []policy.Request{run.Via.Request}
+	}
+	return requests
+}
+
+// sawOpenBefore is sawOpen as it was before this Sync, which may have brought the open top.
+func (p *pod) sawOpenBefore(s *state) bool { return s.Memory.pods[p.PodUID].sawOpen }

@@ -1,0 +1,108 @@
+//go:build linux
+
+package scope
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
+)
+
+// The causes with which an operation is stopped, besides a change of its state.
+var (
+	// ErrPodGone is also the result of an operation that hangs in a mount which is gone, and is no longer waited for.
+	ErrPodGone = executor.StoppedError{Because: "its pod ended, or its mount went away"}
+
+	errNewTarget     = executor.StoppedError{Because: "its annotations or the agent's settings changed"}
+	errMakesWay      = executor.StoppedError{Because: "other work has taken its place"}
+	errUndoCancelled = executor.StoppedError{Because: "the undo command was cancelled"}
+)
+
+// reasonToStop returns why a running operation must stop, if it must.
+//
+// A pass that is stopped writes its checkpoint to the record, and so stays due. It goes on at
+// once through another pod's mount on this node, or else on any node that mounts the scope,
+// or when the next pod does.
+func reasonToStop(s *state, run *Running) error {
+	if run == nil || run.Stopped {
+		return nil
+	}
+	via := podOf(s, run)
+	switch {
+	case via == nil: // The operation's descriptors would make kubelet's unmount fail.
+		return ErrPodGone
+	case run.Kind == executor.Probe:
+		return nil
+	case run.Kind == executor.Undo && run.Undo != s.Undo:
+		return errUndoCancelled
+	case run.Kind == executor.Undo:
+		return nil
+	case run.Kind == executor.Sample:
+		return reasonToStopSample(s, via)
+	default:
+		return reasonToStopPass(s, run, via)
+	}
+}
+
+// reasonToStopPass asks the decision table about the top as it was, since the pass itself has changed it.
+func reasonToStopPass(s *state, run *Running, via *pod) error {
+	request, then := via.Request, run.Via.Request
+	request.Rescan, request.Served, request.FoundUntouched = then.Rescan, then.Served, then.FoundUntouched
+	request.PassBegun = then.PassBegun || run.Writing
+	decision := policy.Decide(request, &run.Operation.Top)
+	if isHeld(s, via) {
+		decision.Verdict = heldVerdict(via.Request)
+	}
+	switch {
+	case !run.Kind.AllowedIn(decision.State):
+		return stoppedByState(decision.Verdict)
+	case !reflect.DeepEqual(decision.Target, run.Target), !reflect.DeepEqual(leave(s, via), run.Leave):
+		return errNewTarget
+	case s.Undo != nil && !s.Undo.DryRun:
+		return errMakesWay
+	case run.Kind.Walks() && (isNoLongerDue(s, run, via) || moreUrgentWalkWaits(s, run)):
+		return errMakesWay
+	default:
+		return nil
+	}
+}
+
+func stoppedByState(verdict policy.Verdict) error {
+	return executor.StoppedError{Because: fmt.Sprintf("its state changed to %s: %s", verdict.State, verdict.Cause)}
+}
+
+// isNoLongerDue is for a rescan that another node has made while this one waited for its turn, and for one whose maintain was switched off.
+func isNoLongerDue(s *state, run *Running, via *pod) bool {
+	if run.Plan.Cause == record.CausePeriodic && !rescansPeriodically(s, via) {
+		return true
+	}
+	return run.Kind == executor.Walk && !run.Writing && via.due == notDue
+}
+
+// moreUrgentWalkWaits leaves out a walk that other pods stand in the way of, since it may never begin.
+func moreUrgentWalkWaits(s *state, run *Running) bool {
+	running := rank(run.Kind, run.Plan.Cause, !run.Via.Request.Rescan)
+	return slices.ContainsFunc(duePasses(s), func(d duePass) bool {
+		return d.kind.Walks() && d.rank() < running && !d.via.blocked && d.mayBegin(s)
+	})
+}
+
+// wasCutShort reports whether a pass has lost its mount or its Lease, and not been given up for a reason of its own.
+func wasCutShort(err error) bool {
+	return errors.Is(err, ErrPodGone) || errors.Is(err, cluster.ErrLeaseLost) || errors.Is(err, perms.ErrMountChanged)
+}
+
+// podOf returns the pod whose mount an operation goes through, or nil if that is gone.
+func podOf(s *state, run *Running) *pod {
+	if at := slices.IndexFunc(s.pods, func(p *pod) bool { return p.Serial == run.Via.Serial }); at >= 0 {
+		return s.pods[at]
+	}
+	return nil
+}
