@@ -74,310 +74,886 @@ data:
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
-  name: volumeownerships.rwx-fsgroup.github.io
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
   labels:
     app.kubernetes.io/name: rwx-fsgroup
+  name: volumeownerships.rwx-fsgroup.github.io
 spec:
   group: rwx-fsgroup.github.io
-  scope: Namespaced
   names:
     kind: VolumeOwnership
+    listKind: VolumeOwnershipList
     plural: volumeownerships
+    shortNames:
+    - vown
     singular: volumeownership
-    shortNames: [vown]
+  scope: Namespaced
   versions:
-    - name: v1alpha1
-      served: true
-      storage: true
-      additionalPrinterColumns:
-        - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
-        - {name: State, type: string, jsonPath: .status.state}
-        - {name: Group, type: integer, jsonPath: .status.group}
-        - {name: Last Pass, type: date, jsonPath: .status.lastPass.ended}
-        - {name: Changed, type: integer, jsonPath: .status.lastPass.changed}
-        - {name: Left, type: integer, jsonPath: .status.lastPass.left}
-        - {name: Cause, type: string, jsonPath: .status.cause}
-        - {name: Remedy, type: string, jsonPath: .status.remedy, priority: 1}
-      schema:
-        openAPIV3Schema:
-          type: object
-          description: >-
-            What the rwx-fsgroup agents remember and report of the PersistentVolumeClaim of the same name.
-            A claim gets one when an agent changes its volume, or when it needs someone. Only agents write it:
-            to ask for something, annotate the claim. A scope is the volume's root or one subPath, and a pass
-            is one walk over a scope.
-          properties:
-            apiVersion: {type: string}
-            kind: {type: string}
-            metadata: {type: object}
-            status:
-              type: object
-              description: The whole record. No data depends on it, and nothing in it widens what an agent may do.
-              properties:
-                conditions:
-                  type: array
-                  description: The one condition is Ready, which is False while work is owed or a Warning holds.
-                  items:
-                    type: object
+  - additionalPrinterColumns:
+    - jsonPath: .status.subPath
+      name: SubPath
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .status.group
+      name: Group
+      type: integer
+    - jsonPath: .status.lastPass.ended
+      name: Last Pass
+      type: date
+    - jsonPath: .status.lastPass.changed
+      name: Changed
+      type: integer
+    - jsonPath: .status.lastPass.left
+      name: Left
+      type: integer
+    - jsonPath: .status.cause
+      name: Cause
+      type: string
+    - jsonPath: .status.remedy
+      name: Remedy
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          VolumeOwnership is the record of a claim's whole volume, or of one of its subPaths. The claim owns it.
+          Only agents write it: to ask for something, annotate the claim. A scope is the whole volume or one subPath,
+          and a pass is one walk over a scope.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          status:
+            description: Status is the whole record. Nothing in it widens what an
+              agent may do.
+            properties:
+              begunPreview:
+                description: BegunPreview is the last value of the annotation preview
+                  that a dry run has begun for.
+                type: string
+              cause:
+                description: Cause says why the state holds.
+                type: string
+              completed:
+                description: Completed is the last pass that completed, unless a first
+                  pass or an undo has begun since.
+                properties:
+                  at:
+                    description: At is when it ended.
+                    format: date-time
+                    type: string
+                  group:
+                    description: Group is the one that it applied.
+                    format: int64
+                    type: integer
+                  noACLs:
+                    description: NoACLs says that the storage rejected the default
+                      ACL that was asked for.
+                    type: boolean
+                  values:
+                    description: Values are absent if it is known only from a finished
+                      top directory, or from an earlier release.
                     properties:
-                      type: {type: string, description: Always Ready.}
-                      status: {type: string, description: True or False.}
-                      reason: {type: string, description: "If True: UpToDate, Undone or NothingOwed. If False: WorkOwed, Drifted, NoAccess, Warning or the worst state."}
-                      message: {type: string, description: The cause and the remedy.}
-                      lastTransitionTime: {type: string, format: date-time, description: When the status last changed.}
-                      observedGeneration: {type: integer, format: int64, description: "Not set, since there is no spec."}
-                state: {type: string, description: "The state as `nodeagent status` names it: the worst over all scopes and nodes."}
-                group: {type: integer, format: int64, description: "The group that the state is about, if it is known."}
-                cause: {type: string, description: Why the state holds.}
-                remedy: {type: string, description: What can be done about it. A command stands between backticks.}
-                reason: {type: string, description: "Drifted or NoAccess, for a Warning that is no state of its own."}
-                override: {type: string, description: "The entry of the agent's setting overrides that applies, if one does."}
-                lastPass:
-                  type: object
-                  description: The pass that ended last, on any node.
+                      acl:
+                        description: ACL says whether directories get a default ACL.
+                        type: string
+                      group:
+                        description: Group pins the group.
+                        type: string
+                      owner:
+                        description: Owner says whom entries are given to.
+                        type: string
+                    type: object
+                type: object
+              conditions:
+                description: Conditions has Ready, which is false while a Warning
+                  is active or a pass is pending.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
                   properties:
-                    node: {type: string, description: The node that made the pass.}
-                    subPath: {type: string, description: "Its subPath. Absent for the volume's root, and for a sum of several scopes."}
-                    group: {type: integer, format: int64, description: The group that it gives.}
-                    owner: {type: string, description: "Whom it gives entries to, if anyone: runAsUser or a user ID."}
-                    override: {type: string, description: "The entry of the agent's setting overrides that applied, if one did."}
-                    started: {type: string, format: date-time, nullable: true, description: When it started.}
-                    ended: {type: string, format: date-time, nullable: true, description: When it ended.}
-                    result: {type: string, description: "How it ended, as in the metric passes_total."}
-                    message: {type: string, description: "Why, if the result is not fixed."}
-                    request: {type: string, description: "In a preview, the value of the annotation that asked for it."}
-                    scopes: {type: integer, description: "In a preview, how many scopes it sums up."}
-                    changed: {type: integer, format: int64, description: "Entries that it changed, or in a preview would change."}
-                    alreadyRight: {type: integer, format: int64, description: Entries that needed no change.}
-                    left: {type: integer, format: int64, description: Entries that it left on purpose.}
-                    failed: {type: integer, format: int64, description: Entries that it could not read or change.}
-                    changes:
-                      type: array
-                      description: In a preview, up to 5 examples of what would change.
-                      items: {type: string}
-                    leftBy:
-                      type: array
-                      description: What it left, by cause.
-                      items:
-                        type: object
-                        properties:
-                          cause: {type: string, description: Why these entries were left.}
-                          count: {type: integer, format: int64, description: How many there are.}
-                          examples:
-                            type: array
-                            description: Up to 5 of their paths from the volume's root, quoted.
-                            items: {type: string}
-                    failures:
-                      type: array
-                      description: Up to 5 paths that failed, each with its error.
-                      items: {type: string}
-                preview:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
                   type: object
-                  description: What a pass would do, as the annotation rwx-fsgroup/preview asked. It sums up the scopes that have answered.
+                type: array
+              group:
+                description: Group is the group that the scope should have.
+                format: int64
+                type: integer
+              holds:
+                description: Holds are the claim's undone scopes. Only the whole volume's
+                  record has them, since every node watches that one.
+                items:
+                  description: Hold keeps a scope that was undone from being fixed
+                    again, for as long as all of these stay the same.
                   properties:
-                    node: {type: string, description: The node that made the pass.}
-                    subPath: {type: string, description: "Its subPath. Absent for the volume's root, and for a sum of several scopes."}
-                    group: {type: integer, format: int64, description: The group that it gives.}
-                    owner: {type: string, description: "Whom it gives entries to, if anyone: runAsUser or a user ID."}
-                    override: {type: string, description: "The entry of the agent's setting overrides that applied, if one did."}
-                    started: {type: string, format: date-time, nullable: true, description: When it started.}
-                    ended: {type: string, format: date-time, nullable: true, description: When it ended.}
-                    result: {type: string, description: "How it ended, as in the metric passes_total."}
-                    message: {type: string, description: "Why, if the result is not fixed."}
-                    request: {type: string, description: "In a preview, the value of the annotation that asked for it."}
-                    scopes: {type: integer, description: "In a preview, how many scopes it sums up."}
-                    changed: {type: integer, format: int64, description: "Entries that it changed, or in a preview would change."}
-                    alreadyRight: {type: integer, format: int64, description: Entries that needed no change.}
-                    left: {type: integer, format: int64, description: Entries that it left on purpose.}
-                    failed: {type: integer, format: int64, description: Entries that it could not read or change.}
-                    changes:
-                      type: array
-                      description: In a preview, up to 5 examples of what would change.
-                      items: {type: string}
-                    leftBy:
-                      type: array
-                      description: What it left, by cause.
+                    at:
+                      description: At is when it was set. Only a pod that starts later
+                        can end it.
+                      format: date-time
+                      type: string
+                    groups:
+                      description: Groups are those of the passes that were undone,
+                        and of the pods that were there.
                       items:
-                        type: object
-                        properties:
-                          cause: {type: string, description: Why these entries were left.}
-                          count: {type: integer, format: int64, description: How many there are.}
-                          examples:
-                            type: array
-                            description: Up to 5 of their paths from the volume's root, quoted.
-                            items: {type: string}
-                    failures:
+                        format: int64
+                        type: integer
                       type: array
-                      description: Up to 5 paths that failed, each with its error.
-                      items: {type: string}
-                observedRescan: {type: string, description: The last value of the annotation rwx-fsgroup/rescan that has been served in full.}
-                observedPreview: {type: string, description: The last value of the annotation rwx-fsgroup/preview that has been served in full.}
-                root:
+                    owner:
+                      description: Owner is the value of the annotation owner.
+                      type: string
+                    pin:
+                      description: Pin is the value of the annotation group.
+                      type: string
+                    rescan:
+                      description: Rescan is the value of the annotation rescan.
+                      type: string
+                    subPath:
+                      description: SubPath is empty for the whole volume.
+                      type: string
                   type: object
-                  description: The volume's root, while it needs attention or is owed work.
+                type: array
+              holdsIncomplete:
+                description: HoldsIncomplete is written only by older agents.
+                type: boolean
+              inProgress:
+                description: InProgress is the pass that is running, or was interrupted.
+                properties:
+                  cause:
+                    description: Cause is why it began.
+                    type: string
+                  checkpoint:
+                    description: Checkpoint is where it goes on.
+                    type: string
+                  entries:
+                    description: Entries is how many files and directories its latest
+                      part has met.
+                    format: int64
+                    type: integer
+                  group:
+                    description: Group is the one that it applies.
+                    format: int64
+                    type: integer
+                  node:
+                    description: Node makes its latest part, or made it.
+                    type: string
+                  rescan:
+                    description: Rescan is the annotation's value at that time.
+                    type: string
+                  stale:
+                    description: Stale is the stale token at that time.
+                    type: string
+                  started:
+                    description: Started is when that part began.
+                    format: date-time
+                    type: string
+                  values:
+                    description: Values are as they were when the pass first began.
+                      It stores them when it completes.
+                    properties:
+                      acl:
+                        description: ACL says whether directories get a default ACL.
+                        type: string
+                      group:
+                        description: Group pins the group.
+                        type: string
+                      owner:
+                        description: Owner says whom entries are given to.
+                        type: string
+                    type: object
+                type: object
+              journals:
+                description: Journals says which nodes can undo passes over the scope,
+                  oldest first.
+                items:
+                  description: Journal says that a node has made one or more passes
+                    over a scope that are not undone.
                   properties:
-                    subPath: {type: string, description: The subPath. One that is long or not plain text is cut and ends in its hash.}
-                    state: {type: string, description: "The state as `nodeagent status` names it: the scope's worst over all nodes."}
-                    group: {type: integer, format: int64, description: "The group that the state is about, if it is known."}
-                    cause: {type: string, description: Why the state holds.}
-                    remedy: {type: string, description: What can be done about it. A command stands between backticks.}
-                    reason: {type: string, description: "Drifted or NoAccess, for a Warning that is no state of its own."}
-                    override: {type: string, description: "The entry of the agent's setting overrides that applies, if one does."}
-                    warnings:
-                      type: array
-                      description: The worst Warning of each of up to 4 nodes. A Warning ends with its pod.
+                    lost:
+                      description: Lost says that the node could not record all that
+                        they changed.
+                      type: boolean
+                    node:
+                      description: Node holds the journal.
+                      type: string
+                    since:
+                      description: Since is when the first of them began.
+                      format: date-time
+                      type: string
+                    subPath:
+                      description: SubPath is empty for the whole volume.
+                      type: string
+                    tried:
+                      description: Tried, if set, names the directory in which an
+                        undo has gone through them, and could not strike them off.
+                      type: string
+                    undone:
+                      description: Undone names a few directories in which they have
+                        been undone.
                       items:
-                        type: object
-                        properties:
-                          node: {type: string, description: The node's name.}
-                          pod: {type: string, description: The pod's name.}
-                          state: {type: string, description: "The state as `nodeagent status` names it: this pod's."}
-                          group: {type: integer, format: int64, description: "The group that the state is about, if it is known."}
-                          cause: {type: string, description: Why the state holds.}
-                          remedy: {type: string, description: What can be done about it. A command stands between backticks.}
-                          reason: {type: string, description: "Drifted or NoAccess, for a Warning that is no state of its own."}
-                          override: {type: string, description: "The entry of the agent's setting overrides that applies, if one does."}
-                    owed:
-                      description: Work that stays owed until some node completes it.
+                        type: string
                       type: array
-                      items:
-                        type: object
-                        properties:
-                          kind: {type: string, description: "FirstPass, Reopen (of the top directory), Rescan, RequestedRescan, MissedRepairs, PeriodicRescan or Preview."}
-                          id: {type: string, description: "What tells one request from the next: an annotation's value, a pod's UID, or a time."}
-                    unfinished:
-                      type: object
-                      description: The pass that is running or was interrupted. Any node can resume it.
+                    until:
+                      description: Until, if set, is when the node's next passes began,
+                        which are undone and no longer listed.
+                      format: date-time
+                      type: string
+                    upkeep:
+                      description: Upkeep says that they are only rescans that maintain
+                        made.
+                      type: boolean
+                  type: object
+                type: array
+              journalsIncomplete:
+                description: JournalsIncomplete says that the oldest journals have
+                  been left out.
+                type: boolean
+              lastPass:
+                description: LastPass is the last pass that ended, however it did.
+                properties:
+                  alreadyRight:
+                    description: AlreadyRight counts the entries that needed no change.
+                    format: int64
+                    type: integer
+                  changed:
+                    description: Changed counts the entries that it changed, or in
+                      a preview would change.
+                    format: int64
+                    type: integer
+                  changes:
+                    description: Changes are a few of those that a preview would make.
+                    items:
+                      type: string
+                    type: array
+                  ended:
+                    description: Ended is when it ended.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  failed:
+                    description: Failed counts the entries that it could not read
+                      or change.
+                    format: int64
+                    type: integer
+                  failures:
+                    description: Failures are a few of the entries that could not
+                      be changed.
+                    items:
+                      type: string
+                    type: array
+                  group:
+                    description: Group is the one that it applies.
+                    format: int64
+                    type: integer
+                  left:
+                    description: Left counts the entries that it left on purpose.
+                    format: int64
+                    type: integer
+                  leftBy:
+                    description: LeftBy is what it left, by cause.
+                    items:
+                      description: Left is the entries that a pass left for one cause.
                       properties:
-                        group: {type: integer, format: int64, description: The group that the pass gives.}
-                        serves:
-                          description: What was owed when it first began.
-                          type: array
+                        cause:
+                          description: Cause is why they were left.
+                          type: string
+                        count:
+                          description: Count is how many there are.
+                          format: int64
+                          type: integer
+                        examples:
+                          description: Examples are a few of their paths from the
+                            volume's root, quoted.
                           items:
-                            type: object
-                            properties:
-                              kind: {type: string, description: "FirstPass, Reopen (of the top directory), Rescan, RequestedRescan, MissedRepairs, PeriodicRescan or Preview."}
-                              id: {type: string, description: "What tells one request from the next: an annotation's value, a pod's UID, or a time."}
-                        node: {type: string, description: The node that made its latest part.}
-                        entries: {type: integer, format: int64, description: How many files and directories that part has met.}
-                        checkpoint: {type: string, description: How far it has come. Only agents read this.}
-                subPaths:
-                  type: array
-                  description: Up to 32 subPaths that need attention or are owed work.
-                  items:
-                    type: object
+                            type: string
+                          type: array
+                      type: object
+                    type: array
+                  message:
+                    description: Message says why the result is not "fixed".
+                    type: string
+                  node:
+                    description: Node made the pass.
+                    type: string
+                  override:
+                    description: Override names the entry of the setting overrides
+                      that applied, if one did.
+                    type: string
+                  owner:
+                    description: 'Owner is whom it gives entries to: runAsUser, a
+                      user ID, or empty for nobody.'
+                    type: string
+                  request:
+                    description: Request is the value of the annotation that asked
+                      for a preview.
+                    type: string
+                  result:
+                    description: Result is as in the metric passes_total.
+                    type: string
+                  scopes:
+                    description: Scopes is how many scopes the counts sum up, if that
+                      is more than one.
+                    type: integer
+                  started:
+                    description: Started is when it began.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  subPath:
+                    description: SubPath is empty for the whole volume, and for a
+                      sum of several scopes.
+                    type: string
+                type: object
+              notBefore:
+                description: NotBefore says when the pauses after the last passes
+                  end.
+                properties:
+                  automatic:
+                    description: Automatic is for a pass that nobody has requested.
+                      It follows every pass.
+                    format: date-time
+                    type: string
+                  preview:
+                    description: Preview follows the last dry run.
+                    format: date-time
+                    type: string
+                  requested:
+                    description: Requested follows the last requested pass.
+                    format: date-time
+                    type: string
+                type: object
+              observedPreview:
+                description: ObservedPreview is the last value of the annotation preview
+                  that has been answered.
+                type: string
+              observedRescan:
+                description: ObservedRescan is the last value of the annotation rescan
+                  that a pass has completed for.
+                type: string
+              observedStale:
+                description: ObservedStale is the last token of stale that a pass
+                  has completed for.
+                type: string
+              otherSubPaths:
+                description: OtherSubPaths is written only by older agents.
+                type: integer
+              override:
+                description: Override names the entry of the setting overrides that
+                  applies, if one does.
+                type: string
+              preview:
+                description: Preview is the last dry run.
+                properties:
+                  alreadyRight:
+                    description: AlreadyRight counts the entries that needed no change.
+                    format: int64
+                    type: integer
+                  changed:
+                    description: Changed counts the entries that it changed, or in
+                      a preview would change.
+                    format: int64
+                    type: integer
+                  changes:
+                    description: Changes are a few of those that a preview would make.
+                    items:
+                      type: string
+                    type: array
+                  ended:
+                    description: Ended is when it ended.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  failed:
+                    description: Failed counts the entries that it could not read
+                      or change.
+                    format: int64
+                    type: integer
+                  failures:
+                    description: Failures are a few of the entries that could not
+                      be changed.
+                    items:
+                      type: string
+                    type: array
+                  group:
+                    description: Group is the one that it applies.
+                    format: int64
+                    type: integer
+                  left:
+                    description: Left counts the entries that it left on purpose.
+                    format: int64
+                    type: integer
+                  leftBy:
+                    description: LeftBy is what it left, by cause.
+                    items:
+                      description: Left is the entries that a pass left for one cause.
+                      properties:
+                        cause:
+                          description: Cause is why they were left.
+                          type: string
+                        count:
+                          description: Count is how many there are.
+                          format: int64
+                          type: integer
+                        examples:
+                          description: Examples are a few of their paths from the
+                            volume's root, quoted.
+                          items:
+                            type: string
+                          type: array
+                      type: object
+                    type: array
+                  message:
+                    description: Message says why the result is not "fixed".
+                    type: string
+                  node:
+                    description: Node made the pass.
+                    type: string
+                  override:
+                    description: Override names the entry of the setting overrides
+                      that applied, if one did.
+                    type: string
+                  owner:
+                    description: 'Owner is whom it gives entries to: runAsUser, a
+                      user ID, or empty for nobody.'
+                    type: string
+                  request:
+                    description: Request is the value of the annotation that asked
+                      for a preview.
+                    type: string
+                  result:
+                    description: Result is as in the metric passes_total.
+                    type: string
+                  scopes:
+                    description: Scopes is how many scopes the counts sum up, if that
+                      is more than one.
+                    type: integer
+                  started:
+                    description: Started is when it began.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  subPath:
+                    description: SubPath is empty for the whole volume, and for a
+                      sum of several scopes.
+                    type: string
+                type: object
+              reason:
+                description: 'Reason names a Warning that is no state of its own:
+                  Drifted or NoAccess.'
+                type: string
+              remedy:
+                description: Remedy says what to do about it.
+                type: string
+              repaired:
+                description: Repaired says that maintain has made repairs, of which
+                  there is no journal.
+                type: boolean
+              root:
+                description: Root is written only by older agents.
+                properties:
+                  cause:
+                    description: Cause says why the state holds.
+                    type: string
+                  group:
+                    description: Group is the group that the scope should have.
+                    format: int64
+                    type: integer
+                  override:
+                    description: Override names the entry of the setting overrides
+                      that applies, if one does.
+                    type: string
+                  owed:
+                    items:
+                      description: LegacyWork is one item of such a list.
+                      properties:
+                        id:
+                          type: string
+                        kind:
+                          type: string
+                      type: object
+                    type: array
+                  reason:
+                    description: 'Reason names a Warning that is no state of its own:
+                      Drifted or NoAccess.'
+                    type: string
+                  remedy:
+                    description: Remedy says what to do about it.
+                    type: string
+                  state:
+                    description: State is the scope's state for a pod, or the worst
+                      of them.
+                    type: string
+                  subPath:
+                    type: string
+                  unfinished:
+                    description: LegacyUnfinished is a pass that was running, or was
+                      interrupted.
                     properties:
-                      subPath: {type: string, description: The subPath. One that is long or not plain text is cut and ends in its hash.}
-                      state: {type: string, description: "The state as `nodeagent status` names it: the scope's worst over all nodes."}
-                      group: {type: integer, format: int64, description: "The group that the state is about, if it is known."}
-                      cause: {type: string, description: Why the state holds.}
-                      remedy: {type: string, description: What can be done about it. A command stands between backticks.}
-                      reason: {type: string, description: "Drifted or NoAccess, for a Warning that is no state of its own."}
-                      override: {type: string, description: "The entry of the agent's setting overrides that applies, if one does."}
-                      warnings:
-                        type: array
-                        description: The worst Warning of each of up to 4 nodes. A Warning ends with its pod.
+                      checkpoint:
+                        type: string
+                      entries:
+                        format: int64
+                        type: integer
+                      group:
+                        format: int64
+                        type: integer
+                      node:
+                        type: string
+                      serves:
                         items:
-                          type: object
+                          description: LegacyWork is one item of such a list.
                           properties:
-                            node: {type: string, description: The node's name.}
-                            pod: {type: string, description: The pod's name.}
-                            state: {type: string, description: "The state as `nodeagent status` names it: this pod's."}
-                            group: {type: integer, format: int64, description: "The group that the state is about, if it is known."}
-                            cause: {type: string, description: Why the state holds.}
-                            remedy: {type: string, description: What can be done about it. A command stands between backticks.}
-                            reason: {type: string, description: "Drifted or NoAccess, for a Warning that is no state of its own."}
-                            override: {type: string, description: "The entry of the agent's setting overrides that applies, if one does."}
-                      owed:
-                        description: Work that stays owed until some node completes it.
+                            id:
+                              type: string
+                            kind:
+                              type: string
+                          type: object
                         type: array
-                        items:
-                          type: object
-                          properties:
-                            kind: {type: string, description: "FirstPass, Reopen (of the top directory), Rescan, RequestedRescan, MissedRepairs, PeriodicRescan or Preview."}
-                            id: {type: string, description: "What tells one request from the next: an annotation's value, a pod's UID, or a time."}
-                      unfinished:
-                        type: object
-                        description: The pass that is running or was interrupted. Any node can resume it.
+                    type: object
+                  warnings:
+                    items:
+                      description: Warning is a state that needs someone. It ends
+                        with its pod.
+                      properties:
+                        cause:
+                          description: Cause says why the state holds.
+                          type: string
+                        group:
+                          description: Group is the group that the scope should have.
+                          format: int64
+                          type: integer
+                        node:
+                          description: Node is the node's name.
+                          type: string
+                        override:
+                          description: Override names the entry of the setting overrides
+                            that applies, if one does.
+                          type: string
+                        pod:
+                          description: Pod is the pod's name.
+                          type: string
+                        reason:
+                          description: 'Reason names a Warning that is no state of
+                            its own: Drifted or NoAccess.'
+                          type: string
+                        remedy:
+                          description: Remedy says what to do about it.
+                          type: string
+                        rescanRefused:
+                          description: RescanRefused says that the state keeps a requested
+                            rescan from running on that node.
+                          type: boolean
+                        state:
+                          description: State is the scope's state for a pod, or the
+                            worst of them.
+                          type: string
+                      type: object
+                    type: array
+                type: object
+              served:
+                description: Served is written only by older agents.
+                items:
+                  description: LegacyServed is what had been done for a scope.
+                  properties:
+                    at:
+                      format: date-time
+                      type: string
+                    group:
+                      format: int64
+                      type: integer
+                    noACLs:
+                      type: boolean
+                    owner:
+                      type: string
+                    preview:
+                      type: string
+                    repaired:
+                      type: boolean
+                    rescan:
+                      type: string
+                    subPath:
+                      type: string
+                  type: object
+                type: array
+              stale:
+                description: Stale is replaced by any node that knows of entries which
+                  the last pass has not seen.
+                properties:
+                  cause:
+                    description: Cause is that of the pass which it makes due.
+                    type: string
+                  token:
+                    description: Token differs from observedStale until a pass has
+                      completed for it.
+                    type: string
+                type: object
+              state:
+                description: State is the scope's state for a pod, or the worst of
+                  them.
+                type: string
+              subPath:
+                description: SubPath is the scope's path in the volume, and empty
+                  for the whole volume.
+                type: string
+              subPaths:
+                description: SubPaths is written only by older agents.
+                items:
+                  description: LegacyScope is a scope that had Warnings or a list
+                    of work.
+                  properties:
+                    cause:
+                      description: Cause says why the state holds.
+                      type: string
+                    group:
+                      description: Group is the group that the scope should have.
+                      format: int64
+                      type: integer
+                    override:
+                      description: Override names the entry of the setting overrides
+                        that applies, if one does.
+                      type: string
+                    owed:
+                      items:
+                        description: LegacyWork is one item of such a list.
                         properties:
-                          group: {type: integer, format: int64, description: The group that the pass gives.}
-                          serves:
-                            description: What was owed when it first began.
-                            type: array
-                            items:
-                              type: object
-                              properties:
-                                kind: {type: string, description: "FirstPass, Reopen (of the top directory), Rescan, RequestedRescan, MissedRepairs, PeriodicRescan or Preview."}
-                                id: {type: string, description: "What tells one request from the next: an annotation's value, a pod's UID, or a time."}
-                          node: {type: string, description: The node that made its latest part.}
-                          entries: {type: integer, format: int64, description: How many files and directories that part has met.}
-                          checkpoint: {type: string, description: How far it has come. Only agents read this.}
-                otherSubPaths: {type: integer, description: How many more there are. One that several nodes keep counts once for each.}
-                unlisted:
-                  type: array
-                  description: Up to 256 nodes that keep those other subPaths until the list has room.
-                  items:
-                    type: object
-                    properties:
-                      node: {type: string, description: The node's name.}
-                      count: {type: integer, description: How many subPaths it keeps.}
-                      state: {type: string, description: The worst of their states.}
-                      requests:
-                        description: The rescans and previews that any of them is owed.
-                        type: array
-                        items:
-                          type: object
-                          properties:
-                            kind: {type: string, description: "FirstPass, Reopen (of the top directory), Rescan, RequestedRescan, MissedRepairs, PeriodicRescan or Preview."}
-                            id: {type: string, description: "What tells one request from the next: an annotation's value, a pod's UID, or a time."}
-                served:
-                  type: array
-                  description: What has been done for up to 64 scopes, oldest first.
-                  items:
-                    type: object
-                    properties:
-                      subPath: {type: string, description: The subPath. Absent for the volume's root.}
-                      group: {type: integer, format: int64, description: "The group of its last pass, if that completed."}
-                      at: {type: string, format: date-time, description: When that pass ended.}
-                      owner: {type: string, description: "Whom that pass gave entries to, if anyone: runAsUser or a user ID."}
-                      repaired: {type: boolean, description: "Maintenance has made repairs, which no undo takes back."}
-                      noACLs: {type: boolean, description: The storage rejected the default ACL that was asked for.}
-                      rescan: {type: string, description: The last value of rwx-fsgroup/rescan that it was served.}
-                      preview: {type: string, description: The last value of rwx-fsgroup/preview that it was served.}
-                holds:
-                  type: array
-                  description: Up to 128 scopes that were undone, and are not fixed again until one of these fields no longer matches.
-                  items:
-                    type: object
-                    properties:
-                      subPath: {type: string, description: The subPath. Absent for the volume's root.}
-                      groups:
-                        type: array
-                        description: The groups of the passes that were undone, and of the pods that were there.
-                        items: {type: integer, format: int64}
-                      pin: {type: string, description: The value of rwx-fsgroup/group at the time.}
-                      owner: {type: string, description: The value of rwx-fsgroup/owner at the time.}
-                      rescan: {type: string, description: The value of rwx-fsgroup/rescan at the time.}
-                      at: {type: string, format: date-time, description: When it was set. A pod of another group that starts later ends it.}
-                holdsIncomplete: {type: boolean, description: "A hold found no room, or the record could not be read."}
-                journals:
-                  type: array
-                  description: Up to 128 nodes and scopes with passes that have not been undone, oldest first.
-                  items:
-                    type: object
-                    properties:
-                      node: {type: string, description: The node that holds the journal.}
-                      subPath: {type: string, description: The subPath. Absent for the volume's root.}
-                      since: {type: string, format: date-time, description: When the first of the passes began.}
-                      until: {type: string, format: date-time, description: "When the node's next passes began, if those are undone and no longer listed."}
-                      tried: {type: string, description: "The subPath (empty for all) in which an undo has run, but out of order or with part of the journal lost."}
-                      upkeep: {type: boolean, description: They are only rescans that maintenance made.}
-                      lost: {type: boolean, description: The node could not record all that the passes changed.}
-                      undone:
-                        type: array
-                        description: Up to 5 subPaths in which the passes have been undone.
-                        items: {type: string}
-                journalsIncomplete: {type: boolean, description: "Older journals were left out, or the record could not be read."}
+                          id:
+                            type: string
+                          kind:
+                            type: string
+                        type: object
+                      type: array
+                    reason:
+                      description: 'Reason names a Warning that is no state of its
+                        own: Drifted or NoAccess.'
+                      type: string
+                    remedy:
+                      description: Remedy says what to do about it.
+                      type: string
+                    state:
+                      description: State is the scope's state for a pod, or the worst
+                        of them.
+                      type: string
+                    subPath:
+                      type: string
+                    unfinished:
+                      description: LegacyUnfinished is a pass that was running, or
+                        was interrupted.
+                      properties:
+                        checkpoint:
+                          type: string
+                        entries:
+                          format: int64
+                          type: integer
+                        group:
+                          format: int64
+                          type: integer
+                        node:
+                          type: string
+                        serves:
+                          items:
+                            description: LegacyWork is one item of such a list.
+                            properties:
+                              id:
+                                type: string
+                              kind:
+                                type: string
+                            type: object
+                          type: array
+                      type: object
+                    warnings:
+                      items:
+                        description: Warning is a state that needs someone. It ends
+                          with its pod.
+                        properties:
+                          cause:
+                            description: Cause says why the state holds.
+                            type: string
+                          group:
+                            description: Group is the group that the scope should
+                              have.
+                            format: int64
+                            type: integer
+                          node:
+                            description: Node is the node's name.
+                            type: string
+                          override:
+                            description: Override names the entry of the setting overrides
+                              that applies, if one does.
+                            type: string
+                          pod:
+                            description: Pod is the pod's name.
+                            type: string
+                          reason:
+                            description: 'Reason names a Warning that is no state
+                              of its own: Drifted or NoAccess.'
+                            type: string
+                          remedy:
+                            description: Remedy says what to do about it.
+                            type: string
+                          rescanRefused:
+                            description: RescanRefused says that the state keeps a
+                              requested rescan from running on that node.
+                            type: boolean
+                          state:
+                            description: State is the scope's state for a pod, or
+                              the worst of them.
+                            type: string
+                        type: object
+                      type: array
+                  type: object
+                type: array
+              topClosed:
+                description: TopClosed says that the top directory was closed to the
+                  group after it had been open.
+                type: boolean
+              topResetBy:
+                description: |-
+                  TopResetBy is the UID of a pod whose mount has reset the top directory's mode, and
+                  whose own node does not restore it. Any node that may do so takes this for a start.
+                type: string
+              undone:
+                description: Undone says that an undo has come since the last pass
+                  began.
+                type: boolean
+              unlisted:
+                description: Unlisted is written only by older agents.
+                items:
+                  description: LegacyUnlisted sums up the subPaths that a node kept
+                    in its state directory, for lack of room in the record.
+                  properties:
+                    count:
+                      type: integer
+                    node:
+                      type: string
+                    requests:
+                      items:
+                        description: LegacyWork is one item of such a list.
+                        properties:
+                          id:
+                            type: string
+                          kind:
+                            type: string
+                        type: object
+                      type: array
+                    state:
+                      description: State is where a scope stands for one pod.
+                      type: string
+                  type: object
+                type: array
+              warnings:
+                description: Warnings holds the worst Warning of each node, for a
+                  few nodes.
+                items:
+                  description: Warning is a state that needs someone. It ends with
+                    its pod.
+                  properties:
+                    cause:
+                      description: Cause says why the state holds.
+                      type: string
+                    group:
+                      description: Group is the group that the scope should have.
+                      format: int64
+                      type: integer
+                    node:
+                      description: Node is the node's name.
+                      type: string
+                    override:
+                      description: Override names the entry of the setting overrides
+                        that applies, if one does.
+                      type: string
+                    pod:
+                      description: Pod is the pod's name.
+                      type: string
+                    reason:
+                      description: 'Reason names a Warning that is no state of its
+                        own: Drifted or NoAccess.'
+                      type: string
+                    remedy:
+                      description: Remedy says what to do about it.
+                      type: string
+                    rescanRefused:
+                      description: RescanRefused says that the state keeps a requested
+                        rescan from running on that node.
+                      type: boolean
+                    state:
+                      description: State is the scope's state for a pod, or the worst
+                        of them.
+                      type: string
+                  type: object
+                type: array
+            type: object
+        type: object
+    served: true
+    storage: true
+    subresources: {}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -387,7 +963,7 @@ metadata:
     app.kubernetes.io/name: rwx-fsgroup
 rules:
   # Each pod's fsGroup and mounts. An agent watches only its own node's pods,
-  # and lists a namespace's before a pass, so that none loses access.
+  # and lists a namespace's before a pass that could take another pod's access away.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
@@ -410,11 +986,12 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-  # Each claim's record: what is owed, what was done, and what needs someone.
+  # The record of each volume or subPath: its last pass, and what needs someone.
   - apiGroups: [rwx-fsgroup.github.io]
     resources: [volumeownerships]
-    # The agent deletes none. But where OwnerReferencesPermissionEnforcement is on, it takes
-    # that right to hand a record that was restored or orphaned to the claim of its name.
+    # The agent deletes a subPath's record that holds nothing but a Warning, when that ends.
+    # Where OwnerReferencesPermissionEnforcement is on, it also takes that right
+    # to hand a record that was restored or orphaned to the claim of its name.
     verbs: [get, list, watch, create, update, delete]
 ---
 # Whoever has the role view, edit or admin in a namespace can read its records.

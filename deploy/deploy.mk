@@ -1,4 +1,11 @@
-.PHONY: manifest deploy dist
+.PHONY: generate manifest deploy dist
+
+# controller-gen is pinned in a module of its own, so that the agent does not depend on it.
+generate: ## Generate the CRD from the types in internal/record, and render the manifest
+	generator=$$(go tool -C deploy/tools -n controller-gen) && \
+		crd=$$("$$generator" crd paths=./internal/record output:crd:stdout) && \
+		printf '%s\n' "$$crd" >deploy/chart/files/crd.yaml
+	@$(MAKE) manifest
 
 manifest: ## Render deploy/daemonset.yaml from the Helm chart
 	@$(INSTALL) chart

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 )
 
 // Legacy is what agents that kept one record for each claim wrote of its scopes. It is moved
@@ -17,6 +19,20 @@ type Legacy struct {
 	SubPaths []LegacyScope `json:"subPaths,omitempty"`
 	// Served is written only by older agents.
 	Served []LegacyServed `json:"served,omitempty"`
+	// OtherSubPaths is written only by older agents.
+	OtherSubPaths int `json:"otherSubPaths,omitempty"`
+	// Unlisted is written only by older agents.
+	Unlisted []LegacyUnlisted `json:"unlisted,omitempty"`
+	// HoldsIncomplete is written only by older agents.
+	HoldsIncomplete bool `json:"holdsIncomplete,omitempty"`
+}
+
+// LegacyUnlisted sums up the subPaths that a node kept in its state directory, for lack of room in the record.
+type LegacyUnlisted struct {
+	Node     string       `json:"node"`
+	Count    int          `json:"count"`
+	State    policy.State `json:"state,omitempty"`
+	Requests []LegacyWork `json:"requests,omitempty"`
 }
 
 // LegacyScope is a scope that had Warnings or a list of work.
@@ -36,6 +52,7 @@ type LegacyWork struct {
 
 // LegacyUnfinished is a pass that was running, or was interrupted.
 type LegacyUnfinished struct {
+	// +kubebuilder:validation:Format=int64
 	Group      uint32       `json:"group"`
 	Serves     []LegacyWork `json:"serves,omitempty"`
 	Checkpoint string       `json:"checkpoint,omitempty"`
@@ -45,7 +62,8 @@ type LegacyUnfinished struct {
 
 // LegacyServed is what had been done for a scope.
 type LegacyServed struct {
-	SubPath  string       `json:"subPath,omitempty"`
+	SubPath string `json:"subPath,omitempty"`
+	// +kubebuilder:validation:Format=int64
 	Group    *uint32      `json:"group,omitempty"`
 	At       *metav1.Time `json:"at,omitempty"`
 	Owner    string       `json:"owner,omitempty"`
@@ -55,7 +73,10 @@ type LegacyServed struct {
 	Repaired bool         `json:"repaired,omitempty"`
 }
 
-func (l Legacy) hasLegacy() bool { return l.Root != nil || len(l.SubPaths) > 0 || len(l.Served) > 0 }
+func (l Legacy) hasLegacy() bool {
+	hasScopes := l.Root != nil || len(l.SubPaths) > 0 || len(l.Served) > 0
+	return hasScopes || l.OtherSubPaths > 0 || len(l.Unlisted) > 0 || l.HoldsIncomplete
+}
 
 // legacySubPaths returns the subPaths that it says anything of.
 func (l Legacy) legacySubPaths() (subPaths []string) {

@@ -3,8 +3,11 @@
 // It holds no list of work. It says what the last pass was made for, and package scope
 // compares that with what is wanted now. Nothing in it widens what an agent may do.
 //
+// After a change of the types in types.go or legacy.go, `make generate` makes the CRD again.
+//
 // +groupName=rwx-fsgroup.github.io
 // +versionName=v1alpha1
+// +kubebuilder:validation:Optional
 package record
 
 import (
@@ -14,10 +17,26 @@ import (
 )
 
 // VolumeOwnership is the record of a claim's whole volume, or of one of its subPaths. The claim owns it.
+// Only agents write it: to ask for something, annotate the claim. A scope is the whole volume or one subPath,
+// and a pass is one walk over a scope.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:scope=Namespaced,shortName=vown
+// +kubebuilder:metadata:labels="app.kubernetes.io/name=rwx-fsgroup"
+// +kubebuilder:printcolumn:name="SubPath",type=string,JSONPath=`.status.subPath`
+// +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=`.status.conditions[?(@.type=="Ready")].status`
+// +kubebuilder:printcolumn:name="State",type=string,JSONPath=`.status.state`
+// +kubebuilder:printcolumn:name="Group",type=integer,JSONPath=`.status.group`
+// +kubebuilder:printcolumn:name="Last Pass",type=date,JSONPath=`.status.lastPass.ended`
+// +kubebuilder:printcolumn:name="Changed",type=integer,JSONPath=`.status.lastPass.changed`
+// +kubebuilder:printcolumn:name="Left",type=integer,JSONPath=`.status.lastPass.left`
+// +kubebuilder:printcolumn:name="Cause",type=string,JSONPath=`.status.cause`
+// +kubebuilder:printcolumn:name="Remedy",type=string,JSONPath=`.status.remedy`,priority=1
 type VolumeOwnership struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata,omitempty"`
-	Status            Status `json:"status,omitempty"`
+	// Status is the whole record. Nothing in it widens what an agent may do.
+	Status Status `json:"status,omitempty"`
 }
 
 // Status is the whole record.
@@ -79,6 +98,7 @@ type Standing struct {
 	// State is the scope's state for a pod, or the worst of them.
 	State policy.State `json:"state,omitempty"`
 	// Group is the group that the scope should have.
+	// +kubebuilder:validation:Format=int64
 	Group *uint32 `json:"group,omitempty"`
 	// Cause says why the state holds.
 	Cause string `json:"cause,omitempty"`
@@ -92,7 +112,9 @@ type Standing struct {
 
 // Warning is a state that needs someone. It ends with its pod.
 type Warning struct {
-	Node     string `json:"node"`
+	// Node is the node's name.
+	Node string `json:"node"`
+	// Pod is the pod's name.
 	Pod      string `json:"pod"`
 	Standing `json:",inline"`
 	// RescanRefused says that the state keeps a requested rescan from running on that node.
@@ -101,14 +123,18 @@ type Warning struct {
 
 // Values are those of the annotations group, owner and acl, or of an override's keys of the same names.
 type Values struct {
+	// Group pins the group.
 	Group string `json:"group,omitempty"`
+	// Owner says whom entries are given to.
 	Owner string `json:"owner,omitempty"`
-	ACL   string `json:"acl,omitempty"`
+	// ACL says whether directories get a default ACL.
+	ACL string `json:"acl,omitempty"`
 }
 
 // Completed is what a completed pass was made for.
 type Completed struct {
 	// Group is the one that it applied.
+	// +kubebuilder:validation:Format=int64
 	Group uint32 `json:"group"`
 	// At is when it ended.
 	At metav1.MicroTime `json:"at,omitzero"`
@@ -141,6 +167,7 @@ func (c Cause) IsUpkeep() bool { return c == CauseMissedRepairs || c == CausePer
 // InProgress is what it takes to resume a pass, on any node.
 type InProgress struct {
 	// Group is the one that it applies.
+	// +kubebuilder:validation:Format=int64
 	Group uint32 `json:"group"`
 	// Cause is why it began.
 	Cause Cause `json:"cause"`
@@ -164,6 +191,7 @@ type InProgress struct {
 
 // Stale is a token that is only ever compared, so that no node's clock matters.
 type Stale struct {
+	// Token differs from observedStale until a pass has completed for it.
 	Token string `json:"token,omitempty"`
 	// Cause is that of the pass which it makes due.
 	Cause Cause `json:"cause,omitempty"`
@@ -181,8 +209,10 @@ type NotBefore struct {
 
 // Hold keeps a scope that was undone from being fixed again, for as long as all of these stay the same.
 type Hold struct {
+	// SubPath is empty for the whole volume.
 	SubPath string `json:"subPath,omitempty"`
 	// Groups are those of the passes that were undone, and of the pods that were there.
+	// +kubebuilder:validation:items:Format=int64
 	Groups []uint32 `json:"groups,omitempty"`
 	// Pin is the value of the annotation group.
 	Pin string `json:"pin,omitempty"`
@@ -196,7 +226,9 @@ type Hold struct {
 
 // Journal says that a node has made one or more passes over a scope that are not undone.
 type Journal struct {
-	Node    string `json:"node"`
+	// Node holds the journal.
+	Node string `json:"node"`
+	// SubPath is empty for the whole volume.
 	SubPath string `json:"subPath,omitempty"`
 	// Since is when the first of them began.
 	Since *metav1.MicroTime `json:"since,omitempty"`
@@ -214,11 +246,19 @@ type Journal struct {
 
 // Pass is what a pass did, or in a preview would do.
 type Pass struct {
-	Node    string      `json:"node"`
-	SubPath string      `json:"subPath,omitempty"`
-	Group   uint32      `json:"group"`
+	// Node made the pass.
+	Node string `json:"node"`
+	// SubPath is empty for the whole volume, and for a sum of several scopes.
+	SubPath string `json:"subPath,omitempty"`
+	// Group is the one that it applies.
+	// +kubebuilder:validation:Format=int64
+	Group uint32 `json:"group"`
+	// Started is when it began.
+	// +nullable
 	Started metav1.Time `json:"started"`
-	Ended   metav1.Time `json:"ended"`
+	// Ended is when it ended.
+	// +nullable
+	Ended metav1.Time `json:"ended"`
 	// Owner is whom it gives entries to: runAsUser, a user ID, or empty for nobody.
 	Owner string `json:"owner,omitempty"`
 	// Override names the entry of the setting overrides that applied, if one did.
@@ -232,21 +272,29 @@ type Pass struct {
 	// Scopes is how many scopes the counts sum up, if that is more than one.
 	Scopes int `json:"scopes,omitempty"`
 
-	Changed      int64 `json:"changed"`
+	// Changed counts the entries that it changed, or in a preview would change.
+	Changed int64 `json:"changed"`
+	// AlreadyRight counts the entries that needed no change.
 	AlreadyRight int64 `json:"alreadyRight"`
-	Left         int64 `json:"left"`
-	Failed       int64 `json:"failed"`
+	// Left counts the entries that it left on purpose.
+	Left int64 `json:"left"`
+	// Failed counts the entries that it could not read or change.
+	Failed int64 `json:"failed"`
 	// Changes are a few of those that a preview would make.
 	Changes []string `json:"changes,omitempty"`
-	LeftBy  []Left   `json:"leftBy,omitempty"`
+	// LeftBy is what it left, by cause.
+	LeftBy []Left `json:"leftBy,omitempty"`
 	// Failures are a few of the entries that could not be changed.
 	Failures []string `json:"failures,omitempty"`
 }
 
 // Left is the entries that a pass left for one cause.
 type Left struct {
-	Cause    string   `json:"cause"`
-	Count    int64    `json:"count"`
+	// Cause is why they were left.
+	Cause string `json:"cause"`
+	// Count is how many there are.
+	Count int64 `json:"count"`
+	// Examples are a few of their paths from the volume's root, quoted.
 	Examples []string `json:"examples,omitempty"`
 }
 

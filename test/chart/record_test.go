@@ -16,7 +16,7 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 )
 
-// The API server drops a field that the schema lacks, and says nothing.
+// The API server drops a field that the schema lacks, and says nothing. `make generate` brings the schema up to date.
 func TestTheSchemaDocumentsExactlyTheRecordsFields(t *testing.T) {
 	resource := cluster.RecordResource()
 	rendered, err := json.Marshal(render(t)["CustomResourceDefinition/"+resource.GroupResource().String()])
@@ -25,9 +25,10 @@ func TestTheSchemaDocumentsExactlyTheRecordsFields(t *testing.T) {
 		Spec struct {
 			Names    struct{ Kind string }
 			Versions []struct {
-				Name    string
-				Schema  struct{ OpenAPIV3Schema spec.Schema }
-				Columns []struct{ JSONPath, Type string } `json:"additionalPrinterColumns"`
+				Name         string
+				Schema       struct{ OpenAPIV3Schema spec.Schema }
+				Subresources map[string]json.RawMessage
+				Columns      []struct{ JSONPath, Type string } `json:"additionalPrinterColumns"`
 			}
 		}
 	}
@@ -38,6 +39,9 @@ func TestTheSchemaDocumentsExactlyTheRecordsFields(t *testing.T) {
 
 	version, paths := crd.Spec.Versions[0], map[string]bool{}
 	compareSchema(t, ".status", reflect.TypeFor[record.Status](), version.Schema.OpenAPIV3Schema.Properties["status"], paths)
+	if len(version.Subresources) > 0 {
+		t.Error("the CRD has a subresource, but agents write the status with the object")
+	}
 	for _, column := range version.Columns {
 		if !paths[strings.Replace(column.JSONPath, `[?(@.type=="`+record.Ready+`")]`, "", 1)] {
 			t.Errorf("a column shows %s, which is no field", column.JSONPath)
@@ -47,7 +51,8 @@ func TestTheSchemaDocumentsExactlyTheRecordsFields(t *testing.T) {
 
 func compareSchema(t *testing.T, path string, goType reflect.Type, schema spec.Schema, paths map[string]bool) {
 	t.Helper()
-	if paths[path] = true; goType.Kind() == reflect.Pointer {
+	paths[path] = true
+	if goType.Kind() == reflect.Pointer {
 		goType = goType.Elem()
 	}
 	want := map[reflect.Kind]string{
@@ -63,12 +68,16 @@ func compareSchema(t *testing.T, path string, goType reflect.Type, schema spec.S
 	case want == "array":
 		compareSchema(t, path, goType.Elem(), *schema.Items.Schema, paths)
 	case want == "object":
+		// An agent of another release may leave any field out. All releases write a Condition in full.
+		if len(schema.Required) > 0 && goType != reflect.TypeFor[metav1.Condition]() {
+			t.Errorf("%s requires %v", path, schema.Required)
+		}
 		left := maps.Clone(schema.Properties)
 		for _, field := range reflect.VisibleFields(goType) {
 			if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" {
 				compareSchema(t, path+"."+name, field.Type, left[name], paths)
-				if !strings.HasSuffix(left[name].Description, ".") {
-					t.Errorf("%s.%s has the description %q", path, name, left[name].Description)
+				if left[name].Description == "" && !strings.HasPrefix(goType.Name(), "Legacy") {
+					t.Errorf("%s.%s has no description", path, name)
 				}
 				delete(left, name)
 			}

@@ -11,7 +11,7 @@ metadata:
     app.kubernetes.io/name: rwx-fsgroup
 rules:
   # Each pod's fsGroup and mounts. An agent watches only its own node's pods,
-  # and lists a namespace's before a pass, so that none loses access.
+  # and lists a namespace's before a pass that could take another pod's access away.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
@@ -34,11 +34,12 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-  # Each claim's record: what is owed, what was done, and what needs someone.
+  # The record of each volume or subPath: its last pass, and what needs someone.
   - apiGroups: [rwx-fsgroup.github.io]
     resources: [volumeownerships]
-    # The agent deletes none. But where OwnerReferencesPermissionEnforcement is on, it takes
-    # that right to hand a record that was restored or orphaned to the claim of its name.
+    # The agent deletes a subPath's record that holds nothing but a Warning, when that ends.
+    # Where OwnerReferencesPermissionEnforcement is on, it also takes that right
+    # to hand a record that was restored or orphaned to the claim of its name.
     verbs: [get, list, watch, create, update, delete]
 ---
 # Whoever has the role view, edit or admin in a namespace can read its records.
