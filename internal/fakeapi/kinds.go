@@ -1,11 +1,13 @@
 package fakeapi
 
 import (
+	"cmp"
 	"reflect"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -18,12 +20,14 @@ type Object interface {
 	metav1.Object
 }
 
-// Kind describes one kind of object, which is named as its Go type is.
+// Kind describes one kind of object.
 type Kind struct {
 	Resource schema.GroupVersionResource
 	// Object and List are empty values of its types.
 	Object Object
 	List   runtime.Object
+	// Name is needed only if it is not that of the Go type.
+	Name string
 
 	protobuf bool // A custom resource has only JSON.
 }
@@ -31,19 +35,23 @@ type Kind struct {
 func builtIn() []Kind {
 	core := corev1.SchemeGroupVersion.WithResource
 	return []Kind{
-		{core("pods"), &corev1.Pod{}, &corev1.PodList{}, true},
-		{core("persistentvolumeclaims"), &corev1.PersistentVolumeClaim{}, &corev1.PersistentVolumeClaimList{}, true},
-		{core("persistentvolumes"), &corev1.PersistentVolume{}, &corev1.PersistentVolumeList{}, true},
-		{core("namespaces"), &corev1.Namespace{}, &corev1.NamespaceList{}, true},
-		{core("events"), &corev1.Event{}, &corev1.EventList{}, true},
-		{storagev1.SchemeGroupVersion.WithResource("csidrivers"), &storagev1.CSIDriver{}, &storagev1.CSIDriverList{}, true},
-		{coordinationv1.SchemeGroupVersion.WithResource("leases"), &coordinationv1.Lease{}, &coordinationv1.LeaseList{}, true},
+		{core("pods"), &corev1.Pod{}, &corev1.PodList{}, "", true},
+		{core("persistentvolumeclaims"), &corev1.PersistentVolumeClaim{}, &corev1.PersistentVolumeClaimList{}, "", true},
+		{core("persistentvolumes"), &corev1.PersistentVolume{}, &corev1.PersistentVolumeList{}, "", true},
+		{core("namespaces"), &corev1.Namespace{}, &corev1.NamespaceList{}, "", true},
+		{core("events"), &corev1.Event{}, &corev1.EventList{}, "", true},
+		{storagev1.SchemeGroupVersion.WithResource("csidrivers"), &storagev1.CSIDriver{}, &storagev1.CSIDriverList{}, "", true},
+		{coordinationv1.SchemeGroupVersion.WithResource("leases"), &coordinationv1.Lease{}, &coordinationv1.LeaseList{}, "", true},
 	}
 }
 
 // setKind fills in the apiVersion and kind of an object or a list.
 func (k *Kind) setKind(object runtime.Object) {
-	object.GetObjectKind().SetGroupVersionKind(k.Resource.GroupVersion().WithKind(reflect.TypeOf(object).Elem().Name()))
+	name := cmp.Or(k.Name, reflect.TypeOf(k.Object).Elem().Name())
+	if meta.IsListType(object) {
+		name += "List"
+	}
+	object.GetObjectKind().SetGroupVersionKind(k.Resource.GroupVersion().WithKind(name))
 }
 
 // fieldsOf returns what a field selector can name.
