@@ -72,14 +72,20 @@ func findMount(pod *corev1.Pod, containerName, name string) (found containerMoun
 		return found, fmt.Errorf("%s is not on a claim: pod %s mounts those at %.1000q", text.Quote(name), pod.Name, mountPoints(mounts))
 	}
 	found = mounts[i]
-	if expr := found.container.VolumeMounts[found.Index].SubPathExpr; expr != "" {
+	found.SubPath, err = found.expandedSubPath()
+	return found, err
+}
+
+// expandedSubPath returns a clean path in place of any expression.
+func (m containerMount) expandedSubPath() (string, error) {
+	subPath := m.SubPath
+	if expr := m.container.VolumeMounts[m.Index].SubPathExpr; expr != "" {
 		var whole bool
-		if found.SubPath, whole = cluster.ExpandSubPath(expr, pod, found.container); !whole {
-			return found, fmt.Errorf("only kubelet knows the value of the subPathExpr %s: run `nodeagent explain` in the container itself", text.Quote(expr))
+		if subPath, whole = cluster.ExpandSubPath(expr, m.pod, m.container); !whole {
+			return "", fmt.Errorf("only kubelet knows the value of the subPathExpr %s: run `nodeagent explain` in the container itself", text.Quote(expr))
 		}
 	}
-	found.SubPath = path.Clean("/" + found.SubPath)[1:]
-	return found, nil
+	return path.Clean("/" + subPath)[1:], nil
 }
 
 func mountPoint(mount corev1.VolumeMount) string { return path.Clean("/" + mount.MountPath) }

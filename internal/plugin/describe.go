@@ -31,9 +31,10 @@ func isReady(status record.Status) bool { return readiness(status) == metav1.Con
 
 // printStatusTable puts first the claims that need attention. Their causes and
 // remedies follow the table, since they are sentences.
-func printStatusTable(out io.Writer, records []record.VolumeOwnership, options printers.PrintOptions) error {
+func printStatusTable(out io.Writer, claims []claimRecords, options printers.PrintOptions) error {
 	var urgent, rest []record.VolumeOwnership
-	for _, r := range records {
+	for _, claim := range claims {
+		r := record.VolumeOwnership{ObjectMeta: metav1.ObjectMeta{Namespace: claim.Namespace, Name: claim.Name}, Status: claim.combined()}
 		if isReady(r.Status) {
 			rest = append(rest, r)
 		} else {
@@ -50,8 +51,10 @@ func printStatusTable(out io.Writer, records []record.VolumeOwnership, options p
 			pass = []any{ago(p.Ended.Time), p.Changed, p.Left, p.Failed}
 		}
 		standing := []any{r.Name, string(readiness(r.Status)), stateOf(r.Status.Standing), groupOf(r.Status.Standing)}
+		cells := slices.Concat(standing, pass, []any{cmp.Or(strings.Join(journalNodes(r.Status), ","), none)})
+		makePrintable(cells)
 		table.Rows = append(table.Rows, metav1.TableRow{
-			Cells:  slices.Concat(standing, pass, []any{cmp.Or(strings.Join(journalNodes(r.Status), ","), none)}),
+			Cells:  cells,
 			Object: runtime.RawExtension{Object: &metav1.PartialObjectMetadata{ObjectMeta: r.ObjectMeta}},
 		})
 	}
@@ -118,15 +121,19 @@ func (d *description) standing(indent string, standing record.Standing) {
 	d.field(indent, "Setting", standing.Override)
 }
 
-func describeRecord(r record.VolumeOwnership) string {
+func describeClaim(claim claimRecords) string {
 	var d description
-	status := r.Status
-	d.field("", "Claim", r.Namespace+"/"+r.Name)
+	status := claim.combined()
+	d.field("", "Claim", claim.String())
 	d.field("", "Ready", string(readiness(status)))
 	d.field("", "State", stateOf(status.Standing))
 	d.field("", "Group", groupOf(status.Standing))
 	d.standing("", status.Standing)
-	for _, scope := range status.Scopes() {
+	if len(claim.scopes) > 1 {
+		d.line("")
+		d.scopes(claim.scopes)
+	}
+	for _, scope := range claim.scopes {
 		for _, warning := range scope.Warnings {
 			d.line("")
 			d.line("Pod %s on node %s, in %s: %s", warning.Pod, warning.Node, scopeName(scope.SubPath), stateOf(warning.Standing))
@@ -134,14 +141,6 @@ func describeRecord(r record.VolumeOwnership) string {
 				d.standing("  ", warning.Standing)
 			}
 		}
-		if len(scope.Warnings) == 0 && scope.SubPath != "" && scope.State != "" {
-			d.line("")
-			d.line("In %s: %s", scopeName(scope.SubPath), scope.Cause)
-		}
-	}
-	if status.OtherSubPaths > 0 {
-		d.line("")
-		d.line("%d more subPaths need attention or are owed work.", status.OtherSubPaths)
 	}
 	if status.LastPass != nil {
 		d.line("")
@@ -154,7 +153,7 @@ func describeRecord(r record.VolumeOwnership) string {
 	if len(status.Journals) > 0 {
 		d.line("")
 		d.line("Passes that can be undone, newest first:")
-		for _, journal := range status.NotUndone("") {
+		for _, journal := range status.Journals.NotUndone("") {
 			d.line("  %s", describeJournal(journal))
 		}
 	}
@@ -163,6 +162,24 @@ func describeRecord(r record.VolumeOwnership) string {
 		d.line("Undone, and not fixed again until a rescan: %s", scopeName(hold.SubPath))
 	}
 	return d.String()
+}
+
+// scopes has a line for each, but not for a whole volume of which nothing is on record.
+func (d *description) scopes(records record.Records) {
+	d.line("Scopes:")
+	for _, scope := range records {
+		if scope.SubPath == "" && scope.State == "" {
+			continue
+		}
+		line := fmt.Sprintf("%s: %s, group %s", scopeName(scope.SubPath), stateOf(scope.Standing), groupOf(scope.Standing))
+		if pass := scope.LastPass; pass != nil {
+			line += fmt.Sprintf(", last pass %s, %d changed", ago(pass.Ended.Time), pass.Changed)
+		}
+		if !isReady(scope) {
+			line += ", not ready"
+		}
+		d.line("  %s", line)
+	}
 }
 
 func describeJournal(journal record.Journal) string {
@@ -179,7 +196,7 @@ func describeJournal(journal record.Journal) string {
 func (d *description) pass(title string, pass record.Pass, dryRun bool) {
 	scope := scopeName(pass.SubPath)
 	if pass.Scopes > 1 {
-		scope = fmt.Sprintf("%d subPaths", pass.Scopes)
+		scope = fmt.Sprintf("%d scopes", pass.Scopes)
 	}
 	if pass.Owner != "" {
 		scope += ", for owner " + pass.Owner

@@ -22,19 +22,19 @@ func (s *session) agentOf(ctx context.Context, c claim, m containerMount, seen e
 	} else {
 		unread = append(unread, "the other pods")
 	}
-	status, _, err := s.record(ctx, c)
+	records, err := s.records(ctx, c, m.SubPath)
 	if err != nil {
 		unread = append(unread, "the VolumeOwnership")
 	}
-	agent := judgeAgent(request, status, m.SubPath, seen, denied)
+	agent := judgeAgent(request, records, m.SubPath, seen, denied)
 	if unread != nil {
 		agent.Notes = append(agent.Notes, "This assumes the defaults for what you cannot read: "+strings.Join(unread, ", ")+".")
 	}
 	return agent
 }
 
-// judgeAgent asks the agent's own decision table whether a rescan would run, and the record what has happened.
-func judgeAgent(request policy.Request, status record.Status, subPath string, seen explain.Mount, denied explain.Step) explain.Agent {
+// judgeAgent asks the agent's own decision table whether a rescan would run, and the records what has happened.
+func judgeAgent(request policy.Request, records record.Records, subPath string, seen explain.Mount, denied explain.Step) explain.Agent {
 	var agent explain.Agent
 	top := &policy.Observation{Top: seen.Top}
 	if request.SubPath = subPath; subPath != "" && hasScope(request.Pod, request.Claim.Name, "") {
@@ -52,9 +52,9 @@ func judgeAgent(request policy.Request, status record.Status, subPath string, se
 	agent.Target, agent.Maintains, agent.Request = decision.Target, decision.Maintain, request
 	agent.OwnScope = func(relative string) bool { return decision.Leave.Name(path.Join(request.SubPath, relative)) }
 	agent.Rescan = fmt.Sprintf("kubectl rwx-fsgroup rescan %s -n %s", request.Claim.Name, request.Claim.Namespace)
-	for _, served := range status.Served {
-		if served.At != nil && record.Within(record.Name(subPath), served.SubPath) && served.At.After(agent.LastPass) {
-			agent.LastPass = served.At.Time
+	for _, scope := range records {
+		if at := scope.CompletedAt().Time; record.Within(record.Name(subPath), scope.SubPath) && at.After(agent.LastPass) {
+			agent.LastPass = at
 		}
 	}
 
@@ -62,10 +62,11 @@ func judgeAgent(request policy.Request, status record.Status, subPath string, se
 	held := func(hold record.Hold) bool {
 		return record.Within(record.Name(path.Join(subPath, relative)), hold.SubPath)
 	}
-	scope := status.Scope(record.Name(request.SubPath))
+	ref := record.RefOf(request.Claim, request.SubPath)
+	scope := records.Of(ref.SubPath)
 	warning := slices.IndexFunc(scope.Warnings, func(w record.Warning) bool { return stopsPass(w, request.Pod.Name, denied.Path == seen.Point) })
 	switch allowed := decision.State == policy.Fixing || decision.State == policy.Pending; {
-	case slices.ContainsFunc(status.Holds, held):
+	case slices.ContainsFunc(records.Of("").Holds, held):
 		agent.Obstacle = &explain.Obstacle{Cause: "its changes were undone", Remedy: "Ask for it to be fixed again.", Command: agent.Rescan}
 	case warning >= 0:
 		w := scope.Warnings[warning]
@@ -77,10 +78,10 @@ func judgeAgent(request policy.Request, status record.Status, subPath string, se
 		} else if decision.State == policy.NoGroup {
 			agent.Obstacle.Remedy = "Set securityContext.fsGroup in the pod."
 		}
-	case slices.ContainsFunc(scope.Owed, func(work record.Work) bool { return work.Kind != record.Preview && !work.Kind.IsUpkeep() }):
+	case awaitsPass(scope):
 		agent.Obstacle = &explain.Obstacle{
 			Cause: "a pass is still running, or due", Remedy: "Wait for it.",
-			Command: fmt.Sprintf("kubectl wait vown/%s -n %s --for=condition=Ready --timeout=1h", request.Claim.Name, request.Claim.Namespace),
+			Command: fmt.Sprintf("kubectl wait vown/%s -n %s --for=condition=Ready --timeout=1h", ref.ObjectName(), request.Claim.Namespace),
 		}
 	case top != nil && !top.Finished(decision.Target):
 		agent.Obstacle = &explain.Obstacle{
@@ -89,6 +90,12 @@ func judgeAgent(request policy.Request, status record.Status, subPath string, se
 		}
 	}
 	return agent
+}
+
+// awaitsPass leaves out the rescans of maintain, which say nothing of why an entry is wrong.
+func awaitsPass(scope record.Status) bool {
+	isDue := scope.IsStale() && !scope.Stale.Cause.IsUpkeep()
+	return isDue || scope.InProgress != nil && !scope.InProgress.Cause.IsUpkeep()
 }
 
 // stopsPass reports whether a Warning is why an entry is not fixed. Some concern only their own pod, at the top.

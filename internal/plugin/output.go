@@ -9,6 +9,8 @@ import (
 	"unicode/utf8"
 
 	"sigs.k8s.io/yaml"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 )
 
 // format is the value of -o. The empty one is for people.
@@ -39,6 +41,23 @@ func (f format) write(out io.Writer, result fmt.Stringer) error {
 		return fmt.Errorf("writing the output: %w", err)
 	}
 	return nil
+}
+
+// makePrintable cleans every string in decoded JSON, for printers that would pass it on as it is.
+func makePrintable(value any) any {
+	switch value := value.(type) {
+	case string:
+		return text.Printable(value)
+	case []any:
+		for i, item := range value {
+			value[i] = makePrintable(item)
+		}
+	case map[string]any:
+		for key, item := range value {
+			value[key] = makePrintable(item)
+		}
+	}
+	return value
 }
 
 // escapeUnprintable finishes what encoding/json does for ASCII alone: a terminal also acts on U+009B and U+202E.

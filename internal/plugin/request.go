@@ -13,7 +13,10 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 )
 
-const unreadLabels = "the namespace's labels (no override with a namespaceSelector applies)"
+const (
+	unreadSettings = "the agent's settings"
+	unreadLabels   = "the namespace's labels (no override with a namespaceSelector applies)"
+)
 
 // request returns what the agent decides by, as far as the user can read it. It
 // names what it had to take as the default.
@@ -33,7 +36,7 @@ func (s *session) request(ctx context.Context, c claim, pod *cluster.Pod) (_ pol
 	if settings, err := s.settings(ctx); err == nil {
 		r.Settings = &settings
 	} else {
-		unread = append(unread, "the agent's settings")
+		unread = append(unread, unreadSettings)
 	}
 	if r.Settings.SelectsNamespaces() {
 		if namespace, err := s.core.Namespaces().Get(ctx, c.Namespace, metav1.GetOptions{}); err == nil {

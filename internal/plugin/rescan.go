@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/rand"
-	"k8s.io/utils/ptr"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
@@ -25,9 +25,15 @@ type rescanCall struct {
 	dryRun  bool
 	timeout time.Duration
 
-	work record.Work
-	// before is the record as it was when the work was asked for.
-	before record.Status
+	// id is the annotation's new value, and before the records as they were when it was set.
+	id     string
+	before record.Records
+	// decidedBy is what the agent decides by, but for the pod.
+	decidedBy policy.Request
+	// mayNotCount says that the annotation is on the claim, and that settings which could not be read may ignore it there.
+	mayNotCount bool
+	hasHelper   bool
+	mounted     mountedScopes
 }
 
 func newRescanCommand(o *options) *cobra.Command {
@@ -73,6 +79,15 @@ type rescanResult struct {
 	dryRun bool
 }
 
+// MarshalJSON gives the pass alone, with text that is safe to print as YAML too.
+func (r rescanResult) MarshalJSON() ([]byte, error) {
+	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(r.Pass)
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(makePrintable(fields))
+}
+
 func (r rescanResult) String() string {
 	var d description
 	if r.dryRun {
@@ -84,11 +99,12 @@ func (r rescanResult) String() string {
 }
 
 func (c *rescanCall) run(ctx context.Context) (pass *record.Pass, err error) {
-	if c.before, _, err = c.record(ctx, c.claim); err != nil {
+	if c.before, err = c.records(ctx, c.claim, ""); err != nil {
 		return nil, err
 	}
 	helper := newPausedHelper(c.claim, "")
 	request, unread := c.request(ctx, c.claim, cluster.NewPod(helper))
+	c.decidedBy = request
 	v := policy.Decide(request, nil)
 	// A subPath may be switched on by itself, and a whole namespace by its labels.
 	disabled := v.State == policy.Disabled && len(v.Leave) == 0 && !slices.Contains(unread, unreadLabels)
@@ -100,54 +116,61 @@ func (c *rescanCall) run(ctx context.Context) (pass *record.Pass, err error) {
 		return nil, err
 	}
 	askAndWait := func() (err error) {
-		if err = c.ask(ctx, request); err == nil {
+		if err = c.ask(ctx, unread); err == nil {
+			c.mounted = c.scopesOf(users)
 			pass, err = c.await(ctx)
 		}
 		return err
 	}
 	switch {
-	case slices.ContainsFunc(users, c.serves):
+	case slices.ContainsFunc(users, c.suffices):
 		err = askAndWait()
 	case !c.usedBySubPaths():
+		c.hasHelper = true
 		err = c.withHelper(ctx, helper, "to mount the claim", askAndWait)
 	case len(users) > 0:
 		err = askAndWait()
 	default: // Mounting them here would bring back those that were deleted, since kubelet creates a subPath.
-		if err = c.ask(ctx, request); err == nil {
-			err = fmt.Errorf("%s is used through subPaths, and no pod mounts one now: each is served when a pod next mounts it", c.claim)
+		if err = c.ask(ctx, unread); err == nil {
+			err = fmt.Errorf("%s is used through subPaths, and no pod mounts one now: each gets its pass when a pod next mounts it", c.claim)
 		}
 	}
 	return pass, err
 }
 
-// serves reports whether the pass can be expected to run through a pod's mount.
-func (c *rescanCall) serves(u user) bool {
-	group := c.before.ServedFor("").Group
-	if group != nil && !hasScope(u.Pod, c.claim.Name, "") { // Its subPaths are only a part of what was fixed.
-		return false
+// suffices reports whether the pass can be expected to run through a pod's mount.
+func (c *rescanCall) suffices(u user) bool {
+	completed := c.before.Of("").Completed
+	if u.FSGroup == nil || completed == nil {
+		return u.FSGroup != nil
 	}
-	return u.FSGroup != nil && *u.FSGroup == ptr.Deref(group, *u.FSGroup)
+	// Its subPaths would be only a part of what was fixed.
+	return *u.FSGroup == completed.Group && hasScope(u.Pod, c.claim.Name, "")
 }
 
-// usedBySubPaths reports whether the record knows of subPaths alone.
+// usedBySubPaths reports whether the records know of subPaths alone.
 func (c *rescanCall) usedBySubPaths() bool {
-	isRoot := func(served record.Served) bool { return served.SubPath == "" && served.Group != nil }
-	isSubPath := func(served record.Served) bool { return served.SubPath != "" }
-	return !slices.ContainsFunc(c.before.Served, isRoot) && slices.ContainsFunc(c.before.Served, isSubPath)
+	return c.before.Of("").Completed == nil && len(c.before) > 1
+}
+
+func (c *rescanCall) annotation() string {
+	if c.dryRun {
+		return policy.AnnotationPreview
+	}
+	return policy.AnnotationRescan
 }
 
 // ask sets the annotation where it counts.
-func (c *rescanCall) ask(ctx context.Context, request policy.Request) error {
-	key := policy.AnnotationRescan
-	c.work = record.Work{Kind: record.RequestedRescan, ID: time.Now().UTC().Format("20060102T150405Z-") + rand.String(5)}
-	if c.dryRun {
-		key, c.work.Kind = policy.AnnotationPreview, record.Preview
-	}
-	patch, _ := json.Marshal(map[string]metav1.ObjectMeta{"metadata": {Annotations: map[string]string{key: c.work.ID}}}) // Strings cannot fail.
+func (c *rescanCall) ask(ctx context.Context, unread []string) error {
+	key := c.annotation()
+	c.id = time.Now().UTC().Format("20060102T150405Z-") + rand.String(5)
+	patch, _ := json.Marshal(map[string]metav1.ObjectMeta{"metadata": {Annotations: map[string]string{key: c.id}}}) // Strings cannot fail.
 	options := metav1.PatchOptions{FieldManager: "kubectl-" + cluster.AgentName}
 	object := c.claim.String()
 	var err error
-	if !request.CountsOnClaim(key) || c.claim.volume.Annotations[key] != "" {
+	onVolume := !c.decidedBy.CountsOnClaim(key) || c.claim.volume.Annotations[key] != ""
+	c.mayNotCount = !onVolume && slices.Contains(unread, unreadSettings)
+	if onVolume {
 		object = "PersistentVolume " + c.claim.Volume
 		if _, err = c.core.PersistentVolumes().Patch(ctx, c.claim.Volume, types.MergePatchType, patch, options); err != nil {
 			return fmt.Errorf("%w\nFor this volume the annotation counts only on the PersistentVolume, not on the claim", failed("annotate "+object, err))
@@ -155,6 +178,6 @@ func (c *rescanCall) ask(ctx context.Context, request policy.Request) error {
 	} else if _, err = c.core.PersistentVolumeClaims(c.claim.Namespace).Patch(ctx, c.claim.Name, types.MergePatchType, patch, options); err != nil {
 		return failed("annotate "+object, err)
 	}
-	c.progress.say("Set %s=%s on %s.", key, c.work.ID, object)
+	c.progress.say("Set %s=%s on %s.", key, c.id, object)
 	return nil
 }

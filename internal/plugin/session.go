@@ -19,6 +19,7 @@ import (
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cli"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 )
@@ -156,23 +157,43 @@ func (s *session) claim(ctx context.Context, arg string) (claim, error) {
 	return c, nil
 }
 
-// record returns a claim's record, which is empty if it has none.
-func (s *session) record(ctx context.Context, c claim) (_ record.Status, found bool, _ error) {
-	raw, err := s.cluster.GetRecord(ctx, c.Claim)
+// records returns those of a subPath, of the scopes around it and of those inside it. Their text may be anything.
+func (s *session) records(ctx context.Context, c claim, subPath string) (record.Records, error) {
+	records, err := record.List(ctx, s.cluster, record.RefOf(c.Claim, subPath))
 	if refusal, ok := errors.AsType[*apierrors.StatusError](err); ok {
 		err = refusal // Without the advice for an agent that lacks a right.
 	}
 	if err != nil {
-		return record.Status{}, false, failed("read the VolumeOwnership of "+c.String(), err)
+		return nil, failed("read the VolumeOwnerships of "+c.String(), err)
 	}
-	status, err := record.Read(raw.StatusFor(c.Claim))
-	return status, raw.StatusFor(c.Claim) != nil, err
+	return records.Migrated(), nil
 }
 
 // user is a running pod that mounts a claim writable.
 type user struct {
 	*cluster.Pod
-	node string
+	object *corev1.Pod
+}
+
+// scopes returns the subPaths that the agent fixes for the pod, with the empty one for the whole volume.
+func (u user) scopes(claim string) (subPaths []string, allKnown bool) {
+	scopes := policy.SubPathScopes(u.Pod, claim)
+	if len(scopes) == 0 {
+		return []string{""}, true
+	}
+	allKnown = true
+	for _, mount := range claimMountsOf(u.object, containersOf(u.object)) {
+		isScope := func(m cluster.ClaimMount) bool { return m.Container == mount.Container && m.Index == mount.Index }
+		if !slices.ContainsFunc(scopes, isScope) {
+			continue
+		}
+		if subPath, err := mount.expandedSubPath(); err == nil {
+			subPaths = append(subPaths, subPath)
+		} else {
+			allKnown = false
+		}
+	}
+	return subPaths, allKnown
 }
 
 func (s *session) users(ctx context.Context, c claim) (users []user, err error) {
@@ -182,7 +203,7 @@ func (s *session) users(ctx context.Context, c claim) (users []user, err error) 
 	}
 	for i := range pods.Items {
 		if pod := cluster.NewPod(&pods.Items[i]); !pod.Ended && !pod.Helper && len(pod.WritableMounts(c.Name)) > 0 {
-			users = append(users, user{pod, pods.Items[i].Spec.NodeName})
+			users = append(users, user{pod, &pods.Items[i]})
 		}
 	}
 	return users, nil

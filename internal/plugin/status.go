@@ -2,14 +2,12 @@ package plugin
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
@@ -37,7 +35,8 @@ func newStatusCommand(o *options) *cobra.Command {
 first, each with its cause and remedy. With CLAIM, show all that is on record.
 
 This reads the VolumeOwnership objects, which outlast Events and pods. A claim
-whose volume was found right has none.`,
+has one for the whole volume and one for each subPath, unless that was found
+right. Its row shows the worst of them.`,
 		Example: `  kubectl rwx-fsgroup status
   kubectl rwx-fsgroup status -A -o wide
   kubectl rwx-fsgroup status datasets
@@ -82,23 +81,34 @@ func (c *statusCall) run(ctx context.Context, s *session, args []string) (err er
 	}
 
 	list, err := listRecords(ctx, api, metav1.ListOptions{})
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
+	}
+	claims, unreadable := byClaim(list.Items)
+	switch {
 	case printer != nil:
-		return printer.PrintObj(list, s.out)
+		err = printList(s.out, list, claims, printer)
 	case len(list.Items) == 0 && c.all:
 		s.progress.say("No claim has been changed by the agent, or needs attention.")
-		return nil
 	case len(list.Items) == 0:
 		s.progress.say("No claim in the namespace %s has been changed by the agent, or needs attention.", s.namespace)
-		return nil
+	default:
+		err = printStatusTable(s.out, claims, printers.PrintOptions{WithNamespace: c.all, Wide: output == formatWide})
 	}
-	var records []record.VolumeOwnership
-	for i := range list.Items {
-		records = append(records, readRecord(&list.Items[i]))
+	return errors.Join(err, unreadable)
+}
+
+// printList prints the API's list with one item for each claim.
+func printList(out io.Writer, list *unstructured.UnstructuredList, claims []claimRecords, printer printers.ResourcePrinter) error {
+	combined := &unstructured.UnstructuredList{Object: list.Object}
+	for _, claim := range claims {
+		object, err := claim.object()
+		if err != nil {
+			return err
+		}
+		combined.Items = append(combined.Items, *object)
 	}
-	return printStatusTable(s.out, records, printers.PrintOptions{WithNamespace: c.all, Wide: output == formatWide})
+	return printer.PrintObj(combined, out)
 }
 
 func showOne(ctx context.Context, s *session, api dynamic.ResourceInterface, arg string, printer printers.ResourcePrinter) error {
@@ -106,12 +116,15 @@ func showOne(ctx context.Context, s *session, api dynamic.ResourceInterface, arg
 	if err != nil {
 		return err
 	}
-	// A list tells a missing object from a missing kind.
-	list, err := listRecords(ctx, api, metav1.ListOptions{FieldSelector: "metadata.name=" + name})
+	objects, err := recordsOfClaim(ctx, api, name)
 	if err != nil {
 		return err
 	}
-	if len(list.Items) == 0 {
+	claims, err := byClaim(objects)
+	switch {
+	case err != nil:
+		return err
+	case len(claims) == 0:
 		c, err := s.claim(ctx, name)
 		if err != nil {
 			return err
@@ -122,30 +135,30 @@ func showOne(ctx context.Context, s *session, api dynamic.ResourceInterface, arg
 		}
 		s.progress.say("The %s.", none)
 		return nil
+	case printer != nil:
+		object, err := claims[0].object()
+		if err != nil {
+			return err
+		}
+		return printer.PrintObj(object, s.out)
+	default:
+		_, err = io.WriteString(s.out, describeClaim(claims[0]))
+		return err
 	}
-	if printer != nil {
-		return printer.PrintObj(&list.Items[0], s.out)
-	}
-	_, err = io.WriteString(s.out, describeRecord(readRecord(&list.Items[0])))
-	return err
 }
 
-func listRecords(ctx context.Context, api dynamic.ResourceInterface, options metav1.ListOptions) (*unstructured.UnstructuredList, error) {
-	list, err := api.List(ctx, options)
-	if apierrors.IsNotFound(err) {
-		return nil, errors.New("the cluster has no kind VolumeOwnership: the agent is not installed, or its manifest is older than this plugin")
-	} else if err != nil {
-		return nil, failed("list VolumeOwnerships", err)
+// recordsOfClaim asks for the whole volume's record by name, since an older agent gives it no label.
+// A list tells a missing object from a missing kind.
+func recordsOfClaim(ctx context.Context, api dynamic.ResourceInterface, name string) (objects []unstructured.Unstructured, _ error) {
+	for _, options := range []metav1.ListOptions{
+		{FieldSelector: "metadata.name=" + name},
+		{FieldSelector: "metadata.name!=" + name, LabelSelector: record.ClaimLabel + "=" + record.ClaimLabelValue(name)},
+	} {
+		list, err := listRecords(ctx, api, options)
+		if err != nil {
+			return nil, err
+		}
+		objects = append(objects, list.Items...)
 	}
-	return list, nil
-}
-
-// readRecord returns a record whose text is safe to print. One that cannot be read says so as its cause.
-func readRecord(object *unstructured.Unstructured) record.VolumeOwnership {
-	raw, _ := json.Marshal(object.Object["status"]) // It came as JSON.
-	status, err := record.Read(raw)
-	if err != nil {
-		status.Cause = fmt.Sprintf("%q", err)
-	}
-	return record.VolumeOwnership{ObjectMeta: metav1.ObjectMeta{Namespace: object.GetNamespace(), Name: object.GetName()}, Status: status}
+	return slices.DeleteFunc(objects, func(object unstructured.Unstructured) bool { return claimOf(&object).Name != name }), nil
 }

@@ -71,18 +71,22 @@ It takes the rights to get nodes, and to list and exec into the agent's pods.`,
 }
 
 func (c *undoCall) run(ctx context.Context, stdin io.Reader) error {
-	status, found, err := c.record(ctx, c.claim)
+	records, err := c.records(ctx, c.claim, "")
 	if err != nil {
 		return err
-	} else if !found {
+	}
+	if hasRecord := len(records) > 1 || records.Of("").Conditions != nil; !hasRecord {
 		return fmt.Errorf("%s has no VolumeOwnership, so no pass is known: the agent has not changed it, or the record was deleted.\n"+
 			"To ask a node all the same, run `nodeagent undo %s/%s` in its agent's pod", c.claim, c.claim.Namespace, c.claim.Name)
 	}
 	var lacking []error
-	if status.JournalsIncomplete {
+	isIncomplete := func(s record.Status) bool {
+		return s.JournalsIncomplete && record.Overlap(s.SubPath, record.Name(c.subPath))
+	}
+	if slices.ContainsFunc(records, isIncomplete) {
 		lacking = append(lacking, errors.New("the VolumeOwnership no longer lists the oldest passes, so they are not undone"))
 	}
-	steps, err := c.plan(ctx, status)
+	steps, err := c.plan(ctx, records.Journals())
 	if err != nil {
 		return err
 	}
@@ -122,11 +126,11 @@ func (c *undoCall) run(ctx context.Context, stdin io.Reader) error {
 
 // checkNoNewPass is needed because nothing holds the agents back until the first step, however long the question has stood.
 func (c *undoCall) checkNoNewPass(ctx context.Context, steps []undoStep) error {
-	status, _, err := c.record(ctx, c.claim)
+	records, err := c.records(ctx, c.claim, c.subPath)
 	if err != nil {
 		return err
 	}
-	for _, journal := range status.NotUndone(record.Name(c.subPath)) {
+	for _, journal := range records.Journals().NotUndone(record.Name(c.subPath)) {
 		planned := func(step undoStep) bool { return step.Is(journal) }
 		if !slices.ContainsFunc(steps, planned) {
 			return fmt.Errorf("a pass began after the plan was made (%s): run the command again", describeJournal(journal))

@@ -15,7 +15,7 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 )
 
-// undoStep is one entry of the record's journals.
+// undoStep is one entry of the records' journals.
 type undoStep struct {
 	record.Journal
 	agent agentPod
@@ -26,8 +26,8 @@ type undoStep struct {
 }
 
 // plan returns the steps in the order in which to run them.
-func (c *undoCall) plan(ctx context.Context, status record.Status) (steps []undoStep, err error) {
-	journals := status.NotUndone(record.Name(c.subPath))
+func (c *undoCall) plan(ctx context.Context, all record.Journals) (steps []undoStep, err error) {
+	journals := all.NotUndone(record.Name(c.subPath))
 	if len(journals) == 0 {
 		return nil, nil
 	}
@@ -41,7 +41,9 @@ func (c *undoCall) plan(ctx context.Context, status record.Status) (steps []undo
 	}
 	for _, journal := range journals {
 		step := undoStep{Journal: journal, agent: agents[journal.Node]}
-		if i := slices.IndexFunc(users, func(u user) bool { return u.node == journal.Node && hasScope(u.Pod, c.claim.Name, journal.SubPath) }); i >= 0 {
+		if i := slices.IndexFunc(users, func(u user) bool {
+			return u.object.Spec.NodeName == journal.Node && hasScope(u.Pod, c.claim.Name, journal.SubPath)
+		}); i >= 0 {
 			step.through = users[i].Name
 		}
 		switch node, err := c.core.Nodes().Get(ctx, journal.Node, metav1.GetOptions{}); {
