@@ -3,7 +3,10 @@ package plugin
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -14,10 +17,13 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/streaming/pkg/httpstream/wsstream"
@@ -41,10 +47,13 @@ type api struct {
 	kubeconfig string
 
 	mu sync.Mutex
-	// status is the claim's record, if it has one.
-	status *record.Status
-	pods   []corev1.Pod
-	static bool
+	// status is the whole volume's record, if it has one, and subPaths are the others.
+	status   *record.Status
+	subPaths []record.Status
+	// unreadable names a record whose status cannot be decoded.
+	unreadable string
+	pods       []corev1.Pod
+	static     bool
 	// config is the agents' config file, if it can be read.
 	config string
 	// forbidden holds the starts of requests, such as "GET /api/v1/nodes".
@@ -54,7 +63,9 @@ type api struct {
 	onCreate    func()
 	log         string
 	onPatch     func(annotations map[string]string)
-	onExec      func(agent string, command []string) (stdout string)
+	// onList is called before records are listed.
+	onList func()
+	onExec func(agent string, command []string) (stdout string)
 
 	created []corev1.Pod
 	// writes holds the requests that change something, such as "DELETE helper".
@@ -94,6 +105,7 @@ func (a *api) handler() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("/", notFound)
 	a.serveVolumes(mux)
+	a.serveRecords(mux)
 	a.servePods(mux)
 	a.serveAgents(mux)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -136,32 +148,71 @@ func (a *api) serveVolumes(mux *http.ServeMux) {
 			},
 		})
 	})
-	object := func(name string, status *record.Status) record.VolumeOwnership {
-		return record.VolumeOwnership{
-			TypeMeta:   metav1.TypeMeta{APIVersion: cluster.RecordResource().GroupVersion().String(), Kind: cluster.RecordKind},
-			ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: name, OwnerReferences: []metav1.OwnerReference{{UID: claimUID}}},
-			Status:     *status,
-		}
+}
+
+// stored returns a record as an agent writes it. An older agent's has no label.
+func (a *api) stored(claimName string, status record.Status) cluster.RawRecord {
+	ref := record.Ref{Claim: &cluster.Claim{Namespace: "team", Name: claimName}, SubPath: status.SubPath}
+	object := cluster.RawRecord{
+		TypeMeta: metav1.TypeMeta{APIVersion: cluster.RecordResource().GroupVersion().String(), Kind: cluster.RecordKind},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: "team", Name: ref.ObjectName(),
+			OwnerReferences: []metav1.OwnerReference{{Kind: "PersistentVolumeClaim", Name: claimName, UID: claimUID}},
+		},
 	}
+	if status.Served == nil {
+		object.Labels = map[string]string{record.ClaimLabel: claimName}
+	}
+	if status.SubPath != "" {
+		first, _, _ := strings.Cut(status.SubPath, "/")
+		hash := sha256.Sum256([]byte(first))
+		object.Labels["rwx-fsgroup/branch"] = hex.EncodeToString(hash[:6])
+	}
+	object.Status, _ = json.Marshal(record.Records{status}.Summarized(ref.Claim, time.Now())[0])
+	if object.Name == a.unreadable {
+		object.Status = json.RawMessage(`{"holds": 1}`)
+	}
+	return object
+}
+
+// allRecords has those of the claim data and, if there are any, that of a claim which needs nothing.
+func (a *api) allRecords() (all []cluster.RawRecord) {
+	if a.status != nil {
+		all = append(all, a.stored("data", *a.status))
+	}
+	for _, status := range a.subPaths {
+		all = append(all, a.stored("data", status))
+	}
+	if all != nil {
+		all = append(all, a.stored("calm", record.Status{Completed: &record.Completed{Group: 100}}))
+	}
+	return all
+}
+
+func (a *api) serveRecords(mux *http.ServeMux) {
 	mux.HandleFunc("GET "+records+"/namespaces/team/volumeownerships/data", func(w http.ResponseWriter, r *http.Request) {
 		if a.status == nil {
 			notFound(w, r)
 			return
 		}
-		reply(w, object("data", a.status))
+		reply(w, a.stored("data", *a.status))
 	})
 	list := func(w http.ResponseWriter, r *http.Request) {
-		all := struct {
-			metav1.TypeMeta
-			Items []record.VolumeOwnership `json:"items"`
-		}{TypeMeta: metav1.TypeMeta{APIVersion: cluster.RecordResource().GroupVersion().String(), Kind: cluster.RecordKind + "List"}}
-		if a.status != nil && r.FormValue("fieldSelector") == "" {
-			all.Items = append(all.Items, object("calm", new(summarized(record.Status{Served: []record.Served{{Group: new(uint32(100))}}}))))
+		if a.onList != nil {
+			a.onList()
 		}
-		if a.status != nil {
-			all.Items = append(all.Items, object("data", a.status))
+		byLabel, labelErr := labels.Parse(r.FormValue("labelSelector"))
+		byField, fieldErr := fields.ParseSelector(r.FormValue("fieldSelector"))
+		if err := errors.Join(labelErr, fieldErr); err != nil {
+			refuse(w, apierrors.NewBadRequest(err.Error()))
+			return
 		}
-		reply(w, all)
+		reply(w, cluster.RawRecordList{
+			TypeMeta: metav1.TypeMeta{APIVersion: cluster.RecordResource().GroupVersion().String(), Kind: cluster.RecordKind + "List"},
+			Items: slices.DeleteFunc(a.allRecords(), func(item cluster.RawRecord) bool {
+				return !byLabel.Matches(labels.Set(item.Labels)) || !byField.Matches(fields.Set{"metadata.name": item.Name})
+			}),
+		})
 	}
 	mux.HandleFunc("GET "+records+"/namespaces/team/volumeownerships", list)
 	mux.HandleFunc("GET "+records+"/volumeownerships", list)

@@ -3,7 +3,9 @@ package plugin
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"slices"
@@ -11,9 +13,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cli"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
@@ -25,10 +29,6 @@ import (
 
 // hostile clears a terminal, and reverses what follows.
 const hostile = "\x1b[2J\u202e"
-
-func summarized(status record.Status) record.Status {
-	return status.Summarize(&cluster.Claim{Namespace: "team", Name: "data"}, time.Now())
-}
 
 // notebook runs as 1000:1000 with the fsGroup 100, and mounts the claim at /data.
 func notebook(edits ...func(*corev1.Pod)) corev1.Pod {
@@ -52,7 +52,7 @@ func notebook(edits ...func(*corev1.Pod)) corev1.Pod {
 
 func warned(state policy.State, cause string) *record.Status {
 	warning := record.Warning{Node: "node2", Pod: "notebook", Standing: record.Standing{State: state, Cause: cause, Remedy: "Do this."}}
-	return new(summarized(record.Status{Root: &record.Scope{Warnings: []record.Warning{warning}}}))
+	return &record.Status{Warnings: []record.Warning{warning}}
 }
 
 func TestAWrongCallChangesNothing(t *testing.T) {
@@ -102,7 +102,7 @@ func TestStatusPutsFirstWhatNeedsAttention(t *testing.T) {
 	a.run("status", "-A").want(cli.ExitFailed, `you lack a right that it takes to list VolumeOwnerships: user "ann" cannot GET`)
 }
 
-// serveRequests has an agent serve each request at once.
+// serveRequests has an agent answer each request at once.
 func (a *api) serveRequests(pass record.Pass) {
 	a.onPatch = func(annotations map[string]string) {
 		a.status = &record.Status{ObservedRescan: annotations[policy.AnnotationRescan], ObservedPreview: annotations[policy.AnnotationPreview], LastPass: &pass, Preview: &pass}
@@ -116,10 +116,10 @@ func TestRescanAsksWhereItCountsAndMountsOnlyIfItMust(t *testing.T) {
 
 	a.pods = []corev1.Pod{notebook()}
 	a.run("rescan", "data", "--dry-run").want(cli.ExitDone, "3 to change", policy.AnnotationPreview).wantWrites("PATCH claim")
-	a.status.Served = []record.Served{{Group: new(uint32(200))}}
+	a.status.Completed = &record.Completed{Group: 200}
 	a.run("rescan", "data").want(cli.ExitDone).wantWrites("CREATE helper", "PATCH claim", "DELETE helper")
 
-	a.status.Served = []record.Served{{Group: new(uint32(100))}}
+	a.status.Completed = &record.Completed{Group: 100}
 	a.pods[0].Spec.Containers[0].VolumeMounts[0].SubPath = "ann" // The rest of the volume would go unchecked.
 	a.run("rescan", "data").want(cli.ExitDone).wantWrites("CREATE helper", "PATCH claim", "DELETE helper")
 
@@ -128,7 +128,7 @@ func TestRescanAsksWhereItCountsAndMountsOnlyIfItMust(t *testing.T) {
 	a.forbidden = []string{"GET /api/v1/persistentvolumes", "PATCH /api/v1/persistentvolumes"}
 	a.run("rescan", "data").want(cli.ExitFailed, "you lack a right that it takes to annotate PersistentVolume share").wantWrites()
 
-	a.static, a.pods, a.status.Served = false, nil, []record.Served{{SubPath: "ann", Group: new(uint32(100))}}
+	a.static, a.pods, a.status, a.subPaths = false, nil, nil, []record.Status{fixed("ann", 1)}
 	a.run("rescan", "data").want(cli.ExitFailed, "used through subPaths").wantWrites("PATCH claim")
 }
 
@@ -150,33 +150,76 @@ func TestRescanLeavesItToTheAgentWhetherLabelsSwitchAClaimOn(t *testing.T) {
 	a.run("rescan", "data").want(cli.ExitDone, "3 changed")
 }
 
-func TestRescanEndsWhenItsRequestIsServedOrWillNotBe(t *testing.T) {
-	call := rescanCall{claim: claim{Claim: &cluster.Claim{}}, work: record.Work{Kind: record.RequestedRescan, ID: "new"}}
-	old := record.Pass{Result: "failed", Ended: metav1.Unix(1, 0)}
-	call.before.LastPass = &old
-	owed := &record.Scope{Owed: []record.Work{call.work}, Unfinished: &record.Unfinished{Node: "node1", Entries: 5000}}
-	refusal := *warned(policy.NeedsConsent, record.RescanRefused+"it is static")
-	for i, c := range []struct {
-		status     record.Status
-		unanswered time.Duration
-		want       string
+func TestRescanEndsWhenItsRequestIsAnsweredOrWillNotBe(t *testing.T) {
+	now, old := time.Now(), record.Pass{Result: "failed", Ended: metav1.Unix(1, 0)}
+	call := rescanCall{claim: claim{Claim: &cluster.Claim{}}, id: "new", before: record.Records{{LastPass: &old}}}
+	running := &record.InProgress{Rescan: "new", Node: "node1", Entries: 5000}
+	refusal := *warned(policy.NeedsConsent, "it is static")
+	refusal.Warnings[0].RescanRefused = true
+	pausedUntil := func(end time.Duration, status *record.Status) record.Status {
+		status.Completed, status.NotBefore.Requested = &record.Completed{}, record.Micro(now.Add(end))
+		return *status
+	}
+	for name, c := range map[string]struct {
+		status record.Status
+		idle   time.Duration
+		want   string
 	}{
-		{record.Status{ObservedRescan: "old", LastPass: &old}, 0, "Waiting for an agent"},
-		{record.Status{ObservedRescan: "old", LastPass: &old}, answerPatience, "no agent has taken up"},
-		{record.Status{Root: owed, LastPass: &old}, 0, "Node node1 has checked 5000 entries"},
-		{record.Status{Root: owed, ObservedRescan: "new", LastPass: &record.Pass{Result: "fixed"}}, 0, "Node node1 has checked"},
-		{record.Status{Root: owed, LastPass: &record.Pass{Result: "refused"}}, 0, "did not complete"},
-		{record.Status{ObservedRescan: "new", LastPass: &record.Pass{Result: "partial", Failed: 2}}, 0, "2 entries could not be changed"},
-		{refusal, 0, "Waiting for an agent"},
-		{refusal, refusalPatience, "it is static\nDo this."},
-		{*warned(policy.NeedsConsent, "it is static"), refusalPatience, "Waiting for an agent"},
-		{*warned(policy.NeedsConsent, "it is static"), warningPatience, "NeedsConsent: it is static"},
-		{*warned(policy.UpToDate, "a sample found some"), warningPatience, "Waiting for an agent"},
+		"just asked":              {record.Status{ObservedRescan: "old", LastPass: &old}, 0, "Waiting for an agent"},
+		"no agent":                {record.Status{ObservedRescan: "old", LastPass: &old}, answerPatience, "no agent has taken up"},
+		"running":                 {record.Status{InProgress: running, LastPass: &old}, answerPatience, "Node node1 has checked 5000 entries"},
+		"behind another pass":     {record.Status{InProgress: &record.InProgress{Rescan: "old"}}, 0, "Waiting for an earlier pass"},
+		"refused by the storage":  {record.Status{InProgress: running, LastPass: &record.Pass{Result: "refused"}}, 0, "did not complete"},
+		"an earlier pass fails":   {record.Status{InProgress: &record.InProgress{}, LastPass: &record.Pass{Result: "failed"}}, 0, "Waiting for an earlier pass"},
+		"partial":                 {record.Status{ObservedRescan: "new", LastPass: &record.Pass{Result: "partial", Failed: 2}}, 0, "2 entries could not be changed"},
+		"another node may answer": {refusal, 0, "Waiting for an agent"},
+		"refused":                 {refusal, refusalPatience, "it is static\nDo this."},
+		"only worded as refused":  {*warned(policy.UpToDate, "the requested rescan cannot run: no"), warningPatience, "Waiting for an agent"},
+		"a new Warning":           {*warned(policy.NeedsConsent, "it is static"), refusalPatience, "Waiting for an agent"},
+		"a lasting Warning":       {*warned(policy.NeedsConsent, "it is static"), warningPatience, "NeedsConsent: it is static"},
+		"in a pause":              {pausedUntil(time.Hour, warned(policy.GroupConflict, "of another pod")), time.Hour, "when the pause after the last pass"},
+		"just after a pause":      {pausedUntil(-time.Second, &record.Status{}), time.Hour, "Waiting for an agent"},
+		"long after a pause":      {pausedUntil(-answerPatience, &record.Status{}), time.Hour, "no agent has taken up"},
 	} {
-		if _, waitingFor, err := call.outcome(c.status, c.unanswered); !strings.Contains(fmt.Sprint(waitingFor, err), c.want) {
-			t.Errorf("case %d: want %q, got %q and %v", i, c.want, waitingFor, err)
+		if got := call.outcome(record.Records{c.status}, now, now.Add(-c.idle)); !strings.Contains(fmt.Sprint(got.waitingFor, got.err), c.want) {
+			t.Errorf("%s: want %q, got %q and %v", name, c.want, got.waitingFor, got.err)
 		}
 	}
+}
+
+func TestRescanNamesClaimAnnotationsOnlyIfItCannotReadThem(t *testing.T) {
+	for config, want := range map[string]bool{"": true, "mode: Fix": false} {
+		a := newAPI(t)
+		a.pods, a.config = []corev1.Pod{notebook()}, config
+		a.serveRequests(record.Pass{})
+		call := a.rescanned()
+		now := time.Now()
+		got := call.outcome(record.Records{{}}, now, now.Add(-answerPatience)).err
+		if !errors.Is(got, errUnanswered) || strings.Contains(got.Error(), "claimAnnotations leaves out rwx-fsgroup/rescan") != want {
+			t.Errorf("with the settings %q, the error is: %v", config, got)
+		}
+	}
+}
+
+// rescanned returns a rescan of the claim that has run to its end, so that a test need not wait for its clock.
+func (a *api) rescanned() *rescanCall {
+	a.t.Helper()
+	o := &options{kubectl: genericclioptions.NewConfigFlags(true), agentNamespace: cluster.AgentName}
+	o.kubectl.KubeConfig = &a.kubeconfig
+	cmd := &cobra.Command{}
+	cmd.SetErr(io.Discard)
+	var call rescanCall
+	var err error
+	if call.session, err = o.connect(cmd); err != nil {
+		a.t.Fatal(err)
+	}
+	if call.claim, err = call.session.claim(a.t.Context(), "data"); err != nil {
+		a.t.Fatal(err)
+	}
+	if _, err = call.run(a.t.Context()); err != nil {
+		a.t.Fatal(err)
+	}
+	return &call
 }
 
 func TestTheHelperIsRemovedHoweverTheCommandEnds(t *testing.T) {
@@ -320,7 +363,7 @@ func TestExplainTellsWhyTheAgentHasNotFixedIt(t *testing.T) {
 		"no agent runs on the pod's node":         {notebook(), closed, nil},
 		"it is static.":                           {notebook(), closed, warned(policy.NeedsConsent, "it is static")},
 		"its changes were undone":                 {notebook(), finished, &record.Status{Holds: []record.Hold{{SubPath: "f"}}}},
-		"kubectl wait vown/data":                  {notebook(), finished, &record.Status{Root: &record.Scope{Owed: []record.Work{{Kind: record.Rescan}}}}},
+		"kubectl wait vown/data":                  {notebook(), finished, &record.Status{Stale: record.Stale{Token: "new", Cause: record.CauseStale}}},
 	} {
 		a := newAPI(t)
 		a.pods, a.status, a.forbidden = []corev1.Pod{c.pod}, c.status, []string{"GET /api/v1/persistentvolumes"}
