@@ -35,8 +35,12 @@ func List(ctx context.Context, client *cluster.Client, ref Ref) (Records, error)
 	return listSubPaths(ctx, client, ref, root, func(Ref, stored) {})
 }
 
-// Overlapping is List for an agent, which migrates first, and learns what it reads.
+// Overlapping is List for an agent, which migrates first, and learns what it reads. It also writes
+// the scope's queued edits first, or a pass whose end has met an outage would look interrupted.
 func (s *Store) Overlapping(ctx context.Context, ref Ref) (Records, error) {
+	if err := s.flush(ctx, ref.key()); err != nil {
+		return nil, err
+	}
 	root, err := s.migrate(ctx, ref.Root())
 	var records Records
 	if err == nil {

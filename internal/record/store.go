@@ -44,7 +44,7 @@ type Store struct {
 type entry struct {
 	ref Ref
 	// followers are told of each change.
-	followers []*func()
+	followers []*follower
 	informer  *cluster.Informer[stored]
 	// fetched is the record as this node last read or wrote it, at fetchedAt.
 	fetched   stored
@@ -54,6 +54,12 @@ type entry struct {
 	written, migrated time.Time
 	// migrationErr is why the last try at a migration failed.
 	migrationErr error
+}
+
+// follower is a scope. That of a subPath follows the whole volume's record too.
+type follower struct {
+	scope   key
+	changed func()
 }
 
 // View is what a node knows of a scope's record. Nothing changes it afterwards.
@@ -102,24 +108,26 @@ func (s *Store) Follow(ref Ref, changed func()) (unfollow func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	entries := slices.Compact([]*entry{s.entry(ref), s.entry(ref.Root())})
+	joining := &follower{ref.key(), changed}
 	for _, e := range entries {
-		e.followers = append(e.followers, &changed)
+		e.followers = append(e.followers, joining)
 		if e.informer == nil {
 			e.informer = s.watch(e.ref)
 		}
 	}
-	return func() { s.unfollow(entries, &changed) }
+	return func() { s.unfollow(entries, joining) }
 }
 
-func (s *Store) unfollow(entries []*entry, follower *func()) {
+func (s *Store) unfollow(entries []*entry, leaving *follower) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	own := entries[0]
-	if current, _ := own.current(); current.status.WarningOf(s.Node) != nil || len(own.edits) > 0 {
+	current, err := own.current()
+	if mayHaveWarning := err != nil || current.status.WarningOf(s.Node) != nil || len(own.edits) > 0; mayHaveWarning {
 		s.enqueue(own, Warn(s.Node, nil))
 	}
 	for _, e := range entries {
-		e.followers = without(e.followers, func(other *func()) bool { return other == follower })
+		e.followers = without(e.followers, func(other *follower) bool { return other == leaving })
 		if len(e.followers) == 0 {
 			e.informer.Stop()
 			e.informer, e.fetched = nil, stored{}
@@ -131,13 +139,13 @@ func (s *Store) unfollow(entries []*entry, follower *func()) {
 // changed tells a record's followers.
 func (s *Store) changed(ref Ref) {
 	s.mu.Lock()
-	var followers []*func()
+	var followers []*follower
 	if e := s.entries[ref.key()]; e != nil {
 		followers = e.followers
 	}
 	s.mu.Unlock()
 	for _, follower := range followers {
-		(*follower)()
+		follower.changed()
 	}
 }
 

@@ -3,6 +3,7 @@ package record
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -19,10 +20,13 @@ const sweepPeriod = 10 * time.Minute
 // tidy takes up what the node's last agent has left, and then sweeps until the Store's context ends.
 func (s *Store) tidy() {
 	retries := wait.Backoff{Duration: 200 * time.Millisecond, Factor: 2, Jitter: 0.5, Steps: 7} // Then it stays at about 13 s.
-	for s.ctx.Err() == nil && !s.start() {
-		sleep(s.ctx, retries.Step())
+	warned, started := s.start()
+	for !started && sleep(s.ctx, retries.Step()) {
+		warned, started = s.start()
 	}
 	for sleep(s.ctx, wait.Jitter(sweepPeriod, 1)) {
+		s.sweepUnfollowed(warned)
+		warned = nil
 		s.sweepOthers()
 	}
 }
@@ -36,10 +40,10 @@ func sleep(ctx context.Context, d time.Duration) (slept bool) {
 	}
 }
 
-// start reports whether it has succeeded. Its list also shows whether the CRD and the right to it are there.
-func (s *Store) start() bool {
+// start returns the records that keep a Warning of this node. Its list also shows whether the CRD and the right to it are there.
+func (s *Store) start() (warned []Ref, succeeded bool) {
 	migrateErr := s.migrateSaved()
-	err := s.sweepOwn()
+	warned, err := s.sweepOwn()
 	if err != nil && s.ctx.Err() == nil {
 		s.Failed()
 	}
@@ -50,23 +54,41 @@ func (s *Store) start() bool {
 	}
 	s.mu.Unlock()
 	s.ReadyChanged()
-	return err == nil && migrateErr == nil
+	return warned, err == nil && migrateErr == nil
 }
 
-// sweepOwn removes this node's Warnings whose pods no longer run.
-func (s *Store) sweepOwn() error {
-	return s.Client.EachRecord(s.ctx, "", warnedLabel(s.Node), func(raw *cluster.RawRecord) error {
+// sweepOwn removes this node's Warnings whose pods no longer run, and returns the records of the others.
+func (s *Store) sweepOwn() (kept []Ref, err error) {
+	err = s.Client.EachRecord(s.ctx, "", warnedLabel(s.Node), func(raw *cluster.RawRecord) error {
 		claim := raw.Claim()
 		if claim == nil {
 			return nil
 		}
 		status := decode(Ref{Claim: claim}, raw).status
-		if warning := status.WarningOf(s.Node); warning != nil {
-			_, err := s.removeIfEnded(Ref{claim, status.SubPath}, *warning)
-			return err
+		ref, warning := Ref{claim, status.SubPath}, status.WarningOf(s.Node)
+		if warning == nil {
+			return nil
 		}
-		return nil
+		removed, err := s.removeIfEnded(ref, *warning)
+		if !removed {
+			kept = append(kept, ref)
+		}
+		return err
 	})
+	return kept, err
+}
+
+// sweepUnfollowed removes this node's Warnings from the records that none of its scopes has taken up
+// since the start. A pod of that name did run, but it was another, such as a StatefulSet's with a new subPath.
+func (s *Store) sweepUnfollowed(warned []Ref) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, ref := range warned {
+		e := s.entry(ref)
+		if !slices.ContainsFunc(e.followers, func(f *follower) bool { return f.scope == ref.key() }) {
+			s.enqueue(e, Warn(s.Node, nil))
+		}
+	}
 }
 
 // sweepOthers goes through the other nodes' Warnings in each followed record, until it finds one
