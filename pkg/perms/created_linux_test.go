@@ -138,7 +138,21 @@ func TestWhatIsOldAndClosedStaysSoWhateverIsDoneWithItDuringThePass(t *testing.T
 	}
 }
 
-func TestABirthTimeShowsTheAgeOfWhatIsWrittenToAndMovedIn(t *testing.T) {
+func TestAnOldLogThatIsWrittenToAndMovedInStaysClosed(t *testing.T) {
+	onEveryStore(t, func(t *testing.T, root, backing string) {
+		build(t, backing, "home/ 0700 7:7", "home/log 0640 7:7")
+		fill(t, backing, 3)
+		makeOld(t, backing)
+		log := filepath.Join(root, "home/log")
+		mustFix(t, root, Target{Group: team}, whileIn(".", func() {
+			must(t, errors.Join(os.WriteFile(log, []byte("more"), 0o600), os.Rename(log, filepath.Join(root, "log"))))
+			build(t, root, "new 0640 7:7")
+		}))
+		expect(t, backing, "log 0640 7:7", "new 0660 7:100")
+	})
+}
+
+func TestABirthTimeShowsTheAgeOfWhatIsReadWrittenAndMovedIn(t *testing.T) {
 	root := newVolume(t)
 	build(t, root, "home/ 0700 7:7", "home/log 0640 7:7")
 	fill(t, root, 3)
@@ -146,11 +160,11 @@ func TestABirthTimeShowsTheAgeOfWhatIsWrittenToAndMovedIn(t *testing.T) {
 	st, err := openTreeAt(t, log).top.Stat()
 	must(t, err)
 	if st.Born.IsZero() {
-		t.Skip("tmpfs shows a birth time from Linux 5.18")
+		testenv.Unavailable(t, "needs a birth time on tmpfs, as from Linux 5.18")
 	}
 	eventually(t, func() bool { return time.Since(st.Born) > 50*time.Millisecond }) // The pass allows for a coarse clock.
 	mustFix(t, root, Target{Group: team}, whileIn(".", func() {
-		must(t, errors.Join(os.WriteFile(log, []byte("more"), 0o600), os.Rename(log, filepath.Join(root, "log"))))
+		must(t, errors.Join(os.Chtimes(log, time.Now(), time.Now()), os.Rename(log, filepath.Join(root, "log"))))
 		build(t, root, "new 0640 7:7")
 	}))
 	expect(t, root, "log 0640 7:7", "new 0660 7:100")

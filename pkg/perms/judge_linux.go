@@ -3,6 +3,7 @@ package perms
 import (
 	"errors"
 	"io/fs"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -75,10 +76,10 @@ func (p *pass) createdMeanwhile(e *entry) (bool, error) {
 			return false, err
 		}
 	}
-	// An entry that was moved here, or restored by tar, has kept its mtime. If it was
-	// also written to, as a log is, only a birth time shows its age.
-	bornEarlier := !st.Born.IsZero() && p.walker.Predates(st.Born)
-	return !bornEarlier && !p.walker.Predates(st.Modified), nil
+	// An entry that was moved here, or restored by tar, has kept its times. Any one of them
+	// shows its age: a log that is being written has an old atime, where NFS and FUSE give no birth.
+	isEarly := func(at time.Time) bool { return !at.IsZero() && p.walker.Predates(at) }
+	return !slices.ContainsFunc([]time.Time{st.Born, st.Modified, st.Accessed}, isEarly), nil
 }
 
 func (p *pass) limitsIn(d *walk.Dir) limits { return p.limits | limits(d.Tag) }

@@ -15,7 +15,7 @@ const ruleFields = unix.STATX_TYPE | unix.STATX_MODE | unix.STATX_UID | unix.STA
 // Stat asks the storage, not a cache: another node may have made the entry
 // private a moment ago.
 func (h Handle) Stat() (Status, error) {
-	return h.stat("", unix.AT_STATX_FORCE_SYNC, unix.STATX_MTIME|unix.STATX_CTIME)
+	return h.stat("", unix.AT_STATX_FORCE_SYNC, unix.STATX_ATIME|unix.STATX_MTIME|unix.STATX_CTIME)
 }
 
 // StatFile is Stat without asking for the times, so it leaves a file's writers alone.
@@ -57,6 +57,9 @@ func (h Handle) stat(name string, sync, times int) (Status, error) {
 	}
 	if (int(st.Mask)|times)&unix.STATX_CTIME != 0 {
 		s.Changed = time.Unix(st.Ctime.Sec, int64(st.Ctime.Nsec))
+	}
+	if st.Mask&unix.STATX_ATIME != 0 { // An NFS mount with noatime leaves it out.
+		s.Accessed = time.Unix(st.Atime.Sec, int64(st.Atime.Nsec))
 	}
 	if st.Mask&unix.STATX_BTIME != 0 {
 		s.Born = time.Unix(st.Btime.Sec, int64(st.Btime.Nsec))

@@ -44,9 +44,9 @@ type Status struct {
 	Device, Number uint64
 	// Born is zero if the storage does not tell.
 	Born time.Time
-	// Modified and Changed are its mtime and ctime. Only Handle.Stat is sure to tell them.
-	Modified, Changed time.Time
-	Immutable         bool
+	// Accessed, Modified and Changed are its atime, mtime and ctime. Only Handle.Stat is sure to tell them.
+	Accessed, Modified, Changed time.Time
+	Immutable                   bool
 	// Automount is set for the root of another file system that is yet to be
 	// mounted, such as an NFS server's nested export.
 	Automount bool
