@@ -41,7 +41,7 @@ for platform in ${PLATFORMS:-linux/amd64 linux/arm64 darwin/amd64 darwin/arm64};
 		-o "$work/$name/" ./cmd/nodeagent ./cmd/kubectl-rwx_fsgroup
 	# Kubectl asks a program of this name for the plugin's completions.
 	ln -s kubectl-rwx_fsgroup "$work/$name/kubectl_complete-rwx_fsgroup"
-	cp -R README.md docs "$work/$name"
+	cp -R README.md CHANGELOG.md docs "$work/$name"
 	cp -R deploy/{daemonset.yaml,install.sh,examples} "$work/$name/deploy"
 	pack "$name" "$name.tar.gz"
 done

@@ -125,7 +125,7 @@ func TestTheReadmeLinksEveryPage(t *testing.T) {
 }
 
 func TestEveryLinkLeadsSomewhere(t *testing.T) {
-	for _, page := range append(manualPages(t), "README.md") {
+	for _, page := range append(manualPages(t), "README.md", "CHANGELOG.md") {
 		for _, link := range captures(repositoryFile(t, page), `\]\(([^):]+)\)`) {
 			file, anchor, _ := strings.Cut(link, "#")
 			target := page
