@@ -77,7 +77,7 @@ Ctrl-C stops it cleanly, and the same command then finishes the work.`,
 	flags.BoolVar(&call.target.ACL, "acl", false, "give directories a default ACL, so that the group can write to new files")
 	flags.BoolVar(&call.target.RemoveACL, "remove-acl", false, "remove the default ACLs that --acl gave")
 	flags.IntVar(&call.workers, "workers", perms.DefaultWorkers, "have at most `N` calls in flight")
-	flags.StringArrayVar(&call.target.Exclude, "exclude", nil, "leave entries of this `NAME` or glob, at any depth; may be repeated")
+	flags.StringArrayVar(&call.target.ExcludeData, "exclude", nil, "leave entries of this `NAME` or glob, at any depth; may be repeated")
 	flags.StringVar(&call.journal, "journal", "", "record the changes in `FILE`, for undo; an existing journal is added to")
 	format := addOutputFlag(cmd)
 	completeFlag(cmd, "rule", "safe", "kubelet")
@@ -139,7 +139,7 @@ func (c *fixCall) parse(given fixFlags, hasOwner bool) error {
 		}
 		c.target.MemberGroups = append(c.target.MemberGroups, gid)
 	}
-	c.target.Exclude = append(perms.DefaultExclude(), c.target.Exclude...)
+	c.target.Exclude = perms.DefaultExclude()
 	return c.target.Validate()
 }
 

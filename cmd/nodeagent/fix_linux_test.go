@@ -192,6 +192,12 @@ func TestFixOpensRootsTopAndNothingClosedBelowIt(t *testing.T) {
 	wantTree(t, root, want)
 }
 
+func TestFixTakesNoClosedTopForEmptyBecauseOfAnExclusion(t *testing.T) {
+	root := plant(t, t.TempDir(), "./ 0700 0:0", "data/ 0755 0:0")
+	wantWords(t, wantStatus(t, exitFailed, "fix", root, "--group", "100", "--exclude", "data").stderr, "is closed to group 100")
+	wantTree(t, root, map[string]string{".": "0700 0:0"})
+}
+
 func TestFixOpensANewFileSystemAndUndoClosesIt(t *testing.T) {
 	root, file := plant(t, t.TempDir(), "./ 0700 0:0", "lost+found/ 0700 0:0"), filepath.Join(t.TempDir(), "journal")
 	before := listTree(t, root)

@@ -11,7 +11,6 @@ package agent
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"path/filepath"
 	"sync"
@@ -207,8 +206,8 @@ func (a *Agent) reload(reload config.Reload) {
 	a.Log.Error("The config file is broken; the last good settings stay in force", "error", reload.Err)
 	a.announcer.Events.Send(report.Event{
 		Reason: report.InvalidConfig,
-		Message: fmt.Sprintf("The last good settings stay in force until you correct the agent's ConfigMap in namespace %s: %v",
-			a.Namespace, reload.Err),
+		// The fault itself may quote a tenant's namespace, and a Node's Events are no secret.
+		Message: "The agent's settings file has a fault, so the last good settings stay in force. The agent's log names it, and so does `nodeagent config FILE`.",
 	})
 }
 

@@ -93,7 +93,7 @@ func (r *Run) sample(ctx context.Context) error {
 func (r *Run) walkOptions() perms.Options {
 	options := perms.Options{
 		Workers: min(r.op.Via.Request.Settings.Workers, maxMovingCalls), Limiter: r.executor.pace, Acquire: r.share.acquire,
-		Resume: r.op.Resume, Leave: r.op.Leave(),
+		Resume: r.op.Resume, Leave: r.op.Leave(), CreatorGroups: r.op.Via.Request.PrimaryGroups(),
 	}
 	if r.op.Kind == scope.Preview {
 		options.DryRun = true

@@ -76,6 +76,14 @@ func (r Request) identity(m cluster.ClaimMount) perms.Identity {
 	return perms.Identity{UID: m.User, GID: ptr.Deref(m.Group, 0), Groups: groups}
 }
 
+// PrimaryGroups returns those of the containers that write to the scope. What they create without setgid gets one of these.
+func (r Request) PrimaryGroups() (groups []uint32) {
+	for _, m := range r.mounts() {
+		groups = append(groups, r.identity(m).GID)
+	}
+	return groups
+}
+
 // runsAsRoot reports whether all containers that write to the scope are known to run as root.
 func (r Request) runsAsRoot() bool {
 	mounts := r.mounts()
@@ -92,7 +100,7 @@ func (r Request) NeedsNoPass() bool { return r.runsAsRoot() && !r.PassBegun && !
 func (r Request) asksForPass() bool {
 	f, annotated := r.inForce(), r.annotated()
 	namesOwner := f.owner != nil && !f.owner.OfPod
-	return f.group != nil || namesOwner || annotated.rescan != "" || isTrue(annotated.acl) || isTrue(annotated.maintain)
+	return f.group != nil || namesOwner || r.RescanRequested || isTrue(annotated.acl) || isTrue(annotated.maintain)
 }
 
 // canBeDenied reports whether a container is still there, and is certain not to be root.

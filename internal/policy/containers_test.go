@@ -31,7 +31,7 @@ func TestAPodThatRunsAsRootCausesNoPassOverData(t *testing.T) {
 			"a pin":                        {root, data, onClaim("group", "100")},
 			"an override's pin":            {root, data, settings(t, "overrides: [{group: 100}]")},
 			"a hand-over":                  {root, data, onClaim("group", "fsGroup")},
-			"a rescan":                     {root, data, onClaim("rescan", "1")},
+			"a rescan":                     {root, data, onClaim("rescan", "1"), func(s *scene) { s.RescanRequested = true }},
 			"acl":                          {root, data, onClaim("acl", "true")},
 			"maintain for this one volume": {root, data, maintained},
 			"a pass has begun":             {root, top(0o770, 0, 100), data, func(s *scene) { s.PassBegun = true }},

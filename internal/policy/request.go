@@ -33,6 +33,8 @@ type Request struct {
 	FoundUntouched bool
 	// PassBegun says that a pass over the scope has begun for this pod's group, and has not completed.
 	PassBegun bool
+	// RescanRequested says that the annotation rescan has a value which no pass has answered yet.
+	RescanRequested bool
 	// Neighbours is nil until they have been looked up.
 	Neighbours *Neighbours
 }

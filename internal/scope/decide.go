@@ -26,8 +26,12 @@ func (r *reconciler) decideFromAPI(m *podMount) {
 // needsNoPass is for a pod that runs as root, on a scope that holds data.
 func (r *reconciler) needsNoPass(m *podMount) bool {
 	request := m.Request
-	request.PassBegun = r.passBegunFor(m)
+	request.PassBegun, request.RescanRequested = r.passBegunFor(m), r.awaitsAnswer(m)
 	return r.top.observation != nil && r.top.observation.HoldsData && request.NeedsNoPass()
+}
+
+func (r *reconciler) awaitsAnswer(m *podMount) bool {
+	return r.view(m.Request.Claim).Loaded && r.rescanRequested(m)
 }
 
 // passBegunFor reports whether a walk for the mount's group is unfinished, on any node.

@@ -45,7 +45,7 @@ func (e stoppedError) Error() string {
 func (r *reconciler) objectionToPass(via *podMount) error {
 	pass, request, decided := r.operation, via.Request, r.operation.Via.Request
 	request.Rescan, request.Served, request.FoundUntouched = decided.Rescan, decided.Served, decided.FoundUntouched
-	request.PassBegun = decided.PassBegun || r.Report.Writing
+	request.PassBegun, request.RescanRequested = decided.PassBegun || r.Report.Writing, decided.RescanRequested
 	decision := policy.Decide(request, &pass.basis)
 	switch held, isHeld := r.held(via); {
 	case !pass.allowedIn(decision.State):

@@ -209,6 +209,7 @@ func (r *reconciler) requestOf(m *podMount) policy.Request {
 	reopens := r.owes(request.Claim, record.Reopen) && r.top.observation.GID == group // It must hand nothing over.
 	request.Served = m.follows || m.served && !r.starting[group] && !reopens
 	request.FoundUntouched, request.PassBegun = m.foundUntouched && !m.served, r.passBegunFor(m)
+	request.RescanRequested = r.awaitsAnswer(m)
 	return request
 }
 

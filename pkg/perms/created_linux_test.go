@@ -35,7 +35,7 @@ func work(dir string, id Identity, umask int, f func() error) error {
 // whileIn returns options that call f once, when the pass is about to change the first of the files that fill has made in dir.
 // A single worker has by then noted what dir holds.
 func whileIn(dir string, f func()) Options {
-	return Options{Workers: 1, BeforeChange: func(batch []Change) error {
+	return Options{Workers: 1, CreatorGroups: []uint32{0, 7, 3000}, BeforeChange: func(batch []Change) error {
 		for _, c := range batch {
 			if f != nil && strings.HasPrefix(c.Path, filepath.Join(dir, "file")) {
 				f()
@@ -136,6 +136,20 @@ func TestWhatIsOldAndClosedStaysSoWhateverIsDoneWithItDuringThePass(t *testing.T
 			})
 		})
 	}
+}
+
+func TestWhatIsReplacedOrClosedOnPurposeDuringAPassStaysClosed(t *testing.T) {
+	onEveryStore(t, func(t *testing.T, root, backing string) {
+		build(t, backing, ".env 0640 7:7", "db.conf 0664 0:33")
+		fill(t, backing, 3)
+		makeOld(t, backing)
+		mustFix(t, root, Target{Group: team}, whileIn(".", func() {
+			build(t, root, "sed1 0640 7:7", "sed2 0664 0:33", "mysql/ 0750 999:999", "tls.key 0640 0:0", "new 0640 7:7")
+			must(t, os.Rename(filepath.Join(root, "sed1"), filepath.Join(root, ".env")))
+			must(t, os.Rename(filepath.Join(root, "sed2"), filepath.Join(root, "db.conf")))
+		}))
+		expect(t, backing, ".env 0640 7:7", "db.conf 0664 0:33", "mysql/ 0750 999:999", "tls.key 0640 0:0", "new 0660 7:100")
+	})
 }
 
 func TestAnOldLogThatIsWrittenToAndMovedInStaysClosed(t *testing.T) {

@@ -63,7 +63,12 @@ func (p *pass) judge(e *entry) (Cause, error) {
 // createdMeanwhile reports whether e was created while the pass withheld setgid from its
 // directory, where that makes a difference: for a directory, or a file that would be left.
 func (p *pass) createdMeanwhile(e *entry) (bool, error) {
-	if !e.dir.Gained(e.listedNumber, e.status.Number) {
+	if !e.dir.Gained(e.name, e.listedNumber, e.status.Number) {
+		return false, nil
+	}
+	// An init container's mkdir, chown 999:999 and chmod 750 would have closed it under setgid too.
+	hasCreatorsGroup := e.UID != 0 && slices.Contains(p.opts.CreatorGroups, e.GID)
+	if !e.readableWith(e.Mode.ofOthers()) && !hasCreatorsGroup {
 		return false, nil
 	}
 	st := e.status

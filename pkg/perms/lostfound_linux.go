@@ -14,7 +14,7 @@ import (
 // directory that they cannot read. It does so only while that is root's, closed and
 // empty: what fsck has put there may be anyone's.
 func (p *pass) openLostAndFound(ctx context.Context) (changed bool, err error) {
-	if p.limits.has(keepGroup) {
+	if p.limits.has(keepGroup) || newExclusions(p.target.ExcludeData, nil).match(lostAndFound, true) {
 		return false, nil
 	}
 	top := p.top.Until(ctx)
@@ -23,7 +23,7 @@ func (p *pass) openLostAndFound(ctx context.Context) (changed bool, err error) {
 		return false, unlessOutOfReach(err)
 	}
 	defer e.close()
-	if unused, err := isUnusedLostAndFound(ctx, &e); !unused {
+	if unused, err := p.isUnusedLostAndFound(ctx, &e); !unused {
 		return false, unlessOutOfReach(err)
 	}
 
@@ -41,12 +41,13 @@ func (p *pass) openLostAndFound(ctx context.Context) (changed bool, err error) {
 	return err == nil, unlessOutOfReach(err)
 }
 
-func isUnusedLostAndFound(ctx context.Context, e *entry) (bool, error) {
+func (p *pass) isUnusedLostAndFound(ctx context.Context, e *entry) (bool, error) {
 	if err := e.stat(); err != nil {
 		return false, err
 	}
-	closedByMkfs := e.kind.IsDir() && e.UID == 0 && e.Mode.ownerOnly()
-	if !closedByMkfs {
+	// A pin also takes the one that an earlier pass has opened to another group.
+	closed := e.Mode.ownerOnly() || p.target.Pinned && e.GID != p.target.Group && e.Mode.ofOthers() == 0
+	if !e.kind.IsDir() || e.UID != 0 || !closed {
 		return false, nil
 	}
 	extras, err := e.handle.Extras()

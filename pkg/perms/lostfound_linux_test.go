@@ -43,6 +43,17 @@ func TestOnlyAnUnusedLostAndFoundBecomesReadable(t *testing.T) {
 	}
 }
 
+func TestALostAndFoundMovesWithAPinUnlessItIsExcluded(t *testing.T) {
+	root := newVolume(t)
+	build(t, root, "./ 2770 0:200", "lost+found/ 0750 0:200")
+	pinned := Target{Group: team, Pinned: true, Exclude: DefaultExclude(), ExcludeData: []string{"lost*"}}
+	mustFix(t, root, pinned, Options{})
+	expect(t, root, "lost+found/ 0750 0:200")
+	pinned.ExcludeData = nil
+	mustFix(t, root, pinned, Options{})
+	expect(t, root, "lost+found/ 0750 0:100")
+}
+
 func TestALostAndFoundBelowTheTopOrWithAnACLIsLeft(t *testing.T) {
 	root := newVolume(t)
 	build(t, root, "lost+found/ 0700 0:0", "a/ 0755 0:0", "a/lost+found/ 0700 0:0")

@@ -61,6 +61,10 @@ type Options struct {
 	// there. True leaves it unentered, under any rule. It is called concurrently,
 	// and may be asked more than once.
 	Leave func(path string) bool
+	// CreatorGroups are the primary groups of those who work in the tree meanwhile. What is created
+	// while the pass withholds setgid still gets the group: always if others can read
+	// it, as under umask 002, and else only if a user has made it with one of these groups.
+	CreatorGroups []uint32
 	// Progress, if set, is kept up to date during the pass.
 	Progress *Progress
 	// BeforeChange, if set, is given each batch of changes before any of them is

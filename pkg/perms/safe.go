@@ -57,13 +57,18 @@ func (t Target) spares(in inode) bool {
 	return in.GID != t.Group && in.servesGroup() && slices.Contains(t.SparedGroups, in.GID)
 }
 
-// readableWith reports whether the bits of one class let it read the entry. A directory must be searchable too.
+// readableWith reports whether the bits of one class let it read the entry. A directory
+// must be searchable too. To read from a socket is to connect, which takes the write bit.
 func (in inode) readableWith(bits Mode) bool {
-	const read, search = 0o4, 0o1
-	if in.kind.IsDir() {
+	const read, write, search = 0o4, 0o2, 0o1
+	switch in.kind {
+	case fs.ModeDir:
 		return bits.has(read | search)
+	case fs.ModeSocket:
+		return bits.has(write)
+	default:
+		return bits.has(read)
 	}
-	return bits.has(read)
 }
 
 // servesGroup reports whether an entry's group gets something from it that others do not.

@@ -66,7 +66,10 @@ func TestConfigChangesTakeEffectWithoutARestart(t *testing.T) {
 	awaitMetric(`config_reloads_total{result="failure"}`, 1)
 	awaitMetric("config_last_reload_successful", -1)
 	warning := a.AwaitEvent("InvalidConfig", func() harness.Events { return warnings()[earlier:] })
-	a.sees(warning.Message, `line 2: unknown key "worker"; did you mean workers?`)
+	a.sees(warning.Message, "The agent's log names it")
+	if strings.Contains(warning.Message, "worker") {
+		t.Errorf("the Node's Event quotes the file: %s", warning.Message)
+	}
 	awaitProgress()
 	awaitMetric(interrupted, 0)
 

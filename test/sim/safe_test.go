@@ -159,6 +159,15 @@ func TestAlwaysCausesNoRescanForARootPod(t *testing.T) {
 	})
 }
 
+func TestARescanThatWasAnsweredAsksForNoFurtherPassOfARootPod(t *testing.T) {
+	scenario(t, 1, func(w *world) {
+		w.play(holding("/ 2770 0:100", "notes 0644 0:0"), startPod(rootPod("p", 100)), annotate(onClaim, "data", "rescan", "1"))
+		w.expectEntry("data", "notes", "0664 0:100")
+		w.play(startPod(rootPod("backup", 200)))
+		w.expectState("backup", policy.RunsAsRoot)
+	})
+}
+
 // Until its container runs, the pod's user is unknown, and so not root.
 func TestAPassIsCompletedForAPodThatTurnsOutToBeRoot(t *testing.T) {
 	for name, faults := range map[string][]step{"undisturbed": nil, "after a kill": {killAgent(1, time.Second)}} {

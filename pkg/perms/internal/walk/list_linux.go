@@ -23,16 +23,16 @@ type listingLimits struct {
 	budget int64
 	// Where the order of inodes matters, one large directory at a time is listed by the sortedChunk.
 	sortedChunk int
-	// snapshots is how many inodes all snapshots hold together, at 4 bytes each.
+	// snapshots is how many entries all snapshots hold together, at 8 bytes each.
 	snapshots int64
 }
 
 // limits is tight for a walk that shares slots, since it shares memory with as many others.
 func (w *Walker) limits() listingLimits {
 	if w.Acquire != nil {
-		return listingLimits{budget: 48 << 10, sortedChunk: 64 << 10, snapshots: 64 << 10}
+		return listingLimits{budget: 48 << 10, sortedChunk: 64 << 10, snapshots: 32 << 10}
 	}
-	return listingLimits{budget: 2 << 20, sortedChunk: 1 << 20, snapshots: 256 << 10}
+	return listingLimits{budget: 2 << 20, sortedChunk: 1 << 20, snapshots: 128 << 10}
 }
 
 func (d *Dir) needsListing() bool {

@@ -12,12 +12,12 @@ import (
 // creator's group: under umask 002, a file is 0664 1000:0. By its attributes that file
 // cannot be told from an old one that was meant for group 0. NFS and FUSE show no birth
 // time, and an old file that is being written has a new mtime too. So the walk notes
-// which inodes the directory holds as it enters. In any doubt, an entry counts as old.
+// which names and inodes the directory holds as it enters. In any doubt, an entry counts as old.
 
-// snapshot is the inodes that a directory held when the walk entered it.
+// snapshot is the entries that a directory held when the walk entered it.
 type snapshot struct {
-	// numbers are inode numbers, folded to 32 bits. They are sorted once complete is set.
-	numbers  []uint32
+	// hashes has one for each name and one for each inode number. They are sorted once complete is set.
+	hashes   []uint32
 	complete atomic.Bool
 	// fromListing says that the walk's own listing is filling it. The walker's lock guards it.
 	fromListing bool
@@ -43,10 +43,11 @@ func (w *Walker) fill(s *snapshot, c fd.Chunk) (more bool) {
 	}
 	w.remembered.Add(int64(c.Len()))
 	for c.Len() > 0 {
-		s.numbers = append(s.numbers, fold(c.Next().Number))
+		entry := c.Next()
+		s.hashes = append(s.hashes, hashName(entry.Name), fold(entry.Number))
 	}
 	if c.Last {
-		slices.Sort(s.numbers)
+		slices.Sort(s.hashes)
 		s.complete.Store(true)
 	}
 	return !c.Last
@@ -54,8 +55,9 @@ func (w *Walker) fill(s *snapshot, c fd.Chunk) (more bool) {
 
 // release gives back the memory of a snapshot that nobody reads any more.
 func (w *Walker) release(s *snapshot) {
-	w.remembered.Add(-int64(len(s.numbers)))
-	s.numbers = nil
+	w.remembered.Add(-int64(len(s.hashes) / 2))
+	s.complete.Store(false)
+	s.hashes = nil
 }
 
 func (d *Dir) fillsSnapshot() bool { return d.snapshot != nil && d.snapshot.fromListing }
@@ -85,16 +87,18 @@ func (w *Walker) takeSnapshot(d *Dir) {
 	}
 }
 
-// Gained reports whether an entry has come into d since the walk entered it, while d lacked
-// setgid. It takes the inode number from the listing and the one from a stat: some FUSE
-// servers list made-up numbers, and the name may have passed to an old inode in between.
-func (d *Dir) Gained(listed, statted uint64) bool {
+// Gained reports whether d has a snapshot, and that has neither an entry's name nor its inode.
+// So a log that was renamed is old, and so is a file that sed -i has replaced. It takes the
+// inode number from the listing and the one from a stat: some FUSE servers list made-up
+// numbers, and the name may have passed to an old inode in between.
+func (d *Dir) Gained(name string, listed, statted uint64) bool {
 	if listed == 0 || d.snapshot == nil || !d.snapshot.complete.Load() {
 		return false
 	}
-	_, heldListed := slices.BinarySearch(d.snapshot.numbers, fold(listed))
-	_, heldStatted := slices.BinarySearch(d.snapshot.numbers, fold(statted))
-	return !heldListed && !heldStatted
+	return !slices.ContainsFunc([]uint32{hashName(name), fold(listed), fold(statted)}, func(hash uint32) bool {
+		_, held := slices.BinarySearch(d.snapshot.hashes, hash)
+		return held
+	})
 }
 
 // Predates reports whether a modification time is from before the work began.

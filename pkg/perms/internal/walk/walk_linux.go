@@ -56,7 +56,7 @@ type Walker struct {
 	sleeping atomic.Int32
 	// listed is the memory of the chunks that wait or are being read.
 	listed atomic.Int64
-	// remembered counts the inodes in all snapshots. The top's lasts from one Run to the next.
+	// remembered counts the entries in all snapshots. The top's lasts from one Run to the next.
 	remembered  atomic.Int64
 	topSnapshot *snapshot
 	buffers     sync.Pool
