@@ -11,7 +11,6 @@ package agent
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -200,8 +199,8 @@ func (a *Agent) reload(reload config.Reload) {
 	a.announcer.Events.Send(report.Event{
 		Reason: report.InvalidConfig,
 		Cause:  time.Now().String(), // Each broken edit gets an Event, also if it repeats an earlier fault.
-		Message: fmt.Sprintf("The last good settings stay in force until you correct the agent's ConfigMap in namespace %s: %v",
-			a.Namespace, reload.Err),
+		// The fault itself may quote a tenant's namespace, and a Node's Events are no secret.
+		Message: "The agent's settings file has a fault, so the last good settings stay in force. The agent's log names it, and so does `nodeagent config FILE`.",
 	})
 }
 

@@ -62,7 +62,7 @@ func (r *Run) walkUnderLease(ctx context.Context) error {
 	}
 	options := perms.Options{
 		Workers: min(r.op.Via.Request.Settings.Workers, maxMovingCalls), Limiter: r.executor.pace, Acquire: r.share.acquire,
-		Leave: r.op.leaveAmong(records).Below(r.op.Via.Key.SubPath),
+		Leave: r.op.leaveAmong(records).Below(r.op.Via.Key.SubPath), CreatorGroups: r.op.Via.Request.PrimaryGroups(),
 	}
 	if r.op.Kind == Preview {
 		return r.preview(ctx, target, options)

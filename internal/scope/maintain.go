@@ -57,7 +57,8 @@ func maintenance(s *state) *Maintenance {
 			continue
 		}
 		mount := p.PodMount // Without what changes from one Sync to the next, which would look like other repairs.
-		mount.Request.Served, mount.Request.FoundUntouched, mount.Request.PassBegun = false, false, false
+		mount.Request.Served, mount.Request.FoundUntouched = false, false
+		mount.Request.PassBegun, mount.Request.RescanRequested = false, false
 		mounts = append(mounts, mount)
 		if allowed == nil {
 			allowed = maintenanceFor(s, p, mount.Request)

@@ -100,6 +100,7 @@ func newPod(s *state, mount inventory.PodMount) *pod {
 	p.record = s.Records[mount.Request.Claim.UID]
 	p.needsTop, p.rescan = p.is(policy.Pending), p.decision.Verdict
 	p.Request.PassBegun = p.record.InProgressFor(p.group()) || s.Below.changes(p.group())
+	p.Request.RescanRequested = p.record.Loaded && p.hasNewRescan()
 
 	bringsNothing := mount.Request.Pod.FSGroup == nil && p.decision.Pin() == nil && p.decision.Target.Owner == nil
 	rootOnData := s.top.HoldsData && p.Request.NeedsNoPass()

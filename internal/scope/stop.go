@@ -55,7 +55,7 @@ func reasonToStop(s *state, run *Running) error {
 func reasonToStopPass(s *state, run *Running, via *pod) error {
 	request, then := via.Request, run.Via.Request
 	request.Rescan, request.Served, request.FoundUntouched = then.Rescan, then.Served, then.FoundUntouched
-	request.PassBegun = then.PassBegun || run.Writing
+	request.PassBegun, request.RescanRequested = then.PassBegun || run.Writing, then.RescanRequested
 	decision := policy.Decide(request, &run.Operation.Top)
 	if isHeld(s, via) {
 		decision.Verdict = heldVerdict(via.Request)

@@ -3,6 +3,7 @@ package perms
 import (
 	"errors"
 	"io/fs"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -62,7 +63,12 @@ func (p *pass) judge(e *entry) (Cause, error) {
 // createdMeanwhile reports whether e was created while the pass withheld setgid from its
 // directory, where that makes a difference: for a directory, or a file that would be left.
 func (p *pass) createdMeanwhile(e *entry) (bool, error) {
-	if !e.dir.Gained(e.listedNumber, e.status.Number) {
+	if !e.dir.Gained(e.name, e.listedNumber, e.status.Number) {
+		return false, nil
+	}
+	// An init container's mkdir, chown 999:999 and chmod 750 would have closed it under setgid too.
+	hasCreatorsGroup := e.UID != 0 && slices.Contains(p.opts.CreatorGroups, e.GID)
+	if !e.readableWith(e.Mode.ofOthers()) && !hasCreatorsGroup {
 		return false, nil
 	}
 	st := e.status
@@ -75,10 +81,10 @@ func (p *pass) createdMeanwhile(e *entry) (bool, error) {
 			return false, err
 		}
 	}
-	// An entry that was moved here, or restored by tar, has kept its mtime. If it was
-	// also written to, as a log is, only a birth time shows its age.
-	bornEarlier := !st.Born.IsZero() && p.walker.Predates(st.Born)
-	return !bornEarlier && !p.walker.Predates(st.Modified), nil
+	// An entry that was moved here, or restored by tar, has kept its times. Any one of them
+	// shows its age: a log that is being written has an old atime, where NFS and FUSE give no birth.
+	isEarly := func(at time.Time) bool { return !at.IsZero() && p.walker.Predates(at) }
+	return !slices.ContainsFunc([]time.Time{st.Born, st.Modified, st.Accessed}, isEarly), nil
 }
 
 func (p *pass) limitsIn(d *walk.Dir) limits { return p.limits | limits(d.Tag) }

@@ -17,7 +17,7 @@ import (
 
 // The kernel loses no signal, so the test does: while the agent is stopped, it
 // takes them from the agent's own descriptors.
-func mountsAreFoundThoughEverySignalIsLost(t *testing.T, c *harness.Cluster, node harness.Node) {
+func mountsAreFoundThoughEverySignalIsLost(_ *testing.T, c *harness.Cluster, node harness.Node) {
 	volumes := c.Volumes(harness.VolumeSpec{}, harness.VolumeSpec{})
 	remounted, unseen := volumes[0], volumes[1]
 	agent := node.StartAgent("")
