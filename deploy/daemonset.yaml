@@ -315,6 +315,10 @@ spec:
                     description: Started is when that part began.
                     format: date-time
                     type: string
+                  took:
+                    description: Took is how long its parts have taken since the last
+                      pause, so that interruptions do not shorten the next.
+                    type: string
                   values:
                     description: Values are as they were when the pass first began.
                       It stores them when it completes.

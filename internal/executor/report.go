@@ -106,7 +106,7 @@ func (r Report) outcome(op *Operation, progress record.InProgress, now time.Time
 	}
 	// A tenant who takes the top away just before each pass ends must not keep the agent walking either.
 	if r.Err == nil || errors.Is(r.Err, perms.ErrTopChanged) {
-		outcome.NotBefore = record.PauseAfter(now, r.Took)
+		outcome.NotBefore, outcome.Progress.Took = record.PauseAfter(now, progress.Took.Duration), metav1.Duration{}
 	}
 	return outcome
 }

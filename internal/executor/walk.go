@@ -155,7 +155,7 @@ func (r *Run) fix(ctx context.Context, target perms.Target, options perms.Option
 	})
 	walkEnded()
 
-	last := r.advanced(progress)
+	last := r.advanced(progress, r.result.Took)
 	r.result.Advanced = last.Checkpoint != progress.Checkpoint
 	outcome := r.result.outcome(r.op, last, time.Now())
 	outcome.Journal = journal
@@ -176,10 +176,11 @@ func (r *Run) recordBeginning(ctx context.Context, records record.Records, progr
 	return err
 }
 
-// advanced returns a walk's progress with the storage's latest checkpoint.
-func (r *Run) advanced(progress record.InProgress) record.InProgress {
+// advanced returns a walk's progress with the storage's latest checkpoint, and the time that this part has taken.
+func (r *Run) advanced(progress record.InProgress, took time.Duration) record.InProgress {
 	now, _ := r.storage.Progress()
 	progress.Entries = now.Entries()
+	progress.Took.Duration += took
 	if now.Checkpoint != "" {
 		progress.Checkpoint = string(now.Checkpoint)
 	}
@@ -188,13 +189,14 @@ func (r *Run) advanced(progress record.InProgress) record.InProgress {
 
 // keepCheckpoints keeps the record such that any node could resume the walk, until ctx ends.
 func (r *Run) keepCheckpoints(ctx context.Context, progress record.InProgress) {
+	began := time.Now()
 	for pause := firstCheckpoint; ; pause = checkpointPeriod {
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(pause):
 			// A write that fails costs the next node some entries, and the next one is soon.
-			_, _ = r.executor.Records.Update(ctx, r.op.Ref(), record.Advance(r.advanced(progress)))
+			_, _ = r.executor.Records.Update(ctx, r.op.Ref(), record.Advance(r.advanced(progress, time.Since(began))))
 		}
 	}
 }

@@ -185,6 +185,8 @@ type InProgress struct {
 
 	// Checkpoint is where it goes on.
 	Checkpoint string `json:"checkpoint,omitempty"`
+	// Took is how long its parts have taken since the last pause, so that interruptions do not shorten the next.
+	Took metav1.Duration `json:"took,omitzero"`
 	// Entries is how many files and directories its latest part has met.
 	Entries int64 `json:"entries,omitempty"`
 }
