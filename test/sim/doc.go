@@ -10,7 +10,7 @@
 //	node_test.go         kubelet's mounts, and the agent's process
 //	pod_test.go          a pod's life, and what its containers do
 //	volume_test.go       a claim, its PersistentVolume and its server
-//	record_test.go       the claim's VolumeOwnership
+//	record_test.go       the VolumeOwnerships of a claim's scopes
 //	tree_test.go         files, with owners and modes
 //	storage_test.go      the calls that an agent makes to those: probes and undos
 //	pass_test.go         what pkg/perms does in a pass, call by call
@@ -24,6 +24,10 @@
 //	scenarios_test.go    scripted histories
 //	safe_test.go         scripted histories of closed tops, other groups and pods that run as root
 //	upkeep_test.go       scripted histories of volumes that stay in use, and of owners
+//	due_test.go          scripted histories of when a pass is due, and of the pauses
+//	norecord_test.go     scripted histories in which a record cannot be read
+//	scale_test.go        scripted histories of many subPaths, and what they cost the API
+//	events_test.go       scripted histories of how often an Event is sent
 //	interrupted_test.go  scripted histories, each cut short at every moment in turn
 //
 // To add a kind of step, write it in steps_test.go and draw it in random_test.go.

@@ -108,11 +108,25 @@ func TestAProbeThatEndsAtTheExitCompletesNoWalk(t *testing.T) {
 	}
 }
 
+// An agent's restart is no start, so only what is on record by then outlasts the process.
 func TestAnInterruptedStartUnderAlwaysGetsItsPass(t *testing.T) {
-	always := member("p", 1, "data")
-	always.always = true
-	setUp := []step{seeded("data", 3, 100*time.Millisecond), startPod(member("first", 1, "data"))}
-	afterEachInterruption(t, setUp, startPod(always), expectFullPass)
+	const timeToRecord = 300 * time.Millisecond // The mount, and a probe.
+	t.Parallel()
+	for name, interruption := range interruptions() {
+		t.Run(name, func(t *testing.T) {
+			atEachMoment(t, 2*time.Second, 100*time.Millisecond, func(w *world, moment time.Duration) {
+				w.play(seeded("data", 3, 100*time.Millisecond), startPod(member("first", 1, "data")))
+				since, process := time.Now(), w.node(1).agent
+				w.do(startPod(underAlways("p")))
+				w.sleep(moment)
+				w.do(interruption...)
+				w.sleep(2 * time.Minute)
+				if w.node(1).agent == process || moment > timeToRecord {
+					expectFullPass(w, since)
+				}
+			})
+		})
+	}
 }
 
 func TestAnInterruptedRescanIsCompleted(t *testing.T) {
@@ -127,7 +141,7 @@ func TestOwedWorkOutlastsItsPodAndItsNode(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			scenario(t, 2, func(w *world) {
 				w.do(seeded("data", 100, 100*time.Millisecond), startPod(member("p", 1, "data")))
-				w.sleep(time.Minute)
+				w.sleep(3 * time.Minute) // The first pass, and the pause after it.
 				since := time.Now()
 				w.do(cause)
 				w.sleep(5 * time.Second)
@@ -135,14 +149,14 @@ func TestOwedWorkOutlastsItsPodAndItsNode(t *testing.T) {
 				w.sleep(recordLag)
 				w.do(killAgent(1, 5*time.Minute))
 				w.sleep(2 * time.Minute)
-				w.expect(!w.volume("data").isReady(), "the record is Ready")
+				w.expect(!w.volume("data").record().isReady(), "the record is Ready")
 
 				w.do(startPod(member("p", 2, "data")))
 				w.sleep(time.Minute)
 				expectFullPass(w, since)
 				last := w.passes[len(w.passes)-1]
 				w.expect(last.origin.Before(last.began), "%s began from the top", last)
-				w.expect(w.volume("data").isReady(), "the record is not Ready: %s", w.volume("data").rawRecord())
+				w.expect(w.volume("data").record().isReady(), "the record is not Ready: %s", w.volume("data").records())
 			})
 		})
 	}

@@ -14,9 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/control"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/fakeapi"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/scope"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/report"
 )
@@ -64,7 +64,7 @@ const (
 func (w *world) checkChange(o *operation, e *entry, to perms.Attrs) {
 	p, change := o.mount.pod, fmt.Sprintf("%s changes %s from %s to %s", o, e, e.Attrs, to)
 	switch {
-	case o.kind == scope.Undo:
+	case o.kind == executor.Undo:
 		if !slices.ContainsFunc(p.host.undos, func(u *undoRequest) bool { return u.volume == p.volume && !u.dryRun }) {
 			w.broke(obeys, "%s, though nobody asked for more than a dry run", change)
 		}
@@ -94,13 +94,13 @@ func (w *world) isOnlyForRoot(o *operation) bool {
 		return false
 	}
 	completes := slices.ContainsFunc(w.passes, func(other *operation) bool {
-		return other != o && other.top() == o.top() && other.kind == scope.Walk && other.target.Group == o.target.Group && !other.completed
+		return other != o && other.top() == o.top() && other.kind == executor.Walk && other.target.Group == o.target.Group && !other.completed
 	})
 	startedUnderAlways := slices.ContainsFunc(w.pods, func(p *pod) bool {
 		return p.top == o.top() && p.always && (p.user != 0 || v.wasAnnotated("group"))
 	})
 	filledDuringFix := slices.ContainsFunc(w.passes, func(fix *operation) bool {
-		return fix.top() == o.top() && fix.kind == scope.FixEmpty && o.top().holdsAny(func(e *entry) bool { return !e.born.After(fix.ended) })
+		return fix.top() == o.top() && fix.kind == executor.FixEmpty && o.top().holdsAny(func(e *entry) bool { return !e.born.After(fix.ended) })
 	})
 	rescanIsOwed := startedUnderAlways || filledDuringFix || v.wasAnnotated("rescan") || v.wasAnnotated("maintain")
 	return !completes && (!finishedFor(o.found.Attrs, o.target.Group) || !rescanIsOwed)
@@ -148,11 +148,11 @@ func (w *world) checkBystanders(o *operation, e *entry, to perms.Attrs, change s
 // checkWalk is called as a walk begins. A preview is no reason for one.
 func (w *world) checkWalk(o *operation) {
 	v := o.volume()
-	asked := v.wasAnnotated("rescan") || v.wasAnnotated("maintain") || v.wasAnnotated("owner") ||
+	asked := v.wasAnnotated("rescan") || v.wasAnnotated("maintain") || v.wasAnnotated("owner") || v.annotatedSince(time.Time{}, "group") ||
 		slices.ContainsFunc(w.pods, func(p *pod) bool { return p.top == o.top() && p.always }) ||
-		slices.ContainsFunc(w.passes, func(other *operation) bool { return other.top() == o.top() && other.kind == scope.FixEmpty }) ||
+		slices.ContainsFunc(w.passes, func(other *operation) bool { return other.top() == o.top() && other.kind == executor.FixEmpty }) ||
 		o.reached != nil // A first pass may stop after its mark.
-	if o.kind == scope.Walk && finishedFor(o.found.Attrs, o.target.Group) && !asked && v.tampered.IsZero() {
+	if o.kind == executor.Walk && finishedFor(o.found.Attrs, o.target.Group) && !asked && v.tampered.IsZero() {
 		w.broke(writesOnlyWhatIsDue, "%s is a rescan that nobody asked for", o)
 	}
 }
@@ -161,8 +161,12 @@ func (w *world) checkWalk(o *operation) {
 func (w *world) checkMark(o *operation, dir *entry) {
 	vouchedFrom := o.origin
 	for _, other := range w.passes { // What came after the last pass is no part of a top that is only restored.
-		if o.kind == scope.RestoreTop && other.top() == dir && other.completed && (other.kind == scope.Walk || other.kind == scope.FixEmpty) {
+		switch {
+		case o.kind != executor.RestoreTop || other.top() != dir:
+		case other.completed && (other.kind == executor.Walk || other.kind == executor.FixEmpty):
 			vouchedFrom = other.origin
+		case other.kind == executor.Walk && finishedFor(other.found.Attrs, dir.GID) && vouchedFrom == o.origin:
+			vouchedFrom = time.Time{} // A top that was found finished counts as a completed pass.
 		}
 	}
 	seenTo := func(e *entry) bool {
@@ -189,9 +193,14 @@ func (w *world) checkStart(p *pod) {
 // watchReady reads the records each second.
 func (w *world) watchReady() {
 	w.after(time.Second, w.watchReady)
+	for _, p := range w.runningPods() {
+		if owed := w.knownDebt(p); owed != "" && p.record().isReady() {
+			w.broke(readyIsTrue, "%s\nThe record says: %s", owed, p.record())
+		}
+	}
 	for _, v := range w.volumes {
-		if owed := w.knownDebt(v); owed != "" && v.isReady() {
-			w.broke(readyIsTrue, "%s\nThe record says: %s", owed, v.rawRecord())
+		if o := v.lastPass(); o != nil && o.isKnownUnfinished() && o.mount.pod.record().isReady() {
+			w.broke(readyIsTrue, "%s is unfinished\nThe record says: %s", o, o.mount.pod.record())
 		}
 	}
 }
@@ -199,28 +208,40 @@ func (w *world) watchReady() {
 // checkTurn is called as a walk or an undo goes on to another entry.
 func (w *world) checkTurn(o *operation) {
 	for _, other := range w.passes[slices.Index(w.passes, o)+1:] {
-		if (other.kind == scope.Walk || other.kind == scope.Undo) && !o.dryRun && (other.top().holds(o.top()) || o.top().holds(other.top())) {
+		if (other.kind == executor.Walk || other.kind == executor.Undo) && !o.dryRun && (other.top().holds(o.top()) || o.top().holds(other.top())) {
 			w.broke(oneWalker, "%s goes on, though %s has begun", o, other)
 		}
 	}
 }
 
-// checkPace is called when a pass is complete. The pause between walks doubles from a second.
+// checkPace is called when a pass is complete. After a whole walk that took t, the next waits for 4t
+// and at least a second. One that someone has asked for waits only for others of its kind.
 func (w *world) checkPace(o *operation) {
-	const memory = 10 * time.Minute
-	reset := later(time.Now().Add(-memory), later(w.settings.changed(), o.volume().annotations[onPV].changed().Add(apiRecovery)))
-	var walks []*operation
-	for _, other := range w.passes {
-		if other.process == o.process && other.top() == o.top() && other.kind == scope.Walk && other.upkeep == o.upkeep && other.completed && other.began.After(reset) {
-			walks = append(walks, other)
+	v := o.volume()
+	for _, last := range w.passes {
+		if last == o || o.kind != executor.Walk || !last.isCompletedWalkOf(o.top()) {
+			continue
+		}
+		isOnRecord := v.tampered.Before(last.created) && last.began.After(last.process.node.caughtUp) && !last.process.dead
+		if !isOnRecord || v.hadUndoSince(last.began) || o.mayBeRequested(last) {
+			continue
+		}
+		if pause, least := o.began.Sub(last.ended), max(time.Second, 4*last.ended.Sub(last.began)); pause < least-time.Millisecond {
+			w.broke(boundsPasses, "%s began %s after the last, and should have waited for %s", o, pause, least)
 		}
 	}
-	if o.kind != scope.Walk || o.upkeep && w.settings.now().RescanInterval < memory || len(walks) < 2 || len(o.process.node.undos) > 0 || reset.Before(o.process.node.caughtUp) {
-		return
-	}
-	if took, least := o.began.Sub(walks[0].began), time.Second<<(len(walks)-1)-time.Second; took < least {
-		w.broke(boundsPasses, "%s is the last of %d within %s, which should take %s", o, len(walks), took, least)
-	}
+}
+
+func (o *operation) isCompletedWalkOf(top *entry) bool {
+	return o.kind == executor.Walk && o.completed && o.top() == top
+}
+
+// mayBeRequested reports whether a hand-over is behind a walk, or an annotation may be that an earlier walk did not know.
+func (o *operation) mayBeRequested(earlier *operation) bool {
+	v := o.volume()
+	handsOver := o.target.Pinned && o.found.GID != o.target.Group
+	answerWasLost := v.wasAnnotated("rescan") && !v.tampered.IsZero()
+	return handsOver || answerWasLost || v.annotatedSince(earlier.origin.Add(-apiRecovery), "group", "owner", "rescan")
 }
 
 // checkBusyMount is called when kubelet cannot unmount a pod's volume. Only a call that is slow excuses that.
@@ -288,7 +309,7 @@ func (w *world) takeWrites() (writes []fakeapi.Request) {
 func (w *world) checkRest() {
 	for _, p := range w.pods {
 		fixedIt := func(o *operation) bool {
-			return o.kind != scope.Undo && o.top() == p.top && o.completed && o.counts.Changed > 0 && !o.upkeep
+			return o.kind != executor.Undo && o.top() == p.top && o.completed && o.counts.Changed > 0 && !o.upkeep
 		}
 		if len(w.events(p, report.Fixed)) > 0 && !slices.ContainsFunc(w.passes, fixedIt) {
 			w.broke(reportsTruly, "pod %s has the Event %s, and no pass but upkeep has completed a change", p.name, report.Fixed)
@@ -389,7 +410,7 @@ func (w *world) checkRestart() {
 
 func (w *world) noteRecords() {
 	for _, v := range w.volumes {
-		w.note("the record of %s is %s", v.name, v.rawRecord())
+		w.note("the record of %s is %s", v.name, v.records())
 	}
 }
 

@@ -8,8 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/scope"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
@@ -98,39 +97,27 @@ func (w *world) owedTo(p *pod) string {
 	return ""
 }
 
-// knownDebt describes work on a volume that has been owed for long enough to be on record.
-func (w *world) knownDebt(v *volume) (owed string) {
-	from := time.Now().Add(-v.reactionTime())
-	for _, p := range w.runningPods() {
-		if p.volume != v {
-			continue
-		}
-		switch work := w.owedTo(p); {
-		case work == "":
-			p.owedSince = time.Time{}
-		case p.owedSince.IsZero():
-			p.owedSince = time.Now()
-		case p.owedSince.Before(from) && v.allWellSince(from.Add(-resync)) && !w.mayNotKnow(p, from):
-			owed = work
-		}
-	}
-	for _, o := range slices.Backward(w.passes) {
-		if o.volume() == v {
-			return cmp.Or(owed, o.knownDebt())
-		}
-	}
-	return owed
-}
-
-// knownDebt describes a first pass that is unfinished, with or without a pod, and that lasted long enough to be on record.
-func (o *operation) knownDebt() string {
-	v, top := o.volume(), o.top()
-	unfinished := o.kind == scope.Walk && !o.completed && top.changed.After(o.began) && !finishedFor(top.Attrs, o.target.Group)
-	lasted := cmp.Or(o.ended, time.Now()).Sub(o.began)
-	if unfinished && lasted > v.reactionTime() && o.began.After(o.process.node.caughtUp) && v.tampered.Before(o.created) && !v.hadUndoSince(o.began) {
-		return o.String() + " is unfinished"
+// knownDebt describes work for a pod that has been owed for long enough to be on record.
+func (w *world) knownDebt(p *pod) string {
+	from := time.Now().Add(-p.volume.reactionTime())
+	switch work := w.owedTo(p); {
+	case work == "":
+		p.owedSince = time.Time{}
+	case p.owedSince.IsZero():
+		p.owedSince = time.Now()
+	case p.owedSince.Before(from) && p.volume.allWellSince(from.Add(-resync)) && !w.mayNotKnow(p, from):
+		return work
 	}
 	return ""
+}
+
+// isKnownUnfinished is for a first pass that is unfinished, with or without a pod, and that lasted long enough to be on record.
+func (o *operation) isKnownUnfinished() bool {
+	v, top := o.volume(), o.top()
+	unfinished := o.kind == executor.Walk && !o.completed && top.changed.After(o.began) && !finishedFor(top.Attrs, o.target.Group)
+	lasted := cmp.Or(o.ended, time.Now()).Sub(o.began)
+	isOnRecord := lasted > v.reactionTime() && o.began.After(o.process.node.caughtUp) && v.tampered.Before(o.created)
+	return unfinished && isOnRecord && !v.hadUndoSince(o.began)
 }
 
 // mayNotKnow reports whether a pod's need may come of a change that gives no signal, and that was not yet found at a time.
@@ -149,12 +136,15 @@ func (w *world) outstanding() string {
 			return owed
 		}
 		m, entitled := p.entitled()
-		status := p.volume.record()
-		if entitled && status.Scope(p.subPath).Owed != nil && p.volume.tampered.IsZero() {
-			return fmt.Sprintf("pod %s could do what the record says is owed: %s", p.name, p.volume.rawRecord())
+		if !entitled || !p.volume.tampered.IsZero() {
+			continue
 		}
-		if entitled && m.preview != "" && status.ObservedPreview != m.preview && status.ServedFor(p.subPath).Preview != m.preview && p.volume.tampered.IsZero() {
-			return fmt.Sprintf("pod %s has not had the preview %s: %s", p.name, m.preview, p.volume.rawRecord())
+		if p.record().unreadyFor() == passIsPending {
+			return fmt.Sprintf("pod %s could do what the record says is pending: %s", p.name, p.record())
+		}
+		answered := p.record().ObservedPreview == m.preview
+		if m.preview != "" && !answered && !p.mayIgnore("preview") {
+			return fmt.Sprintf("pod %s has not had the preview %s: %s", p.name, m.preview, p.record())
 		}
 	}
 	for _, p := range w.runningPods() {
@@ -163,19 +153,28 @@ func (w *world) outstanding() string {
 		}
 	}
 	for _, v := range w.volumes {
-		if stale := w.staleDrift(v); stale != "" {
-			return stale
-		}
-		for _, s := range v.record().Scopes() {
-			ended := func(warning record.Warning) bool {
-				return !w.pod(warning.Pod).runs() || w.pod(warning.Pod).host.name != warning.Node
-			}
-			if i := slices.IndexFunc(s.Warnings, ended); i >= 0 {
-				return fmt.Sprintf("the record still has a Warning for pod %s, which has ended", s.Warnings[i].Pod)
+		for _, r := range v.records() {
+			if stale := w.staleWarning(v, r); stale != "" {
+				return stale
 			}
 		}
 	}
 	return ""
+}
+
+// mayIgnore reports whether an annotation may have been there when the agent first saw the pod's subPath, and saw it empty.
+func (p *pod) mayIgnore(key string) bool {
+	v := p.volume
+	for _, timeline := range v.annotations {
+		for _, at := range timeline.times {
+			seenBy := at.Add(-v.reactionTime())
+			sawTopBefore := p.mounted.Before(seenBy) && p.host.wellSince(seenBy) && v.wellSince(seenBy.Add(-resync))
+			if sawTopBefore && v.annotatedSince(at, key) {
+				return false
+			}
+		}
+	}
+	return p.foundEmpty
 }
 
 // noteServedStarts is called before an entry changes. If it is a top that has been open for long, its agents have seen that.
@@ -210,7 +209,7 @@ func (w *world) mayServeAStart(o *operation) bool {
 // noteChmod is called before an owner's chmod.
 func (w *world) noteChmod(v *volume, e *entry, mode perms.Mode) {
 	w.noteServedStarts(e)
-	e.closed = mode&0o070 != 0o070 && (e.closed || finishedFor(e.Attrs, e.GID) && v.record().Scope(e.path).Owed == nil)
+	e.closed = mode&0o070 != 0o070 && (e.closed || finishedFor(e.Attrs, e.GID) && v.recordOf(e.path).unreadyFor() != passIsPending)
 }
 
 // staysClosed reports whether the top is closed, with nothing that would let an operation open it.
@@ -243,7 +242,7 @@ func (w *world) isHeld(o *operation, e *entry) bool {
 			return p.volume == v && allowed && m.group != h.mandate.group
 		}
 		// A walk has just asked the API. The fix of an empty scope must not wait for it.
-		heard := o.kind == scope.Walk || o.kind != scope.FixEmpty && o.process.node.knownFrom().After(h.undo.began)
+		heard := o.kind == executor.Walk || o.kind != executor.FixEmpty && o.process.node.knownFrom().After(h.undo.began)
 		return h.undo.top().holds(e) && o.created.After(h.undo.began) && heard &&
 			v.tampered.Before(from) && v.termsChanged().Before(from) && !slices.ContainsFunc(w.pods, otherGroup)
 	})

@@ -131,8 +131,20 @@ func (p *pod) entitled() (mandate, bool) {
 	if _, forbidden := m.forbids(p, observe(p.volume, top), top.changed.Before(p.created)); forbidden || !allowed || m.needsNothing && top.holdsData() {
 		return m, false
 	}
-	closedSinceStart := top.GID == m.group && !openTo(top.Attrs, m.group) && top.touched.After(p.created)
-	return m, (m.pinned || m.maintain || !closedSinceStart) && !p.waitsForBystander() && !p.heldOnRecord(m)
+	closed := top.GID == m.group && !openTo(top.Attrs, m.group)
+	hadItsStart := top.touched.After(p.created) || p.predatesAgent() && p.host.world.hasCompletedPass(top)
+	mayOpen := m.pinned || m.maintain || !closed || !hadItsStart
+	mustWait := p.waitsForBystander() || p.heldOnRecord(m) || p.volume.isUnreadable()
+	return m, mayOpen && !mustWait
+}
+
+// predatesAgent reports whether the node's present agent has found the pod there, which is no start.
+func (p *pod) predatesAgent() bool {
+	return p.host.agent == nil || !p.host.agent.started.Before(p.mounted)
+}
+
+func (w *world) hasCompletedPass(top *entry) bool {
+	return slices.ContainsFunc(w.passes, func(o *operation) bool { return o.top() == top && o.completed })
 }
 
 // waitsForBystander reports whether another pod would lose access to this one's top, and must not.

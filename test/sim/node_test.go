@@ -140,7 +140,9 @@ func (n *node) startAgent() {
 	for _, fault := range n.apiFaults {
 		p.suffer(fault)
 	}
-	client, err := cluster.NewClient(p.conn.Config(), "sim")
+	connection := p.conn.Config()
+	connection.Transport = meter{connection.Transport, &w.bytesSent}
+	client, err := cluster.NewClient(connection, "sim")
 	n.must(err)
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	p.Agent = agent.New(p.ctx, agent.Config{

@@ -9,15 +9,15 @@ import (
 	"strings"
 	"time"
 
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/scope"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
 // pass probes the top once more, and hands it to fix unless it is no longer what was decided on.
-func (o *operation) pass(ctx context.Context, kind scope.Kind, target perms.Target, fix func(top *entry) error) (result perms.Result, err error) {
+func (o *operation) pass(ctx context.Context, kind executor.Kind, target perms.Target, fix func(top *entry) error) (result perms.Result, err error) {
 	o.world.Lock()
 	defer o.world.Unlock()
-	o.target, o.dryRun = target, kind == scope.Preview
+	o.target, o.dryRun = target, kind == executor.Preview
 	err = o.run(kind, func() error {
 		if err := o.stat(ctx); err != nil {
 			return err
@@ -28,11 +28,11 @@ func (o *operation) pass(ctx context.Context, kind scope.Kind, target perms.Targ
 		if top.GID != o.found.GID && top.GID != target.Group {
 			return perms.ErrTopChanged
 		}
-		if err := fix(top); err != nil || kind == scope.OpenTop || !target.Owner.Takes(top.UID) {
+		if err := fix(top); err != nil || kind == executor.OpenTop || !target.Owner.Takes(top.UID) {
 			return err
 		}
 		owned := perms.Attrs{UID: target.Owner.UID, GID: top.GID, Mode: top.Mode} // That is a mark, so it comes last.
-		if kind == scope.Walk {
+		if kind == executor.Walk {
 			o.record(top, owned)
 		}
 		o.count(false)
@@ -87,14 +87,14 @@ func (o *operation) beginWithTop(ctx context.Context, mode perms.Mode) error {
 	return err
 }
 
-func (o *operation) FixTop(ctx context.Context, kind scope.Kind, target perms.Target) (perms.Result, error) {
+func (o *operation) FixTop(ctx context.Context, kind executor.Kind, target perms.Target) (perms.Result, error) {
 	return o.pass(ctx, kind, target, func(top *entry) error {
 		switch {
-		case kind == scope.FixEmpty && top.holdsData(), kind != scope.FixEmpty && top.GID != target.Group:
+		case kind == executor.FixEmpty && top.holdsData(), kind != executor.FixEmpty && top.GID != target.Group:
 			return perms.ErrTopChanged
 		case o.found.KeepsMode(target):
 			return nil
-		case kind != scope.OpenTop:
+		case kind != executor.OpenTop:
 			return o.beginWithTop(ctx, top.Mode|finished)
 		case top.Mode&shared != shared:
 			return o.beginWithTop(ctx, top.Mode&^setgid|shared)
@@ -107,9 +107,9 @@ func (o *operation) FixTop(ctx context.Context, kind scope.Kind, target perms.Ta
 
 func (o *operation) Walk(ctx context.Context, target perms.Target, options perms.Options, upkeep bool) (_ perms.Result, journalErr, err error) {
 	o.upkeep = upkeep
-	kind := scope.Walk
+	kind := executor.Walk
 	if options.DryRun {
-		kind = scope.Preview
+		kind = executor.Preview
 	}
 	result, err := o.pass(ctx, kind, target, func(top *entry) error {
 		o.resume(options.Resume)

@@ -72,6 +72,8 @@ type pod struct {
 	created, mounted, started, ended time.Time
 	// served is a time by which its agent had surely seen the top open to it, or zero.
 	served time.Time
+	// foundEmpty says that it has a subPath, which held no data when it was bound.
+	foundEmpty bool
 	// owedSince is since when it has needed a pass, or zero.
 	owedSince time.Time
 }
@@ -141,6 +143,7 @@ func (p *pod) bindSubPath() {
 		}
 		dir = dir.children[name]
 	}
+	p.foundEmpty = !dir.holdsData()
 	p.top, p.mounted, p.mounts = dir, time.Now(), append(p.mounts, p.host.mount(p, dir, p.mounts[0]))
 	p.next(createAfter, p.createContainer)
 }

@@ -140,7 +140,8 @@ func adminSteps() []stepKind {
 }
 
 func recordSteps() []stepKind {
-	const forged = `{"root": {"owed": [{"kind": "Rescan"}, {"kind": "Reopen"}], "unfinished": {"group": 200, "checkpoint": "v1.AAAA"}}}`
+	const legacy = `{"root": {"owed": [{"kind": "Rescan"}, {"kind": "Reopen"}], "unfinished": {"group": 200, "checkpoint": "v1.AAAA"}}}`
+	const forged = `{"stale": {"token": "x"}, "topResetBy": "x", "inProgress": {"group": 200, "cause": "Requested", "checkpoint": "v1.AAAA"}}`
 	return []stepKind{
 		func(d dice) step {
 			return annotate(d.object(), d.volume(), oneOf(d.T, "rescan", "preview"), oneOf(d.T, "1", "2", "3"))
@@ -148,7 +149,7 @@ func recordSteps() []stepKind {
 		func(d dice) step { return oneOf(d.T, undo, undo, undoDryRun)(d.node(), d.volume()) },
 		func(d dice) step {
 			v := d.volume()
-			return oneOf(d.T, deleteRecord(v), overwriteRecord(v, `{"holds": 7}`), overwriteRecord(v, forged))
+			return oneOf(d.T, deleteRecord(v), overwriteRecord(v, `{"holds": 7}`), overwriteRecord(v, forged), overwriteRecord(v, legacy))
 		},
 	}
 }

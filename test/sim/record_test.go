@@ -17,25 +17,59 @@ import (
 
 // newAPI holds records as raw JSON, so that one can be anything.
 func newAPI() *fakeapi.Server {
-	return fakeapi.New(fakeapi.Kind{Resource: cluster.RecordResource(), Object: &cluster.RawRecord{}, List: &cluster.RawRecordList{}})
+	return fakeapi.New(fakeapi.Kind{Resource: cluster.RecordResource(), Name: cluster.RecordKind, Object: &cluster.RawRecord{}, List: &cluster.RawRecordList{}})
 }
 
-// rawRecord returns the status of the claim's VolumeOwnership, or nil.
-func (v *volume) rawRecord() json.RawMessage {
-	if stored := fakeapi.Get[*cluster.RawRecord](v.world.api, tenants, v.name); stored != nil {
-		return stored.Status
+// scopeRecord is a VolumeOwnership as kubectl shows it. The zero value is none.
+type scopeRecord struct {
+	record.Status
+	raw json.RawMessage
+}
+
+func (r scopeRecord) String() string { return string(r.raw) }
+
+func (r scopeRecord) isReady() bool { return meta.IsStatusConditionTrue(r.Conditions, record.Ready) }
+
+// unreadyFor returns the reason of Ready if that is false, and else nothing.
+func (r scopeRecord) unreadyFor() string {
+	if meta.IsStatusConditionFalse(r.Conditions, record.Ready) {
+		return meta.FindStatusCondition(r.Conditions, record.Ready).Reason
 	}
-	return nil
+	return ""
 }
 
-// record is empty if there is none, or it is nonsense.
-func (v *volume) record() *record.Status {
-	status, _ := record.Read(v.rawRecord())
-	return &status
+// passIsPending is the reason of Ready while a pass has yet to complete.
+const passIsPending = "WorkOwed"
+
+// records returns those of all the claim's scopes. One that is nonsense is empty.
+func (v *volume) records() (records []scopeRecord) {
+	for _, stored := range fakeapi.List[*cluster.RawRecord](v.world.api) {
+		if stored.OwnerReferences[0].UID == v.claimUID() {
+			status, _ := record.Read(stored.Status)
+			records = append(records, scopeRecord{status, stored.Status})
+		}
+	}
+	return records
 }
 
-func (v *volume) isReady() bool {
-	return meta.IsStatusConditionTrue(v.record().Conditions, record.Ready)
+func (v *volume) recordOf(subPath string) scopeRecord {
+	stored := fakeapi.Get[*cluster.RawRecord](v.world.api, tenants, record.RefOf(&cluster.Claim{Name: v.name}, subPath).ObjectName())
+	if stored == nil {
+		return scopeRecord{}
+	}
+	status, _ := record.Read(stored.Status)
+	return scopeRecord{status, stored.Status}
+}
+
+// record returns that of the whole volume.
+func (v *volume) record() scopeRecord { return v.recordOf("") }
+
+func (p *pod) record() scopeRecord { return p.volume.recordOf(p.subPath) }
+
+// isUnreadable reports whether the whole volume's record is nonsense, so that no agent can know of its holds.
+func (v *volume) isUnreadable() bool {
+	_, err := record.Read(v.record().raw)
+	return err != nil
 }
 
 // overwriteRecord takes an empty status to delete it.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/agent"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/maintain"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/scope"
@@ -98,7 +99,7 @@ func (m *maintainer) repair(s *maintained, p *pod, e *entry) (done bool) {
 	if !watched {
 		return false
 	}
-	o := &operation{world: w, process: m.process, via: via, created: time.Now(), kind: scope.Walk, repair: true, target: allowed.Target}
+	o := &operation{world: w, process: m.process, via: via, created: time.Now(), kind: executor.Walk, repair: true, target: allowed.Target}
 	if o.open() != nil {
 		return false
 	}

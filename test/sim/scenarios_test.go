@@ -9,7 +9,6 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/config"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/fakeapi"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
@@ -51,6 +50,12 @@ func seeded(name string, files int, latency time.Duration) step {
 
 func member(name string, node int, claim string) podSpec {
 	return podSpec{name: name, node: node, claim: claim, user: 1000, fsGroup: 100}
+}
+
+func underAlways(name string) podSpec {
+	spec := member(name, 1, "data")
+	spec.always = true
+	return spec
 }
 
 func TestAPodIsDeletedInMidPass(t *testing.T) {
@@ -274,22 +279,6 @@ func TestAnEmptyVolumeNeedsNoRequestAfterItsMount(t *testing.T) {
 	})
 }
 
-func TestPassesNeedNoRecord(t *testing.T) {
-	scenario(t, 1, func(w *world) {
-		always := member("p", 1, "data")
-		always.always = true
-		w.do(forbid(1, "", cluster.RecordResource().Resource, 5*time.Minute), seeded("data", 3, time.Millisecond))
-		for _, cause := range []step{startPod(member("p", 1, "data")), startPod(always), annotate(onClaim, "data", "rescan", "1")} {
-			since := time.Now()
-			w.do(cause)
-			w.sleep(time.Minute)
-			expectFullPass(w, since)
-		}
-		w.expect(len(w.passes) == 3, "there were %d passes, want one for each cause", len(w.passes))
-		w.do(annotate(onClaim, "data", "rescan", "")) // Once records are back, none would say that it was served.
-	})
-}
-
 func TestAPreviewChangesNothing(t *testing.T) {
 	for _, mode := range []config.Mode{config.ModeFix, config.ModeAudit} {
 		t.Run(mode.String(), func(t *testing.T) {
@@ -299,7 +288,7 @@ func TestAPreviewChangesNothing(t *testing.T) {
 				w.do(annotate(onClaim, "data", "preview", "1"))
 				w.sleep(10 * time.Second)
 				v := w.volume("data")
-				w.expect(v.record().Preview != nil && v.record().Preview.Changed == 1, "the record says %s", v.rawRecord())
+				w.expect(v.record().Preview != nil && v.record().Preview.Changed == 1, "the record says %s", v.records())
 				w.expect(v.root.find("f").GID == 0, "the file was changed")
 			})
 		})

@@ -10,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/report"
 )
@@ -68,25 +67,32 @@ func (w *world) untoldDrift(p *pod) string {
 	if e := p.lacksGroupWrite(denies); e != nil && len(w.events(p, report.Drifted)) == 0 {
 		return fmt.Sprintf("%s%s is %s, and pod %s has no Event that says so", p.claim, e, e.Attrs, p.name)
 	}
-	if e := p.lacksGroupWrite(func(e *entry) bool { return denies(e) && e.UID == 0 }); e != nil && p.volume.isReady() {
+	if e := p.lacksGroupWrite(func(e *entry) bool { return denies(e) && e.UID == 0 }); e != nil && p.record().isReady() {
 		return fmt.Sprintf("root's %s%s denies pod %s, and the record is Ready", p.claim, e, p.name)
 	}
 	return ""
 }
 
-// staleDrift describes a Warning of drift in the record for which no entry gives cause any more.
-func (w *world) staleDrift(v *volume) string {
-	for _, s := range v.record().Scopes() {
-		i := slices.IndexFunc(s.Warnings, func(warning record.Warning) bool { return warning.Reason == policy.Drifted })
-		if i < 0 {
-			continue
-		}
-		p := w.pod(s.Warnings[i].Pod)
-		if p.runs() && !p.top.holdsAny(func(e *entry) bool { return p.access(e.Attrs)&0o6 != 0o6 && (e.UID == 0 || p.access(e.Attrs)&0o4 == 0) }) {
-			return "the record still has the Warning: " + s.Warnings[i].Cause
+// staleWarning describes a Warning that keeps Ready false, and for which no running pod gives cause any more.
+func (w *world) staleWarning(v *volume, r scopeRecord) string {
+	reason := r.unreadyFor()
+	givesCause := func(p *pod) bool {
+		denies := func(e *entry) bool { return p.access(e.Attrs)&0o6 != 0o6 && (e.UID == 0 || p.access(e.Attrs)&0o4 == 0) }
+		switch {
+		case p.volume != v || p.subPath != r.SubPath:
+			return false
+		case reason == string(policy.Drifted):
+			return p.top.holdsAny(denies)
+		case reason == string(policy.NoAccess):
+			return p.access(p.top.Attrs) != 0o7
+		default:
+			return true
 		}
 	}
-	return ""
+	if reason == "" || reason == passIsPending || slices.ContainsFunc(w.runningPods(), givesCause) {
+		return ""
+	}
+	return fmt.Sprintf("no running pod gives cause for the Warning in the record %s", r)
 }
 
 func (e *entry) holdsAny(such func(*entry) bool) bool {
@@ -103,12 +109,9 @@ func (w *world) checkDenial(p *pod) {
 	if p.readOnly {
 		needs = 0o1
 	}
-	warning := p.volume.record().Scope(p.subPath).WarningOf(p.host.name)
 	told := slices.ContainsFunc(w.events(p, report.NoAccess), func(e *corev1.Event) bool { return e.Type == corev1.EventTypeWarning })
-	switch access := p.access(p.top.Attrs); {
-	case access&needs != needs && (!told || p.volume.isReady() && p.volume.tampered.IsZero()):
-		w.broke(tellsTheDenied, "pod %s is %s and denied by %s. Event: %t. Record: %s", p.name, state, p.top.Attrs, told, p.volume.rawRecord())
-	case access == 0o7 && warning != nil && warning.Pod == p.name && warning.Reason == policy.NoAccess:
-		w.broke(reportsTruly, "pod %s can use %s, and the record says: %s", p.name, p.top.Attrs, warning.Cause)
+	isDenied := p.access(p.top.Attrs)&needs != needs
+	if isDenied && (!told || p.record().isReady() && p.volume.tampered.IsZero()) {
+		w.broke(tellsTheDenied, "pod %s is %s and denied by %s. Event: %t. Record: %s", p.name, state, p.top.Attrs, told, p.record())
 	}
 }

@@ -9,6 +9,9 @@ import (
 	"path/filepath"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/config"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/fakeapi"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
@@ -151,6 +154,13 @@ func loseReplies(node int, d time.Duration) step {
 func forbid(node int, verb fakeapi.Verb, resource string, d time.Duration) step {
 	fault := apiFault{Fault: fakeapi.Fault{Verb: verb, Resource: resource, Code: http.StatusForbidden}}
 	return failAPI(node, d, fmt.Sprintf("forbids %s on %s to", cmp.Or(verb, "everything"), resource), fault)
+}
+
+// withoutCRD answers as a server does that has never heard of the resource.
+func withoutCRD(node int, d time.Duration) step {
+	resource := cluster.RecordResource()
+	bare := apierrors.NewGenericServerResponse(http.StatusNotFound, "", resource.GroupResource(), "", "404 page not found", 0, true)
+	return failAPI(node, d, "has no CRD for", apiFault{Fault: fakeapi.Fault{Resource: resource.Resource, Err: bare}})
 }
 
 func loseMountSignals(node int, d time.Duration) step {

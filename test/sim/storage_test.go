@@ -12,10 +12,10 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/journal"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/scope"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
@@ -34,8 +34,9 @@ type operation struct {
 	target  perms.Target
 	counts  perms.Counts
 	answers int64
+	closed  bool
 
-	kind           scope.Kind
+	kind           executor.Kind
 	began, ended   time.Time // Of a pass or an undo.
 	completed      bool
 	dryRun         bool
@@ -55,9 +56,9 @@ type journalEntry struct {
 }
 
 func (o *operation) String() string {
-	names := map[scope.Kind]string{
-		scope.Probe: "probe", scope.FixEmpty: "FixEmpty", scope.RestoreTop: "RestoreTop", scope.OpenTop: "OpenTop",
-		scope.Walk: "walk", scope.Preview: "preview", scope.Undo: "undo",
+	names := map[executor.Kind]string{
+		executor.Probe: "probe", executor.FixEmpty: "FixEmpty", executor.RestoreTop: "RestoreTop", executor.OpenTop: "OpenTop",
+		executor.Walk: "walk", executor.Preview: "preview", executor.Undo: "undo",
 	}
 	if o.repair {
 		names[o.kind] = "repair"
@@ -78,7 +79,7 @@ func (o *operation) call() error {
 	for wait := v.latency; wait > 0; wait = v.ailsFor(n, hangs) {
 		o.world.unlocked(func() { time.Sleep(wait) })
 	}
-	if o.answers++; o.kind != scope.Probe {
+	if o.answers++; o.kind != executor.Probe {
 		o.world.lastWork = time.Now()
 	}
 	if v.ailsFor(n, isStale) > 0 {
@@ -112,17 +113,17 @@ func (o *operation) change(ctx context.Context, e *entry, to perms.Attrs) error 
 	defer func() {
 		if e.Attrs != from {
 			o.world.note("%s: %s from %s to %s", o, e, from, e.Attrs)
-			if e.changed, e.closed = time.Now(), false; o.kind == scope.Undo || e != o.top() {
+			if e.changed, e.closed = time.Now(), false; o.kind == executor.Undo || e != o.top() {
 				e.touched = time.Now()
 			}
-			if o.kind == scope.Undo {
+			if o.kind == executor.Undo {
 				e.visitor = o
 			} else if finishedFor(e.Attrs, to.GID) && !finishedFor(from, to.GID) && !o.repair {
 				o.world.checkMark(o, e)
 			}
 		}
 	}()
-	if from.GID != to.GID && from.Mode&finished == finished && o.kind != scope.Undo { // The chown alone would mark it.
+	if from.GID != to.GID && from.Mode&finished == finished && o.kind != executor.Undo { // The chown alone would mark it.
 		if err := o.write(func() { e.Mode &^= setgid }); err != nil {
 			return err
 		}
@@ -160,15 +161,16 @@ func (o *operation) open() error {
 func (o *operation) Close() {
 	o.world.Lock()
 	defer o.world.Unlock()
-	if o.mount != nil {
+	if o.mount != nil && !o.closed {
+		o.closed = true
 		o.mount.open--
 	}
 }
 
-func (o *operation) Progress() (scope.Progress, int64) {
+func (o *operation) Progress() (executor.Progress, int64) {
 	o.world.Lock()
 	defer o.world.Unlock()
-	return scope.Progress{Counts: o.counts, Checkpoint: o.checkpoint()}, o.answers
+	return executor.Progress{Counts: o.counts, Checkpoint: o.checkpoint()}, o.answers
 }
 
 func observe(v *volume, top *entry) policy.Observation {
@@ -229,7 +231,7 @@ func (o *operation) Sample(ctx context.Context, target perms.Target, options per
 }
 
 // run is the frame of a pass or an undo.
-func (o *operation) run(kind scope.Kind, work func() error) error {
+func (o *operation) run(kind executor.Kind, work func() error) error {
 	o.kind, o.began, o.origin = kind, time.Now(), time.Now()
 	o.world.passes = append(o.world.passes, o)
 	o.world.note("%s begins, through pod %s", o, o.mount.pod.name)
@@ -269,7 +271,7 @@ func (o *operation) Undo(ctx context.Context, options journal.UndoOptions) (resu
 		result.Restored = int64(len(journals[id]))
 		return result, o.stat(ctx)
 	}
-	err = o.run(scope.Undo, func() error {
+	err = o.run(executor.Undo, func() error {
 		o.world.noteUndo(o)
 		for _, c := range slices.Backward(journals[id]) {
 			if err := o.stat(ctx); err != nil {

@@ -12,9 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/config"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/fakeapi"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/scope"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/report"
 )
@@ -43,11 +43,11 @@ func (w *world) expectEntry(volume, path, want string) {
 }
 
 func (w *world) expectReady(volume string, want bool) {
-	w.expect(w.volume(volume).isReady() == want, "Ready is not %t: %s", want, w.volume(volume).rawRecord())
+	w.expect(w.volume(volume).record().isReady() == want, "Ready is not %t: %s", want, w.volume(volume).records())
 }
 
 func (w *world) walks() []*operation {
-	return slices.DeleteFunc(slices.Clone(w.passes), func(o *operation) bool { return o.kind != scope.Walk })
+	return slices.DeleteFunc(slices.Clone(w.passes), func(o *operation) bool { return o.kind != executor.Walk })
 }
 
 func TestAHealthyVolumeIsSampledWithBackOffAndNoWrite(t *testing.T) {
@@ -90,7 +90,7 @@ func TestDriftIsToldUntilItIsCured(t *testing.T) {
 				w.expectState("p", policy.UpToDate)
 				w.expectEntry("data", "restored", "0644 0:100")
 				w.expectReady("data", false)
-				w.expect(w.volume("data").record().Reason == policy.Drifted, "the record says %s", w.volume("data").rawRecord())
+				w.expect(w.volume("data").record().Reason == policy.Drifted, "the record says %s", w.volume("data").records())
 
 				w.play(killAgent(1, time.Second))
 				w.expectReady("data", false)
@@ -123,7 +123,7 @@ func TestATeammatesReadOnlyFileIsNoWarning(t *testing.T) {
 		w.sleep(resync)
 		w.expect(len(w.events(w.pod("second"), report.Drifted)) == 1 && !w.warned(w.pod("second")), "want one Normal Event: %v", w.events(w.pod("second")))
 		w.expect(len(w.events(w.pod("first"))) == 0, "the file's owner was told")
-		w.expect(w.volume("data").rawRecord() == nil, "there is a record: %s", w.volume("data").rawRecord())
+		w.expect(w.volume("data").records() == nil, "there is a record: %s", w.volume("data").records())
 	})
 }
 
@@ -151,7 +151,7 @@ func TestADeniedPodIsToldUntilItsRemedyIsApplied(t *testing.T) {
 			scenario(t, 1, func(w *world) {
 				w.play(createVolume(volumeSpec{name: "data", latency: quick, tree: []string{"/ 0750 0:0", "model 0640 0:0"}}), startPod(spec))
 				w.expectReady("data", false)
-				w.expect(w.volume("data").record().Reason == policy.NoAccess, "the record says %s", w.volume("data").rawRecord())
+				w.expect(w.volume("data").record().Reason == policy.NoAccess, "the record says %s", w.volume("data").records())
 				w.play(killAgent(1, time.Second), annotate(onClaim, "data", "group", "1000"))
 				w.expectEntry("data", "model", "0660 0:1000")
 				w.expectReady("data", true)
@@ -273,7 +273,7 @@ func TestEachMaintainedVolumeGetsOneRescanInEachInterval(t *testing.T) {
 func TestUpkeepMakesWayForARequestedRescan(t *testing.T) {
 	scenario(t, 1, func(w *world) {
 		w.do(seeded("data", 300, 100*time.Millisecond), startPod(member("p", 1, "data")))
-		w.sleep(3 * time.Minute)
+		w.sleep(8 * time.Minute) // The first pass, and the pause after it.
 		w.play(annotate(onClaim, "data", "maintain", "true"), annotate(onClaim, "data", "rescan", "1"))
 		walks := w.walks()
 		w.expect(len(walks) == 3 && walks[1].upkeep && !walks[1].completed && !walks[2].upkeep, "the walks are %v", walks)

@@ -118,6 +118,29 @@ func (v *volume) wasAnnotated(key string) bool {
 	return slices.ContainsFunc(slices.Concat(v.annotations[onClaim].values, v.annotations[onPV].values), func(a annotations) bool { return a[key] != "" })
 }
 
+// annotatedSince reports whether any of these annotations has changed from a time on.
+func (v *volume) annotatedSince(from time.Time, keys ...string) bool {
+	for _, timeline := range v.annotations {
+		values := timeline.since(from)
+		for _, key := range keys {
+			if slices.ContainsFunc(values, func(a annotations) bool { return a[key] != values[0][key] }) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// lastPass returns the latest pass or undo in any of its scopes, or nil.
+func (v *volume) lastPass() *operation {
+	for _, o := range slices.Backward(v.world.passes) {
+		if o.volume() == v {
+			return o
+		}
+	}
+	return nil
+}
+
 func (v *volume) publish() {
 	prefixed := func(on object) map[string]string {
 		all := map[string]string{}

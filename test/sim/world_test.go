@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -38,6 +39,9 @@ type world struct {
 
 	// afterProbe, if set, lets a script act before the agent has a probe's result.
 	afterProbe func()
+
+	// bytesSent counts the API's replies to all agents.
+	bytesSent atomic.Int64
 
 	lastID    int
 	faultsEnd time.Time
