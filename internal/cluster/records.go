@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -111,6 +112,9 @@ func (c *Client) PutRecord(ctx context.Context, claim *Claim, record *RawRecord)
 	if exists {
 		verb, request = "update", c.records.Put().Name(record.Name)
 	}
+	if owner := record.Claim(); owner != nil && owner.Name != claim.Name { // One claim is named as the record of another's subPath is.
+		return nil, fmt.Errorf("%s %s belongs to the claim %s; only a claim of another name can have its own", RecordKind, record.Name, owner.Name)
+	}
 	if exists && !record.ownedBy(claim) { // Either claim may be the older one.
 		switch current, err := c.claimNamed(ctx, claim.Namespace, claim.Name); {
 		case err != nil:
@@ -157,9 +161,20 @@ func inRecords(request *rest.Request, namespace string) *rest.Request {
 	return request.Namespace(namespace).Resource(RecordResource().Resource).Timeout(requestTimeout)
 }
 
-// isAbsent tells the answer that an object does not exist from the bare 404 of a server that lacks its CRD.
+// isAbsent tells the answer that an object does not exist from the 404 of a server that lacks
+// its CRD. That is plain text, or a Status that names no object.
 func isAbsent(err error) bool {
-	return apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err)
+	status, ok := errors.AsType[*apierrors.StatusError](err)
+	namesObject := ok && status.ErrStatus.Details != nil && status.ErrStatus.Details.Name != ""
+	return namesObject && apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err)
+}
+
+// IsRejection reports whether a quota, a webhook or the schema has refused a write. A missing RBAC rule is none.
+func IsRejection(err error) bool {
+	forbidden := apierrors.IsForbidden(err) && !slices.ContainsFunc([]string{"get", "list", "create", "update", "delete"}, func(verb string) bool {
+		return lacksRule(verb, err)
+	})
+	return forbidden || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)
 }
 
 // IsInstallFault reports whether a list or a watch has failed for lack of a CRD, or of a right that the manifest grants.

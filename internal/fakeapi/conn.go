@@ -36,7 +36,7 @@ type Fault struct {
 	// Times is how many requests it disturbs. Zero is all.
 	Times int
 
-	// Code refuses the request with an HTTP status; 403 as for a missing RBAC rule.
+	// Code refuses the request with an HTTP status; 403 as for a missing RBAC rule, and 404 as for a missing CRD.
 	Code int
 	// Err refuses it with exactly this.
 	Err *apierrors.StatusError
@@ -99,9 +99,12 @@ func (c *Conn) RoundTrip(raw *http.Request) (*http.Response, error) {
 		return nil, syscall.ECONNREFUSED
 	}
 	var response *http.Response
-	if refusal := fault.refusal(call); refusal != nil {
+	switch refusal := fault.refusal(call); {
+	case fault.Code == http.StatusNotFound:
+		response = call.unknownPath()
+	case refusal != nil:
 		response = call.refuse(refusal)
-	} else {
+	default:
 		response = call.serve(link)
 	}
 

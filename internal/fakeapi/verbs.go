@@ -21,7 +21,7 @@ import (
 // serve carries a request out. A watch breaks when link ends.
 func (c *call) serve(link context.Context) *http.Response {
 	if c.table == nil {
-		return c.refuse(apierrors.NewGenericServerResponse(http.StatusNotFound, string(c.Verb), c.resource, c.Name, "", 0, false))
+		return c.unknownPath()
 	}
 	c.server.mu.Lock()
 	defer c.server.mu.Unlock()

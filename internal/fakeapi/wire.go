@@ -142,6 +142,13 @@ func (c *call) refuse(err *apierrors.StatusError) *http.Response {
 	return response
 }
 
+// unknownPath is an API server's answer for a custom resource whose CRD is missing. It is no Status.
+func (c *call) unknownPath() *http.Response {
+	response := c.respond(http.StatusNotFound, io.NopCloser(strings.NewReader("404 page not found\n")))
+	response.Header.Set("Content-Type", "text/plain; charset=utf-8")
+	return response
+}
+
 func typed(status metav1.Status) *metav1.Status {
 	status.APIVersion, status.Kind = "v1", "Status"
 	return &status
