@@ -1,6 +1,7 @@
 package record
 
 import (
+	"reflect"
 	"slices"
 	"time"
 )
@@ -106,14 +107,16 @@ func (l Journals) Undone(passes Journal, subPath string) Journals {
 }
 
 // ReplaceJournals brings a record's entries from how they were among before to how they are among after.
+// One that is the same in both stays as the record has it, since another pass may have ended meanwhile.
 func ReplaceJournals(before, after Journals) Edit {
 	return Edit{"journals", func(s *Status) {
 		var replaced Journals
 		for _, journal := range s.Journals {
-			if at := lastIndex(after, journal.Is); at >= 0 {
-				replaced = append(replaced, after[at])
-			} else if lastIndex(before, journal.Is) < 0 {
+			switch was, is := lastIndex(before, journal.Is), lastIndex(after, journal.Is); {
+			case was < 0, is >= 0 && reflect.DeepEqual(before[was], after[is]):
 				replaced = append(replaced, journal)
+			case is >= 0:
+				replaced = append(replaced, after[is])
 			}
 		}
 		s.Journals = replaced

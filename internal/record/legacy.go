@@ -3,7 +3,9 @@ package record
 import (
 	"cmp"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -50,6 +52,14 @@ type LegacyWork struct {
 	ID   string `json:"id,omitempty"`
 }
 
+// The kinds of LegacyWork that a migration keeps.
+const (
+	legacyFirstPass       = "FirstPass"
+	legacyRescan          = "Rescan"
+	legacyRequestedRescan = "RequestedRescan"
+	legacyMissedRepairs   = "MissedRepairs"
+)
+
 // LegacyUnfinished is a pass that was running, or was interrupted.
 type LegacyUnfinished struct {
 	// +kubebuilder:validation:Format=int64
@@ -90,9 +100,9 @@ func (l Legacy) legacySubPaths() (subPaths []string) {
 	return without(slices.Compact(subPaths), func(subPath string) bool { return subPath == "" })
 }
 
-// absorb adds what an older agent has said of a scope to the scope's own record.
+// absorb adds what an older agent had said of a scope by the time asOf to the scope's own record.
 // It may be applied twice, and to a record that newer agents have written since.
-func absorb(old Status, subPath string) Edit {
+func absorb(old Status, subPath string, asOf time.Time) Edit {
 	var scope LegacyScope
 	if at := slices.IndexFunc(old.SubPaths, func(s LegacyScope) bool { return s.SubPath == subPath }); at >= 0 {
 		scope = old.SubPaths[at]
@@ -101,9 +111,12 @@ func absorb(old Status, subPath string) Edit {
 	}
 	return Edit{"migration", func(s *Status) {
 		if at := slices.IndexFunc(old.Served, func(served LegacyServed) bool { return served.SubPath == subPath }); at >= 0 {
-			s.absorbServed(old.Served[at])
+			s.absorbServed(old.Served[at], scope)
 		}
-		s.absorbWork(scope)
+		s.absorbRescans(scope.Owed)
+		if !s.CompletedAt().After(asOf) { // Another node may have completed the pass while this one's agent was being replaced.
+			s.absorbUnfinished(scope)
+		}
 		for _, warning := range scope.Warnings {
 			*s = s.With(Warn(warning.Node, &warning))
 		}
@@ -113,7 +126,7 @@ func absorb(old Status, subPath string) Edit {
 	}}
 }
 
-func (s *Status) absorbServed(served LegacyServed) {
+func (s *Status) absorbServed(served LegacyServed, scope LegacyScope) {
 	s.Repaired = s.Repaired || served.Repaired
 	s.ObservedPreview = cmp.Or(s.ObservedPreview, served.Preview)
 	s.ObservedRescan = cmp.Or(s.ObservedRescan, served.Rescan)
@@ -125,18 +138,41 @@ func (s *Status) absorbServed(served LegacyServed) {
 	if newerPass || s.CompletedAt().After(at.Time) {
 		return
 	}
+	olderAgentHasFinished := s.InProgress != nil && s.InProgress.isMigrated() && scope.Unfinished == nil && at.After(s.CompletedAt().Time)
+	if olderAgentHasFinished {
+		s.ObservedStale = cmp.Or(s.InProgress.Stale, s.ObservedStale)
+	}
 	s.Completed, s.InProgress = &Completed{Group: *served.Group, At: at, NoACLs: served.NoACLs}, nil
 	s.ObservedRescan = cmp.Or(served.Rescan, s.ObservedRescan)
 }
 
-// absorbWork turns an unfinished pass into InProgress, and the rescans that were still to come into a stale token.
-// A preview and a first pass that had not begun need nothing: the annotation and the top still ask for them.
-func (s *Status) absorbWork(scope LegacyScope) {
-	if stale := staleFor(scope.Owed); stale.Token != "" && stale.Token != s.ObservedStale {
+// isMigrated reports whether the latest part of the pass is an older agent's.
+func (p InProgress) isMigrated() bool { return p.Started.IsZero() }
+
+// absorbRescans turns the rescans that were still to come into a stale token. A preview needs none: the annotation still asks for it.
+func (s *Status) absorbRescans(owed []LegacyWork) {
+	// An older agent cannot see that a newer one has answered a request, and lists it again.
+	answered := func(work LegacyWork) bool {
+		byNewerAgent := s.Completed != nil && s.Completed.Values != nil
+		return byNewerAgent && work == LegacyWork{legacyRequestedRescan, s.ObservedRescan}
+	}
+	anyIsOpen := staleFor(without(owed, answered)).Token != ""
+	if stale := staleFor(owed); anyIsOpen && stale.Token != s.ObservedStale {
 		*s = s.With(MarkStale(stale))
 	}
+}
+
+// absorbUnfinished turns an unfinished pass into InProgress. A first pass without a checkpoint is still asked for
+// by the top. It may have given the top its group, which must not then be taken for one that was only reset.
+func (s *Status) absorbUnfinished(scope LegacyScope) {
+	if s.InProgress != nil && !s.InProgress.isMigrated() {
+		return
+	}
+	if s.Completed != nil && slices.Contains(scope.Owed, LegacyWork{legacyFirstPass, strconv.FormatUint(uint64(s.Completed.Group), 10)}) {
+		s.Completed = nil
+	}
 	old := scope.Unfinished
-	if old == nil || s.InProgress != nil && !s.InProgress.Started.IsZero() {
+	if old == nil {
 		return
 	}
 	progress := InProgress{
@@ -146,9 +182,9 @@ func (s *Status) absorbWork(scope LegacyScope) {
 	progress.Cause = cmp.Or(staleFor(old.Serves).Cause, progress.Cause)
 	for _, work := range old.Serves {
 		switch work.Kind {
-		case "FirstPass":
+		case legacyFirstPass:
 			s.Completed = nil
-		case "RequestedRescan":
+		case legacyRequestedRescan:
 			progress.Rescan = work.ID
 		}
 	}
@@ -163,9 +199,9 @@ func staleFor(owed []LegacyWork) (stale Stale) {
 	var rescans []string
 	for _, work := range owed {
 		switch work.Kind {
-		case "Rescan", "RequestedRescan":
+		case legacyRescan, legacyRequestedRescan:
 			stale.Cause = CauseStale
-		case "MissedRepairs":
+		case legacyMissedRepairs:
 			stale.Cause = cmp.Or(stale.Cause, CauseMissedRepairs)
 		default:
 			continue
@@ -181,15 +217,15 @@ func staleFor(owed []LegacyWork) (stale Stale) {
 
 // Migrated returns a claim's records as they will be once an agent has migrated them.
 func (r Records) Migrated() Records {
-	old := r.Of("")
-	migrated := Records{old.With(absorb(old, "")).With(dropLegacy())}
+	old, now := r.Of(""), time.Now()
+	migrated := Records{old.With(absorb(old, "", now)).With(dropLegacy())}
 	for _, status := range r {
 		if status.SubPath != "" && !slices.Contains(old.legacySubPaths(), status.SubPath) {
 			migrated = append(migrated, status)
 		}
 	}
 	for _, subPath := range old.legacySubPaths() {
-		migrated = append(migrated, r.Of(subPath).With(absorb(old, subPath)))
+		migrated = append(migrated, r.Of(subPath).With(absorb(old, subPath, now)))
 	}
 	slices.SortFunc(migrated, func(a, b Status) int { return strings.Compare(a.SubPath, b.SubPath) })
 	return migrated

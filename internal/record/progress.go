@@ -93,8 +93,10 @@ func TakeFrom(group uint32, inside bool) Edit {
 
 // overtakenBy reports whether another pass or an undo has come since this one began, as after a
 // lost Lease. A record that merely lacks the pass was deleted, or rewritten by an older agent.
+// Such an agent may also write its last checkpoint after this pass has taken the Lease over.
 func (p InProgress) overtakenBy(s *Status) bool {
-	if s.InProgress != nil {
+	isOlderAgentsPart := s.InProgressFor(p.Group) && s.InProgress.isMigrated()
+	if s.InProgress != nil && !isOlderAgentsPart {
 		return s.InProgress.Node != p.Node || !s.InProgress.Started.Equal(&p.Started)
 	}
 	return s.Undone || s.CompletedAt().After(p.Started.Time)

@@ -50,6 +50,8 @@ type entry struct {
 	fetched   stored
 	fetchedAt time.Time
 	edits     []*Edit
+	// flushing has one slot, so that edits are written in their order.
+	flushing chan struct{}
 	// written and migrated are when this node last did so.
 	written, migrated time.Time
 	// migrationErr is why the last try at a migration failed.
@@ -75,10 +77,9 @@ type View struct {
 // NewStore returns a Store that works from Start until ctx ends.
 func NewStore(ctx context.Context, config StoreConfig) *Store {
 	retries := workqueue.NewTypedItemExponentialFailureRateLimiter[key](100*time.Millisecond, 15*time.Second)
-	return &Store{
-		StoreConfig: config, ctx: ctx, queue: workqueue.NewTypedRateLimitingQueue(retries),
-		entries: map[key]*entry{}, startErr: cluster.ErrLoading,
-	}
+	queue := workqueue.NewTypedRateLimitingQueue(retries)
+	context.AfterFunc(ctx, queue.ShutDown)
+	return &Store{StoreConfig: config, ctx: ctx, queue: queue, entries: map[key]*entry{}, startErr: cluster.ErrLoading}
 }
 
 // Start begins to write queued edits, and takes up what the node's last agent has left.
@@ -86,7 +87,6 @@ func (s *Store) Start() {
 	for range writers {
 		s.writers.Go(s.writeQueued)
 	}
-	context.AfterFunc(s.ctx, s.queue.ShutDown)
 	go s.tidy()
 }
 
@@ -155,12 +155,17 @@ func (s *Store) watch(ref Ref) *cluster.Informer[stored] {
 		s.changed(ref)
 	}
 	return cluster.StartInformer(s.ctx, cluster.InformerConfig[*cluster.RawRecord, stored]{
-		Query:         s.Client.RecordNamed(ref.Claim.Namespace, ref.ObjectName()),
-		Key:           func(raw *cluster.RawRecord) string { return raw.Name },
-		Transform:     func(raw *cluster.RawRecord) stored { return decode(ref, raw) },
-		Changed:       func(_ string, old, current stored) { s.caughtUp(ref, old, current); changed() },
-		StatusChanged: func(_, _ cluster.InformerStatus) { changed() },
-		Failed:        func(error) { s.Failed() },
+		Query:     s.Client.RecordNamed(ref.Claim.Namespace, ref.ObjectName()),
+		Key:       func(raw *cluster.RawRecord) string { return raw.Name },
+		Transform: func(raw *cluster.RawRecord) stored { return decode(ref, raw) },
+		Changed:   func(_ string, old, current stored) { s.caughtUp(ref, old, current); changed() },
+		StatusChanged: func(old, current cluster.InformerStatus) {
+			if cluster.IsInstallFault(old.Err) || cluster.IsInstallFault(current.Err) {
+				s.ReadyChanged()
+			}
+			changed()
+		},
+		Failed: func(error) { s.Failed() },
 	})
 }
 
@@ -221,6 +226,11 @@ func (e *entry) current() (stored, error) {
 	return watched, watched.err
 }
 
+// isWatched reports whether other nodes' writes to the record are being seen.
+func (e *entry) isWatched() bool {
+	return e != nil && e.informer != nil && e.informer.Status().Err == nil
+}
+
 // View returns a followed scope's record. It shows an edit only once that is written.
 func (s *Store) View(ref Ref) View {
 	s.mu.Lock()
@@ -244,7 +254,7 @@ func (s *Store) View(ref Ref) View {
 
 func (s *Store) entry(ref Ref) *entry {
 	if s.entries[ref.key()] == nil {
-		s.entries[ref.key()] = &entry{ref: ref}
+		s.entries[ref.key()] = &entry{ref: ref, flushing: make(chan struct{}, 1)}
 	}
 	return s.entries[ref.key()]
 }

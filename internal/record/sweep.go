@@ -20,11 +20,15 @@ const sweepPeriod = 10 * time.Minute
 // tidy takes up what the node's last agent has left, and then sweeps until the Store's context ends.
 func (s *Store) tidy() {
 	retries := wait.Backoff{Duration: 200 * time.Millisecond, Factor: 2, Jitter: 0.5, Steps: 7} // Then it stays at about 13 s.
+	files := s.migrateSaved(s.readSavedFiles())
 	warned, started := s.start()
-	for !started && sleep(s.ctx, retries.Step()) {
+	// A file whose record stays unreadable is left to the sweeps, which it must not hold up.
+	for (!started || len(files) > 0 && retries.Steps > 0) && sleep(s.ctx, retries.Step()) {
+		files = s.migrateSaved(files)
 		warned, started = s.start()
 	}
 	for sleep(s.ctx, wait.Jitter(sweepPeriod, 1)) {
+		files = s.migrateSaved(files)
 		s.sweepUnfollowed(warned)
 		warned = nil
 		s.sweepOthers()
@@ -42,7 +46,6 @@ func sleep(ctx context.Context, d time.Duration) (slept bool) {
 
 // start returns the records that keep a Warning of this node. Its list also shows whether the CRD and the right to it are there.
 func (s *Store) start() (warned []Ref, succeeded bool) {
-	migrateErr := s.migrateSaved()
 	warned, err := s.sweepOwn()
 	if err != nil && s.ctx.Err() == nil {
 		s.Failed()
@@ -54,7 +57,7 @@ func (s *Store) start() (warned []Ref, succeeded bool) {
 	}
 	s.mu.Unlock()
 	s.ReadyChanged()
-	return warned, err == nil && migrateErr == nil
+	return warned, err == nil
 }
 
 // sweepOwn removes this node's Warnings whose pods no longer run, and returns the records of the others.

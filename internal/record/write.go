@@ -3,6 +3,7 @@ package record
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -18,15 +19,18 @@ const (
 	writers = 4
 	// writeSpacing keeps a Warning that comes and goes from costing more than a few writes a second.
 	writeSpacing = 250 * time.Millisecond
+	// maxRejections is how often a quota or a webhook may refuse the record of a scope that has left the node.
+	maxRejections = 20
 )
 
 // Update applies edits to a record and writes it, again after each conflict. It
 // returns the status that the API then has. Edits that change nothing cost no write.
 func (s *Store) Update(ctx context.Context, ref Ref, edits ...Edit) (Status, error) {
 	s.mu.Lock()
-	current, err := s.entries[ref.key()].current()
+	e := s.entries[ref.key()]
+	current, err := e.current()
+	cached := err == nil && e.isWatched() // An edit may change nothing only because the record is out of date.
 	s.mu.Unlock()
-	cached := err == nil
 
 	conflicts := wait.Backoff{Duration: 10 * time.Millisecond, Factor: 2, Jitter: 1, Steps: 8}
 	isConflict := func(err error) bool { return errors.Is(err, cluster.ErrRecordChanged) && ctx.Err() == nil }
@@ -111,7 +115,12 @@ func (s *Store) writeQueued() {
 		if shutDown {
 			return
 		}
-		if err := s.flush(s.ctx, key); err != nil {
+		migrationErr, err := s.migrateIfDue(s.ctx, key), s.flush(s.ctx, key)
+		if cluster.IsRejection(err) && s.queue.NumRequeues(key) >= maxRejections && s.abandon(key) {
+			s.Log.Warn("A record is refused, and its last changes are given up", "error", err)
+			err = nil
+		}
+		if err := errors.Join(migrationErr, err); err != nil {
 			s.Log.Debug("A record cannot be written yet", "error", err)
 			s.queue.AddRateLimited(key)
 		} else {
@@ -121,26 +130,38 @@ func (s *Store) writeQueued() {
 	}
 }
 
-// flush migrates a record if that is due, and writes its queued edits.
+// abandon drops the queued edits of a record, unless it is followed.
+func (s *Store) abandon(key key) (dropped bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if e := s.entries[key]; e != nil && len(e.followers) > 0 {
+		return false
+	}
+	delete(s.entries, key)
+	return true
+}
+
+// flush writes a record's queued edits.
 func (s *Store) flush(ctx context.Context, key key) error {
 	s.mu.Lock()
 	e := s.entries[key]
-	if e == nil {
-		s.mu.Unlock()
+	idle := e == nil || len(e.edits) == 0
+	s.mu.Unlock()
+	if idle {
 		return nil
 	}
-	taken, migrates := slices.Clone(e.edits), e.migrationIsDue()
+	select {
+	case e.flushing <- struct{}{}:
+		defer func() { <-e.flushing }()
+	case <-ctx.Done():
+		return fmt.Errorf("waiting for an earlier write of %s: %w", e.ref.ObjectName(), ctx.Err())
+	}
+	s.mu.Lock()
+	taken := slices.Clone(e.edits)
 	s.mu.Unlock()
 
 	var err error
-	if migrates {
-		_, err = s.migrate(ctx, e.ref)
-		s.mu.Lock()
-		e.migrationErr = err
-		s.mu.Unlock()
-		s.changed(e.ref)
-	}
-	if err == nil && len(taken) > 0 {
+	if len(taken) > 0 {
 		edits := make([]Edit, len(taken))
 		for i, edit := range taken {
 			edits[i] = *edit
