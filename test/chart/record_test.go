@@ -62,6 +62,9 @@ func compareSchema(t *testing.T, path string, goType reflect.Type, schema spec.S
 	if goType == reflect.TypeFor[metav1.Time]() || goType == reflect.TypeFor[metav1.MicroTime]() {
 		want = "string/date-time"
 	}
+	if goType == reflect.TypeFor[metav1.Duration]() {
+		want = "string"
+	}
 	switch got := strings.TrimSuffix(strings.Join(schema.Type, ",")+"/"+schema.Format, "/"); {
 	case got != want:
 		t.Errorf("%s is %q in the schema, want %q", path, got, want)
