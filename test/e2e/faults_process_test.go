@@ -27,7 +27,7 @@ func TestAgentStartedByHand(t *testing.T) {
 		story{"MountsAreFoundThoughEverySignalIsLost", mountsAreFoundThoughEverySignalIsLost},
 		story{"WalkKilledHalfwayIsFinished", walkKilledHalfwayIsFinished},
 		story{"WalkKilledAtRandomIsFinished", walkKilledAtRandomIsFinished(3)},
-		story{"KilledAgentsWorkIsOwedAndNoMore", killedAgentsWorkIsOwedAndNoMore},
+		story{"KilledAgentsPassesAreFinishedAndNoMore", killedAgentsPassesAreFinishedAndNoMore},
 		story{"AuditAllowsAPreviewAndNoRescan", auditAllowsAPreviewAndNoRescan},
 		story{"BusyAPIServerIsGivenTime", busyAPIServerIsGivenTime},
 		story{"ReplacedMountsGetTheirOwnPodsGroups", replacedMountsGetTheirOwnPodsGroups},

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"math/bits"
 	"slices"
 	"strings"
 	"testing"
@@ -12,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/harness"
 )
 
@@ -44,15 +44,15 @@ func TestTenantInALoopGetsBoundedWalksEventsAndRequests(t *testing.T) {
 	requests := slices.DeleteFunc(c.Requests(began), func(r harness.Request) bool {
 		return r.ObjectRef.Namespace != c.Namespace && !strings.Contains(r.RequestURI, garbled.PV)
 	})
-	// The pauses between passes are 1 s, 2 s, 4 s and so on.
-	mostPasses := 1 + bits.Len(uint(time.Since(began)/time.Second)+1)
-	// A pod that is still starting gets three without a pause.
+	// These passes are quick, so each is followed by the shortest pause.
+	mostPasses := 1 + int(time.Since(began)/record.ShortestPause)
+	// A pod that is still starting gets a few without a pause.
 	if got := len(logged(c, cleared, reopenedMessage)); got > 3+mostPasses {
-		t.Errorf("the top was reopened %d times, and the back-off allows %d", got, 3+mostPasses)
+		t.Errorf("the top was reopened %d times, and the pauses allow %d", got, 3+mostPasses)
 	}
 	for _, v := range volumes {
 		if got := v.Passes(); len(got) > mostPasses {
-			t.Errorf("%s had %d passes, and the back-off allows %d", v.Claim, len(got), mostPasses)
+			t.Errorf("%s had %d passes, and the pauses allow %d", v.Claim, len(got), mostPasses)
 		}
 	}
 	told := map[string]int{}
@@ -73,7 +73,7 @@ func TestTenantInALoopGetsBoundedWalksEventsAndRequests(t *testing.T) {
 	podLists := len(requests)
 	requests = slices.DeleteFunc(requests, func(r harness.Request) bool { return r.ObjectRef.Resource == "pods" })
 	if podLists -= len(requests); podLists > 2+mostPasses {
-		t.Errorf("the pods were listed %d times, and the back-off allows %d", podLists, 2+mostPasses)
+		t.Errorf("the pods were listed %d times, and the pauses allow %d", podLists, 2+mostPasses)
 	}
 	for _, v := range volumes {
 		before := len(requests)

@@ -59,7 +59,7 @@ func TestWhatWasClosedStaysClosedUntilAPinAsksForIt(t *testing.T) {
 	t.Log("The pin that the Event offers takes what is closed, and no home, database or hard link")
 	_, advice, _ := strings.Cut(fixed.Message, "To share what was skipped")
 	a.pastes(corev1.Event{Message: advice})
-	data.AwaitRecord("to have served the rescan", func(s record.Status) bool { return s.ObservedRescan != "" })
+	data.AwaitRecord("to have observed the rescan", func(s record.Status) bool { return s.ObservedRescan != "" })
 	teammate.Can("cd /data; " + strings.Join(reads, "; "))
 	wantAllDenied(teammate, neverAllowed...)
 	database.Can("psql -h 127.0.0.1 -c 'select pg_reload_conf()'")

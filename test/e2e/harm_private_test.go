@@ -116,8 +116,9 @@ func TestTopClosedByItsOwnerStaysClosedUntilAPodStarts(t *testing.T) {
 	owner := a.starts(harness.PodSpec{Node: "node3", User: 1000, FSGroup: 100}, volumes...)
 	for _, v := range volumes {
 		owner.AwaitState(v, policy.UpToDate)
+		// The agent reads the top for this. Until it has done so once after a pod's start, a chmod counts as the driver's.
+		askForPreview(a.Cluster, v, "pvc/"+v.Claim, "1")
 	}
-	owner.AwaitServed()
 
 	owner.Can("chmod 755 /kept /reopened")
 	for _, v := range volumes {

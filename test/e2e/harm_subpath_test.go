@@ -74,7 +74,7 @@ func TestUnfinishedSubPathIsNotTakenWithTheRoot(t *testing.T) {
 	data.AwaitStat("d/d", "0775 0:200")
 	interrupted.Delete()
 	data.WantUnfinished()
-	data.AwaitRecord("to name the unfinished subPath", func(s record.Status) bool { return s.Scope("d").Unfinished != nil })
+	data.AwaitSubPathRecord("d", "to have the unfinished pass", func(s record.Status) bool { return s.InProgressFor(200) })
 	data.SpeedUp()
 
 	mountOn(c, "node1", data.Volume).AwaitEvent("Fixed")

@@ -47,7 +47,7 @@ func TestMaintainRepairsWhatOtherNodesPodsWrite(t *testing.T) {
 				"apps 2775 0:100", "apps/blog 2775 0:100", "apps/blog/post 0664 0:100", "apps/new 0664 1001:100",
 				"src 2775 1000:100", "src/main 0664 1000:100", "src/new 0664 1001:100")
 			app.Cannot("cat /data/key")
-			data.AwaitRecord("that repairs did it, and no rescan alone", func(s record.Status) bool { return s.ServedFor(record.Name("")).Repaired })
+			data.AwaitRecord("that repairs did it, and no rescan alone", func(s record.Status) bool { return s.Repaired })
 			app.Delete()
 			if busy := app.BusyUnmounts(); busy > 0 {
 				t.Errorf("%d unmounts failed", busy)

@@ -87,7 +87,7 @@ func idleAndRestartedAgentWritesNothing(t *testing.T, c *harness.Cluster, node h
 	want := map[string]int{
 		"list pods": 2, "watch pods": 1, "list csidrivers": 1, "watch csidrivers": 1, "list leases": 1,
 		"list persistentvolumeclaims": 2, "watch persistentvolumeclaims": 2, "list persistentvolumes": 2, "watch persistentvolumes": 2,
-		"list volumeownerships": 2, "watch volumeownerships": 2,
+		"list volumeownerships": 3, "watch volumeownerships": 2, // One list is for the node's own Warnings.
 		"create events": 2, // The Warning, for the pod and the Node. The API server has both, and refuses them.
 	}
 	if got := requestsOf(c, node, began, fixed, taken); !maps.Equal(got, want) {
@@ -129,6 +129,13 @@ func volumeCosts(c *harness.Cluster, node harness.Node) (finished, empty, withDa
 	return cost(0, 0, "/ "+finishedTop), cost(0, 2), cost(300, 2)
 }
 
+// allowUpTo has want expect as many of a request as there were, up to a limit.
+func allowUpTo(want, got map[string]int, request string, most int) {
+	if got[request] > 0 {
+		want[request] = min(got[request], most)
+	}
+}
+
 func volumeCostsAFewRequests(t *testing.T, c *harness.Cluster, node harness.Node) {
 	finished, empty, withData := volumeCosts(c, node)
 
@@ -139,14 +146,14 @@ func volumeCostsAFewRequests(t *testing.T, c *harness.Cluster, node harness.Node
 	if !maps.Equal(finished, want) {
 		t.Errorf("a finished volume costs %v, want %v", finished, want)
 	}
-	// A record is read before each write, and also when a change turns out to need none.
-	want["get volumeownerships"] = min(empty["get volumeownerships"], 2)
+	// A record that the watch has yet to bring is read before it is written.
+	allowUpTo(want, empty, "get volumeownerships", 1)
 	if want["create events"], want["create volumeownerships"] = 2, 1; !maps.Equal(empty, want) {
 		t.Errorf("an empty volume costs %v, want %v", empty, want)
 	}
-	// The record says that a pass is owed, has a journal, has changed something, and has ended. A quick one needs fewer writes.
-	want["list pods"], want["update volumeownerships"] = 1, min(withData["update volumeownerships"], 3)
-	want["get volumeownerships"] = min(withData["get volumeownerships"], 5)
+	// A walk reads the claim's records, and writes its beginning and its end. One that lasts a second writes a checkpoint too.
+	want["get volumeownerships"], want["list volumeownerships"] = 1, 2
+	allowUpTo(want, withData, "update volumeownerships", 2)
 	if want["create leases"], want["list leases"], want["delete leases"] = 1, 1, 1; !maps.Equal(withData, want) {
 		t.Errorf("a volume with data costs %v, want %v", withData, want)
 	}
@@ -201,7 +208,12 @@ func keepsToItsOwn(r harness.Request) bool {
 	case "pods":
 		return !r.IsWrite() && (strings.HasPrefix(selector, "spec.nodeName=") || r.Verb == "list" && r.ObjectRef.Namespace != "")
 	case "volumeownerships":
-		return r.ObjectRef.Namespace != "" && (r.Verb != "list" && r.Verb != "watch" || strings.HasPrefix(selector, "metadata.name="))
+		labels := uri.Query().Get("labelSelector")
+		if r.ObjectRef.Namespace == "" { // At its start, the agent looks for its own Warnings.
+			return r.Verb == "list" && strings.HasPrefix(labels, "rwx-fsgroup/warned-by-")
+		}
+		ofOneClaim := strings.HasPrefix(selector, "metadata.name=") || r.Verb == "list" && strings.Contains(labels, record.ClaimLabel+"=")
+		return r.Verb != "list" && r.Verb != "watch" || ofOneClaim
 	case "persistentvolumeclaims", "namespaces":
 		return !r.IsWrite() && strings.HasPrefix(selector, "metadata.name=")
 	case "persistentvolumes": // Before a pin takes a volume from a group, the agent pages through them for another with its handle.

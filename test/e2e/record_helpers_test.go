@@ -12,15 +12,14 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/harness"
 )
 
-// awaitOwed waits until the record says that the volume's root is owed such work, and wants it not to be Ready then.
-func awaitOwed(t testing.TB, v *harness.Volume, kind record.WorkKind) {
+// awaitUnfinished waits until the whole volume's record has a pass that was begun for that cause, and wants it not to be Ready then.
+func awaitUnfinished(t testing.TB, v *harness.Volume, cause record.Cause) {
 	t.Helper()
-	status := v.AwaitRecord("to owe a "+string(kind), func(s record.Status) bool {
-		_, owed := s.Scope("").Owes(kind)
-		return owed
+	status := v.AwaitRecord("to have an unfinished pass for the cause "+string(cause), func(s record.Status) bool {
+		return s.InProgress != nil && s.InProgress.Cause == cause
 	})
 	if harness.IsReady(status) {
-		t.Errorf("the record of %s is Ready while a %s is owed", v.Claim, kind)
+		t.Errorf("the record of %s is Ready while a pass is unfinished: %+v", v.Claim, status.InProgress)
 	}
 }
 

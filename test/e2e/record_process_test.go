@@ -17,7 +17,7 @@ import (
 )
 
 // The next agent has another state directory, as after a node's disk was replaced.
-func killedAgentsWorkIsOwedAndNoMore(t *testing.T, c *harness.Cluster, node harness.Node) {
+func killedAgentsPassesAreFinishedAndNoMore(t *testing.T, c *harness.Cluster, node harness.Node) {
 	server := c.FaultFS()
 	c.Must(server.Set(faultfs.Faults{Failures: []faultfs.Failure{{Ops: []faultfs.Op{faultfs.Setxattr}, Errno: syscall.EOPNOTSUPP}}}))
 	noACLs := c.Volume(harness.VolumeSpec{FaultFS: server, Tree: []string{"notes 0644 0:0"}, Annotations: map[string]string{policy.AnnotationACL: "true"}})
@@ -30,13 +30,13 @@ func killedAgentsWorkIsOwedAndNoMore(t *testing.T, c *harness.Cluster, node harn
 	requested.AnnotateClaim(policy.AnnotationRescan, "1")
 	always.AwaitWalk(100)
 	requested.AwaitWalk(100)
-	noACLs.AwaitRecord("to know of the pass", func(s record.Status) bool { return s.ServedFor("").Group != nil })
+	noACLs.AwaitRecord("to know of the pass", func(s record.Status) bool { return s.Completed != nil })
 	noACLs.Seed("witness 0644 0:0") // Any walk would change it.
 
 	first.Kill()
 
-	awaitOwed(t, always.Volume, record.Rescan)
-	awaitOwed(t, requested.Volume, record.RequestedRescan)
+	awaitUnfinished(t, always.Volume, record.CauseStale)
+	awaitUnfinished(t, requested.Volume, record.CauseRequested)
 	always.SpeedUp()
 	requested.SpeedUp()
 	second := node.StartAgent("", "--state-dir", "/run/"+c.Namespace)
@@ -66,7 +66,7 @@ func auditAllowsAPreviewAndNoRescan(t *testing.T, c *harness.Cluster, node harne
 	}
 	status := data.AwaitRecord("to say why there is no rescan", func(s record.Status) bool { return strings.Contains(s.Cause, "rescan") })
 	if harness.IsReady(status) || status.ObservedRescan != "" {
-		t.Errorf("the rescan counts as served: %+v", status)
+		t.Errorf("the rescan counts as made: %+v", status)
 	}
 	if !maps.Equal(before, data.ChangeTimes()) {
 		t.Errorf("the mode Audit wrote: %q", data.Tree())

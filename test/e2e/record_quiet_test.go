@@ -24,15 +24,14 @@ func TestLongPassWritesItsRecordSeldomAndOutlivesItsDeletion(t *testing.T) {
 	c.Must(server.Set(faultfs.Faults{Latency: 300 * time.Millisecond}))
 	began := time.Now()
 	mountOn(c, "node2", data)
-	unfinished := func(s record.Status) *record.Unfinished { return s.Scope("").Unfinished }
-	first := unfinished(data.AwaitRecord("to know of the pass", func(s record.Status) bool { return unfinished(s) != nil }))
+	first := data.AwaitRecord("to know of the pass", func(s record.Status) bool { return s.InProgress != nil }).InProgress
 
 	data.AwaitRecord("to have a later checkpoint", func(s record.Status) bool {
-		return unfinished(s) != nil && unfinished(s).Checkpoint != first.Checkpoint
+		return s.InProgress != nil && s.InProgress.Checkpoint != first.Checkpoint
 	})
 
-	// One says that the pass is owed, one that it has a journal, and one that it has changed something.
-	if writes, allowed := data.RecordWrites(began), 3+int(time.Since(began)/checkpointPeriod); len(writes) == 0 || len(writes) > allowed {
+	// One is for the pass's beginning, and one for its first checkpoint.
+	if writes, allowed := data.RecordWrites(began), 2+int(time.Since(began)/checkpointPeriod); len(writes) == 0 || len(writes) > allowed {
 		t.Errorf("want 1 to %d writes in %s; got %v", allowed, time.Since(began), writes)
 	}
 
@@ -42,39 +41,56 @@ func TestLongPassWritesItsRecordSeldomAndOutlivesItsDeletion(t *testing.T) {
 	data.WantNoMorePasses(1)
 }
 
-func TestRecordOfNonsenseNeitherStopsAPassNorAllowsOne(t *testing.T) {
-	t.Parallel()
-	c := harness.New(t)
-	tree := []string{"notes 0644 0:0"}
-	volumes := c.Volumes(harness.VolumeSpec{Tree: tree}, harness.VolumeSpec{Tree: tree, Static: true}, harness.VolumeSpec{Tree: append(tree, "/ 2770 0:200")})
-	own, static, taken := volumes[0], volumes[1], volumes[2]
-	for _, v := range volumes {
-		c.Apply(fmt.Sprintf(`
+// putRecord writes the whole volume's record as no agent would.
+func putRecord(c *harness.Cluster, v *harness.Volume, status string) {
+	c.Apply(fmt.Sprintf(`
 apiVersion: rwx-fsgroup.github.io/v1alpha1
 kind: VolumeOwnership
 metadata:
   name: %[1]s
   ownerReferences: [{apiVersion: v1, kind: PersistentVolumeClaim, name: %[1]s, uid: %[2]s}]
-status:
+status: %[3]s
+`, v.Claim, c.Kubectl("get", "pvc", v.Claim, "-o", "jsonpath={.metadata.uid}"), status))
+}
+
+func TestRecordOfNonsenseAllowsNoPassAndStopsOneOnlyIfItIsUnreadable(t *testing.T) {
+	t.Parallel()
+	c := harness.New(t)
+	tree := []string{"notes 0644 0:0"}
+	volumes := c.Volumes(harness.VolumeSpec{Tree: tree}, harness.VolumeSpec{Tree: tree, Static: true},
+		harness.VolumeSpec{Tree: append(tree, "/ 2770 0:200")}, harness.VolumeSpec{Tree: tree})
+	own, static, taken, unreadable := volumes[0], volumes[1], volumes[2], volumes[3]
+	for _, v := range []*harness.Volume{own, static, taken} {
+		putRecord(c, v, `
   state: UpToDate
-  served: [{group: 100}, {subPath: ../.., group: 0}]
+  completed: {group: 100}
+  stale: {token: nobody, cause: Requested}
+  inProgress: {group: 100, cause: Whim, checkpoint: v1.AAAAnonsense}
   journals: [{node: "\e[2J", subPath: /etc}]
-  root:
-    owed: [{kind: FirstPass, id: "100"}, {kind: Rescan, id: nobody}, {kind: Reopen}]
-    unfinished: {group: 100, serves: [{kind: FirstPass, id: "100"}], checkpoint: v1.AAAAnonsense}
-`, v.Claim, c.Kubectl("get", "pvc", v.Claim, "-o", "jsonpath={.metadata.uid}")))
+  served: [{subPath: ../.., group: 0}]`)
 	}
-	before := []map[string]time.Time{static.ChangeTimes(), taken.ChangeTimes()}
+	putRecord(c, unreadable, "{holds: [{groups: [-1]}]}")
+	before := map[*harness.Volume]map[string]time.Time{}
+	for _, v := range volumes[1:] {
+		before[v] = v.ChangeTimes()
+	}
 
 	pod := c.Start(harness.PodSpec{Node: "node3", FSGroup: 100, Mounts: harness.MountAll(volumes...)})
 
+	own.AwaitRecord("to know of a real pass", func(s record.Status) bool { return s.LastPass != nil })
 	wantReadyAndWhole(t, own)
 	wantWritable(t, pod, own)
 	static.AwaitRecord("to ask for consent", func(s record.Status) bool { return s.State == policy.NeedsConsent })
 	taken.AwaitRecord("to name the conflict", func(s record.Status) bool { return s.State == policy.GroupConflict })
-	for i, v := range volumes[1:] {
-		if !maps.Equal(before[i], v.ChangeTimes()) {
+	wantText(t, "the cause", pod.AwaitState(unreadable, policy.Failed).Cause, "VolumeOwnership "+unreadable.Claim+" is unreadable")
+	for v, times := range before {
+		if !maps.Equal(times, v.ChangeTimes()) {
 			t.Errorf("%s was written: %q", v.Claim, v.Tree())
 		}
 	}
+
+	c.Kubectl("delete", "vown", unreadable.Claim)
+
+	wantReadyAndWhole(t, unreadable)
+	wantWritable(t, pod, unreadable)
 }

@@ -11,7 +11,6 @@ import (
 	"testing"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd"
 
@@ -27,49 +26,46 @@ func TestTwentyNodesShareARecordThatTenantsReadAndThatGoesWithItsClaim(t *testin
 	a.Volume(harness.VolumeSpec{Name: "data"})
 	pvc, err := a.Client.CoreV1().PersistentVolumeClaims(a.Namespace).Get(t.Context(), "data", metav1.GetOptions{})
 	a.Must(err)
-	claim := cluster.NewClaim(pvc)
-	follow := func(node, user string) *record.Store {
-		config, err := clientcmd.BuildConfigFromFlags("", os.Getenv("KUBECONFIG"))
-		a.Must(err)
-		config.Impersonate.UserName = user
-		client, err := cluster.NewClient(config, "test")
-		a.Must(err)
-		store := record.StartStore(t.Context(), record.StoreConfig{
-			Client: client, Node: node, Log: slog.Default(), Failed: func() {}, Changed: func(*cluster.Claim) {},
-		})
-		store.Follow(claim)
-		return store
-	}
-	const agent, nodes = "system:serviceaccount:rwx-fsgroup:rwx-fsgroup", 20
-	watcher, denied := follow("watcher", agent), follow("denied", "nobody")
-
-	rescan := record.Work{Kind: record.RequestedRescan, ID: "1"}
+	whole := record.RefOf(cluster.NewClaim(pvc), "")
+	config, err := clientcmd.BuildConfigFromFlags("", os.Getenv("KUBECONFIG"))
+	a.Must(err)
+	config.Impersonate.UserName = "system:serviceaccount:rwx-fsgroup:rwx-fsgroup"
+	const nodes = 20
 	var stores []*record.Store
 	for i := range nodes {
-		stores = append(stores, follow(fmt.Sprint("store", i), agent))
+		client, err := cluster.NewClient(config, "test")
+		a.Must(err)
+		store := record.NewStore(t.Context(), record.StoreConfig{
+			Client: client, Node: fmt.Sprint("store", i), StateDir: t.TempDir(), Log: slog.Default(), ReadyChanged: func() {}, Failed: func() {},
+		})
+		store.Start()
+		store.Follow(whole, func() {})
+		stores = append(stores, store)
 	}
-	atOnce := func(change func(node string) record.Change) {
-		var all errgroup.Group
+	awaitViews := func(what string, matches func(record.View) bool) {
 		for _, store := range stores {
-			store.Apply(claim, change(store.Node))
-			all.Go(func() error { return store.Flush(t.Context(), claim.UID) })
+			a.Eventually(store.Node+" to see "+what, func() error {
+				view := store.View(whole)
+				return harness.Unless(view.Loaded && matches(view), "it sees %+v", view)
+			})
 		}
-		a.Must(all.Wait())
 	}
-	atOnce(func(node string) record.Change { return record.Owe(node, rescan) })
-	a.Eventually("the views", func() error {
-		seen, local := watcher.View(claim.UID), denied.View(claim.UID)
-		return harness.Unless(len(seen.SubPaths) == nodes && local.Local, "they are %+v and %+v", seen, local)
-	})
-	a.sees(a.Kubectl("get", "vown"), "READY", "False", "Fixing", `the rescan "1"`)
 
-	pass := record.Pass{Group: 100, Ended: metav1.Now(), Result: "fixed", Changed: 1234}
-	atOnce(func(node string) record.Change {
-		pass.Node, pass.SubPath = node, node
-		return record.Complete(pass, []record.Work{rescan}, false)
-	})
-	watcher.Apply(claim, record.End(pass))
-	a.Must(watcher.Flush(t.Context(), claim.UID))
+	for _, store := range stores {
+		store.Queue(whole, record.StartJournal(record.Journal{Node: store.Node}, nil))
+		store.Queue(whole, record.MarkStale(record.Stale{Token: store.Node, Cause: record.CauseStale}))
+	}
+	awaitViews("each node's journal", func(view record.View) bool { return len(view.Journals) == nodes })
+	a.sees(a.Kubectl("get", "vown"), "READY", "False", "Fixing", "waiting for a rescan")
+
+	walker := stores[0]
+	plan := record.Plan{Group: 100, Cause: record.CauseRequested, Rescan: "1", TopFinished: true}
+	progress := plan.Progress(walker.View(whole).Status, walker.Node, time.Now())
+	_, err = walker.Update(t.Context(), whole, record.Begin(plan, progress), record.End(record.Outcome{
+		Progress: progress, Completed: &record.Completed{Group: 100}, Journal: record.Journal{Node: walker.Node},
+		Summary: record.Pass{Node: walker.Node, Group: 100, Ended: metav1.Now(), Result: "fixed", Changed: 1234},
+	}))
+	a.Must(err)
 	a.Kubectl("wait", "vown/data", "--for=jsonpath={.status.observedRescan}=1")
 	a.Kubectl("wait", "vown/data", "--for=condition=Ready")
 	a.sees(a.Kubectl("explain", "vown.status.lastPass.left"), "on purpose")
@@ -84,9 +80,8 @@ func TestTwentyNodesShareARecordThatTenantsReadAndThatGoesWithItsClaim(t *testin
 	a.sees(fmt.Sprint(err), "cannot patch")
 
 	a.Kubectl("delete", "pvc", "data")
-	// The garbage collector learns of a new kind within 30 s.
-	a.EventuallyWithin(2*time.Minute, "the record to go", func() error {
-		view := watcher.View(claim.UID)
-		return harness.Unless(view.LastPass == nil && a.Kubectl("get", "vown", "-o", "name") == "", "the view is %+v", view)
-	})
+	awaitViews("the record go", func(view record.View) bool { return view.LastPass == nil })
+	if left := a.Kubectl("get", "vown", "-o", "name"); left != "" {
+		t.Errorf("%s has outlasted its claim", left)
+	}
 }

@@ -69,7 +69,7 @@ func TestUndoOfASubPathOrOfAllStaysUndoneUntilItIsAskedForAgain(t *testing.T) {
 	}
 	sync(1, "a")
 	walker := mountOn(c, "node3", data)
-	data.AwaitRecord("to have served the rescan", func(s record.Status) bool { return s.ObservedRescan == "a" && harness.IsReady(s) })
+	data.AwaitRecord("to have observed the rescan", func(s record.Status) bool { return s.ObservedRescan == "a" && harness.IsReady(s) })
 	undo := func(flags ...string) {
 		t.Helper()
 		_, err := walker.Node.Agent().Exec(append([]string{"undo", c.Namespace + "/homes"}, flags...)...)
@@ -98,6 +98,6 @@ func TestUndoOfASubPathOrOfAllStaysUndoneUntilItIsAskedForAgain(t *testing.T) {
 	data.WantTree(original...)
 
 	sync(4, "b")
-	data.AwaitRecord("to have served the new rescan", func(s record.Status) bool { return s.ObservedRescan == "b" && harness.IsReady(s) })
+	data.AwaitRecord("to have observed the new rescan", func(s record.Status) bool { return s.ObservedRescan == "b" && harness.IsReady(s) })
 	wantWritable(t, newcomer, data)
 }

@@ -66,7 +66,7 @@ func upgradeInMidPass(a admin, command string) {
 	agent.AwaitReady()
 	pod.AwaitState(finished, policy.UpToDate)
 	pod.AwaitState(archive, policy.NeedsConsent)
-	awaitOwed(a.t, slow.Volume, record.FirstPass)
+	awaitUnfinished(a.t, slow.Volume, record.CauseFirstPass)
 	slow.WantUnfinished()
 	slow.SpeedUp()
 	awaitEvent(slow.Volume, "Fixed")

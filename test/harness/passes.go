@@ -9,25 +9,31 @@ import (
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 )
 
 // Pass is one that has ended, from an agent's log. Unlike the metrics, that tells the volumes apart.
 type Pass struct {
 	Node, Result string
 	Ended        time.Time
+	Took         time.Duration
 }
 
 // Passes returns the passes over any scope of the volume, in the order in which they ended.
 func (v *Volume) Passes() []Pass {
 	v.c.t.Helper()
-	record := regexp.MustCompile(`(?m)^time=(\S+) .*msg="A pass ended".* result=(\S+) namespace=` + v.c.Namespace + ` .* claim=` + v.Claim + ` `)
+	line := regexp.MustCompile(`(?m)^time=(\S+) .*msg="A pass ended".* result=(\S+) namespace=` + v.c.Namespace + ` .* claim=` + v.Claim + ` .* took=(\S+)`)
 	var passes []Pass
 	for _, node := range v.c.Nodes() {
-		for _, fields := range record.FindAllStringSubmatch(node.Agent().Logs(), -1) {
+		for _, fields := range line.FindAllStringSubmatch(node.Agent().Logs(), -1) {
 			ended, err := time.Parse(time.RFC3339, fields[1])
 			v.c.Must(err)
-			passes = append(passes, Pass{Node: node.Name, Result: fields[2], Ended: ended})
+			took, err := time.ParseDuration(fields[3])
+			v.c.Must(err)
+			passes = append(passes, Pass{Node: node.Name, Result: fields[2], Ended: ended, Took: took})
 		}
 	}
 	slices.SortFunc(passes, func(a, b Pass) int { return a.Ended.Compare(b.Ended) })
@@ -45,13 +51,17 @@ func (v *Volume) AwaitPasses(want int) (passes []Pass) {
 	return passes
 }
 
-// WantNoMorePasses fails the test if a pass beyond that many ends within the
-// back-off that follows them. A pass that never comes gives no sign to wait for.
+// WantNoMorePasses fails the test if a pass beyond that many ends just after the shortest pause, or the
+// record says that one waits for a longer pause. A pass that never comes gives no sign to wait for.
 func (v *Volume) WantNoMorePasses(want int) {
 	v.c.t.Helper()
 	passes := v.AwaitPasses(want)
-	backoff := time.Second << (want - 1)
-	time.Sleep(time.Until(passes[want-1].Ended.Add(backoff + 2*time.Second)))
+	time.Sleep(time.Until(passes[want-1].Ended.Add(record.ShortestPause + 2*time.Second)))
+	status, err := v.Record()
+	if !apierrors.IsNotFound(err) {
+		v.c.Must(err)
+	}
+	v.c.Must(Unless(!status.IsPending(), "want %d passes over %s; another is pending: %+v", want, v.Claim, status))
 	v.AwaitPasses(want)
 }
 

@@ -5,6 +5,7 @@ package harness
 import (
 	"encoding/json"
 	"errors"
+	"path"
 	"slices"
 	"time"
 
@@ -14,23 +15,36 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 )
 
-// Record returns the status of the claim's VolumeOwnership.
-func (v *Volume) Record() (record.Status, error) {
+// Record returns the status of the whole volume's VolumeOwnership.
+func (v *Volume) Record() (record.Status, error) { return v.SubPathRecord("") }
+
+// SubPathRecord returns the status of a subPath's VolumeOwnership.
+func (v *Volume) SubPathRecord(subPath string) (record.Status, error) {
 	var object record.VolumeOwnership
-	resource := cluster.RecordResource()
+	resource, name := cluster.RecordResource(), v.recordName(subPath)
 	raw, err := v.c.Client.Discovery().RESTClient().Get().
-		AbsPath("/apis", resource.Group, resource.Version, "namespaces", v.c.Namespace, resource.Resource, v.Claim).DoRaw(v.c.ctx())
+		AbsPath("/apis", resource.Group, resource.Version, "namespaces", v.c.Namespace, resource.Resource, name).DoRaw(v.c.ctx())
 	if err == nil {
 		err = json.Unmarshal(raw, &object)
 	}
 	return object.Status, err
 }
 
-// AwaitRecord waits until the claim has a record that matches, and returns it.
-func (v *Volume) AwaitRecord(what string, matches func(record.Status) bool) (status record.Status) {
+func (v *Volume) recordName(subPath string) string {
+	return record.RefOf(&cluster.Claim{Name: v.Claim}, subPath).ObjectName()
+}
+
+// AwaitRecord waits until the whole volume has a record that matches, and returns it.
+func (v *Volume) AwaitRecord(what string, matches func(record.Status) bool) record.Status {
 	v.c.t.Helper()
-	v.c.Eventually("the record of "+v.Claim+" "+what, func() (err error) {
-		if status, err = v.Record(); err != nil || matches(status) {
+	return v.AwaitSubPathRecord("", what, matches)
+}
+
+// AwaitSubPathRecord is AwaitRecord for a subPath.
+func (v *Volume) AwaitSubPathRecord(subPath, what string, matches func(record.Status) bool) (status record.Status) {
+	v.c.t.Helper()
+	v.c.Eventually("the record of "+path.Join(v.Claim, subPath)+" "+what, func() (err error) {
+		if status, err = v.SubPathRecord(subPath); err != nil || matches(status) {
 			return err
 		}
 		shown, err := json.Marshal(status)
@@ -39,7 +53,7 @@ func (v *Volume) AwaitRecord(what string, matches func(record.Status) bool) (sta
 	return status
 }
 
-// AwaitReady waits until the claim's record is Ready, and returns it.
+// AwaitReady waits until the whole volume's record is Ready, and returns it.
 func (v *Volume) AwaitReady() record.Status {
 	v.c.t.Helper()
 	return v.AwaitRecord("to be Ready", IsReady)
@@ -50,11 +64,15 @@ func IsReady(status record.Status) bool {
 	return meta.IsStatusConditionTrue(status.Conditions, record.Ready)
 }
 
-// RecordWrites returns the agents' writes of the claim's record since then.
-func (v *Volume) RecordWrites(since time.Time) []Request {
+// RecordWrites returns the agents' writes of the records of the whole volume and of these subPaths since then.
+func (v *Volume) RecordWrites(since time.Time, subPaths ...string) []Request {
 	v.c.t.Helper()
+	names := []string{v.Claim}
+	for _, subPath := range subPaths {
+		names = append(names, v.recordName(subPath))
+	}
 	return slices.DeleteFunc(v.c.Requests(since), func(r Request) bool {
 		about := r.ObjectRef
-		return !r.IsWrite() || about.Resource != cluster.RecordResource().Resource || about.Namespace != v.c.Namespace || about.Name != v.Claim
+		return !r.IsWrite() || about.Resource != cluster.RecordResource().Resource || about.Namespace != v.c.Namespace || !slices.Contains(names, about.Name)
 	})
 }

@@ -6,8 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
-	"strings"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/control"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
@@ -38,18 +36,6 @@ func (p *Pod) AwaitState(v *Volume, want policy.State) control.Scope {
 	p.c.t.Helper()
 	return p.AwaitScope(fmt.Sprintf("%s of %s to be %s", v.Claim, p.Name, want), func(scope control.Scope) bool {
 		return scope.Claim == v.Claim && scope.State == want
-	})
-}
-
-// AwaitServed waits until the agent has seen to the pod's start, on all of its scopes.
-// Once its passes have ended too, a chmod of a top counts as its owner's, and not as the driver's.
-func (p *Pod) AwaitServed() {
-	p.c.t.Helper()
-	p.c.Eventually("the start of "+p.Name+" to be served", func() error {
-		scopes, statusErr := p.Scopes()
-		stored, err := os.ReadFile(p.Node.Path("/var/lib/rwx-fsgroup/served.json"))
-		served := strings.Count(string(stored), string(p.UID))
-		return errors.Join(statusErr, err, Unless(served > 0 && served == len(scopes), "%d of %d scopes are", served, len(scopes)))
 	})
 }
 

@@ -28,7 +28,7 @@ func TestMaintainRepairsNewEntries(t *testing.T) {
 			"src 2775 1000:100", "src/app 2775 1000:100", "src/app/main 0664 1000:100")
 		wantAllowed(t, bob, "echo two >>/data/src/app/main; touch /data/src/new")
 		wantDenied(t, bob, "cat /data/key")
-		data.AwaitRecord("that repairs did it, and no rescan alone", func(s record.Status) bool { return s.ServedFor(record.Name("")).Repaired })
+		data.AwaitRecord("that repairs did it, and no rescan alone", func(s record.Status) bool { return s.Repaired })
 
 		c.Run(harness.PodSpec{Edit: harness.AsRoot, Exit: true, Mounts: mounts, Script: "mkdir /data/apps"})
 		data.AwaitStat("apps", "2775 0:100")

@@ -42,7 +42,7 @@ func TestRescanThatLosesItsPodOrFailsIsFinishedOnAnotherNode(t *testing.T) {
 	slow.SpeedUp()
 	c.Must(server.Set(faultfs.Faults{}))
 	for _, v := range []*harness.Volume{slow.Volume, broken} {
-		awaitOwed(t, v, record.Rescan)
+		awaitUnfinished(t, v, record.CauseStale)
 		c.Must(harness.Unless(len(entriesLeftWrong(v)) > 0, "nothing is left to do in %s", v.Claim))
 	}
 	second := c.Start(harness.PodSpec{Node: "node2", FSGroup: 100, Mounts: mounts})
@@ -72,8 +72,8 @@ func TestWaitOnASubPathHoldsUntilItIsDoneThoughTheRootsPassHasReachedIt(t *testi
 	if wrong := entriesLeftWrong(data.Volume); len(wrong) != 1 {
 		t.Errorf("wait returned while more than the pod's own file was unlike the rest: %q", wrong)
 	}
-	data.AwaitRecord("to owe the subPath nothing", func(s record.Status) bool { return len(s.SubPaths) == 0 })
-	awaitOwed(t, data.Volume, record.FirstPass)
+	data.AwaitSubPathRecord("d", "to be Ready", harness.IsReady)
+	awaitUnfinished(t, data.Volume, record.CauseFirstPass)
 	wantTopUnfinished(t, data.Volume)
 }
 
@@ -95,7 +95,7 @@ func TestShortPodsFinishASlowVolumeWithoutGoingOverItAgain(t *testing.T) {
 		})
 		c.Must(server.Set(faultfs.Faults{Latency: 300 * time.Millisecond})) // So that it gets little further, however late the pod goes.
 		pod.Delete()
-		awaitOwed(t, data, record.FirstPass)
+		awaitUnfinished(t, data, record.CauseFirstPass)
 	}
 	wantTopUnfinished(t, data)
 	c.Must(server.Set(faultfs.Faults{}))
@@ -255,7 +255,7 @@ func TestDriversResetOfTheTopCostsNoWalk(t *testing.T) {
 	c.Must(err)
 
 	for _, v := range volumes {
-		v.AwaitRecord("to owe nothing", func(s record.Status) bool { return s.Scope("").Owed == nil }) // The witness keeps it from being Ready.
+		v.AwaitRecord("to have no pass pending", func(s record.Status) bool { return !s.IsPending() && s.TopResetBy == "" }) // The witness keeps it from being Ready.
 		v.WantTree("/ "+v.Stat("/"), "notes 0664 0:100", "witness 0644 0:0", "new 0644 1000:100")
 	}
 }
