@@ -138,7 +138,20 @@ func (l Leave) Below(top string) func(relative string) bool {
 		return nil
 	}
 	return func(relative string) bool {
-		subPath := path.Join(top, relative)
-		return l.Annotated.Name(subPath) || slices.Contains(l.Named, record.Name(subPath))
+		return l.names(path.Join(top, relative))
 	}
+}
+
+func (l Leave) names(subPath string) bool {
+	return l.Annotated.Name(subPath) || slices.Contains(l.Named, record.Name(subPath))
+}
+
+// covers reports whether a pass over top stays out of a subPath, as out of a/b if it leaves a.
+func (l Leave) covers(top, subPath string) bool {
+	for dir := subPath; dir != top && dir != path.Dir(dir) && record.Within(dir, top); dir = path.Dir(dir) {
+		if l.names(dir) {
+			return true
+		}
+	}
+	return false
 }

@@ -166,7 +166,10 @@ func (r *Run) fix(ctx context.Context, target perms.Target, options perms.Option
 
 func (r *Run) recordBeginning(ctx context.Context, records record.Records, progress record.InProgress, journal record.Journal) error {
 	store, ref := r.executor.Records, r.op.Ref()
-	others := slices.DeleteFunc(slices.Clone(records), func(s record.Status) bool { return s.SubPath == ref.SubPath })
+	leave := r.op.leaveAmong(records)
+	others := slices.DeleteFunc(slices.Clone(records), func(other record.Status) bool {
+		return other.SubPath == ref.SubPath || leave.covers(ref.SubPath, other.SubPath)
+	})
 	err := store.UpdateEach(ctx, ref.Claim, others, func(other record.Status) record.Edit {
 		return record.TakeFrom(progress.Group, record.Within(other.SubPath, ref.SubPath))
 	})

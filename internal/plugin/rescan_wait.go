@@ -215,9 +215,6 @@ func (c *rescanCall) explainSilence(subPaths []string) error {
 	err := fmt.Errorf("%w%s in %s. Either none is running where the claim is mounted, or it leaves this volume alone: "+
 		"`kubectl rwx-fsgroup audit -n %s` tells why. A newer request, or the same annotation on the PersistentVolume, also overrides this one",
 		errUnanswered, where, answerPatience, c.claim.Namespace)
-	if where != "" {
-		err = fmt.Errorf("%w\nA subPath that is a single file gets no pass, and no answer", err)
-	}
 	if c.mayNotCount {
 		err = fmt.Errorf("%w\nThe agent's settings could not be read. If their claimAnnotations leaves out %s, an admin must set it on the PersistentVolume", err, c.annotation())
 	}

@@ -99,11 +99,16 @@ func EndPreview(preview Pass, notBefore metav1.MicroTime) Edit {
 	}}
 }
 
-// RefusePreview answers that no dry run is allowed, unless some node has begun one.
-func RefusePreview(refusal Pass) Edit {
-	return Edit{"preview refused", func(s *Status) {
-		if s.BegunPreview != refusal.Request && s.ObservedPreview != refusal.Request {
-			s.Preview, s.ObservedPreview = &refusal, refusal.Request
+// SkipRescan answers a request for a rescan that needs no pass.
+func SkipRescan(request string, answer Pass) Edit {
+	return Edit{"rescan skipped", func(s *Status) { s.LastPass, s.ObservedRescan = &answer, request }}
+}
+
+// SkipPreview answers a request without a dry run, as when none is allowed, unless some node has begun one.
+func SkipPreview(answer Pass) Edit {
+	return Edit{"preview skipped", func(s *Status) {
+		if s.BegunPreview != answer.Request && s.ObservedPreview != answer.Request {
+			s.Preview, s.ObservedPreview = &answer, answer.Request
 		}
 	}}
 }

@@ -77,9 +77,12 @@ func Begin(plan Plan, progress InProgress) Edit {
 }
 
 // TakeFrom is for the records of the scopes around a pass and inside it, as the pass begins.
-// What they say of another group's passes over the same entries no longer holds.
+// What they say of an undo, or of another group's passes over the same entries, no longer holds.
 func TakeFrom(group uint32, inside bool) Edit {
 	return Edit{"taken", func(s *Status) {
+		if inside {
+			s.Undone = false
+		}
 		if inside && !s.CompletedFor(group) {
 			s.Completed = nil
 		}

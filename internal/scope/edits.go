@@ -88,8 +88,11 @@ func edits(s *state, status Status, allowed *Maintenance) []Edit {
 }
 
 func podEdits(s *state, p *pod) (edits []record.Edit) {
+	if p.isDecided() && !s.top.IsDir {
+		return answersForSingleFile(s, p)
+	}
 	if p.answersRequests() && refusesPreview(s, p) {
-		edits = append(edits, record.RefusePreview(refusedPreview(s, p)))
+		edits = append(edits, record.SkipPreview(refusedPreview(s, p)))
 	}
 	if !p.isDecided() {
 		return edits
@@ -108,6 +111,25 @@ func podEdits(s *state, p *pod) (edits []record.Edit) {
 		edits = append(edits, record.NoteTopClosed())
 	}
 	return edits
+}
+
+// answersForSingleFile is for a subPath such as app.conf. It gets no pass, but the kubectl plugin waits for each scope's answer.
+func answersForSingleFile(s *state, p *pod) (edits []record.Edit) {
+	nothingToDo := unmadePass(s, p, report.PassFixed)
+	if p.hasNewRescan() {
+		edits = append(edits, record.SkipRescan(p.decision.Annotated.Rescan, nothingToDo))
+	}
+	if p.hasNewPreview() {
+		nothingToDo.Request = p.decision.Annotated.Preview
+		edits = append(edits, record.SkipPreview(nothingToDo))
+	}
+	return edits
+}
+
+// unmadePass is the summary of a pass that ends before it begins.
+func unmadePass(s *state, p *pod, result report.PassResult) record.Pass {
+	now := metav1.NewTime(s.Now)
+	return record.Pass{Node: s.Node, SubPath: p.ref().SubPath, Group: p.group(), Started: now, Ended: now, Result: string(result)}
 }
 
 // startAsksForRescan is for a new pod under fsGroupChangePolicy: Always. A first pass that has yet to begin will do for it.
@@ -160,11 +182,10 @@ func refusedPreview(s *state, p *pod) record.Pass {
 	if p.blocked {
 		verdict = withNeighbours(s, p)
 	}
-	return record.Pass{
-		Node: s.Node, SubPath: p.ref().SubPath, Group: p.group(), Started: metav1.NewTime(s.Now), Ended: metav1.NewTime(s.Now),
-		Request: p.decision.Annotated.Preview, Result: string(report.PassRefused),
-		Message: "nothing would change, as the state is " + string(verdict.State) + ": " + verdict.Cause,
-	}
+	refusal := unmadePass(s, p, report.PassRefused)
+	refusal.Request = p.decision.Annotated.Preview
+	refusal.Message = "nothing would change, as the state is " + string(verdict.State) + ": " + verdict.Cause
+	return refusal
 }
 
 // warningEdits keeps this node's Warning up to date in the record of a pod's claim.

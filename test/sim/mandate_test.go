@@ -128,6 +128,9 @@ func (m mandate) overrulesBystanders() bool { return m.pinned || m.rule == perms
 func (p *pod) entitled() (mandate, bool) {
 	m, allowed := p.mandate()
 	top := p.top
+	if !top.isDir() {
+		return m, false
+	}
 	if _, forbidden := m.forbids(p, observe(p.volume, top), top.changed.Before(p.created)); forbidden || !allowed || m.needsNothing && top.holdsData() {
 		return m, false
 	}

@@ -174,7 +174,7 @@ func (o *operation) Progress() (executor.Progress, int64) {
 }
 
 func observe(v *volume, top *entry) policy.Observation {
-	seen := policy.Observation{Top: perms.Top{Attrs: top.Attrs, IsDir: true, HoldsData: top.holdsData(), Private: top.holdsData() && top.private(true)}}
+	seen := policy.Observation{Top: perms.Top{Attrs: top.Attrs, IsDir: top.isDir(), HoldsData: top.holdsData(), Private: top.holdsData() && top.private(true)}}
 	if top != v.root {
 		seen.VolumeGroup, seen.VolumeMode = v.root.GID, v.root.Mode
 	}
