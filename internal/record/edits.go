@@ -32,7 +32,7 @@ func Warn(node string, warning *Warning) Edit {
 			warnings[at] = *warning
 			s.Warnings = warnings
 		case warning != nil:
-			s.Warnings = append(warnings, *warning)
+			s.Warnings = append(slices.Clip(s.Warnings), *warning)
 		}
 	}}
 }
