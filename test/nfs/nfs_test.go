@@ -23,7 +23,8 @@ func TestKernelLacksFchmodat2(t *testing.T) {
 func mixedTree() listing {
 	return listing{
 		"./":                "0755 0:0",
-		"report":            "0640 0:0",
+		"report":            "0644 0:0",
+		"tls.key":           "0640 0:0",
 		"readme":            "0444 1000:1000",
 		"site/":             "0755 1000:1000",
 		"site/run":          "0755 1000:1000",
@@ -42,11 +43,11 @@ func mixedTree() listing {
 
 func TestFixAndUndo(t *testing.T) {
 	safe := mixedTree().with(listing{
-		"./": "2775 0:100", "report": "0660 0:100", "readme": "0444 1000:100",
+		"./": "2775 0:100", "report": "0664 0:100", "readme": "0444 1000:100",
 		"site/": "2775 1000:100", "site/run": "0775 1000:100", "site/up -> ../key": "0777 1000:100",
 	})
 	kubelet := safe.with(listing{
-		"readme": "0664 1000:100", "key": "0660 1000:100", "setuid": "4775 0:100",
+		"readme": "0664 1000:100", "key": "0660 1000:100", "tls.key": "0660 0:100", "setuid": "4775 0:100",
 		"ann/": "2775 1000:100", "ann/.ssh/": "2770 1000:100", "ann/.ssh/id": "0660 1000:100",
 		"finance/": "2770 0:100", "finance/plan": "0660 0:100",
 	})

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"sync"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -83,13 +84,17 @@ func TestAnotherClientRemovesEntriesInMidPass(t *testing.T) {
 	}
 	eachVersion(t, func(t *testing.T, version string) {
 		s := newShare(t, version, trusting, before)
+		replaceOnce := sync.OnceValue(func() error { // The replacement is announced under the same name.
+			path := filepath.Join(s.server, "dir/replaced")
+			return errors.Join(os.WriteFile(path+".new", nil, 0), os.Chmod(path+".new", 0o755), os.Rename(path+".new", path))
+		})
 		meddle := func(batch []perms.Change) (err error) {
 			for _, change := range batch {
 				switch path := filepath.Join(s.server, change.Path); change.Path {
 				case "dir/removed":
 					err = errors.Join(err, os.RemoveAll(path))
 				case "dir/replaced":
-					err = errors.Join(err, os.WriteFile(path+".new", nil, 0), os.Chmod(path+".new", 0o664), os.Rename(path+".new", path))
+					err = errors.Join(err, replaceOnce())
 				case "gone/a":
 					err = errors.Join(err, os.RemoveAll(filepath.Dir(path)))
 				}
@@ -103,6 +108,6 @@ func TestAnotherClientRemovesEntriesInMidPass(t *testing.T) {
 		if result.Failed > 0 {
 			t.Errorf("failures: %v", result.Failures)
 		}
-		listing{"./": "2775 0:100", "dir/": "2775 0:100", "dir/kept": "0664 0:100", "dir/replaced": "0664 0:100"}.expect(t, s.server)
+		listing{"./": "2775 0:100", "dir/": "2775 0:100", "dir/kept": "0664 0:100", "dir/replaced": "0775 0:100"}.expect(t, s.server)
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -73,6 +74,47 @@ func TestRequestsForEachEntry(t *testing.T) {
 	}
 }
 
+// The mode is read again just before a chmod. With no chown, whose reply has it, that takes a request.
+func TestRequestsForAFileThatNeedsOnlyAChmod(t *testing.T) {
+	type layout struct{ dirs, files int }
+	cases := []struct {
+		layout
+		version, export string
+		// each is what a file costs: a stat, the chmod, and perhaps its ACL.
+		each float64
+	}{
+		{layout{3, 100}, "3,noacl", trusting, 2},
+		{layout{3, 100}, "4.2", onExt4, 3},
+		// The client keeps so large a listing in many pages, and each chmod must not cost a new one.
+		{layout{1, 1200}, "3,noacl", trusting, 2},
+		{layout{1, 1200}, "4.2", onExt4, 3},
+	}
+	for _, c := range cases {
+		t.Run(fmt.Sprintf("v%s, %d files in a directory", c.version, c.files), func(t *testing.T) {
+			before, after := filesInDirectories(c.dirs, c.files)
+			for name, attrs := range before {
+				before[name] = strings.Replace(attrs, ":1000", ":100", 1)
+			}
+			s := newShare(t, c.version, c.export, before)
+			awaitIdle()
+			var late int
+			rpcs := s.rpcs(t, func() { late = fixCountingLate(t, s.client) })
+			after.expect(t, s.server)
+
+			entries := float64(len(before))
+			n := float64(rpcs["all"]) / entries
+			t.Logf("%.2f requests an entry, with %d entries late: %v", n, late, rpcs)
+			if limit := c.each + 0.25 + float64(late)/entries; n > limit {
+				t.Errorf("%.2f requests for each changed entry, want at most %.2f: %v", n, limit, rpcs)
+			}
+			// The top needs a chown too, and each directory gets its setgid by itself.
+			if most := len(before) + c.dirs + 2; rpcs["SETATTR"] > most {
+				t.Errorf("%d SETATTR calls, want at most %d", rpcs["SETATTR"], most)
+			}
+		})
+	}
+}
+
 // fixCountingLate makes a pass, and returns how many entries it took longer than 3 seconds to reach.
 func fixCountingLate(t *testing.T, top string) int {
 	t.Helper()
@@ -106,7 +148,7 @@ func TestWhatTheClientHasCachedIsNotTrusted(t *testing.T) {
 	for i := range 4 {
 		setuid, regrouped := fmt.Sprint("setuid", i), fmt.Sprint("regrouped", i)
 		before[setuid], changed[setuid] = "0755 1000:1000", "4755 1000:1000"
-		before[regrouped], changed[regrouped] = "0660 1000:1000", "0660 1000:500"
+		before[regrouped], changed[regrouped] = "0664 1000:1000", "0664 1000:500"
 	}
 	var shares []share
 	for _, version := range []string{"3,noacl", "4.2", "3,noacl,nordirplus", "4.2,nordirplus"} {
