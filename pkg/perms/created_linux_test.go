@@ -196,3 +196,41 @@ func TestWhatIsCreatedUnderSetgidIsJudgedAsItIs(t *testing.T) {
 		build(t, root, "a/ 2755 0:100")
 	}
 }
+
+// afterFinishing returns options that call f once, when the pass has finished the directory done and is at work in the other one of a and b.
+func afterFinishing(t *testing.T, root string, f func(done string)) Options {
+	return Options{Workers: 1, CreatorGroups: []uint32{7}, BeforeChange: func([]Change) error {
+		for _, dir := range []string{"a", "b"} {
+			if f != nil && stateOf(t, filepath.Join(root, dir)).Mode.has(setgid) {
+				f(filepath.Join(root, dir))
+				f = nil
+			}
+		}
+		return nil
+	}}
+}
+
+func TestWhatIsCreatedInTheTopAndRenamedIntoAFinishedDirectoryGetsTheGroup(t *testing.T) {
+	onEveryStore(t, func(t *testing.T, root, backing string) {
+		for _, dir := range []string{"a", "b"} {
+			build(t, backing, dir+"/ 0755 0:0", dir+"/f 0644 0:0", dir+"/log 0640 7:7", dir+"/rotating 0640 7:7", dir+"/.env 0640 7:7")
+		}
+		makeOld(t, backing)
+		var finished string
+		mustFix(t, root, Target{Group: team}, afterFinishing(t, root, func(done string) {
+			finished = filepath.Base(done)
+			at := func(name string) string { return filepath.Join(done, name) }
+			build(t, root, "tmp 0660 7:7", "tmp.d/ 0750 7:7", "tmp.d/f 0640 7:7", "sed 0640 7:7", "theirs 0640 7:33")
+			must(t, errors.Join(
+				os.Rename(filepath.Join(root, "tmp"), at("new")), os.Rename(filepath.Join(root, "tmp.d"), at("new.d")),
+				os.Rename(filepath.Join(root, "sed"), at(".env")), os.Rename(filepath.Join(root, "theirs"), at("theirs")),
+				os.Chtimes(at("log"), time.Now(), time.Now()),
+				os.Chtimes(at("rotating"), time.Now(), time.Now()), os.Rename(at("rotating"), at("rotated")),
+			))
+		}))
+		expect(t, filepath.Join(backing, finished),
+			"new 0660 7:100", "new.d/ 2770 7:100", "new.d/f 0660 7:100",
+			".env 0640 7:7", "theirs 0640 7:33", "log 0640 7:7", "rotated 0640 7:7",
+		)
+	})
+}

@@ -37,6 +37,9 @@ func (p *pass) judge(e *entry) (Cause, error) {
 		return noCause, err
 	}
 	e.isNew, s.isNew = isNew, isNew
+	if !isNew && p.mayLookMovedIn(e) {
+		e.dir.NoteLeft(e.name, e.status.Number)
+	}
 	for {
 		d, needed := p.decide(&s, p.target.ACL && !p.tally.aclUnsupported.Load())
 		if needed == noLookup {
@@ -60,15 +63,16 @@ func (p *pass) judge(e *entry) (Cause, error) {
 	}
 }
 
-// createdMeanwhile reports whether e was created while the pass withheld setgid from its
-// directory, where that makes a difference: for a directory, or a file that would be left.
+// createdMeanwhile reports whether e was created while the pass withheld setgid from the
+// directory in which it was made, where that makes a difference: for a directory, or a file that would be left.
 func (p *pass) createdMeanwhile(e *entry) (bool, error) {
-	if !e.dir.Gained(e.name, e.listedNumber, e.status.Number) {
+	madeHere := e.dir.Gained(e.name, e.listedNumber, e.status.Number)
+	movedIn := p.mayLookMovedIn(e) && e.dir.GainedSinceFinished(e.name, e.status.Number)
+	if !madeHere && !movedIn {
 		return false, nil
 	}
 	// An init container's mkdir, chown 999:999 and chmod 750 would have closed it under setgid too.
-	hasCreatorsGroup := e.UID != 0 && slices.Contains(p.opts.CreatorGroups, e.GID)
-	if !e.readableWith(e.Mode.ofOthers()) && !hasCreatorsGroup {
+	if !e.readableWith(e.Mode.ofOthers()) && !p.hasCreatorsGroup(e) {
 		return false, nil
 	}
 	st := e.status
@@ -85,6 +89,15 @@ func (p *pass) createdMeanwhile(e *entry) (bool, error) {
 	// shows its age: a log that is being written has an old atime, where NFS and FUSE give no birth.
 	isEarly := func(at time.Time) bool { return !at.IsZero() && p.walker.Predates(at) }
 	return !slices.ContainsFunc([]time.Time{st.Born, st.Modified, st.Accessed}, isEarly), nil
+}
+
+func (p *pass) hasCreatorsGroup(e *entry) bool {
+	return e.UID != 0 && slices.Contains(p.opts.CreatorGroups, e.GID)
+}
+
+// mayLookMovedIn reports whether the rule leaves e, and a pod could have made it so in a directory without setgid.
+func (p *pass) mayLookMovedIn(e *entry) bool {
+	return p.walker.Snapshots && e.GID != p.target.Group && p.hasCreatorsGroup(e) && p.target.withholds(e.inode) != noCause
 }
 
 func (p *pass) limitsIn(d *walk.Dir) limits { return p.limits | limits(d.Tag) }

@@ -59,6 +59,7 @@ type Walker struct {
 	// remembered counts the entries in all snapshots. The top's lasts from one Run to the next.
 	remembered  atomic.Int64
 	topSnapshot *snapshot
+	left        leftSet
 	buffers     sync.Pool
 
 	mu       sync.Mutex
@@ -152,6 +153,7 @@ func (w *Walker) Run(parent context.Context, start Start) (int, error) {
 	root.snapshot = w.topSnapshot
 
 	w.mu.Lock()
+	w.left.begin(start.Round, !w.fixed.Begun())
 	root.resume(w.fixed)
 	w.root, w.stop, w.trail, w.entryTime = root, stop, trail{top: top}, claimTime
 	w.queue.push(root)
