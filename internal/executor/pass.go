@@ -125,6 +125,8 @@ func (r *Run) confirm(ctx context.Context) (perms.Target, error) {
 		suits = hasGroup && !decision.Target.Owner.Takes(top.UID)
 	case OpenTop:
 		suits = hasGroup && !top.OpenTo(top.GID)
+	case Walk: // A rescan may resume another's checkpoint, and leaves the last pass on record as completed.
+		suits = knowsPods && (!r.op.Plan.TopFinished || top.Finished(decision.Target))
 	default:
 	}
 	if !suits || !r.op.Kind.AllowedIn(decision.State) {

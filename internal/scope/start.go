@@ -68,7 +68,8 @@ func followStart(s *state, p *pod) {
 	top := &s.top.Observation
 	if p.found == nil {
 		p.found = &found{p.decision.Annotated, p.Request.Untouched(top)}
-		if top.HoldsData || s.Key.SubPath == "" {
+		isEmptySubPath := !top.HoldsData && s.Key.SubPath != ""
+		if !isEmptySubPath || p.Request.Pod.Helper { // Whoever has started a pod of the plugin waits for the answer.
 			p.found.Rescan, p.found.Preview = "", ""
 		}
 	}
