@@ -16,7 +16,6 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/fakeapi"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/scope"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
@@ -70,11 +69,12 @@ overrides:
 			t.Fatal(err)
 		}
 
-		run := &Run{executor: New(Config{Client: client}), op: &scope.Operation{Via: inventory.PodMount{Request: request}, ListsPods: true, ListsVolumes: true}}
+		top := policy.Observation{Top: perms.Top{IsDir: true, HoldsData: true, Attrs: perms.Attrs{Mode: 0o2770, GID: 200}}}
+		op := &Operation{Via: inventory.PodMount{Request: request}, Top: top, Target: policy.Decide(request, &top).Target}
+		run := &Run{executor: New(Config{Client: client}), op: op}
 		var got policy.State
-		if err = run.lookUp(t.Context()); err == nil {
-			request.Neighbours = run.result.Neighbours
-			got = policy.Decide(request, &policy.Observation{Top: perms.Top{IsDir: true, HoldsData: true, Attrs: perms.Attrs{Mode: 0o2770, GID: 200}}}).State
+		if err = run.listNeighbours(t.Context()); err == nil {
+			got = run.decide(&top).State
 		}
 		if got != c.want {
 			t.Errorf("%s: got %q (%v), want %q", name, got, err, c.want)

@@ -14,7 +14,6 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/scope"
 )
 
 // modelProbes runs probes under the real budget, in a synctest bubble.
@@ -121,7 +120,7 @@ func TestProbeInLineSeemsHungOnlyIfItsVolumeDoes(t *testing.T) {
 		first := p.start(t.Context(), 0, false, p.hang)
 		p.start(t.Context(), 0, false, p.hang)
 		third := p.start(t.Context(), 0, false, p.hang)
-		if elapse(scope.HungAfter); third.queuedBehindProgress() {
+		if elapse(HungAfter); third.queuedBehindProgress() {
 			t.Error("it is said to be behind progress, though its volume is silent")
 		}
 		if first.setSilence(0); !third.queuedBehindProgress() {

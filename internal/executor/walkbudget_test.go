@@ -14,7 +14,6 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/scope"
 )
 
 const (
@@ -22,7 +21,7 @@ const (
 	callsAtMost       = 800 - maxProbes - 40
 	movingCallsAtMost = 160
 	// noticed is how long the watchdog may take to find that a walk hangs.
-	noticed = scope.HungAfter + 2*watchPeriod
+	noticed = HungAfter + 2*watchPeriod
 )
 
 // modelNode runs model walks under the real budget and watchdog, in a synctest bubble.
@@ -50,7 +49,7 @@ type modelWalk struct {
 	resumed atomic.Pointer[chan struct{}]
 }
 
-func (w *modelWalk) Progress() (scope.Progress, int64) { return scope.Progress{}, w.answers.Load() }
+func (w *modelWalk) Progress() (Progress, int64) { return Progress{}, w.answers.Load() }
 
 func (w *modelWalk) hang() { w.resumed.CompareAndSwap(nil, new(make(chan struct{}))) }
 
@@ -67,7 +66,7 @@ func (n *modelNode) start(count int, p priority, workers int, latency time.Durat
 		ctx, stop := context.WithCancelCause(context.Background())
 		w := &modelWalk{latency: latency}
 		w.run = &Run{
-			executor: n.Executor, op: &scope.Operation{Kind: scope.Walk}, storage: w, share: n.Executor.walks.join(p),
+			executor: n.Executor, op: &Operation{Kind: Walk}, storage: w, share: n.Executor.walks.join(p),
 			stop: stop, leaseReleased: func() {}, done: make(chan struct{}), lastAnswer: time.Now(),
 		}
 		w.run.watch()
@@ -206,7 +205,7 @@ func TestFirstPassesGoBeforeRescans(t *testing.T) {
 func TestWalkThatWaitsItsTurnIsNotTakenForHung(t *testing.T) {
 	withModelNode(t, func(t *testing.T, n *modelNode) {
 		last := n.start(maxMovingWalks+1, firstPasses, 1, slow)[maxMovingWalks]
-		if moving := movingWithin(2*scope.StalledAfter, last); moving != 0 || last.run.Report().Hung() {
+		if moving := movingWithin(2*StalledAfter, last); moving != 0 || last.run.Report().Hung() {
 			t.Errorf("the walk that waits: moving %d, %+v", moving, last.run.Report())
 		}
 		n.walks[0].run.Stop(nil)
