@@ -5,6 +5,7 @@ package e2e
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
@@ -59,11 +60,7 @@ func upgradeInMidPass(a admin, command string) {
 
 	a.types(command)
 
-	a.Eventually("the new agent", func() error {
-		image := agent.Pod().Spec.Containers[0].Image
-		return harness.Unless(strings.HasSuffix(image, ":dev"), "its image is %s", image)
-	})
-	agent.AwaitReady()
+	awaitNewAgent(a, agent)
 	pod.AwaitState(finished, policy.UpToDate)
 	pod.AwaitState(archive, policy.NeedsConsent)
 	awaitUnfinished(a.t, slow.Volume, record.CauseFirstPass)
@@ -93,4 +90,82 @@ func upgradeInMidPass(a admin, command string) {
 		v.WantTree(original...)
 	}
 	pod.StartDelete()
+}
+
+func awaitNewAgent(a admin, agent *harness.Agent) {
+	a.Eventually("the new agent", func() error {
+		image := agent.Pod().Spec.Containers[0].Image
+		return harness.Unless(strings.HasSuffix(image, ":dev"), "its image is %s", image)
+	})
+	agent.AwaitReady()
+}
+
+// Under OnDelete, the rollout stands still for as long as the test needs.
+func TestOldAndNewAgentsShareAClaimDuringARollout(t *testing.T) {
+	a := newAdmin(t)
+	a.LoadRelease()
+	a.Purge()
+	const applyOnDelete = ` | sed 's|type: RollingUpdate|type: OnDelete|; /rollingUpdate:/,/maxSurge/d' | kubectl apply -f -`
+	a.types(`sed 's|:dev$|:` + harness.ReleasedTag + `|' ` + a.ReleaseDir() + `/deploy/daemonset.yaml` + applyOnDelete)
+	upgrade := func(node string) {
+		agent := a.Node(node).Agent()
+		a.Kubectl("--namespace", harness.AgentNamespace, "delete", "pod", agent.Pod().Name, "--wait=false")
+		awaitNewAgent(a, agent)
+	}
+	homes := a.Volume(harness.VolumeSpec{Name: "homes", Tree: []string{
+		"notes 0644 0:0", "ann 0755 7:7", "ann/notes 0644 7:7", "bob 0755 8:8", "bob/notes 0644 8:8",
+	}})
+	original := homes.Tree()
+	start := func(node, subPath string) *harness.Pod {
+		return a.Start(harness.PodSpec{Node: node, FSGroup: 100, Mounts: []harness.Mount{homes.SubPathAt(subPath, "/data")}})
+	}
+
+	t.Log("The release leaves a journal on each of two nodes, and a hold")
+	pods := []*harness.Pod{start("node1", "ann")}
+	pods[0].AwaitEvent("Fixed")
+	pods = append(pods, start("node2", ""))
+	pods[1].AwaitEvent("Fixed")
+	homes.AwaitRecord("to list both passes", func(s record.Status) bool { return len(s.Journals) == 2 && harness.IsReady(s) })
+	_, err := a.Node("node2").Agent().Exec("undo", a.Namespace+"/homes", "--subpath", "bob")
+	a.Must(err)
+	const witness = "ann/witness 0644 0:0" // Any walk would change it. It also gives both kinds of agent Warnings to write.
+	homes.Seed(witness)
+
+	t.Log("node2 has the new agent, and node1 the old")
+	a.types("cat deploy/daemonset.yaml" + applyOnDelete)
+	upgrade("node2")
+	held := start("node2", "bob")
+	pods = append(pods, start("node1", ""), start("node2", "ann"))
+	pods[2].AwaitEvent("Drifted")
+	pods[3].AwaitEvent("Drifted")
+	wantAllAsItWas := func() {
+		t.Helper()
+		for _, pod := range pods {
+			pod.AwaitSuccess()
+			pod.AwaitState(homes, policy.UpToDate)
+			pod.Can("echo more >>/data/notes")
+		}
+		held.AwaitState(homes, policy.Disabled)
+		homes.WantTree("/ "+finishedTop, "notes 0664 0:100", "ann 2775 7:100", "ann/notes 0664 7:100", witness, "bob 0755 8:8", "bob/notes 0644 8:8")
+	}
+	began := time.Now()
+	wantAllAsItWas()
+	// The old agent writes a record every 2 s at most. Agents that wrote in turn would never be silent for so long.
+	const silence = 5 * time.Second
+	a.Eventually("the agents to stop writing", func() error {
+		writes := homes.RecordWrites(time.Now().Add(-silence), "ann", "bob")
+		return harness.Unless(len(writes) == 0 && time.Since(began) > silence, "the last writes are %v", writes)
+	})
+	t.Logf("the agents wrote %d times in %s", len(homes.RecordWrites(began, "ann", "bob")), time.Since(began))
+	wantAllAsItWas()
+
+	t.Log("Both have the new agent, which undoes the release's passes")
+	upgrade("node1")
+	wantAllAsItWas()
+	homes.AwaitRecord("to be migrated", func(s record.Status) bool {
+		return s.Root == nil && s.SubPaths == nil && s.Served == nil && s.CompletedFor(100)
+	})
+	homes.AwaitSubPathRecord("ann", "to be migrated", func(s record.Status) bool { return s.CompletedFor(100) })
+	wantText(t, "the undo", a.AdminShell().Run("kubectl rwx-fsgroup undo homes -n "+a.Namespace), "Undone.")
+	homes.WantTree(append(original, witness)...)
 }
