@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"fmt"
+	"maps"
 
 	corev1 "k8s.io/api/core/v1"
 )
@@ -14,6 +15,20 @@ func (c *Client) claimNamed(ctx context.Context, namespace, name string) (claim 
 		return nil
 	})
 	return claim, err
+}
+
+// AnnotationsChanged reports whether the agent's annotations on a claim or its volume are no longer these.
+func (c *Client) AnnotationsChanged(ctx context.Context, claim *Claim, volume *Volume) (changed bool, err error) {
+	current, err := c.claimNamed(ctx, claim.Namespace, claim.Name)
+	if err != nil {
+		return false, err
+	}
+	changed = current == nil || !maps.Equal(current.Annotations, claim.Annotations)
+	err = each(ctx, byName(c.Core, "persistentvolumes", "", volume.Name), func(pv *corev1.PersistentVolume) error {
+		changed = changed || !maps.Equal(ownAnnotations(pv.Annotations), volume.Annotations)
+		return nil
+	})
+	return changed, err
 }
 
 // PodRuns reports whether a node has a pod of that name that has not ended.

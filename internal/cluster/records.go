@@ -128,14 +128,18 @@ func (c *Client) PutRecord(ctx context.Context, claim *Claim, record *RawRecord)
 	}
 	metav1.SetMetaDataLabel(&record.ObjectMeta, managedByLabel, AgentName)
 
+	// Under an older CRD, the server would otherwise drop a pass's progress without a word.
+	request = inRecords(request, claim.Namespace).Param("fieldManager", AgentName).Param("fieldValidation", metav1.FieldValidationStrict)
 	var written RawRecord
-	switch err := inRecords(request, claim.Namespace).Param("fieldManager", AgentName).Body(record).Do(ctx).Into(&written); {
+	switch err := request.Body(record).Do(ctx).Into(&written); {
 	case err == nil:
 		return &written, nil
 	case namespaceGone(err):
 		return nil, ErrClaimGone
 	case lostRace(err), exists && isAbsent(err):
 		return nil, ErrRecordChanged
+	case apierrors.IsBadRequest(err):
+		return nil, fmt.Errorf("the CRD may be older than the agent: %w", requestError(verb, RecordResource().Resource, err))
 	default:
 		return nil, requestError(verb, RecordResource().Resource, err)
 	}

@@ -57,7 +57,9 @@ type Report struct {
 func (r Report) Hung() bool { return r.Silence >= HungAfter }
 
 // LackedAPI reports whether an operation ended before it began, for want of an answer or of the Lease.
-func (r Report) LackedAPI() bool { return isAny(r.Err, ErrNoLease, ErrNoNeighbours, ErrNoRecord) }
+func (r Report) LackedAPI() bool {
+	return isAny(r.Err, ErrNoLease, ErrNoNeighbours, ErrNoClaim, ErrNoRecord)
+}
 
 // Interrupted reports whether an operation ended early, through no fault of the storage.
 func (r Report) Interrupted() bool {

@@ -35,6 +35,9 @@ type Run struct {
 	lastBeats  int64
 	lastAnswer time.Time
 	silence    time.Duration
+	// lastAnswers is the storage's count at the last check. unanswered is the pass's time between checks that found it the same.
+	lastAnswers int64
+	unanswered  time.Duration
 }
 
 // Stop asks the operation to end, with cause as its error.
@@ -86,6 +89,13 @@ func (r *Run) heartbeats() int64 {
 	return answers + r.waits.Load()
 }
 
+// cost is the part of a pass's time in which the storage worked for it. An hour in which the server was down is no reason for a pause.
+func (r *Run) cost(took time.Duration) time.Duration {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return max(0, took-r.unanswered)
+}
+
 func (r *Run) watch() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -104,6 +114,11 @@ func (r *Run) check() {
 	if r.askingAPI.Load() || r.share != nil && r.share.queued() || r.volume != nil && r.volume.queuedBehindProgress() {
 		r.waits.Add(1)
 	}
+	_, answers := r.storage.Progress()
+	if r.writing.Load() && answers == r.lastAnswers {
+		r.unanswered += watchPeriod
+	}
+	r.lastAnswers = answers
 	now := time.Now()
 	if beats := r.heartbeats(); beats != r.lastBeats {
 		r.lastBeats, r.lastAnswer = beats, now

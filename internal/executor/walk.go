@@ -53,6 +53,9 @@ func (r *Run) walkUnderLease(ctx context.Context) error {
 	if r.op.isOvertaken(records) {
 		return ErrOutdated
 	}
+	if err := r.confirmAnnotations(ctx); err != nil {
+		return err
+	}
 	if err := r.listNeighbours(ctx); err != nil {
 		return err
 	}
@@ -76,6 +79,23 @@ func (r *Run) readRecords(ctx context.Context) (records record.Records, err erro
 		return err
 	})
 	return records, err
+}
+
+// confirmAnnotations asks the API itself. After an outage, the node's watches may take a minute to bring an enabled: "false".
+func (r *Run) confirmAnnotations(ctx context.Context) error {
+	request, changed := r.op.Via.Request, false
+	err := r.askAPI(func() (err error) {
+		changed, err = r.executor.Client.AnnotationsChanged(ctx, request.Claim, request.Volume)
+		return err
+	})
+	switch {
+	case err != nil:
+		return fmt.Errorf("%w: %w", ErrNoClaim, err)
+	case changed:
+		return ErrOutdated
+	default:
+		return nil
+	}
 }
 
 func (r *Run) askRecords(requests func() error) error {
@@ -133,7 +153,7 @@ func (r *Run) preview(ctx context.Context, target perms.Target, options perms.Op
 		return result, err
 	})
 	if now := time.Now(); !r.result.Interrupted() {
-		r.recordEnd(ctx, record.EndPreview(r.result.summary(r.op, r.executor.Node, now), record.PauseAfter(now, r.result.Took)))
+		r.recordEnd(ctx, record.EndPreview(r.result.summary(r.op, r.executor.Node, now), record.PauseAfter(now, r.cost(r.result.Took))))
 	}
 	return r.result.Err
 }
@@ -183,7 +203,7 @@ func (r *Run) recordBeginning(ctx context.Context, records record.Records, progr
 func (r *Run) advanced(progress record.InProgress, took time.Duration) record.InProgress {
 	now, _ := r.storage.Progress()
 	progress.Entries = now.Entries()
-	progress.Took.Duration += took
+	progress.Took.Duration += r.cost(took)
 	if now.Checkpoint != "" {
 		progress.Checkpoint = string(now.Checkpoint)
 	}

@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"path"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -164,9 +165,10 @@ func (a *api) stored(claimName string, status record.Status) cluster.RawRecord {
 		object.Labels = map[string]string{record.ClaimLabel: claimName}
 	}
 	if status.SubPath != "" {
-		first, _, _ := strings.Cut(status.SubPath, "/")
-		hash := sha256.Sum256([]byte(first))
-		object.Labels["rwx-fsgroup/branch"] = hex.EncodeToString(hash[:6])
+		for _, dir := range []string{"", path.Dir(status.SubPath), status.SubPath} {
+			hash := sha256.Sum256([]byte(dir))
+			object.Labels["rwx-fsgroup/within-"+hex.EncodeToString(hash[:6])] = "true"
+		}
 	}
 	object.Status, _ = json.Marshal(record.Records{status}.Summarized(ref.Claim, time.Now())[0])
 	if object.Name == a.unreadable {

@@ -130,7 +130,8 @@ func Release(hold Hold) Edit {
 // BeginUndo is for before an undo's first change, in each scope that it restores. No pass counts as completed or pending there.
 func BeginUndo() Edit {
 	return Edit{"undo", func(s *Status) {
-		s.Completed, s.InProgress, s.Stale, s.NotBefore = nil, nil, Stale{}, NotBefore{}
+		s.forgetCompleted()
+		s.InProgress, s.Stale, s.NotBefore = nil, Stale{}, NotBefore{}
 		s.TopResetBy, s.TopClosed, s.Undone = "", false, true
 	}}
 }

@@ -21,6 +21,8 @@ type Legacy struct {
 	SubPaths []LegacyScope `json:"subPaths,omitempty"`
 	// Served is written only by older agents.
 	Served []LegacyServed `json:"served,omitempty"`
+	// ServedCopied says that the scopes' records have what served says. An older agent's write erases it, as it does completed.
+	ServedCopied bool `json:"servedCopied,omitempty"`
 	// OtherSubPaths is written only by older agents.
 	OtherSubPaths int `json:"otherSubPaths,omitempty"`
 	// Unlisted is written only by older agents.
@@ -84,7 +86,7 @@ type LegacyServed struct {
 }
 
 func (l Legacy) hasLegacy() bool {
-	hasScopes := l.Root != nil || len(l.SubPaths) > 0 || len(l.Served) > 0
+	hasScopes := l.Root != nil || len(l.SubPaths) > 0 || len(l.Served) > 0 && !l.ServedCopied
 	return hasScopes || l.OtherSubPaths > 0 || len(l.Unlisted) > 0 || l.HoldsIncomplete
 }
 
@@ -135,7 +137,7 @@ func (s *Status) absorbServed(served LegacyServed, scope LegacyScope) {
 	}
 	at := Micro(cmp.Or(served.At, &metav1.Time{}).Time)
 	newerPass := s.InProgress != nil && s.InProgress.Started.After(at.Time)
-	if newerPass || s.CompletedAt().After(at.Time) {
+	if newerPass || s.Undone || s.CompletedAt().After(at.Time) {
 		return
 	}
 	olderAgentHasFinished := s.InProgress != nil && s.InProgress.isMigrated() && scope.Unfinished == nil && at.After(s.CompletedAt().Time)
@@ -218,6 +220,9 @@ func staleFor(owed []LegacyWork) (stale Stale) {
 // Migrated returns a claim's records as they will be once an agent has migrated them.
 func (r Records) Migrated() Records {
 	old, now := r.Of(""), time.Now()
+	if old.ServedCopied {
+		old.Served = nil
+	}
 	migrated := Records{old.With(absorb(old, "", now)).With(dropLegacy())}
 	for _, status := range r {
 		if status.SubPath != "" && !slices.Contains(old.legacySubPaths(), status.SubPath) {
@@ -231,10 +236,17 @@ func (r Records) Migrated() Records {
 	return migrated
 }
 
+// forgetCompleted is for a first pass or an undo, after which no later migration may bring the completed pass back.
+func (s *Status) forgetCompleted() {
+	s.Completed = nil
+	s.Served = without(s.Served, func(served LegacyServed) bool { return served.SubPath == "" })
+}
+
 // dropLegacy is for the whole volume's record, once all scopes have absorbed their part.
+// Served stays, or the older agents of a rollout would make their passes again.
 func dropLegacy() Edit {
 	return Edit{"migrated", func(s *Status) {
-		s.Legacy = Legacy{}
+		s.Legacy = Legacy{Served: s.Served, ServedCopied: len(s.Served) > 0}
 		if s.LastPass != nil && s.LastPass.SubPath != "" {
 			s.LastPass = nil
 		}

@@ -97,7 +97,7 @@ func TestMigrationKeepsHoldsJournalsAndWarnings(t *testing.T) {
 		w.upgrade("b", w.stateDir("b"))
 		records, err := List(w.Context(), n.Client, volume)
 		must(w.T, err)
-		if root := records.Of(""); !reflect.DeepEqual(root.Legacy, Legacy{}) || !reflect.DeepEqual(root.Holds, old.Holds) {
+		if root := records.Of(""); !reflect.DeepEqual(root.Legacy, Legacy{Served: old.Served, ServedCopied: true}) || !reflect.DeepEqual(root.Holds, old.Holds) {
 			w.Errorf("%s", encode(root))
 		}
 		if !reflect.DeepEqual(records.Journals(), old.Journals) {
@@ -160,6 +160,35 @@ func TestMigrationLeavesOnePassForUnfinishedWorkAndNoneForTheRest(t *testing.T) 
 			}
 			if s = n.walk(ref, want.plan); s.IsPending() || s.ObservedRescan != want.plan.Rescan {
 				w.Errorf("%q needs a second pass: %s", ref.SubPath, encode(s))
+			}
+		}
+	})
+}
+
+// writeAsOlderAgent keeps only the fields that such an agent knows.
+func (w world) writeAsOlderAgent(ref Ref) {
+	known := w.status(ref)
+	w.overwrite(ref, string(encode(Status{Holds: known.Holds, Journals: known.Journals, Legacy: Legacy{Served: known.Served}})))
+}
+
+func TestACompletedPassOutlastsAnOlderAgentsWriteButNotAnUndo(t *testing.T) {
+	inWorld(t, func(w world) {
+		w.restore()
+		n, finished := w.start("c", volume), Ref{claim, "finished"}
+		settle(time.Minute)
+		w.writeAsOlderAgent(volume)
+		settle(2 * migrationSpacing)
+		if s := w.status(volume); !s.CompletedFor(group) || s.ObservedRescan != "r1" {
+			w.Errorf("the pass is forgotten: %s", encode(s))
+		}
+
+		n.update(volume, BeginUndo())
+		n.update(finished, BeginUndo())
+		w.writeAsOlderAgent(volume)
+		settle(2 * migrationSpacing)
+		for _, ref := range []Ref{volume, finished} {
+			if s := w.status(ref); s.Completed != nil {
+				w.Errorf("%q counts as completed after its undo: %s", ref.SubPath, encode(s))
 			}
 		}
 	})

@@ -68,7 +68,7 @@ func Begin(plan Plan, progress InProgress) Edit {
 	return Edit{"pass", func(s *Status) {
 		switch {
 		case !plan.TopFinished:
-			s.Completed = nil
+			s.forgetCompleted()
 		case s.Completed == nil && s.InProgress == nil: // A finished top with no record counts as a completed pass.
 			s.Completed = &Completed{Group: plan.Group, At: progress.Started}
 		}

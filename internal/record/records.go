@@ -53,21 +53,32 @@ func (s *Store) Overlapping(ctx context.Context, ref Ref) (Records, error) {
 }
 
 func listSubPaths(ctx context.Context, client *cluster.Client, ref Ref, root stored, seen func(Ref, stored)) (Records, error) {
-	selector := ClaimLabel + "=" + ClaimLabelValue(ref.Claim.Name) + "," + branchLabel
-	if ref.SubPath != "" {
-		selector = labels.Set{ClaimLabel: ClaimLabelValue(ref.Claim.Name), branchLabel: ref.branch()}.String()
-	}
 	records := Records{root.status}
-	err := client.EachRecord(ctx, ref.Claim.Namespace, selector, func(raw *cluster.RawRecord) error {
+	add := func(raw *cluster.RawRecord) error {
 		record := decode(ref, raw)
 		if subPath := record.status.SubPath; subPath != "" && Overlap(subPath, ref.SubPath) {
 			records = append(records, record.status)
 			seen(Ref{ref.Claim, subPath}, record)
 		}
 		return record.err
-	})
+	}
+	for _, parent := range ref.parents() {
+		raw, err := client.GetRecord(ctx, ref.Claim.Namespace, Ref{ref.Claim, parent}.ObjectName())
+		if err == nil {
+			err = add(raw)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	err := client.EachRecord(ctx, ref.Claim.Namespace, selectorOf(ref.Claim, withinLabel(ref.SubPath)), add)
 	slices.SortFunc(records, func(a, b Status) int { return strings.Compare(a.SubPath, b.SubPath) })
 	return records, err
+}
+
+// selectorOf selects those of a claim's records that have a label.
+func selectorOf(claim *cluster.Claim, label string) string {
+	return labels.Set{ClaimLabel: ClaimLabelValue(claim.Name), label: "true"}.String()
 }
 
 // UpdateEach applies an edit to each of the records that it would change.

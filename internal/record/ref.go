@@ -16,9 +16,11 @@ import (
 const (
 	// ClaimLabel has the claim's name. See ClaimLabelValue.
 	ClaimLabel = cluster.AnnotationPrefix + "claim"
-	// branchLabel has the hash of a subPath's first name. Scopes that lie inside each other agree in it,
-	// so a pass over one of a thousand homes need not list the other homes' records.
-	branchLabel = cluster.AnnotationPrefix + "branch"
+	// withinLabelPrefix and the hash of a directory mark the records of the subPaths in it, its own
+	// too. So a pass over one of a thousand homes need not list the other homes' records.
+	withinLabelPrefix = cluster.AnnotationPrefix + "within-"
+	// anyWarningLabel marks the records that hold a Warning.
+	anyWarningLabel = cluster.AnnotationPrefix + "warned"
 	// warnedLabelPrefix and the hash of a node's name mark the records that hold a Warning of that node.
 	warnedLabelPrefix = cluster.AnnotationPrefix + "warned-by-"
 )
@@ -70,10 +72,17 @@ func shortHash(s string) string {
 	return fmt.Sprintf("%x", sum[:6])
 }
 
-func (r Ref) branch() string {
-	first, _, _ := strings.Cut(r.SubPath, "/")
-	return shortHash(first)
+// parents returns the subPaths around this one, from the outside in: a and a/b for a/b/c.
+func (r Ref) parents() (parents []string) {
+	for i, c := range r.SubPath {
+		if c == '/' {
+			parents = append(parents, r.SubPath[:i])
+		}
+	}
+	return parents
 }
+
+func withinLabel(subPath string) string { return withinLabelPrefix + shortHash(subPath) }
 
 func warnedLabel(node string) string { return warnedLabelPrefix + shortHash(node) }
 
@@ -81,16 +90,18 @@ func warnedLabel(node string) string { return warnedLabelPrefix + shortHash(node
 func (r Ref) labels(old map[string]string, status Status) map[string]string {
 	labels := map[string]string{}
 	for name, value := range old {
-		if !strings.HasPrefix(name, warnedLabelPrefix) {
+		if !strings.HasPrefix(name, warnedLabelPrefix) && name != anyWarningLabel {
 			labels[name] = value
 		}
 	}
 	labels[ClaimLabel] = ClaimLabelValue(r.Claim.Name)
 	if r.SubPath != "" {
-		labels[branchLabel] = r.branch()
+		for _, dir := range append(r.parents(), "", r.SubPath) {
+			labels[withinLabel(dir)] = "true"
+		}
 	}
 	for _, warning := range status.Warnings {
-		labels[warnedLabel(warning.Node)] = "true"
+		labels[warnedLabel(warning.Node)], labels[anyWarningLabel] = "true", "true"
 	}
 	return labels
 }

@@ -44,7 +44,7 @@ func TestNamesAndLabelsStayTheSame(t *testing.T) {
 	if volume.ObjectName() != "data" || home.ObjectName() != "data-56ee07376fe1" {
 		t.Errorf("the names are %s and %s", volume.ObjectName(), home.ObjectName())
 	}
-	if labels["rwx-fsgroup/claim"] != "data" || labels["rwx-fsgroup/branch"] != "cd6688d7eb59" || labels["rwx-fsgroup/warned-by-ca978112ca1b"] == "" {
+	if labels["rwx-fsgroup/claim"] != "data" || labels["rwx-fsgroup/within-cd6688d7eb59"] == "" || labels["rwx-fsgroup/warned-by-ca978112ca1b"] == "" {
 		t.Errorf("the labels are %v", labels)
 	}
 }

@@ -476,15 +476,17 @@ func TestANodeThatIsGoneForGoodLeavesNoWarning(t *testing.T) {
 		w.api.Put(pod("p", "lost"))
 		lost.update(volume, warn("lost", "p", policy.Failed))
 		lost.update(home, warn("lost", "p", policy.Failed))
+		neverMountedAgain := Ref{claim, "runs/p"}
+		lost.update(neverMountedAgain, warn("lost", "p", policy.Failed))
 		lost.kill()
 		settle(time.Hour)
-		if w.status(volume).Warnings == nil || w.status(home).Warnings == nil {
+		if w.status(volume).Warnings == nil || w.status(home).Warnings == nil || w.raw(neverMountedAgain) == nil {
 			w.Fatal("it was swept while its pod is there")
 		}
 		w.api.Delete(pod("p", "lost"))
 		settle(2*sweepPeriod + time.Minute)
-		if !isReady(w.status(volume)) || w.raw(home) != nil {
-			w.Errorf("%+v, and %+v", w.status(volume), w.status(home))
+		if !isReady(w.status(volume)) || w.raw(home) != nil || w.raw(neverMountedAgain) != nil {
+			w.Errorf("%+v, %+v, and %+v", w.status(volume), w.status(home), w.status(neverMountedAgain))
 		}
 	})
 }

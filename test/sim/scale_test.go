@@ -40,9 +40,9 @@ func (b meteredBody) Read(into []byte) (int, error) {
 
 // homes is a volume with that many directories, each with a file of root's.
 func homes(count int) step {
-	tree := []string{"/ 0755 0:0"}
+	tree := []string{"/ 0755 0:0", "users/ 0755 0:0"}
 	for i := range count {
-		tree = append(tree, fmt.Sprintf("home%d/ 0755 0:0", i), fmt.Sprintf("home%d/f 0644 0:0", i))
+		tree = append(tree, fmt.Sprintf("users/home%d/ 0755 0:0", i), fmt.Sprintf("users/home%d/f 0644 0:0", i))
 	}
 	create := holding(tree...)
 	create.text = fmt.Sprintf("create volume data with %d homes", count)
@@ -53,7 +53,7 @@ func homes(count int) step {
 func (w *world) startResidents(count int, apart time.Duration) {
 	for i := range count {
 		spec := member(fmt.Sprint("p", i), 1+i%len(w.nodes), "data")
-		spec.subPath = fmt.Sprint("home", i)
+		spec.subPath = fmt.Sprint("users/home", i)
 		w.do(startPod(spec))
 		w.sleep(apart)
 	}
@@ -107,7 +107,7 @@ func TestMaintainedHomesListNoPods(t *testing.T) {
 			}
 			w.sleep(time.Minute)
 		}
-		w.expectEntry("data", "home0/new5", "0664 1000:100")
+		w.expectEntry("data", "users/home0/new5", "0664 1000:100")
 		w.expect(len(w.walks()) >= 2*count, "there were only %d walks, so some home had no periodic rescan", len(w.walks()))
 		for _, n := range w.nodes {
 			for _, request := range n.agent.conn.TakeRequests() {

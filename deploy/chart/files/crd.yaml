@@ -675,6 +675,10 @@ spec:
                       type: string
                   type: object
                 type: array
+              servedCopied:
+                description: ServedCopied says that the scopes' records have what
+                  served says. An older agent's write erases it, as it does completed.
+                type: boolean
               stale:
                 description: Stale is replaced by any node that knows of entries which
                   the last pass has not seen.
