@@ -83,7 +83,7 @@ func BenchmarkMillionDirectories(b *testing.B) {
 		return float64(stats.HeapAlloc) / (1 << 20)
 	}
 	before := heap()
-	fmt.Print("\n| 1,010,100 directories | Time | Most watches | Most live heap | Rescan owed once the pod has left |\n|---|---|---|---|---|\n")
+	fmt.Print("\n| 1,010,100 directories | Time | Most watches | Most live heap | Rescan due once the pod has left |\n|---|---|---|---|---|\n")
 	measure := func(what string, work func()) {
 		var maxWatches int64
 		var maxHeap float64

@@ -19,7 +19,7 @@ import (
 
 func (v *volume) awaitMiss(cause missCause) {
 	v.t.Helper()
-	eventually(v.t, fmt.Sprint("a rescan is owed for ", cause), func() bool { return v.node.Repairs(v.key).Missed > 0 && v.node.missed(cause) })
+	eventually(v.t, fmt.Sprint("a rescan is due for ", cause), func() bool { return v.node.Repairs(v.key).Missed > 0 && v.node.missed(cause) })
 }
 
 func TestAnOverflowOwesARescanAndLosesNoWatch(t *testing.T) {
@@ -132,7 +132,7 @@ func TestADirectoryThatAnotherNodeRenamesOwesARescanAndIsFoundAgain(t *testing.T
 	must(t, err)
 	must(t, moved)
 	must(t, dir.Close())
-	eventually(t, "the file is repaired, or a rescan is owed", func() bool {
+	eventually(t, "the file is repaired, or a rescan is due", func() bool {
 		return v.node.Repairs(v.key).Missed > 0 || v.state("z/f") == "0664 0:100"
 	})
 	v.write("z/g")

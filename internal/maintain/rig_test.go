@@ -227,7 +227,7 @@ func (v *volume) expectNoMiss() {
 	}
 	for cause := range v.node.metrics.missed {
 		if v.node.missed(cause) {
-			v.t.Errorf("a rescan is owed, for %s", cause)
+			v.t.Errorf("a rescan is due, for %s", cause)
 		}
 	}
 }

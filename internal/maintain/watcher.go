@@ -151,7 +151,7 @@ func (w *watcher) clearBacklog() {
 func (w *watcher) miss(cause missCause) {
 	if !w.stopped && w.ledger.miss(w.limits.report) {
 		w.metrics.missed[cause].Inc()
-		w.log.Debug("Repairs were missed, so a rescan is owed", "cause", cause)
+		w.log.Debug("Repairs were missed, so a rescan is due", "cause", cause)
 	}
 }
 

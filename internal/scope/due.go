@@ -23,13 +23,13 @@ const notDue record.Cause = ""
 // these values when it first begins, and stores them when it completes, so what is asked for
 // in between makes another one due. The first case that matches wins.
 func whyDue(s *state, p *pod) record.Cause {
-	topIsUnfinished, last := p.is(policy.Fixing), p.record
+	topIsUnfinished, rescanIsAllowed, last := p.is(policy.Fixing), p.rescan.State == policy.Fixing, p.record
 	switch {
 	case topIsUnfinished && last.Completed != nil && p.asksForChange(s):
 		return record.CauseRequested
 	case topIsUnfinished:
 		return record.CauseFirstPass
-	case p.rescan.State != policy.Fixing, !last.Loaded:
+	case !rescanIsAllowed, !last.Loaded:
 		return notDue
 	case p.hasNewRescan():
 		return record.CauseRequested
@@ -41,14 +41,18 @@ func whyDue(s *state, p *pod) record.Cause {
 		return last.Stale.Cause
 	case last.IsPending(): // It was interrupted, or runs on some node. The Lease tells which.
 		return last.InProgress.Cause
-	case rescansPeriodically(s, p) && (last.InProgress != nil || !s.Now.Before(periodicRescanAt(s, p))):
+	case !rescansPeriodically(s, p):
+		return notDue
+	case last.InProgress != nil: // A periodic rescan that was interrupted does not count as pending.
+		return record.CausePeriodic
+	case !s.Now.Before(periodicRescanAt(s, p)):
 		return record.CausePeriodic
 	default:
 		return notDue
 	}
 }
 
-// asksForChange reports whether a person is behind an unfinished top, with an annotation.
+// asksForChange reports whether the top is unfinished because an annotation asks for something new.
 func (p *pod) asksForChange(s *state) bool {
 	takesOver := p.decision.HandsOver() && s.top.GID != p.group()
 	return takesOver || p.hasNewValues() || p.hasNewRescan()

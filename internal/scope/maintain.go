@@ -157,7 +157,8 @@ func repairEdits(s *state, allowed *Maintenance) (edits []Edit) {
 		return nil
 	}
 	ref := record.RefOf(latest.Request.Claim, s.Key.SubPath)
-	missed := s.Repairs.Missed > s.repairs.missed || s.repairs.gapIsClosed(s, allowed)
+	missedMore := s.Repairs.Missed != 0 && s.Repairs.Missed != s.repairs.missed
+	missed := missedMore || s.repairs.gapIsClosed(s, allowed)
 	switchedOff := slices.ContainsFunc(s.pods, func(p *pod) bool {
 		return p.Unresolved == nil && (!p.decision.Maintain || p.is(policy.Disabled) || isUnderAnyHold(s, p))
 	})

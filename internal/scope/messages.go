@@ -43,6 +43,9 @@ func unresolvedVerdict(err error, young bool) policy.Verdict {
 	if young || errors.Is(err, cluster.ErrLoading) {
 		return policy.Verdict{State: policy.Pending, Cause: err.Error()}
 	}
+	if cluster.Unanswered(err) {
+		return apiVerdict(fmt.Errorf("nothing was changed, because %w", err))
+	}
 	return policy.Verdict{
 		State:  policy.Failed,
 		Cause:  "nothing was changed, because " + err.Error(),
@@ -67,7 +70,7 @@ func failureVerdict(s *state, p *pod) policy.Verdict {
 	return policy.Verdict{
 		State:  policy.Failed,
 		Cause:  fmt.Sprintf("changing its permissions stopped on an error, and is unfinished (files and directories: %s): %v", DescribeCounts(s.failure.result), err),
-		Remedy: "Check the storage. The agent retries with back-off, and at once after a restart.",
+		Remedy: "Check the storage. The agent retries with back-off, and at once if a rescan is requested.",
 	}
 }
 

@@ -66,14 +66,15 @@ func waitsForWritable(s *state, run *Running) (waits []time.Duration) {
 func isGivenUp(s *state, run *Running) bool {
 	_, stopped := errors.AsType[executor.StoppedError](run.Err)
 	startsAfresh := errors.Is(run.Err, errNewTarget) || errors.Is(run.Err, errMakesWay)
-	if !stopped || startsAfresh || run.Via.Request.Rescan {
+	topWasFinished := run.Via.Request.Rescan
+	if !stopped || startsAfresh || topWasFinished {
 		return false
 	}
-	carriesOn := func(p *pod) bool {
-		isUndone := p.Unresolved == nil && isUnderAnyHold(s, p)
-		return isUndone || p.Serial != run.Via.Serial && p.is(policy.Fixing) && p.group() == run.Target.Group
-	}
-	return !slices.ContainsFunc(s.pods, carriesOn)
+	wasUndone := slices.ContainsFunc(s.pods, func(p *pod) bool { return p.Unresolved == nil && isUnderAnyHold(s, p) })
+	anotherCarriesOn := slices.ContainsFunc(s.pods, func(p *pod) bool {
+		return p.Serial != run.Via.Serial && p.is(policy.Fixing) && p.group() == run.Target.Group
+	})
+	return !wasUndone && !anotherCarriesOn
 }
 
 // waitingFor returns the requests that a pass was for: those of the pods that needed it, or else its own.

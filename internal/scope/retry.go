@@ -166,7 +166,9 @@ func (o *obstacle) apiErr() error {
 // unlessOver returns nil once nothing is due that it could stand in the way of, or a walk has got past it.
 func (o *obstacle) unlessOver(s *state) *obstacle {
 	previewIsDue := slices.ContainsFunc(s.pods, func(p *pod) bool { return p.isDecided() && p.hasNewPreview() })
-	gotPast := s.Below != nil && s.Below.Kind.Walks() && s.Below.Writing && o != nil && (o.neighbours == nil || s.Below.WasBlocked)
+	walkHasBegun := s.Below != nil && s.Below.Kind.Walks() && s.Below.Writing
+	// The Lease and the API are in every walk's way. Other pods are only in the way of the walk that they have blocked.
+	gotPast := o != nil && walkHasBegun && (o.neighbours == nil || s.Below.WasBlocked)
 	if gotPast || !anythingIsDue(s) && !previewIsDue {
 		return nil
 	}

@@ -28,8 +28,8 @@ const (
 
 // found is how things stood when the top was first seen for a pod.
 type found struct {
-	// Annotated stands in for a record. It has the values of rescan and preview only for an empty subPath:
-	// they were not meant for it, and would otherwise cost each pod of a subPathExpr a pass and a record.
+	// Annotated counts as the last pass's values where the record has none. Its rescan and preview are set only for an
+	// empty subPath, and count as answered there. Or an old request would cost each pod of a subPathExpr a pass and a record.
 	policy.Annotated
 	// untouched is for policy.Request.FoundUntouched.
 	untouched bool

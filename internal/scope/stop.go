@@ -27,9 +27,9 @@ var (
 
 // reasonToStop returns why a running operation must stop, if it must.
 //
-// A pass that is stopped writes its checkpoint to the record, and so stays due. It goes on at
-// once through another pod's mount on this node, or else on any node that mounts the scope,
-// or when the next pod does.
+// When a pass is stopped, the executor writes its checkpoint to the record's InProgress, which
+// keeps it due: see whyDue. The next pass for the same group and values begins at that checkpoint,
+// through another pod's mount on this node, or on any node that mounts the scope, or when the next pod does.
 func reasonToStop(s *state, run *Running) error {
 	if run == nil || run.Stopped {
 		return nil

@@ -91,10 +91,12 @@ func dueProbe(s *state) *executor.Operation {
 	if !awaited && s.Probe != Routine {
 		return nil
 	}
-	via := pickPod(s.pods, func(p *pod) bool { return probesTop(s, p) })
-	if via == nil {
+	candidates := slices.DeleteFunc(byPreference(s.pods), func(p *pod) bool { return !probesTop(s, p) })
+	if len(candidates) == 0 {
 		return nil
 	}
+	// Any mount shows the top, so one that may be dead goes last.
+	via := slices.MinFunc(candidates, func(a, b *pod) int { return a.failedAt.Compare(b.failedAt) })
 	probe := &executor.Operation{Kind: executor.Probe, Via: via.PodMount, Target: via.decision.Target, Began: s.Now, Routine: !awaited}
 	// It must read all that any pod's decision will ask about.
 	probe.Target.ACL = slices.ContainsFunc(s.pods, func(p *pod) bool { return p.decision.Annotated.ACL == "true" })
