@@ -98,7 +98,7 @@ func mountStatus(s *state, p *pod) MountStatus {
 		InPass: isInPass(s, p), Starting: p.needsTop && isStarting(s, p),
 	}
 	m.Group, m.Owner = p.wants()
-	if m.State == policy.Fixing && awaitsFirstPass(s, p) {
+	if awaitsFirstPass(s, p) {
 		pass := duePass{p, kindOfPass(s, p), p.due}
 		m.AwaitsFirstPass, m.Brief, m.Elsewhere = true, pass.kind.AtTop(), s.obstacle.leaseHeld() != nil && !m.InPass
 		if !m.InPass {
@@ -120,9 +120,9 @@ func mountStatus(s *state, p *pod) MountStatus {
 	return m
 }
 
-// awaitsFirstPass leaves out a pass that has failed or is blocked, and may be so for ever.
+// awaitsFirstPass leaves out a pass that has failed, is blocked or lacks its record, and may do so for ever.
 func awaitsFirstPass(s *state, p *pod) bool {
-	return p.is(policy.Fixing) && !p.blocked && s.failure == nil && s.obstacle.apiErr() == nil
+	return p.is(policy.Fixing) && verdict(s, p).State == policy.Fixing && s.failure == nil
 }
 
 // wants returns the group and the owner that the scope should have for a pod, as far as they are known.
