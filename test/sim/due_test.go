@@ -3,6 +3,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"testing"
@@ -219,6 +220,18 @@ func TestAVisitorReportsAResetThoughTheRecordComesAfterItsStart(t *testing.T) {
 	}
 }
 
+func TestAnEmptySubPathAnswersAnOlderRequestOnlyToAHelper(t *testing.T) {
+	scenario(t, 1, func(w *world) {
+		resident, lender := member("p", 1, "data"), helper("h", 1, "data")
+		resident.subPath, lender.subPath = "new", "new"
+		w.play(seeded("data", 0, quick), requestRescan("1"), annotate(onClaim, "data", "preview", "1"), startPod(resident), deletePod("p"))
+		w.expect(w.volume("data").records() == nil, "there are the records %v", w.volume("data").records())
+		w.play(startPod(lender))
+		answer := w.pod("h").record()
+		w.expect(answer.ObservedRescan == "1" && answer.ObservedPreview == "1", "the record says %s", answer)
+	})
+}
+
 func TestARescanThroughAHelperEndsAHoldButMakesNoFirstPass(t *testing.T) {
 	scenario(t, 1, func(w *world) {
 		w.play(seeded("data", 1, quick), startPod(member("p", 1, "data")), undo(1, "data"), deletePod("p"), startPod(helper("h", 1, "data")))
@@ -231,5 +244,21 @@ func TestARescanThroughAHelperEndsAHoldButMakesNoFirstPass(t *testing.T) {
 		w.expectEntry("data", "", "2775 0:100")
 		w.expect(w.pod("p").record().ObservedRescan == "1", "the pass has not answered the request: %s", w.pod("p").record())
 		w.expectReady("data", true)
+	})
+}
+
+func TestDriftAtEachStartKeepsAMaintainedVolumeMostlyIdle(t *testing.T) {
+	scenario(t, 1, func(w *world) {
+		const starts, apart = 40, 5 * time.Second
+		w.play(rescanEvery(0), seeded("data", 20, slow), annotate(onClaim, "data", "maintain", "true"), startPod(member("p", 1, "data")))
+		for i := range starts {
+			w.do(restore("data", fmt.Sprint("a", i)), startPod(member("job", 1, "data")))
+			w.sleep(apart)
+		}
+		var busy time.Duration
+		for _, rescan := range w.walks()[1:] {
+			busy += cmp.Or(rescan.ended, time.Now()).Sub(rescan.began)
+		}
+		w.expect(busy > 0 && busy < starts*apart/4, "rescans took %s of %s", busy, starts*apart)
 	})
 }

@@ -379,6 +379,7 @@ func (w *world) checkRestart() {
 			return (asksForMoreSince || later(e.born, e.changed).After(sampled)) && (e.Mode&0o020 == 0 || e.GID != p.top.GID)
 		})
 	})
+	forgets := slices.ContainsFunc(w.runningPods(), func(p *pod) bool { return p.hasUnrecordedAnswer() || p.hasUnservedStart() })
 	w.log("", "all is at rest, and every agent restarts")
 	w.noteRecords()
 	for _, n := range w.nodes {
@@ -392,6 +393,9 @@ func (w *world) checkRestart() {
 	}
 	if slices.ContainsFunc(w.runningPods(), func(p *pod) bool { m, _ := p.mandate(); return m.maintain }) {
 		return // A pod may have written meanwhile, so a rescan is right.
+	}
+	if forgets {
+		return
 	}
 	noNewEvent := len(fakeapi.List[*corev1.Event](w.api)) == eventsBefore // The API refuses the names that it has.
 	for _, write := range w.takeWrites() {

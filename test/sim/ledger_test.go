@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
@@ -160,6 +161,22 @@ func (w *world) outstanding() string {
 		}
 	}
 	return ""
+}
+
+// hasUnrecordedAnswer is for a subPath that began empty, and so got no record of the requests that were older than its data.
+func (p *pod) hasUnrecordedAnswer() bool {
+	m, _ := p.mandate()
+	lacksRescan := m.rescan != "" && m.rescan != p.record().ObservedRescan
+	lacksPreview := m.preview != "" && m.preview != p.record().ObservedPreview
+	return p.foundEmpty && (lacksRescan || lacksPreview)
+}
+
+// hasUnservedStart is for a pod whose start would open a closed top, but for a lack of
+// consent. An agent's restart is no start, so the top then counts as closed on purpose.
+func (p *pod) hasUnservedStart() bool {
+	m, _ := p.mandate()
+	closed := p.top.GID == m.group && !openTo(p.top.Attrs, m.group) && p.host.world.hasCompletedPass(p.top)
+	return closed && slices.Contains([]policy.State{policy.NeedsConsent, policy.WouldFix}, p.status().State)
 }
 
 // mayIgnore reports whether an annotation may have been there when the agent first saw the pod's subPath, and saw it empty.

@@ -66,6 +66,8 @@ func TestAnUnreadableRecordIsNoEmptyOne(t *testing.T) {
 		w.play(seeded("data", 3, quick), overwriteRecord("data", `{"holds": 7}`), startPod(member("p", 1, "data")))
 		w.expectState("p", policy.Failed)
 		w.expect(len(w.passes) == 0 && w.warned(w.pod("p")), "want no pass and a Warning; the passes are %v", w.passes)
+		w.play(startPod(podSpec{name: "groupless", node: 1, claim: "data", user: 1001}))
+		w.expect(w.warned(w.pod("groupless")), "a pod that is denied waits for a pass that cannot begin")
 		w.play(deleteRecord("data"))
 		expectFullPass(w, w.pod("p").created)
 	})
