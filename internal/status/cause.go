@@ -26,9 +26,15 @@ func stableCause(notice scope.Notice) string {
 		return ""
 	case policy.Failed, policy.Partial, policy.Refused, policy.Stalled:
 		return errorWords(notice.Cause)
-	default: // The numbers in a decision's cause are IDs and modes: group 200 is another cause than group 300.
-		return notice.Cause
+	default: // IDs count in a decision's cause: group 200 is another cause than group 300.
+		return withoutModes(notice.Cause)
 	}
+}
+
+// withoutModes turns "2770 0:200" into "0:200". Another node's pass takes the top
+// from 0750 over 0770 to 2770, and the pod that it denies has one conflict all along.
+func withoutModes(cause string) string {
+	return regexp.MustCompile(`\b[0-7]{4} (\d+:\d+)`).ReplaceAllString(cause, "$1")
 }
 
 // errorWords returns the distinct words of an error's first sentence, without what differs

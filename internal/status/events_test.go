@@ -51,6 +51,8 @@ func TestOnlyANewCauseGetsANewEvent(t *testing.T) {
 		want          int
 	}{
 		"another group": {policy.GroupConflict, "it belongs to group 200", "it belongs to group 300", 2},
+		"another mode":  {policy.GroupConflict, "it belongs to group 2000 (0770 0:2000)", "it belongs to group 2000 (2770 0:2000)", 1},
+		"another owner": {policy.Private, "it is private (0700 1000:0)", "it is private (0700 1001:0)", 2},
 		"another value": {policy.InvalidAnnotation, `"ture" is not true or false`, `"yse" is not true or false`, 2},
 		"another error": {policy.Failed, `stopped (1 changed): "a": input/output error`, `stopped (1 changed): "a": disk quota exceeded`, 2},
 		"other counts and files": {
