@@ -48,7 +48,6 @@ type Inventory struct {
 	byVolume index[string]
 	byKey    index[Key]
 	scanErr  error
-	started  bool // See Starting.
 }
 
 // change is something to catch up with: the mount table, or else objects of the API.
