@@ -103,7 +103,8 @@ func (w *world) isOnlyForRoot(o *operation) bool {
 		return fix.top() == o.top() && fix.kind == executor.FixEmpty && o.top().holdsAny(func(e *entry) bool { return !e.born.After(fix.ended) })
 	})
 	rescanIsOwed := startedUnderAlways || filledDuringFix || v.wasAnnotated("rescan") || v.wasAnnotated("maintain")
-	return !completes && (!finishedFor(o.found.Attrs, o.target.Group) || !rescanIsOwed)
+	begunForOtherTerms := o.kind == executor.Walk && v.termsChanged().After(o.began)
+	return !completes && !begunForOtherTerms && (!finishedFor(o.found.Attrs, o.target.Group) || !rescanIsOwed)
 }
 
 func (w *world) checkMandate(o *operation, change string) {
@@ -165,7 +166,7 @@ func (w *world) checkMark(o *operation, dir *entry) {
 		case o.kind != executor.RestoreTop || other.top() != dir:
 		case other.completed && (other.kind == executor.Walk || other.kind == executor.FixEmpty):
 			vouchedFrom = other.origin
-		case other.kind == executor.Walk && finishedFor(other.found.Attrs, dir.GID) && vouchedFrom == o.origin:
+		case other.kind == executor.Walk && finishedFor(other.found.Attrs, dir.GID) && vouchedFrom.Equal(o.origin):
 			vouchedFrom = time.Time{} // A top that was found finished counts as a completed pass.
 		}
 	}

@@ -89,7 +89,8 @@ func (w *world) staleWarning(v *volume, r scopeRecord) string {
 			return true
 		}
 	}
-	if reason == "" || reason == passIsPending || slices.ContainsFunc(w.runningPods(), givesCause) {
+	isWarning := reason != "" && reason != passIsPending
+	if !isWarning || v.isUnreadable() || slices.ContainsFunc(w.runningPods(), givesCause) {
 		return ""
 	}
 	return fmt.Sprintf("no running pod gives cause for the Warning in the record %s", r)

@@ -209,7 +209,7 @@ func (o *operation) Sample(ctx context.Context, target perms.Target, options per
 	defer o.world.Unlock()
 	o.target = target
 	o.process.node.samples++
-	o.process.node.sampled[o.top()] = time.Now()
+	o.process.node.sampled[o.top()] = o.created
 	for queue := o.top().list(); len(queue) > 0; queue = queue[1:] {
 		if err := o.stat(ctx); err != nil {
 			return sample, err
