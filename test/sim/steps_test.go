@@ -129,8 +129,7 @@ func failStorage(volume string, a ailment, node int, d time.Duration) step {
 
 func failAPI(node int, d time.Duration, how string, fault apiFault) step {
 	return newStep(func(w *world) {
-		fault.until = w.faultFor(d)
-		w.node(node).failAPI(fault)
+		w.node(node).failAPI(apiFault{fault.unreachable, fault.Fault, w.faultFor(d)})
 	}, "the API server %s node%d for %s", how, node, d)
 }
 
