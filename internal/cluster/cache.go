@@ -8,10 +8,12 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
 )
 
@@ -84,6 +86,7 @@ func StartCache(ctx context.Context, config CacheConfig) *Cache {
 	c.pods = StartInformer(ctx, InformerConfig[*corev1.Pod, *Pod]{
 		Query:         c.Client.podsOfNode(c.Node),
 		FromCache:     true,
+		Backoff:       promptBackoff(),
 		Key:           func(pod *corev1.Pod) string { return string(pod.UID) },
 		Transform:     NewPod,
 		Changed:       c.podChanged,
@@ -93,12 +96,18 @@ func StartCache(ctx context.Context, config CacheConfig) *Cache {
 	c.drivers = StartInformer(ctx, InformerConfig[*storagev1.CSIDriver, storagev1.FSGroupPolicy]{
 		Query:         Query{Client: c.Client.Storage, Resource: "csidrivers"},
 		FromCache:     true,
+		Backoff:       promptBackoff(),
 		Transform:     DriverPolicy,
 		Changed:       c.driverChanged,
 		StatusChanged: c.statusChanged,
 		Failed:        func(error) { c.Failed() },
 	})
 	return c
+}
+
+// promptBackoff slows down to one try in 5 to 10 s. After an outage, no new pod gets its volume fixed until the next.
+func promptBackoff() *wait.Backoff {
+	return &wait.Backoff{Duration: 800 * time.Millisecond, Factor: 2, Jitter: 1, Steps: 4, Cap: 5 * time.Second}
 }
 
 // update follows what an informer's news calls for, and reports the changes that

@@ -2,29 +2,21 @@ package cluster
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
+	"maps"
 	"reflect"
+	"slices"
 	"sync"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/klog/v2"
 )
 
-const (
-	shortestWatch = 30 * time.Minute // As the API server would choose.
-	// informerListTimeout outlasts client-go's 11 tries, of 4 s each, for a resource
-	// version that the server lacks, as after a restore of etcd. Only the server's
-	// own error makes the informer give that version up.
-	informerListTimeout = time.Minute
-)
-
-var errNoReply = errors.New("the connection broke or timed out")
+const shortestWatch = 30 * time.Minute // As the API server would choose.
 
 // Object is a pointer to an API object, such as *corev1.Pod.
 type Object interface {
@@ -39,11 +31,13 @@ type InformerConfig[O Object, T any] struct {
 	// pods. The API server's cache then answers the list, which may be out of date
 	// until the watch has caught up, and the watch gets a bookmark each minute.
 	FromCache bool
+	// Backoff paces the tries after a failure. If it is nil, they slow down to one in 30 to 60 s.
+	Backoff *wait.Backoff
 	// Key names an object. If it is nil, that is "namespace/name", or "name" without a namespace.
 	Key       func(O) string
 	Transform func(O) T
 
-	// The callbacks may be nil. They are called from the Informer's goroutines, also
+	// The callbacks may be nil. They are called from the Informer's goroutine, also
 	// before StartInformer returns and just after Stop. They may call the Informer.
 
 	// Changed is called when what is kept of an object has changed. The zero T stands for no object.
@@ -74,21 +68,18 @@ func (s InformerStatus) Unanswered() error {
 	}
 }
 
-// Informer is a client-go informer that keeps a T for each object, and knows its
+// Informer is a client-go Reflector that keeps a T for each object, and knows its
 // last error. It needs the rights to list and watch. It is safe for concurrent use.
+//
+// A full node has over 300, so it does without the queue and the goroutines of client-go's own informers.
 type Informer[T any] struct {
-	store         cache.Store // Of *stored[T].
 	stop          context.CancelFunc
+	changed       func(key string, old, current T)
 	statusChanged func(old, current InformerStatus)
 
 	mu     sync.Mutex
+	values map[string]T
 	status InformerStatus
-}
-
-// stored is a T with the metadata that client-go's store needs. Its name is the key.
-type stored[T any] struct {
-	metav1.ObjectMeta
-	value T
 }
 
 // StartInformer returns an Informer that runs until ctx ends or it is stopped.
@@ -96,7 +87,7 @@ func StartInformer[O Object, T any](ctx context.Context, config InformerConfig[O
 	// client-go would log each failed try of each informer, in place of one line for an outage.
 	var silent klog.Logger
 	ctx, stop := context.WithCancel(klog.NewContext(ctx, silent))
-	i := &Informer[T]{stop: stop, statusChanged: config.StatusChanged}
+	i := &Informer[T]{stop: stop, changed: config.Changed, statusChanged: config.StatusChanged}
 
 	source := listWatch{Query: config.Query, fromCache: config.FromCache, report: func(err error) {
 		if ctx.Err() != nil {
@@ -107,62 +98,28 @@ func StartInformer[O Object, T any](ctx context.Context, config InformerConfig[O
 		}
 		i.updateStatus(func(status *InformerStatus) { status.Err = err })
 	}}
-	store, controller := cache.NewInformerWithOptions(cache.InformerOptions{
-		Logger:          &silent,
-		ListerWatcher:   cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{ListWithContextFunc: source.list, WatchFuncWithContext: source.watch}, source),
-		ObjectType:      *new(O),
-		MinWatchTimeout: shortestWatch,
-		Transform:       func(object any) (any, error) { return config.transform(i, object) },
-		Handler:         changeHandler[T](config.Changed),
-	})
-	i.store = store
-
-	go controller.RunWithContext(ctx)
-	go func() {
-		select {
-		case <-ctx.Done():
-		case <-controller.HasSyncedChecker().Done():
-			i.updateStatus(func(status *InformerStatus) { status.Synced = true })
-		}
-	}()
+	reflector := cache.NewReflectorWithOptions(
+		cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{ListWithContextFunc: source.list, WatchFuncWithContext: source.watch}, source),
+		*new(O), reflectorStore[O, T]{config, i},
+		cache.ReflectorOptions{Name: config.Resource, Logger: &silent, MinWatchTimeout: shortestWatch, Backoff: config.Backoff},
+	)
+	go reflector.RunWithContext(ctx)
 	return i
-}
-
-// transform returns what the Informer stores of an object.
-func (c InformerConfig[O, T]) transform(i *Informer[T], received any) (*stored[T], error) {
-	object, ok := received.(O)
-	if !ok {
-		return nil, fmt.Errorf("the API server sent a %T as one of its %s", received, c.Resource)
-	}
-	key := cache.MetaObjectToName(object).String()
-	if c.Key != nil {
-		key = c.Key(object)
-	}
-	value := c.Transform(object)
-	// A pod keeps its pointer through the many updates that change nothing the agent keeps.
-	if old, found := i.Get(key); found && reflect.DeepEqual(old, value) {
-		value = old
-	}
-	return &stored[T]{metav1.ObjectMeta{Name: key, ResourceVersion: object.GetResourceVersion()}, value}, nil
 }
 
 // Get returns what is kept of the object with that key.
 func (i *Informer[T]) Get(key string) (value T, found bool) {
-	item, found, _ := i.store.GetByKey(key) // A store in memory has no errors.
-	if !found {
-		return value, false
-	}
-	return item.(*stored[T]).value, true
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	value, found = i.values[key]
+	return value, found
 }
 
 // List returns what is kept of all objects, in no order.
 func (i *Informer[T]) List() []T {
-	items := i.store.List()
-	values := make([]T, len(items))
-	for n, item := range items {
-		values[n] = item.(*stored[T]).value
-	}
-	return values
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	return slices.Collect(maps.Values(i.values))
 }
 
 // Status returns the present status.
@@ -188,70 +145,80 @@ func (i *Informer[T]) updateStatus(update func(*InformerStatus)) {
 	}
 }
 
-// changeHandler passes on the events that change a stored value.
-type changeHandler[T any] func(key string, old, current T)
+// replace puts values in place of all that are kept, and then tells of each change.
+func (i *Informer[T]) replace(values map[string]T) {
+	i.mu.Lock()
+	old := i.values
+	i.values = values
+	i.mu.Unlock()
 
-func (h changeHandler[T]) OnAdd(item any, _ bool) {
-	added := item.(*stored[T])
-	h.compare(added.Name, *new(T), added.value)
-}
-
-func (h changeHandler[T]) OnUpdate(old, item any) {
-	updated := item.(*stored[T])
-	h.compare(updated.Name, old.(*stored[T]).value, updated.value)
-}
-
-func (h changeHandler[T]) OnDelete(item any) {
-	if missed, ok := item.(cache.DeletedFinalStateUnknown); ok {
-		item = missed.Obj
+	if i.changed == nil {
+		return
 	}
-	deleted := item.(*stored[T])
-	h.compare(deleted.Name, deleted.value, *new(T))
-}
-
-func (h changeHandler[T]) compare(key string, old, current T) {
-	if h != nil && !reflect.DeepEqual(old, current) {
-		h(key, old, current)
+	for key, value := range values {
+		if !reflect.DeepEqual(old[key], value) {
+			i.changed(key, old[key], value)
+		}
+	}
+	for key, value := range old {
+		if _, stays := values[key]; !stays {
+			i.changed(key, value, *new(T))
+		}
 	}
 }
 
-// listWatch makes an Informer's requests.
-type listWatch struct {
-	Query
-	fromCache bool
-	// report is given each error, and nil when a watch has opened.
-	report func(error)
+// reflectorStore is an Informer as its Reflector sees it, which alone writes the values.
+type reflectorStore[O Object, T any] struct {
+	config   InformerConfig[O, T]
+	informer *Informer[T]
 }
 
-// IsWatchListSemanticsUnSupported makes client-go list before it watches. A server
-// without streaming lists would cost each informer a refused request first.
-func (listWatch) IsWatchListSemanticsUnSupported() bool { return true }
-
-func (l listWatch) list(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-	if !l.fromCache {
-		options.ResourceVersion = "" // The present state: of several API servers, one may lag.
+func (s reflectorStore[O, T]) keyOf(object O) string {
+	if s.config.Key != nil {
+		return s.config.Key(object)
 	}
-	list, err := l.Query.list(ctx, options, informerListTimeout)
-	if err != nil {
-		l.report(err)
-	}
-	return list, err
+	return cache.MetaObjectToName(object).String()
 }
 
-func (l listWatch) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-	// For one claim, a bookmark each minute would cost more than the list that it spares each hour.
-	options.Watch, options.AllowWatchBookmarks = true, l.fromCache
-	events, err := l.request(options).MaxRetries(0).Watch(ctx)
-	// For a timeout, client-go returns no error, and a watch that has ended.
-	if _, open := events.(*watch.StreamWatcher); err == nil && !open {
-		err = errNoReply
+// put adds what is kept of an object to values.
+func (s reflectorStore[O, T]) put(values map[string]T, object O) {
+	key, value := s.keyOf(object), s.config.Transform(object)
+	// A pod keeps its pointer through the many updates that change nothing the agent keeps.
+	if old, found := s.informer.values[key]; found && reflect.DeepEqual(old, value) {
+		value = old
 	}
-	if err != nil {
-		l.report(requestError("watch", l.Resource, err))
-		// EOF makes the informer list again. After "connection refused" it would resume the
-		// watch, which a restarted API server refuses as expired, at the cost of a second pause.
-		return nil, io.EOF
-	}
-	l.report(nil)
-	return events, nil
+	values[key] = value
 }
+
+func (s reflectorStore[O, T]) Add(object any) error { return s.Update(object) }
+
+// Update and Delete are given only objects of the Reflector's type.
+func (s reflectorStore[O, T]) Update(object any) error {
+	values := maps.Clone(s.informer.values)
+	s.put(values, object.(O))
+	s.informer.replace(values)
+	return nil
+}
+
+func (s reflectorStore[O, T]) Delete(object any) error {
+	values := maps.Clone(s.informer.values)
+	delete(values, s.keyOf(object.(O)))
+	s.informer.replace(values)
+	return nil
+}
+
+func (s reflectorStore[O, T]) Replace(objects []any, _ string) error {
+	values := map[string]T{}
+	for _, received := range objects {
+		object, ok := received.(O)
+		if !ok {
+			return fmt.Errorf("the API server sent a %T as one of its %s", received, s.config.Resource)
+		}
+		s.put(values, object)
+	}
+	s.informer.replace(values)
+	s.informer.updateStatus(func(status *InformerStatus) { status.Synced = true })
+	return nil
+}
+
+func (reflectorStore[O, T]) Resync() error { return nil }

@@ -89,6 +89,25 @@ func TestFailedRequestsBackOffForAMinuteAtMost(t *testing.T) {
 	})
 }
 
+func TestPodsAreSeenSoonAfterALongOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := startNode(t)
+		for range 10 { // The pauses have jitter.
+			n.conn.SetUnreachable(true)
+			time.Sleep(10 * time.Minute)
+			if n.Stale() == nil {
+				t.Fatal("the outage went unnoticed")
+			}
+			n.conn.SetUnreachable(false)
+			time.Sleep(10 * time.Second)
+			synctest.Wait()
+			if err := n.Stale(); err != nil {
+				t.Fatal(err)
+			}
+		}
+	})
+}
+
 func TestAWatchThatCannotOpenMakesTheCacheStale(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := startNode(t)

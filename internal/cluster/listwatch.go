@@ -1,0 +1,60 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+)
+
+// informerListTimeout outlasts client-go's 11 tries, of 4 s each, for a resource
+// version that the server lacks, as after a restore of etcd. Only the server's
+// own error makes the informer give that version up.
+const informerListTimeout = time.Minute
+
+var errNoReply = errors.New("the connection broke or timed out")
+
+// listWatch makes an Informer's requests.
+type listWatch struct {
+	Query
+	fromCache bool
+	// report is given each error, and nil when a watch has opened.
+	report func(error)
+}
+
+// IsWatchListSemanticsUnSupported makes client-go list before it watches. A server
+// without streaming lists would cost each informer a refused request first.
+func (listWatch) IsWatchListSemanticsUnSupported() bool { return true }
+
+func (l listWatch) list(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+	if !l.fromCache {
+		options.ResourceVersion = "" // The present state: of several API servers, one may lag.
+	}
+	list, err := l.Query.list(ctx, options, informerListTimeout)
+	if err != nil {
+		l.report(err)
+	}
+	return list, err
+}
+
+func (l listWatch) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+	// For one claim, a bookmark each minute would cost more than the list that it spares each hour.
+	options.Watch, options.AllowWatchBookmarks = true, l.fromCache
+	events, err := l.request(options).MaxRetries(0).Watch(ctx)
+	// For a timeout, client-go returns no error, and a watch that has ended.
+	if _, open := events.(*watch.StreamWatcher); err == nil && !open {
+		err = errNoReply
+	}
+	if err != nil {
+		l.report(requestError("watch", l.Resource, err))
+		// EOF makes the informer list again. After "connection refused" it would resume the
+		// watch, which a restarted API server refuses as expired, at the cost of a second pause.
+		return nil, io.EOF
+	}
+	l.report(nil)
+	return events, nil
+}
