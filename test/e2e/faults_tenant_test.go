@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"net/url"
 	"slices"
 	"strings"
 	"testing"
@@ -23,7 +24,7 @@ func TestTenantInALoopGetsBoundedWalksEventsAndRequests(t *testing.T) {
 	volumes := c.Volumes(seeded, seeded, seeded)
 	cleared, moved, garbled := volumes[0], volumes[1], volumes[2]
 	began := time.Now()
-	pod := mountOn(c, "node3", volumes...)
+	pod := c.Run(harness.PodSpec{Node: "node3", FSGroup: 100, Mounts: harness.MountAll(volumes...)})
 	for _, v := range volumes {
 		awaitWholeTree(t, v)
 	}
@@ -46,7 +47,7 @@ func TestTenantInALoopGetsBoundedWalksEventsAndRequests(t *testing.T) {
 	})
 	// These passes are quick, so each is followed by the shortest pause.
 	mostPasses := 1 + int(time.Since(began)/record.ShortestPause)
-	// A pod that is still starting gets a few without a pause.
+	// The end of the pod's start may bring a few without a pause.
 	if got := len(logged(c, cleared, reopenedMessage)); got > 3+mostPasses {
 		t.Errorf("the top was reopened %d times, and the pauses allow %d", got, 3+mostPasses)
 	}
@@ -69,7 +70,7 @@ func TestTenantInALoopGetsBoundedWalksEventsAndRequests(t *testing.T) {
 	if len(events.Reason("InvalidAnnotation")) == 0 {
 		t.Errorf("the agent never saw the bad annotation: %v", events)
 	}
-	// Each walk lists the namespace's pods, and has its record written first. Else a record is written every 2 s at most.
+	// A walk may list the namespace's pods. It reads the claim's records, and writes its beginning and its end.
 	podLists := len(requests)
 	requests = slices.DeleteFunc(requests, func(r harness.Request) bool { return r.ObjectRef.Resource == "pods" })
 	if podLists -= len(requests); podLists > 2+mostPasses {
@@ -78,9 +79,11 @@ func TestTenantInALoopGetsBoundedWalksEventsAndRequests(t *testing.T) {
 	for _, v := range volumes {
 		before := len(requests)
 		requests = slices.DeleteFunc(requests, func(r harness.Request) bool {
-			return r.ObjectRef.Resource == "volumeownerships" && r.ObjectRef.Name == v.Claim && r.Verb != "list" && r.Verb != "watch"
+			byName := r.ObjectRef.Name == v.Claim && r.Verb != "list" && r.Verb != "watch"
+			byLabel := strings.Contains(r.RequestURI, url.QueryEscape(record.ClaimLabel+"="+v.Claim))
+			return r.ObjectRef.Resource == "volumeownerships" && (byName || byLabel)
 		})
-		if got, most := before-len(requests), 2*(1+mostPasses+int(time.Since(began)/(2*time.Second))); got > most {
+		if got, most := before-len(requests), 4*mostPasses; got > most {
 			t.Errorf("the record of %s was read or written %d times, want at most %d", v.Claim, got, most)
 		}
 	}

@@ -95,5 +95,5 @@ func TestWhatWasLeftIsNamedAsTextInTheRecordTheEventAndTheLog(t *testing.T) {
 	}
 	a.sees(a.types("kubectl get vown -A"), "NAMESPACE NAME SUBPATH READY STATE GROUP LAST PASS CHANGED LEFT CAUSE", a.Namespace+" data True UpToDate 100")
 	a.sees(a.types("kubectl get vown data -n "+a.Namespace), " 2 3 a pass has completed")
-	a.sees(a.types("kubectl explain vown.status"), "observedRescan", "lastPass", "No data depends on it")
+	a.sees(a.types("kubectl explain vown.status"), "observedRescan", "lastPass", "Nothing in it widens what an agent may do")
 }

@@ -44,7 +44,8 @@ func TestUndoOfAVolumeThatWentToAnotherGroupAndBack(t *testing.T) {
 	for i, turn := range []struct{ node, group string }{{"node1", "100"}, {"node2", "200"}, {"node1", "100"}} {
 		data.AnnotateClaim(policy.AnnotationGroup, turn.group)
 		pod := mountOn(c, turn.node, data)
-		data.AwaitRecord("to list the pass", func(s record.Status) bool { return len(s.Journals) == i+1 && harness.IsReady(s) })
+		// Under the pin to 200 the pod is denied, and its Warning keeps Ready false.
+		data.AwaitRecord("to list the pass", func(s record.Status) bool { return len(s.Journals) == i+1 && !s.IsPending() })
 		pod.Delete()
 	}
 

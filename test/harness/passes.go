@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/report"
 )
 
 // Pass is one that has ended, from an agent's log. Unlike the metrics, that tells the volumes apart.
@@ -61,7 +62,8 @@ func (v *Volume) WantNoMorePasses(want int) {
 	if !apierrors.IsNotFound(err) {
 		v.c.Must(err)
 	}
-	v.c.Must(Unless(!status.IsPending(), "want %d passes over %s; another is pending: %+v", want, v.Claim, status))
+	lastCompleted := passes[want-1].Result == string(report.PassFixed) // One that was stopped stays pending itself.
+	v.c.Must(Unless(!lastCompleted || !status.IsPending(), "want %d passes over %s; another is pending: %+v", want, v.Claim, status))
 	v.AwaitPasses(want)
 }
 
