@@ -113,7 +113,7 @@ func TestOldAndNewAgentsShareAClaimDuringARollout(t *testing.T) {
 		awaitNewAgent(a, agent)
 	}
 	homes := a.Volume(harness.VolumeSpec{Name: "homes", Tree: []string{
-		"notes 0644 0:0", "ann 0755 7:7", "ann/notes 0644 7:7", "bob 0755 8:8", "bob/notes 0644 8:8",
+		"notes 0644 0:0", "ann 0755 7:0", "ann/notes 0644 7:0", "bob 0755 8:0", "bob/notes 0644 8:0",
 	}})
 	original := homes.Tree()
 	start := func(node, subPath string) *harness.Pod {
@@ -146,7 +146,7 @@ func TestOldAndNewAgentsShareAClaimDuringARollout(t *testing.T) {
 			pod.Can("echo more >>/data/notes")
 		}
 		held.AwaitState(homes, policy.Disabled)
-		homes.WantTree("/ "+finishedTop, "notes 0664 0:100", "ann 2775 7:100", "ann/notes 0664 7:100", witness, "bob 0755 8:8", "bob/notes 0644 8:8")
+		homes.WantTree("/ "+finishedTop, "notes 0664 0:100", "ann 2775 7:100", "ann/notes 0664 7:100", witness, "bob 0755 8:0", "bob/notes 0644 8:0")
 	}
 	began := time.Now()
 	wantAllAsItWas()
