@@ -70,7 +70,7 @@ func TestTenantInALoopGetsBoundedWalksEventsAndRequests(t *testing.T) {
 	if len(events.Reason("InvalidAnnotation")) == 0 {
 		t.Errorf("the agent never saw the bad annotation: %v", events)
 	}
-	// A walk may list the namespace's pods. It reads the claim's records, and writes its beginning and its end.
+	// A walk may list the namespace's pods. It reads the claim, its PV and its records, and writes its beginning and its end.
 	podLists := len(requests)
 	requests = slices.DeleteFunc(requests, func(r harness.Request) bool { return r.ObjectRef.Resource == "pods" })
 	if podLists -= len(requests); podLists > 2+mostPasses {
@@ -79,16 +79,17 @@ func TestTenantInALoopGetsBoundedWalksEventsAndRequests(t *testing.T) {
 	for _, v := range volumes {
 		before := len(requests)
 		requests = slices.DeleteFunc(requests, func(r harness.Request) bool {
-			byName := r.ObjectRef.Name == v.Claim && r.Verb != "list" && r.Verb != "watch"
+			byName := r.ObjectRef.Name == v.Claim || r.ObjectRef.Name == v.PV
 			byLabel := strings.Contains(r.RequestURI, url.QueryEscape(record.ClaimLabel+"="+v.Claim))
-			return r.ObjectRef.Resource == "volumeownerships" && (byName || byLabel)
+			return (byName || byLabel) && r.Verb != "watch"
 		})
-		if got, most := before-len(requests), 4*mostPasses; got > most {
-			t.Errorf("the record of %s was read or written %d times, want at most %d", v.Claim, got, most)
+		const firstLists, perWalk = 3, 6
+		if got, most := before-len(requests), firstLists+perWalk*mostPasses; got > most {
+			t.Errorf("%s, its PV and its record were read or written %d times, want at most %d", v.Claim, got, most)
 		}
 	}
-	// Beside those and the Events, one list and one watch of each claim and record, and of the one PV that is counted.
-	if most := len(events) + 2*(2*len(volumes)+1); len(requests) > most {
+	// Beside those and the Events, one watch of each claim and record, and of the one PV that is counted.
+	if most := len(events) + 2*len(volumes) + 1; len(requests) > most {
 		t.Errorf("%d flips cost %d requests, want at most %d: %v", flips, len(requests), most, requests)
 	}
 	t.Logf("%d flips of three volumes: %d passes, %d Events on the pod, %d other requests", flips, passes, len(events), len(requests))

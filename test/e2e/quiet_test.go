@@ -151,8 +151,9 @@ func volumeCostsAFewRequests(t *testing.T, c *harness.Cluster, node harness.Node
 	if want["create events"], want["create volumeownerships"] = 2, 1; !maps.Equal(empty, want) {
 		t.Errorf("an empty volume costs %v, want %v", empty, want)
 	}
-	// A walk reads the claim's records, and writes its beginning and its end. One that lasts a second writes a checkpoint too.
+	// A walk reads the claim, its PV and its records, and writes its beginning and its end. One that lasts a second writes a checkpoint too.
 	want["get volumeownerships"], want["list volumeownerships"] = 1, 2
+	want["list persistentvolumeclaims"], want["list persistentvolumes"] = 2, 2
 	want["list pods"] = 1 // A pod in group 0 would lose the top, which is 0750 0:0.
 	allowUpTo(want, withData, "update volumeownerships", 2)
 	if want["create leases"], want["list leases"], want["delete leases"] = 1, 1, 1; !maps.Equal(withData, want) {

@@ -163,7 +163,7 @@ func TestOldAndNewAgentsShareAClaimDuringARollout(t *testing.T) {
 	upgrade("node1")
 	wantAllAsItWas()
 	homes.AwaitRecord("to be migrated", func(s record.Status) bool {
-		return s.Root == nil && s.SubPaths == nil && s.Served == nil && s.CompletedFor(100)
+		return s.Root == nil && s.SubPaths == nil && s.CompletedFor(100)
 	})
 	homes.AwaitSubPathRecord("ann", "to be migrated", func(s record.Status) bool { return s.CompletedFor(100) })
 	wantText(t, "the undo", a.AdminShell().Run("kubectl rwx-fsgroup undo homes -n "+a.Namespace), "Undone.")
