@@ -8,7 +8,6 @@ package executor
 import (
 	"context"
 	"sync"
-	"time"
 
 	"golang.org/x/time/rate"
 
@@ -58,7 +57,7 @@ func (e *Executor) SetPace(perSecond int) {
 // Start runs an operation until it ends, it is stopped, or ctx ends.
 func (e *Executor) Start(ctx context.Context, op *Operation) *Run {
 	ctx, stop := context.WithCancelCause(ctx)
-	r := &Run{executor: e, op: op, storage: e.Storage(op.Via), stop: stop, done: make(chan struct{}), lastAnswer: time.Now()}
+	r := &Run{executor: e, op: op, storage: e.Storage(op.Via), stop: stop, done: make(chan struct{})}
 	work := r.atTop
 	switch op.Kind {
 	case Walk, Preview:
@@ -73,7 +72,7 @@ func (e *Executor) Start(ctx context.Context, op *Operation) *Run {
 	// Counted here, so that AwaitLeases cannot miss it.
 	r.leaseReleased = sync.OnceFunc(e.leasing.Done)
 	e.leasing.Add(1)
-	r.watch()
+	r.watchdog = startWatchdog(r)
 	go func() {
 		err := work(ctx)
 		if err != nil && ctx.Err() != nil {

@@ -71,7 +71,7 @@ overrides:
 
 		top := policy.Observation{Top: perms.Top{IsDir: true, HoldsData: true, Attrs: perms.Attrs{Mode: 0o2770, GID: 200}}}
 		op := &Operation{Via: inventory.PodMount{Request: request}, Top: top, Target: policy.Decide(request, &top).Target}
-		run := &Run{executor: New(Config{Client: client}), op: op}
+		run := &Run{watchdog: new(watchdog), executor: New(Config{Client: client}), op: op}
 		var got policy.State
 		if err = run.listNeighbours(t.Context()); err == nil {
 			got = run.decide(&top).State

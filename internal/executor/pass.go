@@ -83,7 +83,7 @@ func (r *Run) listNeighbours(ctx context.Context) error {
 		return nil
 	}
 	var found policy.Neighbours
-	err := r.askAPI(func() (err error) {
+	err := r.watchdog.askAPI(func() (err error) {
 		found.Mounters, err = client.Mounters(ctx, request.Claim, request.Volume)
 		if err == nil && policy.NeedsVolumes(r.op.Top, policy.Decide(request, &r.op.Top)) {
 			found.Bindings, err = client.VolumesWithHandle(ctx, request.Volume)

@@ -98,7 +98,7 @@ func (r *Run) undoUnderLease(ctx context.Context, options journal.UndoOptions) e
 	r.storage.Close()
 	turn.Entry.Lost = r.result.Undone.Incomplete != ""
 	struckOff := record.ReplaceJournals(journals, journals.Undone(turn.Entry, restored))
-	err = r.askAPI(func() error {
+	err = r.watchdog.askAPI(func() error {
 		return store.UpdateEach(ctx, ref.Claim, records, func(record.Status) record.Edit { return struckOff })
 	})
 	if err != nil { // The files are restored, so the undo has not failed.

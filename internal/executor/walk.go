@@ -84,7 +84,7 @@ func (r *Run) readRecords(ctx context.Context) (records record.Records, err erro
 // confirmAnnotations asks the API itself. After an outage, the node's watches may take a minute to bring an enabled: "false".
 func (r *Run) confirmAnnotations(ctx context.Context) error {
 	request, changed := r.op.Via.Request, false
-	err := r.askAPI(func() (err error) {
+	err := r.watchdog.askAPI(func() (err error) {
 		changed, err = r.executor.Client.AnnotationsChanged(ctx, request.Claim, request.Volume)
 		return err
 	})
@@ -99,7 +99,7 @@ func (r *Run) confirmAnnotations(ctx context.Context) error {
 }
 
 func (r *Run) askRecords(requests func() error) error {
-	if err := r.askAPI(requests); err != nil {
+	if err := r.watchdog.askAPI(requests); err != nil {
 		return fmt.Errorf("%w: %w", ErrNoRecord, err)
 	}
 	return nil
@@ -153,7 +153,7 @@ func (r *Run) preview(ctx context.Context, target perms.Target, options perms.Op
 		return result, err
 	})
 	if now := time.Now(); !r.result.Interrupted() {
-		r.recordEnd(ctx, record.EndPreview(r.result.summary(r.op, r.executor.Node, now), record.PauseAfter(now, r.cost(r.result.Took))))
+		r.recordEnd(ctx, record.EndPreview(r.result.summary(r.op, r.executor.Node, now), record.PauseAfter(now, r.watchdog.cost(r.result.Took))))
 	}
 	return r.result.Err
 }
@@ -203,7 +203,7 @@ func (r *Run) recordBeginning(ctx context.Context, records record.Records, progr
 func (r *Run) advanced(progress record.InProgress, took time.Duration) record.InProgress {
 	now, _ := r.storage.Progress()
 	progress.Entries = now.Entries()
-	progress.Took.Duration += r.cost(took)
+	progress.Took.Duration += r.watchdog.cost(took)
 	if now.Checkpoint != "" {
 		progress.Checkpoint = string(now.Checkpoint)
 	}
@@ -230,7 +230,7 @@ func (r *Run) recordEnd(ctx context.Context, end record.Edit) {
 	r.storage.Close() // Kubelet may be waiting to unmount.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), endTimeout)
 	defer cancel()
-	err := r.askAPI(func() error {
+	err := r.watchdog.askAPI(func() error {
 		_, err := r.executor.Records.Update(ctx, r.op.Ref(), end)
 		return err
 	})
@@ -247,5 +247,5 @@ func (r *Run) underLease(ctx context.Context, work func(context.Context) error) 
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrNoLease, err)
 	}
-	return lease.Hold(ctx, r.heartbeats, r.leaseReleased, work)
+	return lease.Hold(ctx, r.watchdog.heartbeats, r.leaseReleased, work)
 }

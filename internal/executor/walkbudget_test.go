@@ -67,9 +67,9 @@ func (n *modelNode) start(count int, p priority, workers int, latency time.Durat
 		w := &modelWalk{latency: latency}
 		w.run = &Run{
 			executor: n.Executor, op: &Operation{Kind: Walk}, storage: w, share: n.Executor.walks.join(p),
-			stop: stop, leaseReleased: func() {}, done: make(chan struct{}), lastAnswer: time.Now(),
+			stop: stop, leaseReleased: func() {}, done: make(chan struct{}),
 		}
-		w.run.watch()
+		w.run.watchdog = startWatchdog(w.run)
 		go func() {
 			var running sync.WaitGroup
 			for range workers {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"time"
@@ -36,14 +37,14 @@ type saved struct {
 const maxSavedSize = 8 << 20
 
 // readSavedFiles returns the state directory's. One that cannot be read is left, and named.
-func (s *Store) readSavedFiles() (files []saved) {
-	if s.StateDir == "" {
+func readSavedFiles(stateDir string, log *slog.Logger) (files []saved) {
+	if stateDir == "" {
 		return nil
 	}
-	dir := filepath.Join(s.StateDir, "records")
+	dir := filepath.Join(stateDir, "records")
 	entries, err := os.ReadDir(dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		s.Log.Warn("The files of an earlier release are ignored", "error", err)
+		log.Warn("The files of an earlier release are ignored", "error", err)
 	}
 	for _, entry := range entries {
 		path := filepath.Join(dir, entry.Name())
@@ -51,7 +52,7 @@ func (s *Store) readSavedFiles() (files []saved) {
 			continue
 		}
 		if file, err := readSaved(path); err != nil {
-			s.Log.Warn("A file of an earlier release is ignored", "file", path, "error", err)
+			log.Warn("A file of an earlier release is ignored", "file", path, "error", err)
 		} else {
 			files = append(files, file)
 		}
@@ -79,7 +80,7 @@ func readSaved(path string) (file saved, err error) {
 }
 
 // migrateSaved moves files into records, and removes them. It returns those that must be tried again.
-func (s *Store) migrateSaved(files []saved) (left []saved) {
+func migrateSaved(s *Store, files []saved) (left []saved) {
 	for _, file := range files {
 		claim := &cluster.Claim{UID: file.UID, Namespace: file.Namespace, Name: file.Name}
 		_, err := s.migrate(s.ctx, Ref{Claim: claim})
