@@ -66,10 +66,10 @@ func TestOverrideByLabelChangesNothingWhileNamespacesCannotBeRead(t *testing.T) 
 	c.UseBareAgents()
 	const rule = "RBAC rule to list namespaces"
 	allow := c.DenyAgents("", "namespaces", "list")
-	agent := c.Node("node1").StartAgent("overrides: [{match: {namespaceSelector: {matchLabels: {paused: 'true'}}}, mode: Audit}]")
 	data := c.Volume(harness.VolumeSpec{Tree: []string{"notes 0644 0:0"}})
+	pod := mountOn(c, "node1", data) // First, since an agent that is ready looks at that again only every 30 s.
 
-	pod := mountOn(c, "node1", data)
+	agent := c.Node("node1").StartAgent("overrides: [{match: {namespaceSelector: {matchLabels: {paused: 'true'}}}, mode: Audit}]")
 
 	wantText(t, "the Warning", pod.AwaitEvent("Failed").Message, "nothing was changed", rule)
 	c.Eventually("the agent to say why it is not ready", func() error {
