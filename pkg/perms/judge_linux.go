@@ -97,7 +97,8 @@ func (p *pass) hasCreatorsGroup(e *entry) bool {
 
 // mayLookMovedIn reports whether the rule leaves e, and a pod could have made it so in a directory without setgid.
 func (p *pass) mayLookMovedIn(e *entry) bool {
-	return p.walker.Snapshots && e.GID != p.target.Group && p.hasCreatorsGroup(e) && p.target.withholds(e.inode) != noCause
+	takesSnapshots := p.walker != nil && p.walker.Snapshots // A sample and a repair have no walker.
+	return takesSnapshots && e.GID != p.target.Group && p.hasCreatorsGroup(e) && p.target.withholds(e.inode) != noCause
 }
 
 func (p *pass) limitsIn(d *walk.Dir) limits { return p.limits | limits(d.Tag) }
