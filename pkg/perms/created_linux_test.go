@@ -1,11 +1,13 @@
 package perms
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -232,5 +234,20 @@ func TestWhatIsCreatedInTheTopAndRenamedIntoAFinishedDirectoryGetsTheGroup(t *te
 			"new 0660 7:100", "new.d/ 2770 7:100", "new.d/f 0660 7:100",
 			".env 0640 7:7", "theirs 0640 7:33", "log 0640 7:7", "rotated 0640 7:7",
 		)
+	})
+}
+
+// A pod that waits for the top to open is there before the walk's first listing.
+func TestWhatIsCreatedAsSoonAsTheTopOpensGetsTheGroup(t *testing.T) {
+	onEveryStore(t, func(t *testing.T, root, backing string) {
+		build(t, backing, "./ 0750 0:0", "old 0660 7:7")
+		makeOld(t, backing)
+		create := sync.OnceFunc(func() { build(t, root, "new 0660 7:7") })
+		beforeListing := func(context.Context) (func(), error) {
+			create()
+			return func() {}, nil
+		}
+		mustFix(t, root, Target{Group: team}, Options{Workers: 1, CreatorGroups: []uint32{7}, Acquire: beforeListing})
+		expect(t, backing, "new 0660 7:100", "old 0660 7:7")
 	})
 }

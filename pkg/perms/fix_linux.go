@@ -130,6 +130,7 @@ func (p *pass) fix(ctx context.Context) error {
 		}
 	}
 	if !p.opts.DryRun && !p.before.finishedForGroup(p.target) {
+		p.snapshotTop(ctx)
 		if err := p.shareTop(ctx); err != nil {
 			return err
 		}
@@ -139,4 +140,13 @@ func (p *pass) fix(ctx context.Context) error {
 		return err
 	}
 	return p.handOverTop(want)
+}
+
+// snapshotTop is for a pod that waits for the top to open. It creates its first file
+// before the walk's own listing, in which that file would look like an old one.
+func (p *pass) snapshotTop(ctx context.Context) {
+	opensWithoutSetgid := !p.before.Mode.has(setgid) && !p.limits.has(keepGroup)
+	if opensWithoutSetgid && len(p.opts.CreatorGroups) > 0 {
+		p.walker.SnapshotSmallTop(ctx)
+	}
 }

@@ -1,6 +1,8 @@
 package walk
 
 import (
+	"context"
+	"math"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -72,16 +74,35 @@ func (d *Dir) needsSnapshot() bool {
 // error the snapshot stays incomplete, and the walk's own listing reports the fault.
 func (w *Walker) takeSnapshot(d *Dir) {
 	w.release(d.snapshot)
-	listing, err := d.handle.OpenListing()
+	w.listInto(d.snapshot, d.handle, math.MaxInt)
+}
+
+// SnapshotSmallTop takes the top's snapshot before the first Run. It leaves
+// that of a large top to the Run, so that the caller is not held up.
+func (w *Walker) SnapshotSmallTop(ctx context.Context) {
+	if !w.Snapshots {
+		return
+	}
+	s := &snapshot{}
+	if w.listInto(s, w.Top.Until(ctx), readAhead); s.complete.Load() {
+		w.topSnapshot = s
+	} else {
+		w.release(s)
+	}
+}
+
+// listInto fills s from a listing of its own, until that ends or has gone past so many entries.
+func (w *Walker) listInto(s *snapshot, dir fd.Handle, most int) {
+	listing, err := dir.OpenListing()
 	if err != nil {
 		return
 	}
 	defer listing.Close()
 	buf := w.buffer()
 	defer w.buffers.Put(buf)
-	for {
+	for len(s.hashes)/2 <= most {
 		c, err := listing.List(*buf, fd.NoPosition)
-		if err != nil || !w.fill(d.snapshot, c) {
+		if err != nil || !w.fill(s, c) {
 			return
 		}
 	}
