@@ -71,6 +71,7 @@ func run(ctx context.Context, f runFlags, stderr io.Writer) error {
 	}
 	limitHeap(cfg.Log)
 	limitProcessors()
+	go returnMemory(ctx)
 	public, err := new(net.ListenConfig).Listen(ctx, "tcp", f.listen)
 	if err != nil {
 		return fmt.Errorf("--listen: %w", err)

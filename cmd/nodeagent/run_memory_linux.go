@@ -1,9 +1,13 @@
 package main
 
 import (
+	"context"
 	"log/slog"
 	"os"
 	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+	"time"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
 )
@@ -25,5 +29,23 @@ func limitProcessors() {
 	const maxProcessors = 4
 	if os.Getenv("GOMAXPROCS") == "" && runtime.GOMAXPROCS(0) > maxProcessors {
 		runtime.GOMAXPROCS(maxProcessors)
+	}
+}
+
+// returnMemory gives the garbage back to the node until ctx ends. An idle runtime would keep what the last burst of pods took.
+func returnMemory(ctx context.Context) {
+	const period, worthwhile = 10 * time.Second, 2 << 20
+	allocated := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
+	for atLastReturn := uint64(0); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(period):
+		}
+		metrics.Read(allocated)
+		if total := allocated[0].Value.Uint64(); total-atLastReturn > worthwhile {
+			atLastReturn = total
+			debug.FreeOSMemory()
+		}
 	}
 }

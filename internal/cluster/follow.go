@@ -23,7 +23,10 @@ func (c *Cache) Follow(volume string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.mounts[volume]++
-	c.syncInformers()
+	// A pod is waiting, and as a rule both have been fetched ahead for it.
+	if known, found := kept(c.volumes[volume], volume); !found || c.claims[known.Claim] == nil {
+		c.syncInformers()
+	}
 }
 
 // Unfollow takes back one Follow.

@@ -43,6 +43,7 @@ type PodsDir struct {
 	Path, Node string
 	Log        *slog.Logger
 
+	table           mounts.Reader
 	unreadableLines int
 	propagates      atomic.Bool
 	containers      atomic.Pointer[kubeletdir.ContainerWatcher]
@@ -54,7 +55,7 @@ func (d *PodsDir) Mounts() (map[kubeletdir.Place]kubeletdir.Mount, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--pods-dir %s: %w", d.Path, err)
 	}
-	table, err := mounts.Read()
+	table, err := d.table.Read()
 	if err != nil {
 		return nil, err
 	}

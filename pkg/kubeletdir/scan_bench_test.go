@@ -60,9 +60,10 @@ func BenchmarkMountChange(b *testing.B) {
 			}
 			buffer := make([]byte, 1<<16)
 			afterChange("kernel", func() error { return drain("/proc/self/mountinfo", buffer) })
-			afterChange("Read", func() error { _, err := mounts.Read(); return err })
+			var reader mounts.Reader
+			afterChange("Read", func() error { _, err := reader.Read(); return err })
 
-			table, err := mounts.Read()
+			table, err := reader.Read()
 			succeed(b, err)
 			b.Run("Scan", func(b *testing.B) {
 				b.ReportAllocs()

@@ -73,7 +73,7 @@ func TestWatchSignalsMountAndUnmount(t *testing.T) {
 
 	awaitTable := func(mounted bool) {
 		for range signals {
-			table, err := Read()
+			table, err := new(Reader).Read()
 			if err != nil {
 				t.Fatal(err)
 			}

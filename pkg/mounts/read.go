@@ -3,8 +3,8 @@
 package mounts
 
 import (
+	"bytes"
 	"fmt"
-	"io"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -12,36 +12,42 @@ import (
 
 const tablePath = "/proc/self/mountinfo"
 
+// Reader reads the mount table into one buffer, again and again. The zero value
+// is ready for use. It is not safe for concurrent use.
+type Reader struct {
+	text bytes.Buffer
+}
+
 // Read returns the current mount table.
-func Read() (Table, error) {
+func (r *Reader) Read() (Table, error) {
 	// The change that tears a read is signalled too, so even a last torn read is soon replaced.
 	const maxTries = 3
 	for try := 1; ; try++ {
-		text, overlapped, err := readText()
+		overlapped, err := r.readText()
 		if err != nil {
 			return Table{}, fmt.Errorf("reading %s: %w", tablePath, err)
 		}
 		mayBeTorn := overlapped && readsCanTear(kernelRelease())
 		if !mayBeTorn || try == maxTries {
-			return parse(text), nil
+			return parse(r.text.Bytes()), nil
 		}
 	}
 }
 
 // readText also reports whether the table changed meanwhile.
-func readText() (text []byte, overlapped bool, err error) {
+func (r *Reader) readText() (overlapped bool, err error) {
 	fd, err := openTable()
 	if err != nil {
-		return nil, false, err
+		return false, err
 	}
 	file := os.NewFile(uintptr(fd), tablePath)
 	defer file.Close()
-	text, err = io.ReadAll(file)
-	if err != nil {
-		return nil, false, err
+	r.text.Reset()
+	if _, err := r.text.ReadFrom(file); err != nil {
+		return false, err
 	}
 	changes, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLPRI}}, 0)
-	return text, changes > 0 || err != nil, nil
+	return changes > 0 || err != nil, nil
 }
 
 // openTable avoids os.Open, whose poller would consume the change signal.
