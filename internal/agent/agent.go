@@ -96,7 +96,7 @@ func New(ctx context.Context, cfg Config) *Agent {
 		Cache: cluster.CacheConfig{Client: a.Client, Node: a.Node, Log: a.Log, Failed: apiFailed},
 	})
 	a.records = record.NewStore(ctx, record.StoreConfig{
-		Client: a.Client, Node: a.Node, StateDir: a.StateDir, Log: a.Log, Failed: apiFailed, ReadyChanged: a.checkReadinessIfUnready,
+		Client: a.Client, Node: a.Node, StateDir: a.StateDir, Log: a.Log, Failed: apiFailed, ReadyChanged: a.checkReadiness,
 	})
 	for _, cache := range []string{"announced.json", "served.json"} { // An earlier release's, which nothing reads.
 		_ = os.Remove(filepath.Join(a.StateDir, cache))
@@ -133,7 +133,7 @@ func (a *Agent) Run(ctx context.Context) {
 	var workers, senders sync.WaitGroup
 	senders.Go(func() { a.announcer.Events.Run(exit) })
 	a.records.Start()
-	go a.inventory.Run(ctx, a.checkReadinessIfUnready)
+	go a.inventory.Run(ctx, a.checkReadinessIfInDoubt)
 	workers.Go(func() { a.work(ctx) })
 
 	resync := time.NewTicker(resyncPeriod)

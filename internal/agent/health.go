@@ -34,9 +34,9 @@ func (a *Agent) Ready() error {
 	return a.readiness.err
 }
 
-// checkReadinessIfUnready leaves a ready agent to the resync, since a check goes through all pods.
-func (a *Agent) checkReadinessIfUnready() {
-	if a.Ready() != nil {
+// checkReadinessIfInDoubt leaves a ready agent that lacks no right to the resync, since a check goes through all pods.
+func (a *Agent) checkReadinessIfInDoubt() {
+	if a.Ready() != nil || a.inventory.Cache.MissingRight() != nil {
 		a.checkReadiness()
 	}
 }

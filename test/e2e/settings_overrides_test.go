@@ -67,7 +67,7 @@ func TestOverrideByLabelChangesNothingWhileNamespacesCannotBeRead(t *testing.T) 
 	const rule = "RBAC rule to list namespaces"
 	allow := c.DenyAgents("", "namespaces", "list")
 	data := c.Volume(harness.VolumeSpec{Tree: []string{"notes 0644 0:0"}})
-	pod := mountOn(c, "node1", data) // First, since an agent that is ready looks at that again only every 30 s.
+	pod := mountOn(c, "node1", data)
 
 	agent := c.Node("node1").StartAgent("overrides: [{match: {namespaceSelector: {matchLabels: {paused: 'true'}}}, mode: Audit}]")
 
