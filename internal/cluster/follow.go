@@ -23,10 +23,7 @@ func (c *Cache) Follow(volume string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.mounts[volume]++
-	// A pod is waiting, and as a rule both have been fetched ahead for it.
-	if known, found := kept(c.volumes[volume], volume); !found || c.claims[known.Claim] == nil {
-		c.syncInformers()
-	}
+	c.syncInformers()
 }
 
 // Unfollow takes back one Follow.
@@ -154,7 +151,8 @@ func startByName[O Object, T any](c *Cache, query Query, transform func(O) T, af
 		Failed:    func(error) { c.Failed() },
 		StatusChanged: func(old, current InformerStatus) {
 			c.logFirstError(old, current)
-			if !old.Synced {
+			// The agent is ready again when the right that it lacked has let a watch open.
+			if !old.Synced || IsInstallFault(old.Err) {
 				c.update(affected)
 			}
 		},
