@@ -32,6 +32,8 @@ type mandate struct {
 	follows bool
 	// needsNothing is for a pod that runs as root, on a volume for which no annotation asks.
 	needsNothing bool
+	// needsOnlyRescan is for one on a volume for which only the annotation rescan does.
+	needsOnlyRescan bool
 }
 
 // mandateOf returns false if nothing may be changed for the pod.
@@ -55,8 +57,8 @@ func mandateOf(p *pod, settings config.Settings, pv, claim annotations) (mandate
 	allowed := settings.Mode == config.ModeFix || settings.Mode == config.ModeOptIn && on
 	m.maintain, m.owner, m.switchedOn = cmp.Or(pv["maintain"], claim["maintain"]) == "true", cmp.Or(pv["owner"], claim["owner"]), allowed && !off
 	namesOwner := m.owner != "" && m.owner != "runAsUser"
-	asked := group != "" || namesOwner || m.rescan != "" || m.maintain
-	m.needsNothing = p.user == 0 && !p.userFromImage && !asked
+	isRoot, asked := p.user == 0 && !p.userFromImage, group != "" || namesOwner || m.maintain
+	m.needsNothing, m.needsOnlyRescan = isRoot && !asked && m.rescan == "", isRoot && !asked && m.rescan != ""
 	return m, m.switchedOn && (!p.readOnly || m.pinned) && m.group != 0 && !p.helper
 }
 
@@ -131,7 +133,8 @@ func (p *pod) entitled() (mandate, bool) {
 	if !top.isDir() {
 		return m, false
 	}
-	if _, forbidden := m.forbids(p, observe(p.volume, top), top.changed.Before(p.created)); forbidden || !allowed || m.needsNothing && top.holdsData() {
+	needsNothing := m.needsNothing || m.needsOnlyRescan && p.rescanWasMade()
+	if _, forbidden := m.forbids(p, observe(p.volume, top), top.changed.Before(p.created)); forbidden || !allowed || needsNothing && top.holdsData() {
 		return m, false
 	}
 	closed := top.GID == m.group && !openTo(top.Attrs, m.group)
@@ -139,6 +142,14 @@ func (p *pod) entitled() (mandate, bool) {
 	mayOpen := m.pinned || m.maintain || !closed || !hadItsStart
 	mustWait := p.waitsForBystander() || p.heldOnRecord(m) || p.volume.isUnreadable()
 	return m, mayOpen && !mustWait
+}
+
+// rescanWasMade reports whether a whole pass over the pod's scope has come since the annotation rescan last changed.
+func (p *pod) rescanWasMade() bool {
+	return slices.ContainsFunc(p.host.world.passes, func(o *operation) bool {
+		coversScope := o.top() == p.top || o.top() == p.volume.root
+		return o.completed && !o.dryRun && coversScope && !p.volume.annotatedSince(o.origin, "rescan")
+	})
 }
 
 // predatesAgent reports whether the node's present agent has found the pod there, which is no start.
