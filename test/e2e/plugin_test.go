@@ -77,8 +77,10 @@ func TestAnAdminUndoesWhatTwoNodesDidWithTheEventsGoneAndThePodMoved(t *testing.
 	// The second pass changes every entry again, so only the right order restores them.
 	data.AnnotateClaim("rwx-fsgroup/group", "200")
 	second := mountOn(c, "node2", data)
-	data.AwaitRecord("to list both nodes' passes", func(s record.Status) bool { return len(s.Journals) == 2 && harness.IsReady(s) })
+	// That pod is not in the pinned group, and its Warning keeps Ready false until it has left.
+	data.AwaitRecord("to list both nodes' passes", func(s record.Status) bool { return len(s.Journals) == 2 && !s.IsPending() })
 	second.Delete()
+	data.AwaitReady()
 	// The agent's image has one program, and explain must do without a shell.
 	image := c.Node("node3").Agent().Pod().Spec.Containers[0].Image
 	moved := c.Start(harness.PodSpec{Name: "moved", Node: "node3", FSGroup: 200, Mounts: []harness.Mount{data.At("/data")}, Edit: func(pod *corev1.Pod) {
