@@ -13,8 +13,17 @@ import (
 // and they are for Fix.
 func (t *Tree) FixEmpty(ctx context.Context, target Target) (Result, error) {
 	p := t.newPass(target, Options{})
-	err := p.fixEmpty(ctx)
-	return p.result(), err
+	st, err := p.begin(ctx)
+	if err != nil {
+		return p.result(), err
+	}
+	err = p.fixEmpty(ctx)
+	result := p.result()
+	if p.changedTop() {
+		change := p.topChange(st, p.before.finishedAs(p.target))
+		result.TopChange = &change
+	}
+	return result, err
 }
 
 // Fix makes a full pass. It does not judge whether the top is claimed or
@@ -45,9 +54,6 @@ func (t *Tree) RestoreTop(ctx context.Context, target Target, opts Options) (Res
 }
 
 func (p *pass) fixEmpty(ctx context.Context) error {
-	if _, err := p.begin(ctx); err != nil {
-		return err
-	}
 	if p.before.HoldsData {
 		return fmt.Errorf("%w: it is no longer empty", ErrTopChanged)
 	}
@@ -74,6 +80,11 @@ func (p *pass) fixEmpty(ctx context.Context) error {
 		p.after = top
 	}
 	return err
+}
+
+// changedTop reports whether the top was last seen with other attributes or another default ACL.
+func (p *pass) changedTop() bool {
+	return p.after.Attrs != p.before.Attrs || (p.after.DefaultACL == ACLPresent) != (p.before.DefaultACL == ACLPresent)
 }
 
 func (p *pass) restoreTop(ctx context.Context) error {

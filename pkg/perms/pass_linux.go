@@ -91,13 +91,18 @@ func (p *pass) begin(ctx context.Context) (observation, error) {
 	return st, ctx.Err()
 }
 
-// announceTop says that the top is to become want. In a dry run, it then has.
-func (p *pass) announceTop(ctx context.Context, st observation, want Top) error {
+// topChange is the change that takes the top from st to want.
+func (p *pass) topChange(st observation, want Top) Change {
 	change := changeOf(st.Status, ".", want.Attrs, p.before.DefaultACL == ACLAbsent && want.DefaultACL == ACLPresent)
 	if want.OwnACL == 0 {
 		change.RemovedACL = p.before.OwnACL
 	}
-	err := p.announce(ctx, []Change{change})
+	return change
+}
+
+// announceTop says that the top is to become want. In a dry run, it then has.
+func (p *pass) announceTop(ctx context.Context, st observation, want Top) error {
+	err := p.announce(ctx, []Change{p.topChange(st, want)})
 	if err == nil && p.opts.DryRun {
 		p.after = want
 	}

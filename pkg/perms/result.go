@@ -144,6 +144,8 @@ func (p *Progress) Total() int64 { return p.total.Load() }
 type Result struct {
 	// After is the top as last seen; in a dry run, as it would become.
 	Before, After Top
+	// TopChange is set by FixEmpty if it changed the top. As a [Record]'s Top, it undoes that.
+	TopChange *Change
 	Counts
 	LeftBy map[Cause]int64
 	// Examples holds the first few paths that were left for each cause.

@@ -55,7 +55,9 @@ func (r Record) raw() undo.Record {
 		raw.Top = append(raw.Top, c.raw())
 	}
 	raw.Entries = func(yield func(undo.Change, error) bool) {
-		r.Entries(func(c Change, err error) bool { return yield(c.raw(), err) })
+		if r.Entries != nil {
+			r.Entries(func(c Change, err error) bool { return yield(c.raw(), err) })
+		}
 	}
 	return raw
 }
