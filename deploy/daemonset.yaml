@@ -244,6 +244,55 @@ spec:
                   - type
                   type: object
                 type: array
+              emptyTop:
+                description: EmptyTop has the old attributes of a volume that was
+                  fixed while it was empty, for an undo.
+                properties:
+                  addedACL:
+                    description: AddedACL says that it got a default ACL.
+                    type: boolean
+                  after:
+                    description: After is what it was given.
+                    properties:
+                      gid:
+                        format: int64
+                        type: integer
+                      mode:
+                        description: Mode is in octal.
+                        type: string
+                      uid:
+                        format: int64
+                        type: integer
+                    type: object
+                  at:
+                    description: At is when the first was made.
+                    format: date-time
+                    type: string
+                  before:
+                    description: Before is what the directory had until then.
+                    properties:
+                      gid:
+                        format: int64
+                        type: integer
+                      mode:
+                        description: Mode is in octal.
+                        type: string
+                      uid:
+                        format: int64
+                        type: integer
+                    type: object
+                  born:
+                    description: Born is its birth time in nanoseconds since 1970,
+                      if the storage tells.
+                    format: int64
+                    type: integer
+                  inode:
+                    description: Inode is its inode number.
+                    type: string
+                  node:
+                    description: Node made the latest change.
+                    type: string
+                type: object
               group:
                 description: Group is the group that the scope should have.
                 format: int64
@@ -262,7 +311,7 @@ spec:
                       type: string
                     groups:
                       description: Groups are those of the passes that were undone,
-                        and of the pods that were there.
+                        and of the pods that were there. None stands for all.
                       items:
                         format: int64
                         type: integer
@@ -334,12 +383,37 @@ spec:
                         type: string
                     type: object
                 type: object
-              journals:
-                description: Journals says which nodes can undo passes over the scope,
-                  oldest first.
+              incompleteUndos:
+                description: IncompleteUndos keep Ready false until they are whole,
+                  or a pass begins.
                 items:
-                  description: Journal says that a node has made one or more passes
-                    over a scope that are not undone.
+                  description: IncompleteUndo is an undo that is running, was interrupted,
+                    or has ended with changes left.
+                  properties:
+                    exactSubPath:
+                      description: ExactSubPath has the bytes of a subPath that is
+                        cut.
+                      format: byte
+                      type: string
+                    node:
+                      description: Node makes it, or made it.
+                      type: string
+                    shortfall:
+                      description: Shortfall says what is not undone. While it is
+                        empty the undo has not ended, and that node resumes it.
+                      type: string
+                    subPath:
+                      description: SubPath is empty for the whole volume. One that
+                        is long or not plain text is cut, and ends in its hash.
+                      type: string
+                  type: object
+                type: array
+              journals:
+                description: Journals is written only by older agents, and lists their
+                  passes, oldest first.
+                items:
+                  description: LegacyJournal is how an agent that made no VolumeOwnershipPass
+                    listed its passes over a scope. An undo turns it into one.
                   properties:
                     lost:
                       description: Lost says that the node could not record all that
@@ -349,15 +423,15 @@ spec:
                       description: Node holds the journal.
                       type: string
                     since:
-                      description: Since is when the first of them began.
+                      description: Since is when the first of the passes began.
                       format: date-time
                       type: string
                     subPath:
                       description: SubPath is empty for the whole volume.
                       type: string
                     tried:
-                      description: Tried, if set, names the directory in which an
-                        undo has gone through them, and could not strike them off.
+                      description: Tried names a directory in which an undo has gone
+                        through them out of turn.
                       type: string
                     undone:
                       description: Undone names a few directories in which they have
@@ -377,8 +451,8 @@ spec:
                   type: object
                 type: array
               journalsIncomplete:
-                description: JournalsIncomplete says that the oldest journals have
-                  been left out.
+                description: JournalsIncomplete is written only by older agents, and
+                  says that they have left the oldest out.
                 type: boolean
               lastPass:
                 description: LastPass is the last pass that ended, however it did.
@@ -963,6 +1037,308 @@ spec:
     storage: true
     subresources: {}
 ---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  labels:
+    app.kubernetes.io/name: rwx-fsgroup
+  name: volumeownershippasses.rwx-fsgroup.github.io
+spec:
+  group: rwx-fsgroup.github.io
+  names:
+    kind: VolumeOwnershipPass
+    listKind: VolumeOwnershipPassList
+    plural: volumeownershippasses
+    shortNames:
+    - vpass
+    singular: volumeownershippass
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.claim.namespace
+      name: Claim Namespace
+      type: string
+    - jsonPath: .status.claim.name
+      name: Claim
+      type: string
+    - jsonPath: .status.subPath
+      name: SubPath
+      type: string
+    - jsonPath: .status.node
+      name: Node
+      type: string
+    - jsonPath: .status.started
+      name: Started
+      type: date
+    - jsonPath: .status.cause
+      name: Cause
+      type: string
+    - jsonPath: .status.changed
+      name: Changed
+      type: integer
+    - jsonPath: .status.journal.location
+      name: Journal
+      type: string
+    - jsonPath: .status.undo.done
+      name: Undone
+      type: boolean
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: |-
+          VolumeOwnershipPass is one pass that has changed data. It lies in the agent's namespace, since
+          it names files, and its PersistentVolume owns it. Only agents write it. An admin may delete one that
+          cannot be undone, and so accept that its changes stay.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          status:
+            description: Status is the whole pass.
+            properties:
+              alreadyRight:
+                description: AlreadyRight counts the entries that needed no change.
+                format: int64
+                type: integer
+              cause:
+                description: Cause is why it was made. It is absent for the passes
+                  of older agents.
+                type: string
+              changed:
+                description: Changed counts the entries that it changed.
+                format: int64
+                type: integer
+              changesTop:
+                description: ChangesTop says that the top directory was not finished
+                  before it.
+                type: boolean
+              claim:
+                description: Claim is the one through which it was made.
+                properties:
+                  name:
+                    type: string
+                  namespace:
+                    type: string
+                  uid:
+                    description: |-
+                      UID is a type that holds unique ID values, including UUIDs.  Because we
+                      don't ONLY use UUIDs, this is an alias to string.  Being a type captures
+                      intent and helps make sure that UIDs and names do not get conflated.
+                    type: string
+                type: object
+              dropped:
+                description: Dropped sums up the scope's earlier passes that are no
+                  longer kept.
+                properties:
+                  changed:
+                    description: Changed counts the entries that they changed.
+                    format: int64
+                    type: integer
+                  first:
+                    description: First is when the oldest began.
+                    format: date-time
+                    type: string
+                  last:
+                    description: Last is when the newest began.
+                    format: date-time
+                    type: string
+                  passes:
+                    description: Passes is how many there were.
+                    type: integer
+                type: object
+              ended:
+                description: Ended is absent while it runs, and after a kill until
+                  that node's agent is back.
+                format: date-time
+                type: string
+              exactSubPath:
+                description: ExactSubPath has the bytes of a subPath that is cut.
+                format: byte
+                type: string
+              failed:
+                description: Failed counts the entries that it could not read or change.
+                format: int64
+                type: integer
+              group:
+                description: Group is the one that it applied.
+                format: int64
+                type: integer
+              journal:
+                description: Journal lists its changes.
+                properties:
+                  copy:
+                    description: Copy is the whole file, of up to 256 KiB.
+                    format: byte
+                    maxLength: 349528
+                    type: string
+                  legacy:
+                    description: Legacy is set for the passes of an older agent, which
+                      named its files otherwise.
+                    properties:
+                      from:
+                        description: From leaves out those that were written before.
+                        format: date-time
+                        type: string
+                      gap:
+                        description: Gap says that the agent could not record all
+                          that it changed.
+                        type: boolean
+                      scopeIDs:
+                        description: ScopeIDs are what their names may begin with.
+                          The first is the scope's present one.
+                        items:
+                          type: string
+                        type: array
+                      until:
+                        description: Until leaves out those that were written since.
+                        format: date-time
+                        type: string
+                    type: object
+                  location:
+                    description: Location is where it can be had.
+                    enum:
+                    - Node
+                    - Copied
+                    - Lost
+                    - None
+                    type: string
+                  privileged:
+                    description: Privileged says that the copy has files with set-ID
+                      bits or capabilities. Those come back only from the node's own
+                      file.
+                    type: boolean
+                  size:
+                    description: Size is its length in bytes when the pass ended.
+                    format: int64
+                    type: integer
+                type: object
+              left:
+                description: Left counts the entries that it left on purpose.
+                format: int64
+                type: integer
+              node:
+                description: Node made the pass.
+                type: string
+              order:
+                description: Order is greater than that of every earlier pass over
+                  any of the same entries, whatever the nodes' clocks say.
+                format: int64
+                type: integer
+              pod:
+                description: Pod is the one whose mount it went through. Unless it
+                  was requested, it was made for that pod.
+                type: string
+              request:
+                description: Request is the value of the annotation rescan, if a new
+                  one asked for it.
+                type: string
+              result:
+                description: Result is as in the metric passes_total.
+                type: string
+              resumes:
+                description: Resumes says that it goes on with the scope's previous
+                  pass, which was interrupted.
+                type: boolean
+              started:
+                description: Started is when it began.
+                format: date-time
+                type: string
+              subPath:
+                description: SubPath is empty for the whole volume. One that is long
+                  or not plain text is cut, and ends in its hash.
+                type: string
+              undo:
+                description: Undo says how far it has been undone.
+                properties:
+                  at:
+                    description: At is when that ended.
+                    format: date-time
+                    type: string
+                  done:
+                    description: Done says that all of its journal has been gone through.
+                    type: boolean
+                  held:
+                    description: Held lists the claims of the same storage that have
+                      got a hold for it, until one of them is fixed again.
+                    items:
+                      description: Claim names a PersistentVolumeClaim.
+                      properties:
+                        name:
+                          type: string
+                        namespace:
+                          type: string
+                        uid:
+                          description: |-
+                            UID is a type that holds unique ID values, including UUIDs.  Because we
+                            don't ONLY use UUIDs, this is an alias to string.  Being a type captures
+                            intent and helps make sure that UIDs and names do not get conflated.
+                          type: string
+                      type: object
+                    type: array
+                  node:
+                    description: Node made the latest undo.
+                    type: string
+                  shortfall:
+                    description: Shortfall says which of its changes there stay all
+                      the same.
+                    type: string
+                  within:
+                    description: Within lists the directories in which it is undone,
+                      until it is done.
+                    items:
+                      description: Dir names a directory of a volume.
+                      properties:
+                        exactSubPath:
+                          description: ExactSubPath has the bytes of a subPath that
+                            is cut.
+                          format: byte
+                          type: string
+                        subPath:
+                          description: SubPath is empty for the whole volume. One
+                            that is long or not plain text is cut, and ends in its
+                            hash.
+                          type: string
+                      type: object
+                    type: array
+                type: object
+              values:
+                description: Values are those of the annotations that it followed.
+                properties:
+                  acl:
+                    description: ACL says whether directories get a default ACL.
+                    type: string
+                  group:
+                    description: Group pins the group.
+                    type: string
+                  owner:
+                    description: Owner says whom entries are given to.
+                    type: string
+                type: object
+              volume:
+                description: Volume is the PersistentVolume's name.
+                type: string
+            type: object
+        type: object
+    served: true
+    storage: true
+    subresources: {}
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -990,6 +1366,10 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [csidrivers]
     verbs: [list, watch]
+  # An undo asks whether the node that holds a journal is gone for good.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
   # What was done or refused is told on the pod and on the Node.
   - apiGroups: [""]
     resources: [events]
@@ -1057,6 +1437,11 @@ rules:
   # a directory does not reach the other nodes.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
+    verbs: [get, list, create, update, delete]
+  # Each pass that has changed data, with a copy of its undo journal. Whoever can write
+  # one chooses the owners and modes that an undo sets, so no other role may.
+  - apiGroups: [rwx-fsgroup.github.io]
+    resources: [volumeownershippasses]
     verbs: [get, list, create, update, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

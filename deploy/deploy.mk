@@ -1,9 +1,9 @@
 .PHONY: generate manifest deploy dist
 
 # controller-gen is pinned in a module of its own, so that the agent does not depend on it.
-generate: ## Generate the CRD from the types in internal/record, and render the manifest
+generate: ## Generate the CRDs from the types in internal/record and internal/history, and render the manifest
 	generator=$$(go tool -C deploy/tools -n controller-gen) && \
-		crd=$$("$$generator" crd paths=./internal/record output:crd:stdout) && \
+		crd=$$("$$generator" crd paths=./internal/record paths=./internal/history output:crd:stdout) && \
 		printf '%s\n' "$$crd" >deploy/chart/files/crd.yaml
 	@$(MAKE) manifest
 

@@ -87,12 +87,9 @@ func run(ctx context.Context, f runFlags, stderr io.Writer) error {
 	}
 
 	cfg.Log.Info("Starting", "version", buildVersion(), "node", cfg.Node, "podsDir", f.podsDir, "listen", public.Addr().String())
-	journals, err := journal.OpenStore(filepath.Join(f.stateDir, "journals"), cfg.InitialSettings.JournalMaxSize)
-	if err != nil {
+	if cfg.Journals, err = journal.OpenStore(filepath.Join(f.stateDir, "journals"), cfg.InitialSettings.JournalMaxSize); err != nil {
 		return fmt.Errorf("--state-dir: %w", err)
 	}
-	cfg.Storage = executor.Mounted(journals)
-	cfg.Applied = func(settings *config.Settings) { journals.SetMaxSize(settings.JournalMaxSize) }
 	a := agent.New(ctx, cfg)
 	go serve(ctx, public, cfg.Metrics.Handler(a.Healthy, a.Ready), cfg.Log)
 	if private != nil {
@@ -117,6 +114,7 @@ func (f runFlags) agentConfig(ctx context.Context, stderr io.Writer) (agent.Conf
 		Namespace:       cmp.Or(f.namespace, os.Getenv("POD_NAMESPACE"), cluster.AgentName),
 		StateDir:        f.stateDir,
 		InitialSettings: config.Default(),
+		Storage:         executor.Mounted,
 		Metrics:         status.NewMetrics(buildVersion()),
 		Incapable:       agent.CheckCapabilities(),
 		Log:             log,

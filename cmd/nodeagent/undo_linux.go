@@ -23,13 +23,14 @@ func newUndoCommand() *cobra.Command {
 		Use:   "undo {NAMESPACE/CLAIM | PATH --journal FILE}",
 		Short: "Take back what the agent or fix changed",
 		Long: `Give each entry back the owner, group, mode and default ACL that it had. What
-someone has changed, replaced, renamed or deleted since is left and counted.
+someone has changed, replaced or deleted since is left and counted.
 
-NAMESPACE/CLAIM asks the agent on this node, which must have made the changes
-and have the volume mounted. A hold in the claim's VolumeOwnership then keeps
-every node from fixing it again, until its annotation rwx-fsgroup/rescan or
-rwx-fsgroup/group changes, or a pod of another group starts.
-If other nodes made passes too, they are named, and the exit status is 1.
+NAMESPACE/CLAIM asks the agent on this node, which must have the volume mounted.
+It undoes the passes of every node, newest first. A pass whose journal is too
+large for the API needs the node that made it. A hold in the claim's
+VolumeOwnership then keeps every node from fixing it again, until its annotation
+rwx-fsgroup/rescan or rwx-fsgroup/group changes, or a pod of another group starts.
+If any pass is left, it is named, and the exit status is 1.
 
 PATH --journal FILE takes back "nodeagent fix PATH --journal FILE".
 

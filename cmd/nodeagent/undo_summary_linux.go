@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/journal"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
@@ -40,6 +41,8 @@ func (s undoScope) problem() string {
 		return plural(s.Failed, "entry", "entries") + " could not be restored; the same command tries again"
 	case s.Incomplete != "":
 		return "not every change is on record, since " + s.Incomplete
+	case journal.NotWhole(s.UndoResult.UndoResult) > 0:
+		return plural(journal.NotWhole(s.UndoResult.UndoResult), "entry", "entries") + " could be restored only in part"
 	}
 	return ""
 }
@@ -49,6 +52,10 @@ func undoVerb(dryRun bool) string {
 		return "to restore"
 	}
 	return "restored"
+}
+
+func (s undoSummary) isWhole() bool {
+	return !slices.ContainsFunc(s.Scopes, func(scope undoScope) bool { return scope.problem() != "" })
 }
 
 func (s undoSummary) String() string {
@@ -68,11 +75,13 @@ func (s undoSummary) describe(t *summaryTable, scope undoScope) {
 	case idle && scope.problem() != "":
 		return
 	case idle:
-		fmt.Fprintf(t, "Nothing to undo in %s: the journal records no change\n", label)
+		if s.isWhole() {
+			fmt.Fprintf(t, "Nothing to undo in %s: no change is on record that is not undone\n", label)
+		}
 		return
 	case s.DryRun:
 		headline = "Dry run of undoing the changes to"
-	case scope.problem() != "":
+	case !s.isWhole():
 		headline = "Undid some of the changes to"
 	}
 	fmt.Fprintf(t, "%s %s (%s)\n", headline, label, brief(s.Seconds))
@@ -91,6 +100,9 @@ func (s undoSummary) describe(t *summaryTable, scope undoScope) {
 	}
 	if scope.Note != "" {
 		t.WriteString(scope.Note + "\n")
+	}
+	if scope.Held && !s.DryRun {
+		t.WriteString("The agents leave it alone until a rescan is requested.\n")
 	}
 	if scope.OtherPasses > 0 {
 		fmt.Fprintf(t, "Passed over %s of which no entry is here.\n", plural(int64(scope.OtherPasses), "pass", "passes"))

@@ -24,7 +24,9 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/config"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/control"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/history"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/journal"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/maintain"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/scope"
@@ -46,9 +48,9 @@ const (
 type Config struct {
 	Node, Namespace, StateDir string
 	InitialSettings           config.Settings
-	// Reloads, if set, brings new settings, and Applied is told of all that come into force.
-	Reloads <-chan config.Reload
-	Applied func(*config.Settings)
+	// Reloads, if set, brings new settings.
+	Reloads  <-chan config.Reload
+	Journals *journal.Store
 
 	Kubelet inventory.Kubelet
 	Storage func(inventory.PodMount) executor.Storage
@@ -70,11 +72,14 @@ type Maintainer interface {
 // Agent looks after the volumes of one node's pods.
 type Agent struct {
 	Config
+	// alive ends with the agent.
+	alive      context.Context
 	queue      workqueue.TypedDelayingInterface[inventory.Key]
 	inventory  *inventory.Inventory
 	executor   *executor.Executor
 	maintainer Maintainer
 	records    *record.Store
+	history    *history.Keeper
 	board      status.Board
 	announcer  status.Announcer
 	gate       status.Gate
@@ -87,7 +92,7 @@ type Agent struct {
 
 // New returns an Agent, which follows the API until ctx ends.
 func New(ctx context.Context, cfg Config) *Agent {
-	a := &Agent{Config: cfg, queue: workqueue.NewTypedDelayingQueue[inventory.Key](), scopes: map[inventory.Key]*tracked{}}
+	a := &Agent{Config: cfg, alive: ctx, queue: workqueue.NewTypedDelayingQueue[inventory.Key](), scopes: map[inventory.Key]*tracked{}}
 	a.lastSync.Store(new(time.Now()))
 	a.readiness.err = cluster.ErrLoading
 	apiFailed := a.Metrics.APIErrors.Inc
@@ -101,8 +106,11 @@ func New(ctx context.Context, cfg Config) *Agent {
 	for _, cache := range []string{"announced.json", "served.json"} { // An earlier release's, which nothing reads.
 		_ = os.Remove(filepath.Join(a.StateDir, cache))
 	}
+	a.history = history.NewKeeper(history.KeeperConfig{
+		Store: history.Store{Client: a.Client, Namespace: a.Namespace}, Node: a.Node, Journals: a.Journals, Log: a.Log, Failed: apiFailed,
+	})
 	a.executor = executor.New(executor.Config{
-		Node: a.Node, Storage: a.Storage, Client: a.Client, Records: a.records, Changed: a.queue.Add,
+		Node: a.Node, Storage: a.Storage, Client: a.Client, Records: a.records, History: a.history, Changed: a.queue.Add,
 		Leases: cluster.StartLeases(ctx, cluster.LeasesConfig{Client: a.Client, Namespace: a.Namespace, Node: a.Node, Log: a.Log, Failed: apiFailed}),
 	})
 	a.announcer = status.Announcer{
@@ -133,6 +141,7 @@ func (a *Agent) Run(ctx context.Context) {
 	var workers, senders sync.WaitGroup
 	senders.Go(func() { a.announcer.Events.Run(exit) })
 	a.records.Start()
+	go a.history.Run(ctx, a.checkReadiness)
 	go a.inventory.Run(ctx, a.checkReadinessIfInDoubt)
 	workers.Go(func() { a.work(ctx) })
 
@@ -206,7 +215,7 @@ func (a *Agent) reload(reload config.Reload) {
 
 func (a *Agent) apply(settings config.Settings) {
 	a.Log.Info("Settings in force", "settings", settings)
-	a.Applied(&settings)
+	a.Journals.SetMaxSize(settings.JournalMaxSize)
 	a.executor.SetPace(settings.MaxEntriesPerSecond)
 	a.inventory.SetSettings(&settings)
 }

@@ -45,7 +45,7 @@ func (a *Agent) checkReadinessIfInDoubt() {
 func (a *Agent) checkReadiness() {
 	a.readiness.mu.Lock()
 	defer a.readiness.mu.Unlock()
-	unready := errors.Join(a.inventory.Ready(), a.records.Ready(), a.Incapable)
+	unready := errors.Join(a.inventory.Ready(), a.records.Ready(), a.history.Ready(), a.Incapable)
 	switch {
 	case fmt.Sprint(unready) == fmt.Sprint(a.readiness.err):
 	case unready == nil:

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
 )
@@ -19,6 +21,8 @@ type requests struct {
 	// A scope gets a routine probe unless it has had any since probeBefore.
 	probeBefore time.Time
 	undos       map[inventory.Key]*pendingUndo
+	// undoneClaims holds those that an undo is at work on, as types.NamespacedName.
+	undoneClaims sync.Map
 }
 
 type pendingUndo struct {
@@ -58,6 +62,13 @@ func (r *requests) askProbe(key inventory.Key) {
 		r.changes = map[inventory.Key]time.Time{}
 	}
 	r.changes[key] = time.Now()
+}
+
+// lockClaim lets one undo at a time work on a claim.
+func (r *requests) lockClaim(namespace, name string) (unlock func(), locked bool) {
+	claim := types.NamespacedName{Namespace: namespace, Name: name}
+	_, taken := r.undoneClaims.LoadOrStore(claim, true)
+	return func() { r.undoneClaims.Delete(claim) }, !taken
 }
 
 // askUndo returns where the undo's result will come, and a function that withdraws the request if it still stands.

@@ -65,6 +65,9 @@ func (a *Agent) sync(ctx context.Context, key inventory.Key) {
 		a.records.Queue(edit.Ref, edit.Edit)
 	}
 	a.follow(key, t, out.Follow)
+	if out.ResumeUndo != nil && ctx.Err() == nil {
+		defer a.resumeUndo(ctx, key, *out.ResumeUndo) // It finds its mounts on the board.
+	}
 	if out.RereadMounts {
 		a.inventory.MountsChanged()
 	}

@@ -14,84 +14,139 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/control"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/history"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/journal"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/scope"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
 const (
-	// undoWait is how long an undo waits for the scope's running pass to stop.
-	undoWait = 3 * time.Second
-	// leaseWait is long enough for a dead node's Lease to lapse.
-	leaseWait = cluster.LeaseDuration + 5*time.Second
-	// holdTimeout is how long an undo tries to put its hold on record. Then it fails.
-	holdTimeout = 15 * time.Second
+	// resumePause is the least time between two tries at resuming an undo.
+	resumePause = 5 * time.Second
+	// maxNamed is how many of the passes that are left an error names.
+	maxNamed = 5
 )
 
-// Undo takes back this node's passes over each mounted scope of a claim, and says
-// which other passes the claim's records know of.
+// undoing is one undo of a claim, through all of its mounts on this node.
+type undoing struct {
+	agent    *Agent
+	request  executor.UndoRequest
+	observer control.UndoObserver
+	// resumed says that nobody waits for it: it was found on record, and had not ended.
+	resumed bool
+	// mounts has one for each scope that the undo reaches.
+	mounts []inventory.PodMount
+	claims []undoneClaim
+}
+
+// undoneClaim is one of the claims that lead to the storage, and its records as they were before the undo.
+type undoneClaim struct {
+	policy.Request
+	records record.Records
+	holds   []record.Hold
+}
+
+// Undo takes back the passes over a claim, whichever node has made them. The error names those that are left.
 func (a *Agent) Undo(ctx context.Context, asked control.UndoRequest, observer control.UndoObserver) ([]control.UndoReport, error) {
-	request := executor.UndoRequest{Namespace: asked.Namespace, Claim: asked.Claim, SubPath: asked.SubPath, DryRun: asked.DryRun}
-	mounts := a.mountsFor(&request)
-	if mounts == nil {
-		return nil, request.NotMounted(a.Node)
+	u := &undoing{agent: a, observer: observer}
+	u.request = executor.UndoRequest{Namespace: asked.Namespace, Claim: asked.Claim, SubPath: asked.SubPath, DryRun: asked.DryRun}
+	unlock, locked := a.requests.lockClaim(asked.Namespace, asked.Claim)
+	if !locked {
+		return nil, errors.New("another undo is at work on it")
 	}
-	root := record.Ref{Claim: mounts[0].Request.Claim}
-	before, err := a.records.Overlapping(ctx, root)
+	defer unlock()
+	return u.run(ctx)
+}
+
+// resumeUndo goes on with an undo that this node had begun, unless that is still running.
+func (a *Agent) resumeUndo(ctx context.Context, key inventory.Key, request executor.UndoRequest) {
+	unlock, locked := a.requests.lockClaim(request.Namespace, request.Claim)
+	if !locked {
+		return
+	}
+	go func() {
+		ignore := control.UndoObserver{Progress: func(perms.Counts) {}, Restore: func(perms.Change) {}}
+		u := &undoing{agent: a, request: request, observer: ignore, resumed: true}
+		if _, err := u.run(ctx); err != nil { // The log and the record have it.
+			select {
+			case <-ctx.Done():
+			case <-time.After(resumePause):
+			}
+		}
+		unlock()
+		a.queue.Add(key)
+	}()
+}
+
+func (u *undoing) run(ctx context.Context) (reports []control.UndoReport, err error) {
+	defer func() {
+		u.agent.Log.Info("An undo ended", "namespace", u.request.Namespace, "claim", u.request.Claim, "subPath", u.request.SubPath,
+			"dryRun", u.request.DryRun, "resumed", u.resumed, "error", err)
+	}()
+	if u.mounts = u.agent.mountsFor(&u.request); u.mounts == nil {
+		return nil, u.request.NotMounted(u.agent.Node)
+	}
+	passes, steps, err := u.prepare(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("nothing was undone, since the claim's records cannot be read: %w", err)
+		return nil, fmt.Errorf("nothing was undone, since the claim's passes cannot be read: %w", err)
+	}
+	if len(passes) == 0 && !u.isOnRecord() {
+		return nil, fmt.Errorf("no pass over claim %s/%s is on record: the agent has changed nothing there but empty subPaths, "+
+			"or its %ses were deleted", u.request.Namespace, u.request.Claim, cluster.PassKind)
+	}
+	groupsByDir := u.dirsToHold(steps)
+	if err := u.begin(ctx, groupsByDir); err != nil {
+		err = fmt.Errorf("nothing was undone, since the undo cannot be put on record: %w", err)
+		return nil, errors.Join(err, u.end(ctx, false, err.Error()))
 	}
 
-	// The newest first, as within one scope.
-	journals := before.Journals()
-	newest := func(m inventory.PodMount) int { return journals.Newest(a.Node, record.Name(m.Key.SubPath)) }
-	slices.SortStableFunc(mounts, func(x, y inventory.PodMount) int { return cmp.Compare(newest(y), newest(x)) })
-	var reports []control.UndoReport
-	for _, mount := range mounts {
-		if !a.Storage(mount).HasJournal() { // Or the wrong node would be left with a hold.
-			continue
+	changed, interrupted := false, false
+	for _, mount := range u.outermostMounts() {
+		var ended executor.Report
+		if len(groupsByDir) > 0 { // An undo that is refused must not stop a running pass.
+			ended = u.undoScope(ctx, mount)
 		}
-		ended, refusal := a.undoScope(ctx, mount, request, before, observer)
-		if refusal != nil {
-			return reports, refusal
-		}
-		subject := mount.Request.Subject()
-		a.Log.Info("An undo ended", "scope", subject, "dryRun", request.DryRun, "restored", ended.Undone.Restored, "error", ended.Err)
-		if ended.Err == journal.ErrNoJournal { //nolint:errorlint // If it is wrapped, it comes with a reason to show.
-			continue
-		}
-		report := control.UndoReport{Scope: subject, Result: ended.Undone}
-		report.Result.Note = undoNote(before, record.Name(mount.Key.SubPath))
+		report := control.UndoReport{Scope: mount.Request.Subject(), Result: ended.Undone}
+		report.Result.Note = u.note(passes, mount)
 		if ended.Err != nil {
 			report.Error = ended.Err.Error()
 		}
 		reports = append(reports, report)
+		changed = changed || ended.Writing && (ended.Err == nil || ended.Interrupted() || ended.Undone.Passes > 0)
+		interrupted = interrupted || ended.Interrupted() || ended.LackedAPI()
 	}
-	err = a.whatIsLacking(ctx, root, request, mounts, len(reports) > 0)
+	for i := range reports {
+		reports[i].Result.Held = u.isHeld(changed)
+	}
+	return reports, u.conclude(ctx, changed, interrupted)
+}
+
+// conclude finds out what is left, puts that on record, and returns it.
+func (u *undoing) conclude(ctx context.Context, changed, interrupted bool) error {
+	isCancelled := ctx.Err() != nil && u.agent.alive.Err() == nil
+	switch {
+	case isCancelled:
+		return errors.Join(context.Cause(ctx), u.end(ctx, changed, "it was cancelled"))
+	case interrupted && (changed || u.isOnRecord()) && !u.request.DryRun:
+		return errors.New("the undo was interrupted, and goes on by itself when a pod on this node mounts the claim")
+	}
+	_, steps, err := u.plan(ctx)
 	if err != nil {
-		a.Log.Info("An undo is not complete", "namespace", request.Namespace, "claim", request.Claim, "error", err)
+		return fmt.Errorf("whether any pass is left is not known: %w", err)
 	}
-	return reports, err
+	if u.request.DryRun {
+		steps = slices.DeleteFunc(steps, func(step history.Step) bool { return step.Obstacle == history.NoObstacle })
+	}
+	if len(steps) == 0 {
+		return u.end(ctx, changed, "")
+	}
+	left := describeLeft(steps)
+	return errors.Join(errors.New(left+u.advice(steps)), u.end(ctx, changed, left))
 }
 
-// undoNote says what the records show that an undo of a scope cannot do.
-func undoNote(records record.Records, subPath string) string {
-	var notes []string
-	own := records.Of(subPath)
-	unlisted := own.JournalsIncomplete || records.Of("").JournalsIncomplete
-	if unlisted || len(records.Journals()) == 0 && own.LastPass == nil {
-		notes = append(notes, "No VolumeOwnership lists all of the claim's passes, so this node cannot know whether other nodes made any.")
-	}
-	if own.Repaired {
-		notes = append(notes, "The repairs that maintain made have no journal, and were not undone.")
-	}
-	return strings.Join(notes, " ")
-}
-
-// mountsFor returns one mount of each scope that an undo reaches.
+// mountsFor returns one mount of each scope that an undo reaches, each after those around it.
 func (a *Agent) mountsFor(request *executor.UndoRequest) (mounts []inventory.PodMount) {
 	for _, status := range a.board.All() {
 		if i := slices.IndexFunc(status.Mounts, func(m scope.MountStatus) bool { return request.Reaches(m.PodMount) }); i >= 0 {
@@ -102,111 +157,114 @@ func (a *Agent) mountsFor(request *executor.UndoRequest) (mounts []inventory.Pod
 	return mounts
 }
 
-// whatIsLacking returns an error that names the passes which are still not undone, if there are any.
-func (a *Agent) whatIsLacking(ctx context.Context, root record.Ref, request executor.UndoRequest, mounts []inventory.PodMount, undidAny bool) error {
-	records, err := a.records.Overlapping(ctx, root)
+func (u *undoing) outermostMounts() (outermost []inventory.PodMount) {
+	for _, mount := range u.mounts {
+		if !slices.ContainsFunc(outermost, func(outer inventory.PodMount) bool { return record.Within(mount.Key.SubPath, outer.Key.SubPath) }) {
+			outermost = append(outermost, mount)
+		}
+	}
+	return outermost
+}
+
+func (u *undoing) mountedSubPaths() (subPaths []string) {
+	for _, mount := range u.mounts {
+		subPaths = append(subPaths, mount.Key.SubPath)
+	}
+	return subPaths
+}
+
+// prepare finds the storage's claims, gives every pass its object, and returns the plan.
+func (u *undoing) prepare(ctx context.Context) (history.Passes, []history.Step, error) {
+	a, via := u.agent, u.mounts[0]
+	bindings, err := a.Client.VolumesWithHandle(ctx, via.Request.Volume)
+	if err == nil && via.Request.Settings.SelectsNamespaces() {
+		err = a.Client.ReadNamespaces(ctx, bindings)
+	}
 	if err != nil {
-		return fmt.Errorf("whether other passes are left is not known, since the claim's records cannot be read: %w", err)
+		return nil, nil, err
 	}
-	journals, subPath := records.Journals(), record.Name(request.SubPath)
-	for _, mount := range mounts {
-		if request.DryRun && a.Storage(mount).HasJournal() {
-			turn := journals.NextTurn(record.Journal{Node: a.Node, SubPath: record.Name(mount.Key.SubPath)}, subPath)
-			journals = journals.Undone(turn.Entry, subPath)
+	storageOf := func(r policy.Request) history.Storage {
+		return history.Storage{Claim: r.Claim, Volume: r.Volume, Key: via.Key.Volume, Handle: via.Handle}
+	}
+	for _, request := range append([]policy.Request{via.Request}, via.Request.ThroughOthers(bindings)...) {
+		records, err := a.records.Overlapping(ctx, record.Ref{Claim: request.Claim})
+		if err == nil {
+			err = a.history.Adopt(ctx, storageOf(request), a.records, records, u.mountedSubPaths())
+		}
+		if err != nil {
+			return nil, nil, err
+		}
+		u.claims = append(u.claims, undoneClaim{Request: request, records: records})
+		u.request.Claims = append(u.request.Claims, history.ClaimOf(request.Claim))
+	}
+	known, err := a.history.Overlapping(ctx, inventory.Key{Volume: via.Key.Volume})
+	for _, subPath := range u.mountedSubPaths() {
+		if err == nil {
+			err = a.history.AdoptUnlisted(ctx, storageOf(via.Request), subPath, known)
 		}
 	}
-	var lacking []string
-	for _, j := range journals.NotUndone(subPath) {
-		lacking = append(lacking, describeJournal(j))
+	if err = errors.Join(err, a.history.Sync(ctx)); err != nil {
+		return nil, nil, err
 	}
-	switch {
-	case lacking != nil && (undidAny || len(lacking) > 1):
-		return fmt.Errorf("these passes are not undone yet. Run the same command on each node in this order, with the claim mounted as it was: %s",
-			strings.Join(lacking, "; "))
-	case undidAny:
-		return nil
-	case lacking != nil:
-		return fmt.Errorf("node %s has no journal of the claim as it is mounted there. Its record lists %s", a.Node, lacking[0])
-	default:
-		return fmt.Errorf("node %s has no journal of claim %s/%s as it is mounted there: the pass was another node's, "+
-			"found the volume empty, or made way for newer journals", a.Node, request.Namespace, request.Claim)
-	}
+	return u.plan(ctx)
 }
 
-func describeJournal(j record.Journal) string {
-	described := "node " + text.Printable(j.Node)
-	if j.SubPath != "" {
-		described += ", subPath " + text.Quote(j.SubPath)
+func (u *undoing) plan(ctx context.Context) (history.Passes, []history.Step, error) {
+	keeper, site := u.agent.history, history.Site{Node: u.agent.Node, Mounts: u.mountedSubPaths()}
+	passes, err := keeper.Overlapping(ctx, inventory.Key{Volume: u.mounts[0].Key.Volume, SubPath: u.request.SubPath})
+	if err == nil {
+		site.GoneNodes, err = keeper.GoneNodes(ctx, passes)
 	}
-	if j.Lost {
-		described += ", whose pass is not on record in full"
-	}
-	return described
+	return passes, passes.Plan(u.request.SubPath, site), err
 }
 
-// undoScope sets a hold, which stops the passes of every node, and undoes one scope. It takes
-// the hold off again if the undo never begins. The error is why it was refused.
-func (a *Agent) undoScope(ctx context.Context, mount inventory.PodMount, request executor.UndoRequest, records record.Records,
-	observer control.UndoObserver,
-) (ended executor.Report, refusal error) {
-	root := record.Ref{Claim: mount.Request.Claim}
-	if hold, needed := a.holdFor(mount, request, records); needed {
-		wasHeld := slices.ContainsFunc(records.Of("").Holds, func(h record.Hold) bool { return h.SubPath == hold.SubPath })
-		defer func() {
-			if !ended.Writing && !wasHeld {
-				a.records.Queue(root, record.Release(hold))
-			}
-		}()
-		if err := a.putHold(ctx, root, hold); err != nil {
-			return ended, fmt.Errorf("%s: nothing was undone, since the hold that keeps it from being fixed again cannot be put on record: %w", mount.Request.Subject(), err)
-		}
+func describeLeft(steps []history.Step) string {
+	var named []string
+	for _, step := range steps[:min(len(steps), maxNamed)] {
+		named = append(named, step.String())
 	}
-	for deadline := time.Now().Add(leaseWait); ; {
-		ended, refusal = a.runUndo(ctx, mount, request, observer)
-		held, isHeld := errors.AsType[*cluster.HeldError](ended.Err)
-		if !isHeld || time.Now().After(deadline) {
-			return ended, refusal
-		}
-		request.LeaseHeld = held
-		select {
-		case <-ctx.Done():
-			return ended, context.Cause(ctx)
-		case <-time.After(time.Second / 2):
-		}
+	if more := len(steps) - len(named); more > 0 {
+		named = append(named, fmt.Sprintf("and %d more", more))
 	}
+	return strings.Join(named, "; ")
 }
 
-// runUndo hands a request to a scope, and relays its progress until it is answered.
-func (a *Agent) runUndo(ctx context.Context, mount inventory.PodMount, request executor.UndoRequest, observer control.UndoObserver) (executor.Report, error) {
-	restored := make(chan perms.Change)
-	request.Restored = restored
-	answer, withdraw, err := a.requests.askUndo(mount.Key, &request)
-	if err != nil {
-		return executor.Report{}, err
+func (u *undoing) advice(steps []history.Step) string {
+	if at := slices.IndexFunc(steps, func(step history.Step) bool { return step.Obstacle == history.NeedsNode }); at >= 0 {
+		return fmt.Sprintf(". Run the same command on node %s first. `kubectl rwx-fsgroup undo` goes to each node by itself", steps[at].Node)
 	}
-	a.queue.Add(mount.Key)
-	defer a.queue.Add(mount.Key)
-	defer withdraw()
-	ticker := time.NewTicker(time.Second / 2)
-	defer ticker.Stop()
-	for asked := time.Now(); ; {
-		select {
-		case ended := <-answer:
-			return ended, nil
-		case change := <-restored:
-			observer.Restore(change)
-		case <-ctx.Done(): // One that has begun may have restored something, so its hold must stay.
-			return executor.Report{Writing: a.requests.undoBegan(mount.Key)}, context.Cause(ctx)
-		case <-ticker.C:
-			switch {
-			case a.requests.undoBegan(mount.Key):
-				observer.Progress(a.board.Get(mount.Key).Progress.Counts)
-			case time.Since(asked) < undoWait:
-			case a.mountsFor(&request) == nil:
-				return executor.Report{}, request.NotMounted(a.Node)
-			default:
-				return executor.Report{}, errors.New(mount.Request.Subject() + ": the agent is still changing it, or its storage does not respond; try again later")
-			}
+	isForGood := func(step history.Step) bool {
+		return step.Obstacle == history.NoJournal || step.Obstacle == history.FellShort
+	}
+	if at := slices.IndexFunc(steps, isForGood); at >= 0 {
+		return fmt.Sprintf(". To accept that its changes stay, run `kubectl -n %s delete volumeownershippass %s`, and the undo again", u.agent.Namespace, steps[at].Name)
+	}
+	return ""
+}
+
+// note says what is not undone in a mount's scope, and fails no undo.
+func (u *undoing) note(passes history.Passes, mount inventory.PodMount) string {
+	var dropped int
+	var repaired, unlisted bool
+	for _, status := range u.claims[0].records {
+		if record.Overlap(status.SubPath, record.Name(mount.Key.SubPath)) {
+			repaired, unlisted = repaired || status.Repaired, unlisted || status.JournalsIncomplete
 		}
 	}
+	for subPath, sum := range passes.DroppedByScope() {
+		if record.Within(subPath, mount.Key.SubPath) {
+			dropped += sum.Passes
+		}
+	}
+	var notes []string
+	if dropped > 0 {
+		notes = append(notes, fmt.Sprintf("Passes that are no longer kept, and were not undone: %d. `kubectl rwx-fsgroup history` has their times.", dropped))
+	}
+	if unlisted {
+		notes = append(notes, "An earlier release did not list its oldest passes, so those of other nodes were not undone.")
+	}
+	if repaired {
+		notes = append(notes, "The repairs that maintain made have no journal, and were not undone.")
+	}
+	return strings.Join(notes, " ")
 }

@@ -82,6 +82,8 @@ func newScheme() *runtime.Scheme {
 	records := RecordResource().GroupVersion()
 	scheme.AddKnownTypeWithName(records.WithKind(RecordKind), &RawRecord{})
 	scheme.AddKnownTypeWithName(records.WithKind(RecordKind+"List"), &RawRecordList{})
+	scheme.AddKnownTypeWithName(records.WithKind(PassKind), &RawPass{})
+	scheme.AddKnownTypeWithName(records.WithKind(PassKind+"List"), &RawPassList{})
 	metav1.AddToGroupVersion(scheme, records)
 	return scheme
 }

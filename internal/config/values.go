@@ -143,11 +143,11 @@ func parseSize(value string) (int64, error) {
 	spelled = strings.NewReplacer("KI", "Ki", "K", "k", "I", "i").Replace(spelled)
 	// A Quantity is exact, and would work out all the digits that an exponent asks for.
 	if !regexp.MustCompile(`E[+-]?0*[1-9]\d\d`).MatchString(spelled) {
-		if size, err := resource.ParseQuantity(spelled); err == nil && size.CmpInt64(1<<10) >= 0 && size.CmpInt64(1<<40) <= 0 {
+		if size, err := resource.ParseQuantity(spelled); err == nil && (size.IsZero() || size.CmpInt64(1<<10) >= 0 && size.CmpInt64(1<<40) <= 0) {
 			return size.Value(), nil
 		}
 	}
-	return 0, errors.New("is not a size from 1Ki to 1Ti, such as 256Mi")
+	return 0, errors.New("is not a size from 1Ki to 1Ti, such as 256Mi, or 0 for no journals")
 }
 
 // ParseExclude reads names or globs that are separated by commas. Its error finishes a sentence that begins with the value.

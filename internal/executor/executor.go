@@ -12,6 +12,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/history"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 )
@@ -24,6 +25,7 @@ type Config struct {
 	Client  *cluster.Client
 	Leases  *cluster.Leases
 	Records *record.Store
+	History *history.Keeper
 	// Changed gets a scope's key when its operation has ended, and each second
 	// until then. It must not block.
 	Changed func(inventory.Key)

@@ -31,6 +31,7 @@ var (
 	ErrNoNeighbours = errors.New("nothing was changed, because the agent cannot tell who else uses the volume")
 	ErrNoClaim      = errors.New("nothing was changed, because its claim or PersistentVolume cannot be read")
 	ErrNoRecord     = errors.New("nothing was changed, because its VolumeOwnership cannot be read or written")
+	ErrNoHistory    = errors.New("its VolumeOwnershipPasses cannot be read or written")
 )
 
 // ErrOutdated ends a pass before it has changed anything, because the top, the
@@ -63,7 +64,7 @@ const (
 	Walk
 	// Preview is a Walk that changes nothing.
 	Preview
-	// Undo takes this node's passes back.
+	// Undo takes passes back.
 	Undo
 )
 

@@ -46,6 +46,9 @@ func (r *Run) recordEmptyPass() {
 	records, ref := r.executor.Records, r.op.Ref()
 	progress := r.op.Plan.Progress(record.Status{Stale: records.View(ref).Stale}, r.executor.Node, r.op.Began)
 	records.Queue(ref, record.EndEmpty(r.result.outcome(r.op, progress, time.Now())))
+	if change := r.result.Pass.TopChange; change != nil && ref.SubPath == "" {
+		records.Queue(ref, record.NoteEmptyTop(r.executor.Node, r.op.Began, *change))
+	}
 	if r.result.Err == nil && r.result.Pass.After.HoldsData { // Entries came between the probe and the change.
 		records.Queue(ref, record.MarkStale(record.Stale{Token: record.NewToken(r.executor.Node, r.op.Began), Cause: record.CauseStale}))
 	}

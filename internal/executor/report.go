@@ -47,10 +47,9 @@ type Report struct {
 	// Advanced says that a walk has got further than the checkpoint that it resumed.
 	Advanced bool
 	// Changes are the first few that a preview would make.
-	Changes    []perms.Change
-	Took       time.Duration
-	JournalErr error
-	Undone     journal.UndoResult
+	Changes []perms.Change
+	Took    time.Duration
+	Undone  journal.UndoResult
 }
 
 // Hung reports whether the storage has been silent for HungAfter.
@@ -58,7 +57,7 @@ func (r Report) Hung() bool { return r.Silence >= HungAfter }
 
 // LackedAPI reports whether an operation ended before it began, for want of an answer or of the Lease.
 func (r Report) LackedAPI() bool {
-	return isAny(r.Err, ErrNoLease, ErrNoNeighbours, ErrNoClaim, ErrNoRecord)
+	return isAny(r.Err, ErrNoLease, ErrNoNeighbours, ErrNoClaim, ErrNoRecord, ErrNoHistory)
 }
 
 // Interrupted reports whether an operation ended early, through no fault of the storage.

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/journal"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/kubeletdir"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
@@ -26,31 +25,28 @@ type Storage interface {
 	Sample(context.Context, perms.Target, perms.SampleOptions) (perms.Sample, error)
 	// FixTop is the operation FixEmpty, RestoreTop or OpenTop.
 	FixTop(context.Context, Kind, perms.Target) (perms.Result, error)
-	// Walk makes a pass and, unless it is a dry run, records it for Undo. journalErr says why it could not.
-	// The journal of upkeep makes way for any other.
-	Walk(_ context.Context, _ perms.Target, _ perms.Options, upkeep bool) (_ perms.Result, journalErr, err error)
-	// HasJournal reports, with no call into the scope, whether Undo has anything to go by or to report.
-	HasJournal() bool
-	Undo(context.Context, journal.UndoOptions) (journal.UndoResult, error)
+	Walk(context.Context, perms.Target, perms.Options) (perms.Result, error)
+	// Undo may be called several times, and needs no Probe.
+	Undo(context.Context, []perms.Record, perms.UndoOptions) (perms.UndoResult, error)
 	// Progress also counts the calls that the storage has answered.
 	Progress() (_ Progress, answers int64)
 	// Close lets go of the scope. It may be called twice.
 	Close()
 }
 
-// Mounted returns the real Storage behind each pod mount.
-func Mounted(journals *journal.Store) func(inventory.PodMount) Storage {
-	return func(via inventory.PodMount) Storage { return &mounted{via: via, journals: journals} }
-}
+// Mounted returns the real Storage behind a pod's mount.
+func Mounted(via inventory.PodMount) Storage { return &mounted{via: via} }
 
 type mounted struct {
 	via      inventory.PodMount
-	journals *journal.Store
 	tree     *perms.Tree
 	progress perms.Progress
 }
 
 func (m *mounted) open(ctx context.Context) (err error) {
+	if m.tree != nil {
+		return nil
+	}
 	if m.tree, err = perms.OpenMount(ctx, m.via.Point, m.via.ID); err == nil {
 		m.tree.CountIn(&m.progress)
 	}
@@ -104,29 +100,17 @@ func (m *mounted) FixTop(ctx context.Context, kind Kind, target perms.Target) (p
 	}
 }
 
-func (m *mounted) HasJournal() bool {
-	return m.journals.Knows(append(m.via.FormerIDs(), m.via.Key.ID())...)
+func (m *mounted) Walk(ctx context.Context, target perms.Target, options perms.Options) (perms.Result, error) {
+	options.Progress = &m.progress
+	return m.tree.Fix(ctx, target, options)
 }
 
-func (m *mounted) Walk(ctx context.Context, target perms.Target, options perms.Options, upkeep bool) (_ perms.Result, journalErr, err error) {
-	begin := m.journals.Begin
-	if upkeep {
-		begin = m.journals.BeginUpkeep
-	}
-	writer := begin(m.via.Key.ID())
-	if options.Progress = &m.progress; !options.DryRun {
-		options.BeforeChange = writer.Append
-	}
-	result, err := m.tree.Fix(ctx, target, options)
-	return result, writer.Close(), err
-}
-
-func (m *mounted) Undo(ctx context.Context, options journal.UndoOptions) (journal.UndoResult, error) {
+func (m *mounted) Undo(ctx context.Context, records []perms.Record, options perms.UndoOptions) (perms.UndoResult, error) {
 	if err := m.open(ctx); err != nil {
-		return journal.UndoResult{}, err
+		return perms.UndoResult{}, err
 	}
 	options.Progress = &m.progress
-	return m.journals.Undo(ctx, m.via.Key.ID(), m.tree, options, m.via.FormerIDs()...)
+	return m.tree.Undo(ctx, records, options)
 }
 
 func (m *mounted) Progress() (Progress, int64) {

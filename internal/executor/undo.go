@@ -4,23 +4,26 @@ package executor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/history"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/journal"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
-// UndoRequest asks for this node's passes over a scope to be taken back.
+// UndoRequest asks for the passes over a claim to be taken back.
 type UndoRequest struct {
 	Namespace, Claim string
 	// SubPath, if set, limits the undo to that directory of the volume.
 	SubPath string
 	DryRun  bool
+	// Claims are all that lead to the same storage, and Held those of them that have got a hold.
+	Claims, Held []history.Claim
 	// Restored gets each entry that a dry run would restore.
 	Restored chan<- perms.Change
 	// LeaseHeld is the answer to the last try for the Lease.
@@ -36,75 +39,150 @@ func (u *UndoRequest) Reaches(m inventory.PodMount) bool {
 	return claim.Namespace == u.Namespace && claim.Name == u.Claim && record.Overlap(m.Key.SubPath, u.SubPath)
 }
 
-// Restores returns the directory of the volume that the undo restores in a scope: the inner of the two.
-func (u *UndoRequest) Restores(key inventory.Key) string {
-	if record.Within(key.SubPath, u.SubPath) {
-		return key.SubPath
-	}
-	return u.SubPath
-}
-
 // NotMounted is the error for an undo that no mount on the node reaches.
 func (u *UndoRequest) NotMounted(node string) error {
 	return fmt.Errorf("no running pod on node %s mounts claim %s/%s writable: start one there, and try again", node, u.Namespace, u.Claim)
 }
 
+// undo takes back the passes that lie in the mount's scope, as far as it is their turn and their journals can be had here.
 func (r *Run) undo(ctx context.Context) error {
-	request, key := r.op.Undo, r.op.Via.Key
-	var options journal.UndoOptions
-	options.DryRun = request.DryRun
-	options.Within = strings.TrimPrefix(strings.TrimPrefix(request.Restores(key), key.SubPath), "/")
-	if !request.DryRun {
-		return r.underLease(ctx, func(ctx context.Context) error { return r.undoUnderLease(ctx, options) })
+	if !r.op.Undo.DryRun {
+		return r.underLease(ctx, r.undoUnderLease)
 	}
 	r.leaseReleased()
 	defer r.storage.Close()
+	passes, err := r.passesToUndo(ctx)
+	if err != nil || len(passes) == 0 {
+		return err
+	}
+	// One call, in which an entry is followed from one pass to the next.
+	var records []perms.Record
+	for _, pass := range slices.Backward(passes) {
+		source, err := r.executor.History.Open(ctx, pass, r.op.Via.Key.SubPath)
+		if err != nil {
+			return err
+		}
+		defer source.Close()
+		r.result.Undone.Lacks(source.Gap)
+		records = append(records, source.Records...)
+	}
+	options := r.undoOptions()
 	options.OnRestore = func(change perms.Change) {
 		select {
-		case request.Restored <- change:
+		case r.op.Undo.Restored <- change:
 		case <-ctx.Done(): // A slow reader must not keep the volume from being unmounted.
 		}
 	}
-	var err error
-	r.result.Undone, err = r.storage.Undo(ctx, options)
+	r.result.Undone.UndoResult, err = r.storage.Undo(ctx, records, options)
 	return err
 }
 
-// undoUnderLease takes back the passes of the node's newest entry among the journals, and strikes that off.
-func (r *Run) undoUnderLease(ctx context.Context, options journal.UndoOptions) error {
+// undoneDir is the directory of the volume that the undo restores through this mount.
+func (op *Operation) undoneDir() string { return record.Inner(op.Via.Key.SubPath, op.Undo.SubPath) }
+
+func (r *Run) undoOptions() perms.UndoOptions {
+	return perms.UndoOptions{DryRun: r.op.Undo.DryRun, Within: record.Relative(r.op.undoneDir(), r.op.Via.Key.SubPath)}
+}
+
+// passesToUndo returns them newest first.
+func (r *Run) passesToUndo(ctx context.Context) (ready history.Passes, err error) {
+	key, keeper := r.op.Via.Key, r.executor.History
+	site := history.Site{Node: r.executor.Node, Mounts: []string{key.SubPath}}
+	var passes history.Passes
+	err = r.askHistory(func() (err error) {
+		if passes, err = keeper.Overlapping(ctx, key); err == nil {
+			site.GoneNodes, err = keeper.GoneNodes(ctx, passes)
+		}
+		return err
+	})
+	for _, step := range passes.Plan(r.op.undoneDir(), site) {
+		if step.Obstacle == history.NoObstacle {
+			ready = append(ready, step.Pass)
+		}
+	}
+	return ready, err
+}
+
+func (r *Run) undoUnderLease(ctx context.Context) error {
 	defer r.storage.Close()
-	store, ref, restored := r.executor.Records, r.op.Ref(), record.Name(r.op.Undo.Restores(r.op.Via.Key))
-	records, err := r.readRecords(ctx)
-	if err != nil {
+	passes, err := r.passesToUndo(ctx)
+	if err != nil || len(passes) == 0 {
 		return err
 	}
-	journals := records.Journals()
-	turn := journals.NextTurn(record.Journal{Node: r.executor.Node, SubPath: ref.SubPath}, restored)
-	options.From, options.Until, options.DropLater = turn.From, turn.Until, turn.LaterAreUndone
+	if err := r.askRecords(func() error { return r.forgetPasses(ctx, passes) }); err != nil {
+		return err
+	}
+	var failed []string // The scopes of passes that are still to be undone. The older ones there must wait.
+	var errs []error
+	for _, pass := range passes {
+		isOutOfTurn := slices.ContainsFunc(failed, func(newer string) bool { return record.Overlap(newer, pass.Path()) })
+		if !isOutOfTurn {
+			done, err := r.undoPass(ctx, pass)
+			if ctx.Err() != nil || errors.Is(err, ErrNoHistory) {
+				return err
+			}
+			if errs = append(errs, err); done {
+				continue
+			}
+		}
+		failed = append(failed, pass.Path())
+	}
+	return errors.Join(errs...)
+}
 
-	inside := slices.DeleteFunc(slices.Clone(records), func(s record.Status) bool { return !record.Within(s.SubPath, restored) })
-	err = r.askRecords(func() error {
-		return store.UpdateEach(ctx, ref.Claim, inside, func(record.Status) record.Edit { return record.BeginUndo() })
-	})
-	if err != nil {
-		return err
-	}
-
-	r.writing.Store(true)
-	r.result.Undone, err = r.storage.Undo(ctx, options)
-	if err != nil || r.result.Undone.Failed > 0 {
-		return err
-	}
-	r.storage.Close()
-	turn.Entry.Lost = r.result.Undone.Incomplete != ""
-	struckOff := record.ReplaceJournals(journals, journals.Undone(turn.Entry, restored))
-	err = r.watchdog.askAPI(func() error {
-		return store.UpdateEach(ctx, ref.Claim, records, func(record.Status) record.Edit { return struckOff })
-	})
-	if err != nil { // The files are restored, so the undo has not failed.
-		for _, status := range records {
-			store.Queue(record.Ref{Claim: ref.Claim, SubPath: status.SubPath}, struckOff)
+// forgetPasses tells the records of the scopes that the undo restores, for each claim.
+func (r *Run) forgetPasses(ctx context.Context, passes history.Passes) error {
+	store, dir := r.executor.Records, r.op.undoneDir()
+	for _, claim := range r.op.Undo.Claims {
+		ref := record.RefOf(claim.Ref().Claim, dir)
+		records, err := store.Overlapping(ctx, ref)
+		if err != nil {
+			return err
+		}
+		records = slices.DeleteFunc(records, func(s record.Status) bool {
+			isRestored := func(p history.Pass) bool { return record.Within(s.SubPath, record.Name(record.Inner(p.Path(), dir))) }
+			return !slices.ContainsFunc(passes, isRestored)
+		})
+		if err := store.UpdateEach(ctx, ref.Claim, records, func(record.Status) record.Edit { return record.ForgetPasses() }); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+// undoPass reports whether the pass is struck off. It is not while any of its entries fails, so that the next undo tries again.
+func (r *Run) undoPass(ctx context.Context, pass history.Pass) (done bool, err error) {
+	keeper := r.executor.History
+	var source *history.Source
+	err = r.watchdog.askAPI(func() (err error) { // A large journal takes a while, which is not the volume's silence either.
+		source, err = keeper.Open(ctx, pass, r.op.Via.Key.SubPath)
+		return err
+	})
+	if err != nil {
+		return false, err
+	}
+	defer source.Close()
+	undone := history.Undone{Dir: r.op.undoneDir(), Shortfall: source.Gap, Held: r.op.Undo.Held}
+	if pass.Journal.Legacy != nil && pass.Path() == r.op.Via.Key.SubPath { // Nothing says how long its journal was.
+		if top, err := r.storage.Probe(ctx, perms.Target{}); err == nil && source.EndsBeforeItsPass(top.Attrs) {
+			undone.Shortfall = journal.CutOff
+		}
+	}
+
+	r.writing.Store(true)
+	result, err := r.storage.Undo(ctx, source.Records, r.undoOptions())
+	r.result.Undone.Add(result)
+	r.result.Undone.Unended += source.Unended()
+	r.result.Undone.Lacks(undone.Shortfall)
+	if err != nil {
+		return false, fmt.Errorf("pass %s: %w", pass.Name, err)
+	}
+	if result.Failed > 0 {
+		return false, nil
+	}
+	if count := journal.NotWhole(result); count > 0 && undone.Shortfall == "" {
+		undone.Shortfall = fmt.Sprintf("%d of its entries lack their old privileges, owner or group", count)
+	}
+	err = r.askHistory(func() error { return keeper.MarkUndone(ctx, pass, source, undone) })
+	return err == nil, err
 }

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
@@ -148,53 +147,60 @@ func (r *Run) preview(ctx context.Context, target perms.Target, options perms.Op
 		r.result.Changes = append(r.result.Changes, batch[:min(len(batch), maxExamples-len(r.result.Changes))]...)
 		return nil
 	}
-	r.change(ctx, func() (perms.Result, error) {
-		result, _, err := r.storage.Walk(ctx, target, options, false)
-		return result, err
-	})
+	r.change(ctx, func() (perms.Result, error) { return r.storage.Walk(ctx, target, options) })
+	r.storage.Close()
 	if now := time.Now(); !r.result.Interrupted() {
+		ctx, cancel := contextForEnd(ctx)
+		defer cancel()
 		r.recordEnd(ctx, record.EndPreview(r.result.summary(r.op, r.executor.Node, now), record.PauseAfter(now, r.watchdog.cost(r.result.Took))))
 	}
 	return r.result.Err
 }
 
 func (r *Run) fix(ctx context.Context, target perms.Target, options perms.Options, records record.Records) error {
-	ref := r.op.Ref()
-	progress := r.op.Plan.Progress(records.Of(ref.SubPath), r.executor.Node, time.Now())
-	journal := record.Journal{Node: progress.Node, SubPath: ref.SubPath, Since: new(record.Micro(r.op.Began)), Upkeep: progress.Cause.IsUpkeep()}
-	if err := r.askRecords(func() error { return r.recordBeginning(ctx, records, progress, journal) }); err != nil {
+	earlier, err := r.readHistory(ctx)
+	if err != nil {
+		return err
+	}
+	if err := r.followUndos(ctx, records.Of(""), earlier); err != nil {
+		return err
+	}
+	before := records.Of(r.op.Ref().SubPath)
+	progress := r.op.Plan.Progress(before, r.executor.Node, time.Now())
+	if err := r.askRecords(func() error { return r.recordBeginning(ctx, records, progress) }); err != nil {
 		return err
 	}
 
 	options.Resume = perms.Checkpoint(progress.Checkpoint)
+	recording := r.beginRecording(earlier, before)
 	walking, walkEnded := context.WithCancel(ctx)
 	go r.keepCheckpoints(walking, progress)
-	r.change(ctx, func() (result perms.Result, err error) {
-		result, r.result.JournalErr, err = r.storage.Walk(ctx, target, options, journal.Upkeep)
-		return result, err
-	})
+	r.changeRecorded(ctx, recording, options, func(options perms.Options) (perms.Result, error) { return r.storage.Walk(ctx, target, options) })
 	walkEnded()
 
 	last := r.advanced(progress, r.result.Took)
 	r.result.Advanced = last.Checkpoint != progress.Checkpoint
-	outcome := r.result.outcome(r.op, last, time.Now())
-	outcome.Journal = journal
-	outcome.Journal.Lost = r.result.JournalErr != nil
-	r.recordEnd(ctx, record.End(outcome))
+	ctx, cancel := contextForEnd(ctx)
+	defer cancel()
+	r.endRecording(ctx, recording) // First, so that a claim which is Ready can be undone without this node.
+	r.recordEnd(ctx, record.End(r.result.outcome(r.op, last, time.Now())))
 	return r.result.Err
 }
 
-func (r *Run) recordBeginning(ctx context.Context, records record.Records, progress record.InProgress, journal record.Journal) error {
+func (r *Run) recordBeginning(ctx context.Context, records record.Records, progress record.InProgress) error {
 	store, ref := r.executor.Records, r.op.Ref()
 	leave := r.op.leaveAmong(records)
+	dropUndos := record.DropUndos(func(undone string) bool {
+		return record.Overlap(undone, ref.SubPath) && !leave.covers(ref.SubPath, undone)
+	})
 	others := slices.DeleteFunc(slices.Clone(records), func(other record.Status) bool {
 		return other.SubPath == ref.SubPath || leave.covers(ref.SubPath, other.SubPath)
 	})
 	err := store.UpdateEach(ctx, ref.Claim, others, func(other record.Status) record.Edit {
-		return record.TakeFrom(progress.Group, record.Within(other.SubPath, ref.SubPath))
+		return record.TakeFrom(progress.Group, record.Within(other.SubPath, ref.SubPath)).Then(dropUndos)
 	})
 	if err == nil {
-		_, err = store.Update(ctx, ref, record.Begin(r.op.Plan, progress), record.StartJournal(journal, records.Journals()))
+		_, err = store.Update(ctx, ref, record.Begin(r.op.Plan, progress), dropUndos)
 	}
 	return err
 }
@@ -224,12 +230,14 @@ func (r *Run) keepCheckpoints(ctx context.Context, progress record.InProgress) {
 	}
 }
 
+// contextForEnd is for writing the end of a walk, also of one that was stopped.
+func contextForEnd(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), endTimeout)
+}
+
 // recordEnd writes a walk's end before its Lease is free, or the next node would find the pass still
-// due. It does so for a walk that was stopped too. If the API is slow, the Store goes on trying.
+// due. If the API is slow, the Store goes on trying.
 func (r *Run) recordEnd(ctx context.Context, end record.Edit) {
-	r.storage.Close() // Kubelet may be waiting to unmount.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), endTimeout)
-	defer cancel()
 	err := r.watchdog.askAPI(func() error {
 		_, err := r.executor.Records.Update(ctx, r.op.Ref(), end)
 		return err
@@ -242,7 +250,7 @@ func (r *Run) recordEnd(ctx context.Context, end record.Edit) {
 // underLease runs work as the scope's only writer in the cluster, or returns ErrNoLease.
 func (r *Run) underLease(ctx context.Context, work func(context.Context) error) error {
 	via := r.op.Via
-	leased := cluster.LeaseScope{Name: "scope-" + via.Key.ID(), Volume: inventory.Key{Volume: via.Key.Volume}.ID(), SubPath: via.Key.SubPath}
+	leased := cluster.LeaseScope{Name: "scope-" + via.Key.ID(), Volume: via.Key.Volume.ID(), SubPath: via.Key.SubPath}
 	lease, err := r.executor.Leases.Take(ctx, leased, via.Request.Volume, r.op.LeaseHeld)
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrNoLease, err)

@@ -85,13 +85,6 @@ func (f *File) Close() error {
 	return nil
 }
 
-// UndoFile takes back the passes over tree that the file records, newest
-// first. It never writes to the file.
-func UndoFile(ctx context.Context, path string, tree *perms.Tree, opts perms.UndoOptions) (UndoResult, error) {
-	result, _, err := undo(ctx, []string{path}, tree, opts)
-	return result, err
-}
-
 // openTrusted opens and locks a journal that only the caller or root can have
 // written: whoever writes a journal chooses the modes that undo sets.
 func openTrusted(path string, flag, lock int) (*os.File, error) {

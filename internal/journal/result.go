@@ -1,6 +1,11 @@
 package journal
 
-import "github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
+import (
+	"cmp"
+	"slices"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
+)
 
 // UndoResult is what an undo did, however it ended.
 type UndoResult struct {
@@ -10,6 +15,39 @@ type UndoResult struct {
 	Unended int `json:"unendedPasses,omitempty"`
 	// Incomplete says why some changes are not on record, if that is known.
 	Incomplete string `json:"incomplete,omitempty"`
+	// Held says that a hold keeps the agents from fixing the scope again.
+	Held bool `json:"held,omitempty"`
 	// Note is something that the agent wants its caller to know, and that is no failure.
 	Note string `json:"note,omitempty"`
+}
+
+// maxExamples bounds each list of paths in a sum.
+const maxExamples = 5
+
+// Add counts in what the undo of one more pass has done.
+func (r *UndoResult) Add(other perms.UndoResult) {
+	few := func(a, b []string) []string {
+		return slices.Concat(a, b)[:min(len(a)+len(b), max(len(a), len(b), maxExamples))]
+	}
+	r.Passes, r.OtherPasses = r.Passes+other.Passes, r.OtherPasses+other.OtherPasses
+	r.Restored, r.AlreadyRestored = r.Restored+other.Restored, r.AlreadyRestored+other.AlreadyRestored
+	r.Left, r.Failed, r.Failures = r.Left+other.Left, r.Failed+other.Failed, few(r.Failures, other.Failures)
+	if r.LeftBy == nil {
+		r.LeftBy, r.Examples = map[perms.UndoCause]int64{}, map[perms.UndoCause][]string{}
+	}
+	for cause, count := range other.LeftBy {
+		r.LeftBy[cause] += count
+		r.Examples[cause] = few(r.Examples[cause], other.Examples[cause])
+	}
+}
+
+// Lacks adds a cause to Incomplete, which keeps the first.
+func (r *UndoResult) Lacks(cause string) { r.Incomplete = cmp.Or(r.Incomplete, cause) }
+
+// NotWhole counts the entries that nobody may have changed since, and that an undo has restored only in part.
+func NotWhole(result perms.UndoResult) (count int64) {
+	for _, cause := range []perms.UndoCause{perms.UndoPrivileges, perms.UndoCapabilities, perms.UndoUnmapped, perms.UndoUnmappedOwner} {
+		count += result.LeftBy[cause]
+	}
+	return count
 }

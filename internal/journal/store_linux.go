@@ -2,147 +2,242 @@ package journal
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
-
-	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
-// ErrNoJournal says that the store holds no pass of the scope.
+// ErrNoJournal says that a store holds no journal of the pass, or only an empty file.
 var ErrNoJournal = errors.New("no journal on this node")
+
+// A journal's file has the name of its pass, and one of these suffixes.
+const (
+	suffixPass = ".pass"
+	// The others mark a journal that nobody needs this node for. It is the first to make room.
+	suffixCopied = ".copied"
+	suffixUndone = ".undone"
+)
+
+const blockSize = 4096
 
 // Store is a directory of journals, one for each pass, whose total size is
 // bounded. It is safe for concurrent use.
 type Store struct {
-	dir string
+	dir     string
+	dropped chan struct{}
 
 	mu      sync.Mutex
 	maxSize int64
 	used    int64
-	serial  uint64
-	// passes and losses are ordered by age, oldest first.
-	passes  []*storedPass
-	losses  []loss
-	spares  int
-	undoing map[string]bool
+	files   []*storedFile // Oldest first.
 	packers packers
 }
 
-// OpenStore creates dir if need be, and loads the journals in it. It fails only
-// if dir is there and cannot be read. If dir cannot be written, its journals can
-// still be undone, and each Writer reports the cause at Close.
+type storedFile struct {
+	name string
+	// size is what it takes of the disk.
+	size     int64
+	modified time.Time
+	writing  bool
+}
+
+// OpenStore creates dir if need be, and loads the journals in it. It fails only if dir is there and
+// cannot be read. If dir cannot be written, its journals can still be undone, and each Writer fails.
 func OpenStore(dir string, maxSize int64) (*Store, error) {
-	s := &Store{dir: dir, undoing: map[string]bool{}}
+	s := &Store{dir: dir, dropped: make(chan struct{}, 1)}
 	_ = s.makeDir() // Each Writer tries again.
 	if err := s.load(); err != nil {
 		return nil, fmt.Errorf("opening the journals: %w", err)
 	}
-	s.replenish()
 	s.SetMaxSize(maxSize)
 	return s, nil
 }
 
-// SetMaxSize changes the bound, and drops what no longer fits.
+// makeDir is repeated for each journal: someone may have cleared the directory
+// away to make room, or made it writable.
+func (s *Store) makeDir() error {
+	if err := os.MkdirAll(s.dir, 0o700); err != nil {
+		return err
+	}
+	return os.Chmod(s.dir, 0o700)
+}
+
+// load ignores files whose names are not the store's.
+func (s *Store) load() error {
+	_ = os.RemoveAll(s.path(legacySpareDir))
+	entries, err := os.ReadDir(s.dir)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	suffixes := []string{suffixPass, suffixCopied, suffixUndone, suffixLegacy, suffixLegacyUpkeep}
+	for _, entry := range entries {
+		if !entry.Type().IsRegular() || !slices.Contains(suffixes, filepath.Ext(entry.Name())) {
+			continue
+		}
+		info, err := entry.Info()
+		if err != nil {
+			return err
+		}
+		s.files = append(s.files, &storedFile{name: entry.Name(), size: OnDisk(info.Size()), modified: info.ModTime()})
+		s.used += OnDisk(info.Size())
+	}
+	slices.SortStableFunc(s.files, func(a, b *storedFile) int { return a.modified.Compare(b.modified) })
+	return nil
+}
+
+// OnDisk counts whole blocks, so that many tiny journals are bounded too.
+func OnDisk(size int64) int64 { return (size + blockSize - 1) / blockSize * blockSize }
+
+func (s *Store) path(name string) string { return filepath.Join(s.dir, name) }
+
+// SetMaxSize changes the bound, and drops what no longer fits. 0 switches journals off, and drops none.
 func (s *Store) SetMaxSize(maxSize int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.maxSize = maxSize
-	s.shrink()
+	if maxSize > 0 {
+		_ = s.makeRoom(0) // What is still too much belongs to running passes, which stop at their next batch.
+	}
 }
 
-// UndoOptions adds a choice among a store's passes.
-type UndoOptions struct {
-	perms.UndoOptions
-	// From and Until, where set, leave out the passes that began before the one, or since the other.
-	From, Until time.Time
-	// DropLater first removes the journals since Until that are undone. After
-	// this undo, to go through them again could take back another node's.
-	DropLater bool
+// IsOff reports whether passes are to go without a journal.
+func (s *Store) IsOff() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.maxSize == 0
 }
 
-// Undo takes back the passes of a scope, newest first, including those that
-// were recorded under IDs that it had before. Their journals stay until the
-// scope's next pass, so that it can be run again. A pass over another tree is
-// skipped, and its journal stays as it is. So do all journals with opts.Within.
-func (s *Store) Undo(ctx context.Context, scopeID string, tree *perms.Tree, opts UndoOptions, olderIDs ...string) (UndoResult, error) {
-	ids := append([]string{scopeID}, olderIDs...)
-	paths, lost, err := s.beginUndo(ids, opts)
+// Dropped gets a signal when the only copy of some journal has had to make room.
+func (s *Store) Dropped() <-chan struct{} { return s.dropped }
+
+// Size asks the disk for the size of a pass's journal. The error may be ErrNoJournal.
+func (s *Store) Size(pass string) (int64, error) {
+	_, size, err := s.find(pass)
+	return size, err
+}
+
+// Read returns a pass's journal whole.
+func (s *Store) Read(pass string) ([]byte, error) {
+	path, _, err := s.find(pass)
 	if err != nil {
-		return UndoResult{}, err
+		return nil, err
 	}
-	result, foreign, err := undo(ctx, paths, tree, opts.UndoOptions)
-	if lost != nil {
-		result.Incomplete = lost.Error()
-	}
-	var undone []string
-	if err == nil && !opts.DryRun && opts.Within == "" && result.Failed == 0 {
-		undone = slices.DeleteFunc(paths, func(path string) bool { return slices.Contains(foreign, path) })
-	}
-	s.endUndo(ids, undone)
-	return result, err
+	return os.ReadFile(path)
 }
 
-// Knows reports whether the store has a journal of one of these scopes, or may have failed to keep one.
-func (s *Store) Knows(scopeIDs ...string) bool {
+func (s *Store) find(pass string) (path string, size int64, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return len(s.passesOf(scopeIDs...)) > 0 || s.lossOf(scopeIDs...) != nil || s.checkLossesKnown() != nil
+	return Locate(s.dir, pass)
 }
 
-// beginUndo keeps a scope's journals from being dropped, and lists them. The
-// first of ids is its present one.
-func (s *Store) beginUndo(ids []string, opts UndoOptions) (paths []string, lost, err error) {
+// Locate returns the file of a pass's journal in a store's directory, and its size. The error may be ErrNoJournal.
+func Locate(dir, pass string) (path string, size int64, err error) {
+	if err := checkName(pass); err != nil {
+		return "", 0, err
+	}
+	for _, suffix := range []string{suffixPass, suffixCopied, suffixUndone} {
+		path := filepath.Join(dir, pass+suffix)
+		switch info, err := os.Lstat(path); {
+		case errors.Is(err, fs.ErrNotExist):
+		case err != nil:
+			return "", 0, err
+		case info.Size() > int64(len(header)):
+			return path, info.Size(), nil
+		}
+	}
+	return "", 0, ErrNoJournal
+}
+
+func checkName(pass string) error {
+	if pass == "" || strings.ContainsAny(pass, "./\x00") {
+		return fmt.Errorf("%w: %q cannot name one", ErrNoJournal, pass)
+	}
+	return nil
+}
+
+// MarkCopied notes that a pass's journal is safe elsewhere.
+func (s *Store) MarkCopied(pass string) { s.rename(pass+suffixPass, pass+suffixCopied) }
+
+// MarkUndone notes that a pass's journal is now only of use to its history.
+func (s *Store) MarkUndone(pass string) { s.rename(pass+suffixPass, pass+suffixUndone) }
+
+// rename may fail: the journal then only stays longer than others.
+func (s *Store) rename(from, to string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	superseded, passes := false, s.passesOf(ids...)
-	for _, pass := range slices.Backward(passes) {
-		switch {
-		case pass.writer != nil:
-			return nil, nil, errors.New("a pass is still at work on it; try again in a moment")
-		case !opts.Until.IsZero() && s.writtenSince(pass, opts.Until):
-			if opts.DropLater && pass.undone {
-				_ = s.remove(pass) // It goes with the next pass at the latest.
+	if file := s.named(from); file != nil && os.Rename(s.path(from), s.path(to)) == nil {
+		file.name = to
+	}
+}
+
+// Remove deletes a pass's journal, if the store has it. One that will not go is dropped in its turn.
+func (s *Store) Remove(pass string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if file := cmp.Or(s.named(pass+suffixPass), s.named(pass+suffixCopied), s.named(pass+suffixUndone)); file != nil {
+		_ = s.remove(file)
+	}
+}
+
+// The caller of the methods below holds the lock.
+
+func (s *Store) named(name string) *storedFile {
+	if at := slices.IndexFunc(s.files, func(file *storedFile) bool { return file.name == name }); at >= 0 {
+		return s.files[at]
+	}
+	return nil
+}
+
+// makeRoom drops journals until n more bytes fit.
+func (s *Store) makeRoom(n int64) error {
+	for s.used+n > s.maxSize {
+		file := s.nextToDrop()
+		if file == nil {
+			return errFull
+		}
+		if err := s.remove(file); err != nil {
+			return err
+		}
+		if !file.isDispensable() {
+			select {
+			case s.dropped <- struct{}{}:
+			default:
 			}
-			continue
-		case !opts.From.IsZero() && !s.writtenSince(pass, opts.From):
-			continue
-		case pass.scope == ids[0]:
-			superseded = true
-		case pass.undone && superseded:
-			continue // Under one ID, the later pass would have removed it.
 		}
-		paths = append(paths, s.path(pass.name()))
 	}
-	slices.Reverse(paths)
-	lost = cmp.Or(s.lossOf(ids...), s.checkLossesKnown())
-	switch {
-	case slices.ContainsFunc(ids, func(id string) bool { return s.undoing[id] }):
-		return nil, nil, errors.New("another undo is at work on it")
-	case len(passes) == 0 && lost != nil:
-		return nil, nil, fmt.Errorf("%w: not every change is on record, since %w", ErrNoJournal, lost)
-	case len(passes) == 0:
-		return nil, nil, ErrNoJournal
-	}
-	for _, id := range ids {
-		s.undoing[id] = true
-	}
-	return paths, lost, nil
+	return nil
 }
 
-func (s *Store) endUndo(ids, undone []string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, id := range ids {
-		delete(s.undoing, id)
-	}
-	for _, pass := range s.passesOf(ids...) {
-		if slices.Contains(undone, s.path(pass.name())) {
-			s.markUndone(pass, ids[0])
+// nextToDrop picks the oldest journal that is copied or undone, or else the oldest.
+func (s *Store) nextToDrop() (oldest *storedFile) {
+	for _, file := range s.files {
+		switch {
+		case file.writing:
+		case file.isDispensable():
+			return file
+		case oldest == nil:
+			oldest = file
 		}
 	}
-	s.shrink()
+	return oldest
+}
+
+func (f *storedFile) isDispensable() bool {
+	return strings.HasSuffix(f.name, suffixCopied) || strings.HasSuffix(f.name, suffixUndone)
+}
+
+func (s *Store) remove(file *storedFile) error {
+	if err := os.Remove(s.path(file.name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	s.used -= file.size
+	s.files = slices.DeleteFunc(s.files, func(other *storedFile) bool { return other == file })
+	return nil
 }

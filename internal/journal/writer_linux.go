@@ -4,125 +4,117 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
+var (
+	// ErrUnwritten is wrapped by every error of a Writer.
+	ErrUnwritten = errors.New("its undo journal cannot be written")
+	// ErrOutgrown says that journalMaxSize is the cause, and not the disk.
+	ErrOutgrown = errors.New("journalMaxSize is too small")
+
+	errHalfFull = fmt.Errorf("%w: one pass may fill half of it", ErrOutgrown)
+	errFull     = fmt.Errorf("%w: the passes that are running have filled it", ErrOutgrown)
+)
+
 // Writer records one pass in a store.
 type Writer struct {
-	store  *Store
-	scope  string
-	upkeep bool
+	store   *Store
+	pass    string
+	earlier int64
 
 	// The store's lock guards the rest.
-	log    passLog
-	pass   *storedPass
-	lost   error
-	closed bool
+	log  passLog
+	file *storedFile
+	// err ends the recording, since a later frame would refer back to the one that was not written.
+	err error
 }
 
-// Begin returns the writer for a pass, which creates nothing until its first
-// batch. scopeID names the scope for good, in at most 128 letters and digits.
-func (s *Store) Begin(scopeID string) *Writer {
-	w := &Writer{store: s, scope: scopeID}
-	if scopeID == "" || len(scopeID) > 128 || strings.ContainsAny(scopeID, "./\x00") {
-		w.lost = fmt.Errorf("%q cannot name a journal", scopeID)
-	}
-	return w
+// Begin returns the writer for a pass, which creates nothing until its first batch. earlier is
+// what the journals of the same pass's interrupted parts take, or each retry would get half of the space again.
+func (s *Store) Begin(pass string, earlier int64) *Writer {
+	return &Writer{store: s, pass: pass, earlier: earlier, err: checkName(pass)}
 }
 
-// BeginUpkeep is Begin for a pass that nobody asked for, such as a periodic rescan.
-// Its journal is undone with the rest, but never takes the place of one from Begin.
-func (s *Store) BeginUpkeep(scopeID string) *Writer {
-	w := s.Begin(scopeID)
-	w.upkeep = true
-	return w
-}
-
-// Append fits [perms.Options.BeforeChange]. A batch that cannot be recorded
-// does not stop the pass; Close reports it. It fails only after Close.
+// Append fits [perms.Options.BeforeChange]. Its error stops the pass, so that nothing is changed that is not on record.
 func (w *Writer) Append(batch []perms.Change) error {
 	w.store.mu.Lock()
 	defer w.store.mu.Unlock()
-	if w.closed {
-		return fmt.Errorf("writing the journal: %w", os.ErrClosed)
+	if w.err == nil && len(batch) > 0 {
+		w.err = w.record(batch)
 	}
-	if w.lost == nil && len(batch) > 0 {
-		if err := w.record(batch); err != nil {
-			w.lose(err)
-		}
+	if w.err != nil {
+		return fmt.Errorf("%w: %w", ErrUnwritten, w.err)
 	}
 	return nil
 }
 
 func (w *Writer) record(batch []perms.Change) error {
-	s := w.store
-	if w.pass == nil {
-		s.forgetUndone(w.scope)
+	frames, err := w.log.build(&w.store.packers, batch)
+	if err == nil {
+		err = w.growTo(OnDisk(w.log.size + int64(len(frames)) + endFrameSize))
 	}
-	frames, err := w.log.build(&s.packers, batch)
 	if err != nil {
+		w.log.broken = false // The file is whole, and holds all that the pass has changed. So it gets its end.
 		return err
 	}
-	growth := onDisk(w.log.size + int64(len(frames)) + endFrameSize)
-	if w.pass != nil {
-		growth -= w.pass.size
-	}
-	if err := s.makeRoom(growth, w.upkeep); err != nil {
-		return err
-	}
-	if w.pass == nil {
-		if w.pass, w.log.file, err = s.create(w); err != nil {
-			return err
-		}
-	}
-	w.pass.size += growth
-	s.used += growth
 	return w.log.write(frames)
 }
 
-// lose stops the recording, and notes the loss for a later undo.
-func (w *Writer) lose(err error) {
-	why := errOutgrown
-	if !errors.Is(err, errOutgrown) {
-		why, err = errUnwritten, fmt.Errorf("%w: %w", errUnwritten, err)
+func (w *Writer) growTo(size int64) error {
+	s, growth := w.store, size
+	if w.file != nil {
+		growth -= w.file.size
 	}
-	w.lost = err
-	w.log.broken = true
-	w.store.packers.release(&w.log.encoder)
-	w.store.noteLoss(w.scope, why)
+	if w.earlier+size > s.maxSize/2 {
+		return errHalfFull
+	}
+	if err := s.makeRoom(growth); err != nil {
+		return err
+	}
+	if w.file == nil {
+		if err := w.create(); err != nil {
+			return err
+		}
+	}
+	w.file.size += growth
+	s.used += growth
+	return nil
 }
 
-// Close ends the pass. An error says why this pass, or an earlier one of the
-// scope, cannot be undone in full.
+func (w *Writer) create() (err error) {
+	s, name := w.store, w.pass+suffixPass
+	if err := s.makeDir(); err != nil {
+		return err
+	}
+	if w.log.file, err = os.OpenFile(s.path(name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err != nil {
+		return err
+	}
+	w.file = &storedFile{name: name, writing: true}
+	s.files = append(s.files, w.file)
+	return nil
+}
+
+// Close ends the pass, and waits for the disk. It is called once.
 func (w *Writer) Close() error {
 	s := w.store
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !w.closed {
-		w.closed = true
-		s.packers.release(&w.log.encoder)
-		if w.pass != nil {
-			w.closeFile()
-			s.replenish()
-		}
+	w.err = os.ErrClosed
+	s.packers.release(&w.log.encoder)
+	s.mu.Unlock()
+	if w.file == nil {
+		return nil
 	}
-	if w.lost != nil {
-		return w.lost
-	}
-	return s.lossOf(w.scope)
-}
 
-// closeFile lets go of the store's lock while it waits for the disk.
-func (w *Writer) closeFile() {
 	w.log.end()
-	w.store.mu.Unlock()
 	err := w.log.close()
-	syncDir(w.store.dir)
-	w.store.mu.Lock()
-	if err != nil && w.lost == nil {
-		w.lose(err)
+	syncDir(s.dir)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	w.file.writing = false
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrUnwritten, err)
 	}
-	w.pass.writer = nil
+	return nil
 }

@@ -130,13 +130,22 @@ func (r Request) rival(insists func(inForce) bool) *Request {
 	if r.Neighbours == nil {
 		return nil
 	}
-	for _, binding := range r.Neighbours.Bindings {
-		other := r
-		other.Volume, other.Claim, other.Namespace = binding.Volume, binding.Claim, binding.Namespace
-		sameStorage := other.StorageID(other.Volume.Handle) == r.StorageID(r.Volume.Handle)
-		if f := other.inForce(); sameStorage && !isFalse(f.enabled) && insists(f) {
+	for _, other := range r.ThroughOthers(r.Neighbours.Bindings) {
+		if f := other.inForce(); !isFalse(f.enabled) && insists(f) {
 			return &other
 		}
 	}
 	return nil
+}
+
+// ThroughOthers returns the same request through each of the bindings that leads to the same storage.
+func (r Request) ThroughOthers(bindings []cluster.Binding) (others []Request) {
+	for _, binding := range bindings {
+		other := r
+		other.Volume, other.Claim, other.Namespace = binding.Volume, binding.Claim, binding.Namespace
+		if other.StorageID(other.Volume.Handle) == r.StorageID(r.Volume.Handle) {
+			others = append(others, other)
+		}
+	}
+	return others
 }

@@ -10,10 +10,10 @@ import (
 // Every node that follows a record is sent all of it after each write, so all that grows in it is bounded.
 const (
 	maxWarnings   = 4
-	maxJournals   = 128
 	maxHoldGroups = 32
-	// MaxHolds is how many scopes of one claim can be undone at a time.
-	MaxHolds = 128
+	// MaxHolds is how many subPaths of one claim can have a hold of their own.
+	MaxHolds = 1024
+	maxUndos = 16
 
 	maxSentence = 1024
 	maxExample  = 512
@@ -29,13 +29,15 @@ func (s Status) bounded() Status {
 	s.LastPass, s.Preview = s.LastPass.cleaned(), s.Preview.cleaned()
 	// The newest hold is the one to go, since its undo is still there to say so.
 	s.Holds = each(s.Holds[:min(len(s.Holds), MaxHolds)], func(hold Hold) Hold {
-		hold.Groups = hold.Groups[:min(len(hold.Groups), maxHoldGroups)]
+		if len(hold.Groups) > maxHoldGroups {
+			hold.Groups = nil
+		}
 		return hold
 	})
-	for len(s.Journals) > maxJournals { // Those of maintain's rescans go first, and then the oldest.
-		drop := max(0, slices.IndexFunc(s.Journals, func(j Journal) bool { return j.Upkeep }))
-		s.Journals, s.JournalsIncomplete = slices.Delete(slices.Clone(s.Journals), drop, drop+1), true
-	}
+	s.IncompleteUndos = each(s.IncompleteUndos[max(0, len(s.IncompleteUndos)-maxUndos):], func(undo IncompleteUndo) IncompleteUndo {
+		undo.Shortfall = clip(undo.Shortfall, maxSentence)
+		return undo
+	})
 	return s
 }
 

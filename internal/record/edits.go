@@ -21,6 +21,11 @@ func (s Status) With(edit Edit) Status {
 	return s
 }
 
+// Then returns both edits as one.
+func (e Edit) Then(next Edit) Edit {
+	return Edit{e.topic + ", " + next.topic, func(s *Status) { *s = s.With(e).With(next) }}
+}
+
 // Warn sets a node's Warning, or with nil removes it.
 func Warn(node string, warning *Warning) Edit {
 	return Edit{"warning of " + node, func(s *Status) {
@@ -110,29 +115,6 @@ func SkipPreview(answer Pass) Edit {
 		if s.BegunPreview != answer.Request && s.ObservedPreview != answer.Request {
 			s.Preview, s.ObservedPreview = &answer, answer.Request
 		}
-	}}
-}
-
-// PutHold stops every node's passes over a subPath. It is for the whole volume's record.
-func PutHold(hold Hold) Edit {
-	return Edit{"hold " + hold.SubPath, func(s *Status) {
-		s.Holds = append(without(s.Holds, func(h Hold) bool { return h.SubPath == hold.SubPath }), hold)
-	}}
-}
-
-// Release ends that very hold, and not one that a later undo has set.
-func Release(hold Hold) Edit {
-	return Edit{"release " + hold.SubPath, func(s *Status) {
-		s.Holds = without(s.Holds, func(h Hold) bool { return h.SubPath == hold.SubPath && h.At.Equal(hold.At) })
-	}}
-}
-
-// BeginUndo is for before an undo's first change, in each scope that it restores. No pass counts as completed or pending there.
-func BeginUndo() Edit {
-	return Edit{"undo", func(s *Status) {
-		s.forgetCompleted()
-		s.InProgress, s.Stale, s.NotBefore = nil, Stale{}, NotBefore{}
-		s.TopResetBy, s.TopClosed, s.Undone = "", false, true
 	}}
 }
 

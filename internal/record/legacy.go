@@ -212,7 +212,7 @@ func staleFor(owed []LegacyWork) (stale Stale) {
 	}
 	if rescans != nil {
 		slices.Sort(rescans)
-		stale.Token = "migrated-" + shortHash(strings.Join(rescans, "\n"))
+		stale.Token = "migrated-" + ShortHash(strings.Join(rescans, "\n"))
 	}
 	return stale
 }

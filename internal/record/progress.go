@@ -123,14 +123,11 @@ type Outcome struct {
 	Completed *Completed
 	// NotBefore is zero if no pause follows.
 	NotBefore metav1.MicroTime
-	// Journal is its entry, as StartJournal was given it.
-	Journal Journal
 }
 
 // End stores what a pass has copied, if it has completed, and else where the next one goes on.
 func End(o Outcome) Edit {
 	return Edit{"pass " + o.Progress.Started.String(), func(s *Status) {
-		s.Journals = s.Journals.ended(o.Journal, o.Summary.Changed > 0)
 		if o.Progress.overtakenBy(s) {
 			return
 		}
@@ -167,7 +164,7 @@ func EndEmpty(o Outcome) Edit {
 		s.LastPass = &o.Summary
 		if o.Completed != nil {
 			s.complete(o.Progress, o.Completed)
-			s.TopClosed, s.Undone = false, false
+			s.TopClosed, s.Undone, s.IncompleteUndos = false, false, nil
 		}
 	}}
 }
@@ -182,5 +179,5 @@ func (s *Status) complete(progress InProgress, completed *Completed) {
 func (s *Status) hasHistory() bool {
 	hadPass := s.LastPass != nil || s.Completed != nil || s.InProgress != nil || len(s.Journals) > 0
 	hadRequest := s.ObservedRescan != "" || s.BegunPreview != "" || s.ObservedPreview != "" || s.IsStale()
-	return hadPass || hadRequest || s.TopClosed || s.Repaired || s.Undone
+	return hadPass || hadRequest || s.TopClosed || s.Repaired || s.Undone || len(s.IncompleteUndos) > 0
 }

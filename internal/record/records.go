@@ -2,6 +2,7 @@ package record
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
@@ -62,7 +63,7 @@ func listSubPaths(ctx context.Context, client *cluster.Client, ref Ref, root sto
 		}
 		return record.err
 	}
-	for _, parent := range ref.parents() {
+	for _, parent := range Parents(ref.SubPath) {
 		raw, err := client.GetRecord(ctx, ref.Claim.Namespace, Ref{ref.Claim, parent}.ObjectName())
 		if err == nil {
 			err = add(raw)
@@ -71,7 +72,7 @@ func listSubPaths(ctx context.Context, client *cluster.Client, ref Ref, root sto
 			return nil, err
 		}
 	}
-	err := client.EachRecord(ctx, ref.Claim.Namespace, selectorOf(ref.Claim, withinLabel(ref.SubPath)), add)
+	err := client.EachRecord(ctx, ref.Claim.Namespace, selectorOf(ref.Claim, WithinLabel(ref.SubPath)), add)
 	slices.SortFunc(records, func(a, b Status) int { return strings.Compare(a.SubPath, b.SubPath) })
 	return records, err
 }
@@ -91,4 +92,19 @@ func (s *Store) UpdateEach(ctx context.Context, claim *cluster.Claim, records Re
 		}
 	}
 	return nil
+}
+
+// ReleaseEach ends those of a claim's holds that match. A claim that is gone has none.
+func (s *Store) ReleaseEach(ctx context.Context, root Ref, match func(Hold) bool) error {
+	_, err := s.Update(ctx, root, Edit{"releases", func(status *Status) {
+		for _, hold := range status.Holds {
+			if match(hold) {
+				*status = status.With(Release(hold))
+			}
+		}
+	}})
+	if errors.Is(err, cluster.ErrClaimGone) {
+		return nil
+	}
+	return err
 }

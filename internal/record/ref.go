@@ -63,28 +63,30 @@ func ClaimLabelValue(claim string) string {
 }
 
 func withHash(name, hashed string, limit int) string {
-	suffix := "-" + shortHash(hashed)
+	suffix := "-" + ShortHash(hashed)
 	return strings.TrimRight(name[:min(len(name), limit-len(suffix))], ".-") + suffix
 }
 
-func shortHash(s string) string {
+// ShortHash stands for any text in a name or a label.
+func ShortHash(s string) string {
 	sum := sha256.Sum256([]byte(s))
 	return fmt.Sprintf("%x", sum[:6])
 }
 
-// parents returns the subPaths around this one, from the outside in: a and a/b for a/b/c.
-func (r Ref) parents() (parents []string) {
-	for i, c := range r.SubPath {
+// Parents returns the subPaths around one, from the outside in: a and a/b for a/b/c.
+func Parents(subPath string) (parents []string) {
+	for i, c := range subPath {
 		if c == '/' {
-			parents = append(parents, r.SubPath[:i])
+			parents = append(parents, subPath[:i])
 		}
 	}
 	return parents
 }
 
-func withinLabel(subPath string) string { return withinLabelPrefix + shortHash(subPath) }
+// WithinLabel marks the objects of a subPath, and of those below it.
+func WithinLabel(subPath string) string { return withinLabelPrefix + ShortHash(subPath) }
 
-func warnedLabel(node string) string { return warnedLabelPrefix + shortHash(node) }
+func warnedLabel(node string) string { return warnedLabelPrefix + ShortHash(node) }
 
 // labels returns those that the record has with a status. Labels of others stay.
 func (r Ref) labels(old map[string]string, status Status) map[string]string {
@@ -96,8 +98,8 @@ func (r Ref) labels(old map[string]string, status Status) map[string]string {
 	}
 	labels[ClaimLabel] = ClaimLabelValue(r.Claim.Name)
 	if r.SubPath != "" {
-		for _, dir := range append(r.parents(), "", r.SubPath) {
-			labels[withinLabel(dir)] = "true"
+		for _, dir := range append(Parents(r.SubPath), "", r.SubPath) {
+			labels[WithinLabel(dir)] = "true"
 		}
 	}
 	for _, warning := range status.Warnings {
@@ -113,7 +115,7 @@ func Name(subPath string) string {
 	if printable == subPath && len(subPath) <= longest {
 		return subPath
 	}
-	return strings.ToValidUTF8(printable[:min(len(printable), longest)], "") + "…" + shortHash(subPath)
+	return strings.ToValidUTF8(printable[:min(len(printable), longest)], "") + "…" + ShortHash(subPath)
 }
 
 // Within reports whether a subPath is outer, or lies below it.
@@ -123,3 +125,16 @@ func Within(subPath, outer string) bool {
 
 // Overlap reports whether two subPaths have entries in common.
 func Overlap(a, b string) bool { return Within(a, b) || Within(b, a) }
+
+// Inner returns whichever of two overlapping subPaths lies in the other.
+func Inner(a, b string) string {
+	if Within(a, b) {
+		return a
+	}
+	return b
+}
+
+// Relative returns a subPath's path from a directory that it lies in, which is empty for that directory itself.
+func Relative(subPath, outer string) string {
+	return strings.TrimPrefix(strings.TrimPrefix(subPath, outer), "/")
+}

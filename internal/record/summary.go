@@ -20,8 +20,10 @@ const Ready = "Ready"
 
 // The reasons of Ready, besides the state of the worst Warning.
 const (
-	reasonPending        = "WorkOwed"
-	reasonUndone         = "Undone"
+	reasonPending = "WorkOwed"
+	reasonUndone  = "Undone"
+	// ReasonUndoIncomplete goes before any other.
+	ReasonUndoIncomplete = "UndoIncomplete"
 	reasonUpToDate       = "UpToDate"
 	reasonNothingPending = "NothingOwed"
 	reasonWarning        = "Warning"
@@ -53,6 +55,8 @@ func (s Status) summarized(claim *cluster.Claim, now time.Time) Status {
 	ready := metav1.Condition{Type: Ready, Status: metav1.ConditionFalse, LastTransitionTime: metav1.NewTime(now)}
 	pending, warning := s.pending(), Worst(s.Warnings)
 	switch {
+	case len(s.IncompleteUndos) > 0:
+		s.Standing, ready.Reason = s.IncompleteUndos[0].standing(s.SubPath, claim), ReasonUndoIncomplete
 	case warning != nil && (!s.IsPending() || warning.Severity() > pending.Severity()):
 		s.Standing, ready.Reason = warning.Standing, reasonOf(warning.Standing)
 	case s.IsPending():
@@ -75,6 +79,26 @@ func reasonOf(warning Standing) string {
 		return reasonWarning
 	}
 	return string(state)
+}
+
+func (u IncompleteUndo) standing(scope string, claim *cluster.Claim) Standing {
+	command := fmt.Sprintf("`kubectl rwx-fsgroup undo %s -n %s`", claim.Name, claim.Namespace)
+	if word, safe := policy.ShellWord(u.Path()); safe && word != "" {
+		command = strings.TrimSuffix(command, "`") + " --subpath=" + word + "`"
+	}
+	standing := Standing{
+		State:  policy.Disabled,
+		Cause:  "an undo has left some changes: " + u.Shortfall,
+		Remedy: "An admin can run " + command + " again, or a rescan applies the group again.",
+	}
+	if u.Shortfall == "" {
+		standing.Cause = "an undo has begun on node " + u.Node + ", and has not ended"
+		standing.Remedy = "It goes on whenever a pod on that node mounts the claim. To have any node finish it, an admin can run " + command + "."
+	}
+	if scope == "" {
+		standing.Cause = about(u.SubPath, standing.Cause)
+	}
+	return standing
 }
 
 // pending is the standing of a record whose pass has yet to complete.

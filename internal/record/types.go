@@ -3,7 +3,7 @@
 // It holds no list of work. It says what the last pass was made for, and package scope
 // compares that with what is wanted now. Nothing in it widens what an agent may do.
 //
-// After a change of the types in types.go or legacy.go, `make generate` makes the CRD again.
+// After a change of the types that it holds, `make generate` makes the CRD again.
 //
 // +groupName=rwx-fsgroup.github.io
 // +versionName=v1alpha1
@@ -83,9 +83,14 @@ type Status struct {
 	// Undone says that an undo has come since the last pass began.
 	Undone bool `json:"undone,omitempty"`
 
-	// Journals says which nodes can undo passes over the scope, oldest first.
-	Journals Journals `json:"journals,omitempty"`
-	// JournalsIncomplete says that the oldest journals have been left out.
+	// IncompleteUndos keep Ready false until they are whole, or a pass begins.
+	IncompleteUndos []IncompleteUndo `json:"incompleteUndos,omitempty"`
+	// EmptyTop has the old attributes of a volume that was fixed while it was empty, for an undo.
+	EmptyTop *EmptyTop `json:"emptyTop,omitempty"`
+
+	// Journals is written only by older agents, and lists their passes, oldest first.
+	Journals []LegacyJournal `json:"journals,omitempty"`
+	// JournalsIncomplete is written only by older agents, and says that they have left the oldest out.
 	JournalsIncomplete bool `json:"journalsIncomplete,omitempty"`
 	// Holds are the claim's undone scopes. Only the whole volume's record has them, since every node watches that one.
 	Holds []Hold `json:"holds,omitempty"`
@@ -207,43 +212,6 @@ type NotBefore struct {
 	Requested metav1.MicroTime `json:"requested,omitzero"`
 	// Preview follows the last dry run.
 	Preview metav1.MicroTime `json:"preview,omitzero"`
-}
-
-// Hold keeps a scope that was undone from being fixed again, for as long as all of these stay the same.
-type Hold struct {
-	// SubPath is empty for the whole volume.
-	SubPath string `json:"subPath,omitempty"`
-	// Groups are those of the passes that were undone, and of the pods that were there.
-	// +kubebuilder:validation:items:Format=int64
-	Groups []uint32 `json:"groups,omitempty"`
-	// Pin is the value of the annotation group.
-	Pin string `json:"pin,omitempty"`
-	// Owner is the value of the annotation owner.
-	Owner string `json:"owner,omitempty"`
-	// Rescan is the value of the annotation rescan.
-	Rescan string `json:"rescan,omitempty"`
-	// At is when it was set. Only a pod that starts later can end it.
-	At *metav1.Time `json:"at,omitempty"`
-}
-
-// Journal says that a node has made one or more passes over a scope that are not undone.
-type Journal struct {
-	// Node holds the journal.
-	Node string `json:"node"`
-	// SubPath is empty for the whole volume.
-	SubPath string `json:"subPath,omitempty"`
-	// Since is when the first of them began.
-	Since *metav1.MicroTime `json:"since,omitempty"`
-	// Until, if set, is when the node's next passes began, which are undone and no longer listed.
-	Until *metav1.MicroTime `json:"until,omitempty"`
-	// Upkeep says that they are only rescans that maintain made.
-	Upkeep bool `json:"upkeep,omitempty"`
-	// Lost says that the node could not record all that they changed.
-	Lost bool `json:"lost,omitempty"`
-	// Undone names a few directories in which they have been undone.
-	Undone []string `json:"undone,omitempty"`
-	// Tried, if set, names the directory in which an undo has gone through them, and could not strike them off.
-	Tried *string `json:"tried,omitempty"`
 }
 
 // Pass is what a pass did, or in a preview would do.

@@ -50,11 +50,31 @@ func isOverruled(s *state, p *pod, hold record.Hold) bool {
 	return newRescan || newValues || otherGroup && startedSince
 }
 
-func heldVerdict(request policy.Request) policy.Verdict {
+// undoToResume returns an undo that this node has begun and not ended, if a mount reaches it and nobody has overruled it since.
+func undoToResume(s *state) *executor.UndoRequest {
+	for _, p := range s.pods {
+		overruled := slices.ContainsFunc(p.record.Root.Holds, func(hold record.Hold) bool { return isOverruled(s, p, hold) })
+		for _, undo := range p.record.Root.IncompleteUndos {
+			request := &executor.UndoRequest{Namespace: p.Request.Claim.Namespace, Claim: p.Request.Claim.Name, SubPath: undo.Path()}
+			isUnended := undo.Node == s.Node && undo.Shortfall == ""
+			if isUnended && !overruled && request.Reaches(p.PodMount) {
+				return request
+			}
+		}
+	}
+	return nil
+}
+
+func heldVerdict(p *pod) policy.Verdict {
+	isInScope := func(undo record.IncompleteUndo) bool { return record.Overlap(undo.SubPath, p.ref().SubPath) }
+	cause := "its changes were undone, so the agent leaves it alone"
+	if slices.ContainsFunc(p.record.Root.IncompleteUndos, isInScope) {
+		cause = "an undo has begun and is not complete, so the agent leaves it alone"
+	}
 	return policy.Verdict{
 		State:  policy.Disabled,
-		Cause:  "its changes were undone, so the agent leaves it alone",
-		Remedy: "To apply the group again, run " + rescanAdvice(request),
+		Cause:  cause,
+		Remedy: "To apply the group again, run " + rescanAdvice(p.Request),
 	}
 }
 

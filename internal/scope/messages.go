@@ -13,6 +13,7 @@ import (
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/journal"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
@@ -67,10 +68,17 @@ func failureVerdict(s *state, p *pod) policy.Verdict {
 	if errors.Is(err, perms.ErrRefused) || errors.Is(err, perms.ErrIgnored) {
 		return refusedVerdict(p.Request, p.decision.Target, err).WithIDMapping(s.top.Attrs)
 	}
+	remedy := "Check the storage. The agent retries with back-off, and at once if a rescan is requested."
+	switch {
+	case errors.Is(err, journal.ErrOutgrown):
+		remedy = "An admin can raise the agent's setting journalMaxSize, or set it to 0 to go without undo."
+	case errors.Is(err, journal.ErrUnwritten):
+		remedy = "An admin can repair the agent's state directory on node " + s.Node + ", or set journalMaxSize to 0 to go without undo."
+	}
 	return policy.Verdict{
 		State:  policy.Failed,
 		Cause:  fmt.Sprintf("changing its permissions stopped on an error, and is unfinished (files and directories: %s): %v", DescribeCounts(s.failure.result), err),
-		Remedy: "Check the storage. The agent retries with back-off, and at once if a rescan is requested.",
+		Remedy: remedy,
 	}
 }
 
@@ -112,11 +120,8 @@ func partialVerdict(s *state, p *pod) policy.Verdict {
 
 func fixedMessage(s *state, run *Running) string {
 	request, message := run.Via.Request, describePass(run)+"."
-	if run.Kind == executor.Walk { // A fix of the top alone has no journal.
+	if run.Kind == executor.Walk && s.Settings.JournalMaxSize > 0 {
 		message += undoAdvice(s, request)
-	}
-	if run.JournalErr != nil {
-		message += fmt.Sprintf(" It cannot be undone in full: %v.", run.JournalErr)
 	}
 	message += request.ShareAdvice(run.Target, run.Pass)
 	if run.Pass.Left > 0 { // What was left may still deny a pod.
@@ -130,7 +135,7 @@ func givenUpMessage(report executor.Report) string {
 		"It resumes where it stopped when another pod mounts the volume, on any node.", report.Err, DescribeCounts(report.Pass))
 }
 
-// undoAdvice gives the command that takes this node's passes back.
+// undoAdvice gives the command that takes the scope's passes back.
 func undoAdvice(s *state, request policy.Request) string {
 	agentPod := fmt.Sprintf("$(kubectl get pod -n %s -l app.kubernetes.io/name=%s --field-selector spec.nodeName=%s -o name)",
 		s.Namespace, cluster.AgentName, s.Node)
@@ -138,7 +143,7 @@ func undoAdvice(s *state, request policy.Request) string {
 	command := fmt.Sprintf("kubectl exec -n %s %s -- /nodeagent undo %s/%s", s.Namespace, agentPod, request.Claim.Namespace, request.Claim.Name)
 	advice := " To undo this, run `%s`."
 	if word, safe := policy.ShellWord(request.SubPath); !safe {
-		advice = " To undo this and this node's other changes to the claim, run `%s`."
+		advice = " To undo this and the other changes to the claim, run `%s`."
 	} else if word != "" {
 		command, plugin = command+" --subpath="+word, plugin+" --subpath="+word
 	}

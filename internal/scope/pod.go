@@ -114,7 +114,7 @@ func decideWithTop(s *state, p *pod) {
 	p.Request.FoundUntouched = p.found.untouched && !p.sawOpen
 	p.decision = policy.Decide(p.Request, top)
 	if isHeld(s, p) {
-		p.decision.Verdict = heldVerdict(p.Request)
+		p.decision.Verdict = heldVerdict(p)
 	}
 
 	p.rescan = p.decision.Verdict

@@ -106,6 +106,8 @@ type Output struct {
 	Edits  []Edit
 	// Maintain says which repairs are allowed from now on. Nil is none.
 	Maintain *Maintenance
+	// ResumeUndo, if set, is on record as begun by this node, and not as ended.
+	ResumeUndo *executor.UndoRequest
 	// RereadMounts says that a mount may be gone.
 	RereadMounts bool
 }
@@ -147,6 +149,7 @@ func Sync(facts Facts, memory Memory) (Memory, Output) {
 	out.Action, out.Wake = next(s), nextWake(s)
 	out.Status, out.Maintain, out.Follow = status(s), maintenance(s), recordsToFollow(s, out.Action)
 	out.Edits = append(out.Edits, edits(s, out.Status, out.Maintain)...)
+	out.ResumeUndo = undoToResume(s)
 	out.Forget = len(s.pods) == 0 && s.AtTop == nil && s.Below == nil && out.Wake.IsZero()
 	return remember(s, out.Maintain), out
 }

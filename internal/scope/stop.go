@@ -58,7 +58,7 @@ func reasonToStopPass(s *state, run *Running, via *pod) error {
 	request.PassBegun, request.RescanRequested = then.PassBegun || run.Writing, then.RescanRequested
 	decision := policy.Decide(request, &run.Operation.Top)
 	if isHeld(s, via) {
-		decision.Verdict = heldVerdict(via.Request)
+		decision.Verdict = heldVerdict(via)
 	}
 	switch {
 	case !run.Kind.AllowedIn(decision.State):

@@ -30,6 +30,10 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [csidrivers]
     verbs: [list, watch]
+  # An undo asks whether the node that holds a journal is gone for good.
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get]
   # What was done or refused is told on the pod and on the Node.
   - apiGroups: [""]
     resources: [events]
@@ -79,6 +83,11 @@ rules:
   # a directory does not reach the other nodes.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
+    verbs: [get, list, create, update, delete]
+  # Each pass that has changed data, with a copy of its undo journal. Whoever can write
+  # one chooses the owners and modes that an undo sets, so no other role may.
+  - apiGroups: [rwx-fsgroup.github.io]
+    resources: [volumeownershippasses]
     verbs: [get, list, create, update, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
