@@ -37,8 +37,17 @@ fi
 pods=$(installed daemonset '{.spec.template.spec.volumes[?(@.name=="pods")].hostPath.path}')
 [[ -z ${KUBELET_DIR:-} ]] || pods=${KUBELET_DIR%/}/pods
 
+# kubectl would refuse the policy's List by itself, but then end with an error.
+skip_policy=
+admission=$(kubectl get --raw /apis/admissionregistration.k8s.io/v1)
+if [[ $admission != *'"validatingadmissionpolicies"'* ]]; then
+	echo "This cluster has no ValidatingAdmissionPolicy, so the agent gets no right to pods/status: held containers start up to 15 s later"
+	skip_policy='/^kind: List$/,/^---$/{/^---$/!d;}'
+fi
+
 echo "Installing $IMAGE on the context $context"
-sed -e "s|^\( *image:\) .*|\1 $IMAGE|" \
+sed -e "$skip_policy" \
+	-e "s|^\( *image:\) .*|\1 $IMAGE|" \
 	-e "s|^\( *mode:\) Fix$|\1 ${MODE:-Fix}|" \
 	-e "s|^\( *path:\) /var/lib/kubelet/pods$|\1 ${pods:-/var/lib/kubelet/pods}|" \
 	"$(dirname "$0")/daemonset.yaml" | kubectl apply --selector "$selector" -f -

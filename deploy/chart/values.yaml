@@ -49,10 +49,12 @@ config:
   #   - mode: Audit
   overrides: []
 
-# Holds a container back until its volume is writable. It is off by default
-# because whoever has the NRI socket controls the container runtime.
+# Holds a container back until its volume is ready, on the nodes that have NRI.
+# Whoever has the NRI socket controls the container runtime. With false, the
+# agent gets neither that socket nor the right to patch pods/status.
 gate:
-  enabled: false
+  enabled: true
+  # On the node. Kubelet creates its directory if that is missing.
   socket: /var/run/nri/nri.sock
 
 # A SecurityContextConstraints that admits the agent's pod, and the right to use it.

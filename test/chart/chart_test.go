@@ -2,6 +2,7 @@ package chart
 
 import (
 	"encoding/json"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -147,7 +148,8 @@ func TestTheAgentHasNoMorePrivilegeThanItNeeds(t *testing.T) {
 		!slices.Equal(security.Capabilities.Add, []corev1.Capability{"CHOWN", "FOWNER", "FSETID", "DAC_READ_SEARCH"}) {
 		t.Errorf("too much privilege: %v", &pod)
 	}
-	if got := hostMounts(pod); !slices.Equal(got, []string{"/var/lib/kubelet/pods:/var/lib/kubelet/pods", "/var/lib/rwx-fsgroup:/var/lib/rwx-fsgroup"}) {
+	mounts := []string{"/var/lib/kubelet/pods:/var/lib/kubelet/pods", "/var/lib/rwx-fsgroup:/var/lib/rwx-fsgroup", "/var/run/nri:/var/run/nri"}
+	if got := hostMounts(pod); !slices.Equal(got, mounts) {
 		t.Errorf("host mounts: %q", got)
 	}
 	for _, rule := range typed[rbacv1.ClusterRole](t, render(t), "ClusterRole/rwx-fsgroup").Rules {
@@ -188,13 +190,14 @@ func TestImage(t *testing.T) {
 }
 
 func TestTheChartOwnsANamespaceOnlyWhereHelmCan(t *testing.T) {
+	clusterScoped := regexp.MustCompile(`^(Cluster|CustomResourceDefinition|Namespace|ValidatingAdmissionPolicy)`)
 	for args, owned := range map[string]bool{"-n kube-system": true, "-n storage": false, "--set namespace.create=false": false} {
 		all := render(t, append(strings.Fields(args), "--set", everything+",namespace.name=storage")...)
 		if got := all["Namespace/storage"] != nil; got != owned {
 			t.Errorf("with %s, namespace rendered: %t", args, got)
 		}
 		for key, object := range all {
-			if !strings.HasPrefix(key, "Cluster") && !strings.HasPrefix(key, "CustomResourceDefinition") && object.GetKind() != "Namespace" && object.GetNamespace() != "storage" {
+			if !clusterScoped.MatchString(key) && object.GetNamespace() != "storage" {
 				t.Errorf("with %s, %s is in %q", args, key, object.GetNamespace())
 			}
 		}

@@ -64,11 +64,35 @@ func readFile(t *testing.T, path string) string {
 // objects are keyed by kind/name.
 type objects map[string]*unstructured.Unstructured
 
+// render puts a list's items in its place.
 func render(t *testing.T, args ...string) objects {
 	t.Helper()
-	manifest := mustRun(t, "helm", append([]string{"template", "release", chartDir}, args...)...)
-	decoder := yaml.NewYAMLToJSONDecoder(strings.NewReader(manifest))
 	all := objects{}
+	for _, document := range documents(t, mustRun(t, "helm", append([]string{"template", "release", chartDir}, args...)...)) {
+		for _, object := range itemsOf(t, document) {
+			all[object.GetKind()+"/"+object.GetName()] = object
+		}
+	}
+	return all
+}
+
+// itemsOf returns a list's items, or else the document itself.
+func itemsOf(t *testing.T, document *unstructured.Unstructured) (items []*unstructured.Unstructured) {
+	t.Helper()
+	if !document.IsList() {
+		return []*unstructured.Unstructured{document}
+	}
+	list, err := document.ToList()
+	must(t, err)
+	for i := range list.Items {
+		items = append(items, &list.Items[i])
+	}
+	return items
+}
+
+func documents(t *testing.T, manifest string) (all []*unstructured.Unstructured) {
+	t.Helper()
+	decoder := yaml.NewYAMLToJSONDecoder(strings.NewReader(manifest))
 	for {
 		object := &unstructured.Unstructured{}
 		err := decoder.Decode(&object.Object)
@@ -76,7 +100,7 @@ func render(t *testing.T, args ...string) objects {
 			return all
 		}
 		must(t, err)
-		all[object.GetKind()+"/"+object.GetName()] = object
+		all = append(all, object)
 	}
 }
 

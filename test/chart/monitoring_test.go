@@ -24,7 +24,7 @@ func TestAlertsFireAndClear(t *testing.T) {
 }
 
 func TestThePrometheusRuleHasTheGatesAlertsOnlyWithTheGate(t *testing.T) {
-	for values, gate := range map[string]bool{everything: true, "alerts.enabled=true": false} {
+	for values, gate := range map[string]bool{everything: true, "alerts.enabled=true,gate.enabled=false": false} {
 		rules, err := json.Marshal(render(t, "--set", values)["PrometheusRule/rwx-fsgroup"].Object["spec"])
 		must(t, err)
 		file := filepath.Join(t.TempDir(), "rules.json")

@@ -1,4 +1,4 @@
-# Load these only where the gate is on: one that is off is not connected either.
+# These are of use only where the gate is on.
 groups:
   - name: rwx-fsgroup-gate
     rules:
@@ -19,11 +19,14 @@ groups:
           summary: A container started before its volume was finished.
           description: A pass on {{ $labels.node }} took longer than gateMaxHold.
 
+      # A node without NRI has never been connected. By node, since a new agent pod is a new series.
       - alert: RwxFsgroupGateDisconnected
-        expr: max by (node) (rwx_fsgroup_gate_connected) == 0
+        expr: >-
+          max by (node) (rwx_fsgroup_gate_connected) == 0
+          and max by (node) (max_over_time(rwx_fsgroup_gate_connected[1d])) == 1
         for: 10m
         labels:
           severity: warning
         annotations:
-          summary: The gate is not connected to the container runtime.
-          description: Containers on {{ $labels.node }} start without waiting. Check that NRI is on there.
+          summary: The gate has lost its connection to the container runtime.
+          description: Containers on {{ $labels.node }} start without waiting. Check that NRI is still on there.

@@ -31,3 +31,19 @@ labels:
 {{ if include "rwx-fsgroup.onOpenShift" $ }}{{ merge (deepCopy .) (dict "level" "s0") | toYaml }}{{ else }}{{ toYaml . }}{{ end }}
 {{- end }}
 {{- end }}
+
+{{- define "rwx-fsgroup.gateMetadata" -}}
+name: rwx-fsgroup-gate
+labels:
+  app.kubernetes.io/name: rwx-fsgroup
+  app.kubernetes.io/component: gate
+{{- end }}
+
+{{/*
+Kubernetes 1.30 brought both ValidatingAdmissionPolicy v1 and the node's name in a pod's token.
+This asks for the version, since under `helm template` .Capabilities.APIVersions lists no kinds.
+The -0 admits a version such as v1.30.2-eks-1552ad0.
+*/}}
+{{- define "rwx-fsgroup.releasesAtOnce" -}}
+{{ if and .Values.gate.enabled (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}true{{ end }}
+{{- end }}

@@ -72,13 +72,17 @@ tests:
       - {series: 'rwx_fsgroup_gate_requests_total{node="a", result="expired"}', values: 0x5 1x45}
       - {series: 'rwx_fsgroup_gate_requests_total{node="b", result="held"}', values: 0+1x50}
       - {series: 'rwx_fsgroup_gate_connected{node="a"}', values: 1x50}
-      - {series: 'rwx_fsgroup_gate_connected{node="b"}', values: 0x12 1x40}
+      - {series: 'rwx_fsgroup_gate_connected{node="b"}', values: 1 0x12 1x40}
+      - {series: 'rwx_fsgroup_gate_connected{node="without-nri"}', values: 0x50}
+      - {series: 'rwx_fsgroup_gate_connected{node="replaced", pod="old"}', values: 1 stale}
+      - {series: 'rwx_fsgroup_gate_connected{node="replaced", pod="new"}', values: _ 0x12 1x40}
     promql_expr_test:
       - {eval_time: 2m, expr: *firing}
-      - eval_time: 11m
+      - eval_time: 12m
         expr: *firing
         exp_samples:
           - {value: 1, labels: '{alertname="RwxFsgroupPodsWaiting", node="a"}'}
           - {value: 1, labels: '{alertname="RwxFsgroupHoldExpired", node="a"}'}
           - {value: 1, labels: '{alertname="RwxFsgroupGateDisconnected", node="b"}'}
+          - {value: 1, labels: '{alertname="RwxFsgroupGateDisconnected", node="replaced"}'}
       - {eval_time: 45m, expr: *firing}
