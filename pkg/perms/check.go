@@ -1,10 +1,14 @@
 package perms
 
-import "io/fs"
+import (
+	"io/fs"
+	"slices"
+	"strings"
+)
 
 // CheckOptions says how far a check reads, and what it reports.
 type CheckOptions struct {
-	// Size bounds the entries that are read.
+	// Size bounds the entries that are read. It must be 1 or more.
 	Size int
 	// Matters picks the entries to report, by their type and attributes alone. Any
 	// other file costs one stat. It is called concurrently. Nil picks none.
@@ -39,7 +43,52 @@ type Finding struct {
 	Left Cause
 	// ExtendedACL says that its mode does not tell who may use it.
 	ExtendedACL bool
+
+	// seen is nil for a Finding that no check has made.
+	seen *seenEntry
+}
+
+// seenEntry is an entry as a check saw it, with the way that leads to it.
+type seenEntry struct {
+	Entry
+	// parent is nil directly in the top.
+	parent *seenEntry
+	top    *Top
 }
 
 // After returns what a pass for another target would make of the entry, from what the check has seen of it.
-func (f Finding) After(target Target) Attrs { panic("not yet") }
+// It makes no call. A Finding that is written as a literal is taken to lie in directories
+// of root's that are right, and to have no other trait than its Left and ExtendedACL tell.
+func (f Finding) After(target Target) Attrs {
+	if f.Left == CauseOwnScope || f.Left == CauseOtherMount {
+		return f.Attrs
+	}
+	seen := f.seen
+	if seen == nil {
+		seen = f.assumed(target.Group)
+	}
+	var way []Entry
+	for e := seen; e != nil; e = e.parent {
+		way = append(way, e.Entry)
+	}
+	slices.Reverse(way)
+	return target.Foresee(*seen.top, way)[len(way)-1].Want
+}
+
+// assumed returns what a check would have seen of a Finding that is a literal.
+func (f Finding) assumed(group uint32) *seenEntry {
+	right := Attrs{GID: group, Mode: 0o2775}
+	top := &Top{Attrs: right, IsDir: true, HoldsData: true}
+	var e *seenEntry
+	for name := range strings.SplitSeq(f.Path, "/") {
+		e = &seenEntry{Entry: Entry{Name: name, Attrs: right, Type: fs.ModeDir}, parent: e, top: top}
+	}
+	e.Attrs, e.Type = f.Attrs, f.Type
+	e.ExtendedACL = f.ExtendedACL || f.Left == CauseACL
+	e.Capabilities = f.Left == CauseCapabilities
+	e.PrivateMarker = f.Left == CausePrivate && !f.Mode.ownerOnly()
+	if f.Left == CauseHardLink {
+		e.Links = 2
+	}
+	return e
+}
