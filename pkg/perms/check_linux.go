@@ -27,8 +27,9 @@ const (
 )
 
 // Check reads up to opts.Size entries, breadth first, and changes nothing. It enters what a
-// pass for target would enter, whatever the top's group and mode, and is as contained. A large
-// directory is read in turns with the others. A check that meets a path of over 1 KiB is not complete.
+// pass for target would enter, whatever the top's group and mode, and is as contained. It stays
+// out of a private directory that a pass enters only because it has a default ACL to lose.
+// A large directory is read in turns with the others. A path of over 1 KiB leaves a check incomplete.
 //
 // An entry that vanishes or may not be read is passed over. A top that may not be
 // listed gives ErrRefused. With any error, the Findings are those made until then.

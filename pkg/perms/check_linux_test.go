@@ -8,10 +8,14 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms/internal/fd"
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/faultfs"
 )
 
@@ -95,5 +99,141 @@ func TestACheckTellsFaultsFromEntriesThatComeAndGo(t *testing.T) {
 	opts.OnFinding = func(Finding) { cancel() }
 	if _, err := tree.Check(ctx, Target{Group: team}, opts); !errors.Is(err, context.Canceled) || descriptorsUnder(t, fs.Dir) != 1 {
 		t.Errorf("a stopped check gives %v", err)
+	}
+}
+
+func TestAfterKnowsTheWayToAFinding(t *testing.T) {
+	root := newVolume(t)
+	build(t, root, "./ 2775 0:100", "db/ 0755 0:0", "db/PG_VERSION 0644 0:0", "plain/ 0755 0:0", "plain/f 0644 0:0")
+	owned := Target{Group: team, Owner: &Owner{UID: alice}}
+	after := func() map[string]string {
+		found, _ := mustCheck(t, root, Target{Group: team}, CheckOptions{Size: 300, Matters: func(kind fs.FileMode, _ Attrs) bool { return kind.IsRegular() }})
+		all := map[string]string{}
+		for _, f := range found.Entries {
+			all[f.Path] = f.After(owned).String()
+		}
+		return all
+	}
+	// Root's directory becomes private only once it is a user's.
+	expectSame(t, "below the top", after(), map[string]string{"db/PG_VERSION": "0644 2000:0", "plain/f": "0664 2000:100"})
+	build(t, root, ".profile 0644 0:0")
+	expectSame(t, "in the top", after(), map[string]string{".profile": "0644 2000:0", "db/PG_VERSION": "0644 2000:0", "plain/f": "0644 2000:0"})
+}
+
+func TestAfterJudgesAFindingThatIsALiteral(t *testing.T) {
+	pinned, closed := Target{Group: team, Pinned: true}, Attrs{Mode: 0o640}
+	for _, c := range []struct {
+		finding Finding
+		target  Target
+		want    string
+	}{
+		{Finding{Path: "a/f", Attrs: closed, Left: CauseClosed}, Target{Group: team}, "0640 0:0"},
+		{Finding{Path: "a/f", Attrs: closed, Left: CauseClosed}, pinned, "0660 0:100"},
+		{Finding{Path: "a/f", Attrs: closed}, Target{Group: team, Pinned: true, Exclude: []string{"a"}}, "0640 0:0"},
+		{Finding{Path: "f", Attrs: closed, Left: CauseHardLink}, pinned, "0640 0:0"},
+		{Finding{Path: "f", Attrs: closed, Left: CauseCapabilities}, pinned, "0640 0:0"},
+		{Finding{Path: "f", Attrs: closed, ExtendedACL: true}, pinned, "0640 0:0"},
+		{Finding{Path: "f", Attrs: closed, Left: CauseHardLink}, Target{Group: team, Rule: Kubelet}, "0660 0:100"},
+		{Finding{Path: "d", Type: fs.ModeDir, Attrs: Attrs{UID: 7, Mode: 0o755}, Left: CausePrivate}, pinned, "0755 7:0"},
+		{Finding{Path: "d", Type: fs.ModeDir, Attrs: Attrs{Mode: 0o755}, Left: CauseOwnScope}, pinned, "0755 0:0"},
+		{Finding{Path: "d", Type: fs.ModeDir, Attrs: Attrs{Mode: 0o700}, Left: CausePrivate}, Target{Group: team, Owner: &Owner{UID: alice}}, "0700 2000:0"},
+	} {
+		if got := c.finding.After(c.target).String(); got != c.want {
+			t.Errorf("%+v under %+v becomes %s, want %s", c.finding, c.target, got, c.want)
+		}
+	}
+}
+
+func TestACheckReadsUnderATopThatWasRegroupedSinceTheLook(t *testing.T) {
+	root := newVolume(t)
+	build(t, root, "f 0644 0:0")
+	tree := openTreeAt(t, root)
+	_, err := tree.Look(t.Context(), Target{Group: team})
+	must(t, err)
+	build(t, root, "./ 2750 0:500")
+	if found, err := tree.Check(t.Context(), Target{Group: team}, CheckOptions{Size: 1, Matters: everything}); err != nil || len(found.Entries) != 1 || !found.Complete {
+		t.Errorf("got %+v, %v", found, err)
+	}
+}
+
+func TestACheckOfManyDirectoriesHoldsFewDescriptorsAndFindsThemAgain(t *testing.T) {
+	const dirs = 5 * dirsPerRound
+	onEveryKernel(t, func(t *testing.T, k fd.Kernel) {
+		root, outside := newVolume(t), newVolume(t)
+		build(t, root, "in/ 2775 0:100")
+		for i := range dirs {
+			build(t, root, fmt.Sprintf("in/%d/ 2775 0:100", i), fmt.Sprintf("in/%d/f 0644 0:0", i))
+			build(t, outside, fmt.Sprintf("%d/ 2775 0:100", i), fmt.Sprintf("%d/secret 0644 0:0", i))
+		}
+		tree := openTreeAt(t, root)
+		tree.top = tree.top.WithKernel(k)
+		told, most := 0, 0
+		found, err := tree.Check(t.Context(), Target{Group: team}, CheckOptions{Size: 10_000, Matters: deniesTeam, OnFinding: func(Finding) {
+			if told++; told%50 == 1 {
+				most = max(most, descriptorsUnder(t, root))
+			}
+		}})
+		if err != nil || len(found.Entries) != dirs || !found.Complete || most > 2*dirsPerRound+maxTurns || descriptorsUnder(t, root) != 1 {
+			t.Errorf("%d findings with %d descriptors: %v", len(found.Entries), most, err)
+		}
+
+		// Those that wait without a descriptor are looked for where a symlink is by then.
+		swap := sync.OnceValue(func() error {
+			return errors.Join(os.Rename(filepath.Join(root, "in"), filepath.Join(root, "moved")), os.Symlink(outside, filepath.Join(root, "in")))
+		})
+		found, err = tree.Check(t.Context(), Target{Group: team}, CheckOptions{Size: 10_000, Matters: deniesTeam, OnFinding: func(Finding) { _ = swap() }})
+		must(t, errors.Join(err, swap()))
+		if slices.ContainsFunc(found.Entries, func(f Finding) bool { return filepath.Base(f.Path) == "secret" }) {
+			t.Error("it has followed the symlink")
+		}
+	})
+}
+
+func TestACheckThatStopsAtALongPathIsNotComplete(t *testing.T) {
+	root, path := newVolume(t), "."
+	for len(path) <= maxCheckedPath+2 {
+		path += "/" + strings.Repeat("n", 200)
+		build(t, root, path+"/ 2775 0:100")
+	}
+	if found, _ := mustCheck(t, root, Target{Group: team}, CheckOptions{Size: 300}); found.Complete {
+		t.Errorf("got %+v", found)
+	}
+}
+
+func TestACheckCostsOneStatForAFileAndKeepsToItsSlots(t *testing.T) {
+	const files = 200
+	fs, budget := faultfs.New(t), make(slots, 6)
+	fill(t, fs.Backing, files)
+	must(t, fs.Set(faultfs.Faults{Latency: time.Millisecond}))
+	var progress Progress
+	found, _ := mustCheck(t, fs.Dir, Target{Group: team}, CheckOptions{Size: 10_000, Options: Options{Acquire: budget.acquire, Progress: &progress}})
+	inFlight, calls := statsOf(t, fs).MaxInFlight, progress.Calls()
+	if found.Read != files || calls < files || calls > files+20 || inFlight < 2 || inFlight > cap(budget) || len(budget) != 0 {
+		t.Errorf("read %d with %d calls, %d of them at once; %d slots are still held", found.Read, calls, inFlight, len(budget))
+	}
+
+	closed := errors.New("no more slots")
+	opts := CheckOptions{Size: 300, Options: Options{Acquire: func(context.Context) (func(), error) { return nil, closed }}}
+	if _, err := openTreeAt(t, fs.Dir).Check(t.Context(), Target{Group: team}, opts); !errors.Is(err, closed) {
+		t.Errorf("without slots it gives %v", err)
+	}
+}
+
+func TestAPoolStartsNoMoreWorkersThanItHasTasks(t *testing.T) {
+	const tasks = 10
+	ctx, stop := context.WithCancelCause(t.Context())
+	defer stop(nil)
+	pool := workerPool{limit: DefaultWorkers, stop: stop}
+	var running, counted sync.WaitGroup
+	running.Add(tasks)
+	counted.Add(1)
+	pool.add(ctx, slices.Repeat([]task{func() error { running.Done(); counted.Wait(); return nil }}, tasks)...)
+	running.Wait()
+	pool.mu.Lock()
+	workers := pool.workers
+	pool.mu.Unlock()
+	counted.Done()
+	if err := pool.wait(ctx); err != nil || workers != tasks || pool.workers != 0 {
+		t.Errorf("%d workers, of which %d are left: %v", workers, pool.workers, err)
 	}
 }

@@ -19,12 +19,14 @@ type pass struct {
 	top fd.Handle
 	rules
 	excluded exclusions
-	opts     Options
-	tally    *tally
-	walker   *walk.Walker
-	visitors sync.Pool
-	links    linkLocks
-	losses   lossSet
+	// selection is nil for a pass over the whole tree.
+	selection walk.Selection
+	opts      Options
+	tally     *tally
+	walker    *walk.Walker
+	visitors  sync.Pool
+	links     linkLocks
+	losses    lossSet
 	// listedLinks is the files with several names that a dry run has listed.
 	listedLinks recentSet
 	// announcing is held during opts.BeforeChange. Unlike a mutex, it can be given up on.

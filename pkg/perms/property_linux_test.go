@@ -132,16 +132,21 @@ func (tree randomTree) withNoPrivateTopOfAnother(target Target) randomTree {
 	return tree
 }
 
-// drawFix makes a pass on a drawn kernel, with a drawn number of workers and open directories.
-func drawFix(ctx context.Context, t *rapid.T, root string, target Target, opts Options) (Result, error) {
+// drawOpen opens a tree on a drawn kernel, with a drawn number of workers and open directories.
+func drawOpen(ctx context.Context, t *rapid.T, root string) (tree *Tree, workers int) {
 	tree, err := Open(ctx, root)
 	must(t, err)
-	defer func() { must(t, tree.Close()) }()
 	if rapid.Bool().Draw(t, "fallbacks") {
 		tree.top = tree.top.WithKernel(fd.Kernel{})
 	}
 	tree.openDirs = rapid.SampledFrom([]int{walk.MaxOpenDirs, 1, 2}).Draw(t, "open directories")
-	opts.Workers = rapid.IntRange(0, 2).Draw(t, "workers")
+	return tree, rapid.IntRange(0, 2).Draw(t, "workers")
+}
+
+func drawFix(ctx context.Context, t *rapid.T, root string, target Target, opts Options) (Result, error) {
+	tree, workers := drawOpen(ctx, t, root)
+	defer func() { must(t, tree.Close()) }()
+	opts.Workers = workers
 	return tree.Fix(ctx, target, opts)
 }
 

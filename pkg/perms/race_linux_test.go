@@ -90,8 +90,13 @@ func TestNoRaceLeadsAPassOutside(t *testing.T) {
 			if round%24 >= 16 {
 				opts.Workers = 0
 			}
+			fix := func() (Result, error) { return tree.Fix(t.Context(), target, opts) }
+			// Some rounds go by paths, which needs a top that is finished.
+			if !target.ACL && target.Owner == nil && round&16 != 0 {
+				fix = func() (Result, error) { return tree.FixEntries(t.Context(), target, attackedPaths(), opts) }
+			}
 			// A directory that is swapped while it is closed cannot be finished, and the pass says so.
-			if r, err := tree.Fix(t.Context(), target, opts); (err != nil || r.Failed > 0) && !errors.Is(err, fd.ErrReplaced) {
+			if r, err := fix(); (err != nil || r.Failed > 0) && !errors.Is(err, fd.ErrReplaced) {
 				t.Errorf("round %d: %v, with failures %v", round, err, r.Failures)
 			}
 		}
@@ -114,8 +119,29 @@ func TestEveryRaceLeadsACarelessWalkerOutside(t *testing.T) {
 	}
 }
 
+// attackedPaths are the entries of all attacks, as a check would name them.
+func attackedPaths() []string {
+	return []string{"file", "dir/file", "link/file", "in/dir", "in/moved/file", "in/last"}
+}
+
 // The races hit the moment between a decision and its change by chance. This hits it each time.
 func TestAMoveAfterTheDecisionChangesNothingOutside(t *testing.T) {
+	moveAtEachBatch(t, func(tree *Tree, opts Options) (Result, error) {
+		return tree.Fix(t.Context(), Target{Group: team, ACL: true, Owner: &Owner{UID: alice}}, opts)
+	})
+}
+
+func TestAMoveAfterTheDecisionLeadsFixEntriesNowhereOutside(t *testing.T) {
+	moveAtEachBatch(t, func(tree *Tree, opts Options) (Result, error) {
+		if err := errors.Join(tree.top.Chgrp(team), tree.top.Chmod(0o2775)); err != nil {
+			return Result{}, err
+		}
+		return tree.FixEntries(t.Context(), Target{Group: team}, attackedPaths(), opts)
+	})
+}
+
+func moveAtEachBatch(t *testing.T, fix func(*Tree, Options) (Result, error)) {
+	t.Helper()
 	for _, at := range attacks() {
 		t.Run(at.name, func(t *testing.T) {
 			onEveryKernel(t, func(t *testing.T, k fd.Kernel) {
@@ -126,7 +152,7 @@ func TestAMoveAfterTheDecisionChangesNothingOutside(t *testing.T) {
 					tree.top, tree.openDirs = tree.top.WithKernel(k), 1
 
 					batches := 0
-					_, err := tree.Fix(t.Context(), Target{Group: team, ACL: true, Owner: &Owner{UID: alice}}, Options{Workers: 1, BeforeChange: func([]Change) error {
+					_, err := fix(tree, Options{Workers: 1, BeforeChange: func([]Change) error {
 						if batches++; batches == moveAt {
 							return move()
 						}

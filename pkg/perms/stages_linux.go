@@ -32,7 +32,7 @@ func (p *pass) chooseStart(top observation, started time.Time) {
 	}
 
 	p.state, p.walker = c, walk.New(walk.Config{
-		Top: p.top.ForWalk(), Workers: p.opts.Workers, Width: int(c.Width), MaxOpen: p.tree.openDirs,
+		Top: p.top.ForWalk(), Selection: p.selection, Workers: p.opts.Workers, Width: int(c.Width), MaxOpen: p.tree.openDirs,
 		Limiter: p.opts.Limiter, Acquire: p.opts.Acquire, Calls: p.opts.Progress.Calls,
 		Batches: p.opts.BeforeChange != nil, Sweeps: !p.opts.DryRun, Started: time.Unix(0, c.Started),
 		Snapshots: p.target.Rule == Safe && !p.opts.DryRun,
@@ -43,7 +43,7 @@ func (p *pass) chooseStart(top observation, started time.Time) {
 	p.walker.SawMoves.Store(c.SawMoves)
 	p.walker.CreatedWithoutGroup.Store(c.CreatedWithoutGroup)
 	p.walker.SetPosition(position)
-	if !p.opts.DryRun {
+	if !p.opts.DryRun && p.selection == nil {
 		p.opts.Progress.setCheckpoint(p.checkpoint)
 	}
 }

@@ -31,6 +31,8 @@ func (p *pass) visit(ctx context.Context, t *walk.Task) {
 	for n := range t.Names(ctx) {
 		e := entry{dir: t.Dir, name: n.Name, listedAsFile: !n.IsDir, listedNumber: n.Number, listed: t.Listed()}
 		switch {
+		case t.Dir.PassesThrough(n.Name):
+			v.passThrough(ctx, e)
 		case v.excluded.match(n.Name, t.Dir.Parent() == nil):
 			v.exclude(ctx, e)
 		case !n.IsDir && v.seemsRight(t.Dir, n.Name):
@@ -75,18 +77,25 @@ func (v *visitor) seemsRight(d *walk.Dir, name string) bool {
 	return err == nil && v.isRight(d, in)
 }
 
+// open gives e its handle, or else counts it as left or failed.
+func (v *visitor) open(ctx context.Context, e *entry) (opened bool) {
+	h, err := e.dir.Handle().Open(e.name)
+	switch {
+	case errors.Is(err, unix.EXDEV):
+		v.left(*e, CauseOtherMount)
+	case err != nil:
+		v.failed(ctx, *e, err)
+	default:
+		e.handle = h
+	}
+	return err == nil
+}
+
 // examine opens an entry, and acts on what its handle shows.
 func (v *visitor) examine(ctx context.Context, e entry) {
-	h, err := e.dir.Handle().Open(e.name)
-	if errors.Is(err, unix.EXDEV) {
-		v.left(e, CauseOtherMount)
+	if !v.open(ctx, &e) {
 		return
 	}
-	if err != nil {
-		v.failed(ctx, e, err)
-		return
-	}
-	e.handle = h
 	releases := v.links.releases.Load()
 	cause, err := v.judge(&e)
 	wrong := e.wrong()

@@ -53,6 +53,15 @@ func pack(to *strings.Builder, name []byte, isDir bool, number uint64, position 
 	to.WriteByte(0)
 }
 
+// ChunkOf returns a chunk of names that no listing has given. Its Size is 0.
+func ChunkOf(names []string, isDir func(name string) bool) Chunk {
+	var packed strings.Builder
+	for _, name := range names {
+		pack(&packed, []byte(name), isDir(name), 0, NoPosition)
+	}
+	return Chunk{packed: packed.String(), names: len(names)}
+}
+
 // Len returns how many names are left.
 func (c *Chunk) Len() int { return c.names }
 

@@ -28,6 +28,8 @@ type Dir struct {
 	index int
 	// snapshot is nil unless it lacks setgid.
 	snapshot *snapshot
+	// selection is nil if all of it is visited.
+	selection Selection
 
 	// sawWrongOrGone is set once an entry was wrong or gone: from then on, a rename
 	// could have hidden a wrong one from the listing.

@@ -129,6 +129,7 @@ func (t *Task) OpenDir(sub Subdir) (d *Dir, err error) {
 	if d.lackedSetgid {
 		d.snapshot = w.newSnapshot(sub.IsNew)
 	}
+	d.restrictTo(parent.selection[sub.Name])
 	d.handle, err = sub.Handle.OpenListing()
 	return d, err
 }

@@ -16,6 +16,8 @@ import (
 // Config says how to walk. Its functions are called concurrently.
 type Config struct {
 	Top fd.Handle
+	// Selection is the part of the top to visit, or nil for all.
+	Selection Selection
 	// Workers is an upper bound on the calls in flight, and Width a number to start with.
 	Workers, Width int
 	// Limiter and Acquire are optional. See perms.Options.
@@ -155,6 +157,7 @@ func (w *Walker) Run(parent context.Context, start Start) (int, error) {
 	w.mu.Lock()
 	w.left.begin(start.Round, !w.fixed.Begun())
 	root.resume(w.fixed)
+	root.restrictTo(w.Selection)
 	w.root, w.stop, w.trail, w.entryTime = root, stop, trail{top: top}, claimTime
 	w.queue.push(root)
 	w.throttle.startWindow(time.Now(), w.Calls())
