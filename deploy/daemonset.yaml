@@ -172,6 +172,9 @@ spec:
                     description: NoACLs says that the storage rejected the default
                       ACL that was asked for.
                     type: boolean
+                  took:
+                    description: Took is how long the storage worked for it.
+                    type: string
                   values:
                     description: Values are absent if it is known only from a finished
                       top directory, or from an earlier release.

@@ -96,7 +96,7 @@ func run(ctx context.Context, f runFlags, stderr io.Writer) error {
 		go serve(ctx, private, control.Handler(a.Status, a.Undo), cfg.Log)
 	}
 	if f.nriSocket != "" {
-		go (&gate.Gate{Socket: f.nriSocket, Admit: a.Admit, Connected: cfg.Metrics.GateConnected, Log: cfg.Log}).Run(ctx)
+		go (&gate.Gate{Socket: f.nriSocket, Admit: a.Admit, Connected: a.GateConnected, Log: cfg.Log}).Run(ctx)
 	}
 	a.Run(ctx)
 	cfg.Log.Info("Stopped")
@@ -115,6 +115,7 @@ func (f runFlags) agentConfig(ctx context.Context, stderr io.Writer) (agent.Conf
 		StateDir:        f.stateDir,
 		InitialSettings: config.Default(),
 		Storage:         executor.Mounted,
+		HasGate:         f.nriSocket != "",
 		Metrics:         status.NewMetrics(buildVersion()),
 		Incapable:       agent.CheckCapabilities(),
 		Log:             log,

@@ -44,6 +44,13 @@ a pod mounts from a claim. Run it in the agent's pod on that node.`,
 func writeStatus(w io.Writer, status control.Status) error {
 	var out, remedies bytes.Buffer
 	fmt.Fprintf(&out, "Node %s, mode %s\n", status.Node, status.Mode)
+	switch status.Gate {
+	case control.GateOff:
+		fmt.Fprintln(&out, "The gate is off, so containers do not wait for their volumes.")
+	case control.GateNotConnected:
+		fmt.Fprintln(&out, "The gate cannot reach the runtime's NRI socket, so containers do not wait for their volumes.")
+	default:
+	}
 	if status.NotReady != "" {
 		fmt.Fprintf(&out, "Not ready: %s\n", text.PrintableLines(status.NotReady))
 	}

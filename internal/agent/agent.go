@@ -31,7 +31,6 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/scope"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/status"
-	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/kubeletdir"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/report"
 )
 
@@ -57,6 +56,8 @@ type Config struct {
 	// Maintainer, if set, makes the simulator's model of one, in place of maintain.New.
 	Maintainer func(context.Context, maintain.Config) Maintainer
 	Client     *cluster.Client
+	// HasGate says that the process tries to connect to the runtime.
+	HasGate bool
 	// Incapable, if set, is why the process cannot change volumes. See CheckCapabilities.
 	Incapable error
 	Metrics   *status.Metrics
@@ -126,7 +127,7 @@ func New(ctx context.Context, cfg Config) *Agent {
 		Changed: a.queue.Add, TopChanged: a.probe, Acquire: a.executor.AcquireForRepair,
 		Registerer: a.Metrics.Registerer(), Log: a.Log,
 	})
-	a.gate = status.Gate{Inventory: a.inventory, Board: &a.board, Metrics: a.Metrics, Probe: a.probe}
+	a.gate = status.Gate{Inventory: a.inventory, Board: &a.board, Metrics: a.Metrics, Announcer: &a.announcer, Probe: a.probe, Release: a.release}
 	a.Metrics.Observe(&a.board, &a.gate, a.inventory.Cache.Size)
 	a.apply(cfg.InitialSettings)
 	return a
@@ -220,14 +221,9 @@ func (a *Agent) apply(settings config.Settings) {
 	a.inventory.SetSettings(&settings)
 }
 
-// Admit answers the gate. See [status.Gate.Admit].
-func (a *Agent) Admit(ctx context.Context, places []kubeletdir.Place, soFar func(error)) error {
-	return a.gate.Admit(ctx, places, soFar)
-}
-
 // Status returns every scope on the node, once for each pod that mounts it.
 func (a *Agent) Status() control.Status {
-	status := control.Status{Node: a.Node, Mode: a.inventory.Settings().Mode, Scopes: a.board.List()}
+	status := control.Status{Node: a.Node, Mode: a.inventory.Settings().Mode, Gate: a.gateState(), Scopes: a.board.List()}
 	if err := a.Ready(); err != nil {
 		status.NotReady = err.Error()
 	}

@@ -18,9 +18,9 @@ import (
 
 // tracked is a scope's memory, and what runs for it.
 type tracked struct {
-	memory       scope.Memory
-	atTop, below *run
-	followed     map[types.UID]followed // By claim.
+	memory              scope.Memory
+	atTop, below, check *run
+	followed            map[types.UID]followed // By claim.
 	// changedAt is as in scope.Facts, and probedAt is when the last probe began. probeWanted says that the former came later.
 	changedAt, probedAt time.Time
 	probeWanted         bool
@@ -98,6 +98,7 @@ func (a *Agent) facts(key inventory.Key, t *tracked) scope.Facts {
 	// The operations come before the records, which then show all that one which has ended put there.
 	f.AtTop, t.atTop = a.collect(key, t.atTop, f.Mounts)
 	f.Below, t.below = a.collect(key, t.below, f.Mounts)
+	f.Check, t.check = a.collect(key, t.check, f.Mounts)
 	for claim, record := range t.followed {
 		f.Records[claim] = a.records.View(record.ref)
 	}
@@ -127,7 +128,7 @@ func (a *Agent) collect(key inventory.Key, r *run, mounts []inventory.PodMount) 
 		r.Stop(scope.ErrPodGone)
 		running.Ended, running.Err, running.Pass.Counts = true, scope.ErrPodGone, running.Progress.Counts
 	}
-	if running.Kind.IsPass() {
+	if running.Kind.IsPass() || running.Kind == executor.Check && running.Writing {
 		counts := running.Progress.Counts
 		if running.Ended {
 			counts = running.Pass.Counts
@@ -147,10 +148,14 @@ func (a *Agent) collect(key inventory.Key, r *run, mounts []inventory.PodMount) 
 // act reports whether it has started or stopped anything. At the exit, nothing more is started.
 func (a *Agent) act(ctx context.Context, key inventory.Key, t *tracked, action scope.Action) bool {
 	slotOf := func(op *executor.Operation) **run {
-		if op.Kind.AtTop() {
+		switch {
+		case op.Kind.AtTop():
 			return &t.atTop
+		case op.Kind == executor.Check:
+			return &t.check
+		default:
+			return &t.below
 		}
-		return &t.below
 	}
 	switch op := action.Start; {
 	case action.Stop != nil:
@@ -192,6 +197,7 @@ func (a *Agent) publish(key inventory.Key, out scope.Output) {
 	} else {
 		a.board.Set(key, out.Status)
 	}
+	a.gate.ReleaseReady()
 	for _, end := range out.PassEnds {
 		a.Metrics.Count(end)
 		a.announcer.PassEnded(end)
@@ -204,7 +210,7 @@ func (a *Agent) collectLastResults(ctx context.Context) {
 	moment, cancel := context.WithTimeout(context.WithoutCancel(ctx), 50*time.Millisecond)
 	defer cancel()
 	for key, t := range a.scopes {
-		for _, r := range []*run{t.atTop, t.below} {
+		for _, r := range []*run{t.atTop, t.below, t.check} {
 			if r == nil {
 				continue
 			}
@@ -213,7 +219,7 @@ func (a *Agent) collectLastResults(ctx context.Context) {
 			case <-moment.Done():
 			}
 		}
-		if t.atTop != nil || t.below != nil {
+		if t.atTop != nil || t.below != nil || t.check != nil {
 			a.sync(ctx, key)
 		}
 	}

@@ -25,8 +25,8 @@ type Pod struct {
 	Helper bool
 
 	FSGroup *uint32
-	// ChangeAlways says that fsGroupChangePolicy is set, and is Always.
-	ChangeAlways bool
+	// ChangeAlways and OnRootMismatch say that fsGroupChangePolicy is set, and to which.
+	ChangeAlways, OnRootMismatch bool
 	// RunsOn says that its containers are restarted when they end, unlike a Job's.
 	RunsOn bool
 	// Groups are those of every container: fsGroup and supplementalGroups.
@@ -69,8 +69,10 @@ type ClaimMount struct {
 	Reported *ContainerUser
 	// NonRoot says that runAsNonRoot holds for the container.
 	NonRoot bool
-	// Done says that it is an init container that has completed.
-	Done bool
+	// Init says that it is an init container or a sidecar, and Done that it has completed.
+	Init, Done bool
+	// Asked says that the gate has had the runtime's request to create the container.
+	Asked bool
 }
 
 // ContainerUser is the identity that the runtime has given a container, with the groups that its image adds.
@@ -83,18 +85,20 @@ type ContainerUser struct {
 func NewPod(pod *corev1.Pod) *Pod {
 	security := cmp.Or(pod.Spec.SecurityContext, &corev1.PodSecurityContext{})
 	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
+	changePolicy := ptr.Deref(security.FSGroupChangePolicy, "")
 	stripped := &Pod{
-		UID:          pod.UID,
-		Namespace:    pod.Namespace,
-		Name:         pod.Name,
-		Helper:       isHelper(pod),
-		FSGroup:      id(security.FSGroup),
-		ChangeAlways: security.FSGroupChangePolicy != nil && *security.FSGroupChangePolicy == corev1.FSGroupChangeAlways,
-		RunsOn:       pod.Spec.RestartPolicy == corev1.RestartPolicyAlways,
-		Mounts:       claimMounts(pod, security),
-		Admitted:     pod.Status.StartTime != nil && !mirror,
-		Starting:     pod.Status.Phase == corev1.PodPending,
-		Ended:        hasEnded(pod),
+		UID:            pod.UID,
+		Namespace:      pod.Namespace,
+		Name:           pod.Name,
+		Helper:         isHelper(pod),
+		FSGroup:        id(security.FSGroup),
+		ChangeAlways:   changePolicy == corev1.FSGroupChangeAlways,
+		OnRootMismatch: changePolicy == corev1.FSGroupChangeOnRootMismatch,
+		RunsOn:         pod.Spec.RestartPolicy == corev1.RestartPolicyAlways,
+		Mounts:         claimMounts(pod, security),
+		Admitted:       pod.Status.StartTime != nil && !mirror,
+		Starting:       pod.Status.Phase == corev1.PodPending,
+		Ended:          hasEnded(pod),
 	}
 	if stripped.FSGroup != nil {
 		stripped.Groups = append(stripped.Groups, *stripped.FSGroup)
@@ -155,7 +159,7 @@ func claimMounts(pod *corev1.Pod, security *corev1.PodSecurityContext) []ClaimMo
 	}
 
 	var mounts []ClaimMount
-	for _, container := range specContainers(pod) {
+	for place, container := range specContainers(pod) {
 		own := cmp.Or(container.SecurityContext, &corev1.SecurityContext{})
 		status, done := containerStatus(pod, container.Name)
 		var reported *ContainerUser
@@ -183,6 +187,7 @@ func claimMounts(pod *corev1.Pod, security *corev1.PodSecurityContext) []ClaimMo
 				Group:     id(cmp.Or(own.RunAsGroup, security.RunAsGroup)),
 				Reported:  reported,
 				NonRoot:   ptr.Deref(cmp.Or(own.RunAsNonRoot, security.RunAsNonRoot), false),
+				Init:      place < len(pod.Spec.InitContainers),
 				Done:      done,
 			})
 		}

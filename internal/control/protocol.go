@@ -22,9 +22,20 @@ func socketPath(stateDir string) string { return filepath.Join(stateDir, "agent.
 type Status struct {
 	Node     string      `json:"node"`
 	Mode     config.Mode `json:"mode"`
+	Gate     GateState   `json:"gate"`
 	NotReady string      `json:"notReady,omitempty"`
 	Scopes   []Scope     `json:"scopes"`
 }
+
+// GateState says whether containers wait for their volumes.
+type GateState string
+
+// They do only while the gate is connected. It is not on a node without NRI.
+const (
+	GateConnected    GateState = "Connected"
+	GateNotConnected GateState = "NotConnected"
+	GateOff          GateState = "Off"
+)
 
 // Scope is one pod's scope.
 type Scope struct {

@@ -64,8 +64,8 @@ func (e *Executor) Start(ctx context.Context, op *Operation) *Run {
 	switch op.Kind {
 	case Walk, Preview:
 		r.share, work = e.walks.join(priorityOf(op)), r.walk
-	case Sample:
-		r.share, work = e.walks.join(samples), r.sample
+	case Check:
+		r.share, work = e.walks.join(priorityOf(op)), r.check
 	case Undo:
 		work = r.undo
 	default:
@@ -87,6 +87,10 @@ func (e *Executor) Start(ctx context.Context, op *Operation) *Run {
 
 func priorityOf(walk *Operation) priority {
 	switch {
+	case walk.Kind == Check && len(walk.Check.Starts) > 0:
+		return starts
+	case walk.Kind == Check:
+		return routineChecks
 	case walk.Plan.Cause == record.CausePeriodic:
 		return periodicRescans
 	case walk.Via.Request.Rescan:

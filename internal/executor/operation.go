@@ -58,8 +58,8 @@ const (
 	RestoreTop
 	// OpenTop opens a top whose mode was reset in mid-pass, and leaves it unfinished.
 	OpenTop
-	// Sample looks for wrong entries among the first few hundred below a finished top.
-	Sample
+	// Check reads the first entries below a finished top. At a pod's start it also cures those that deny the pod.
+	Check
 	// Walk is the pass over a scope that holds data.
 	Walk
 	// Preview is a Walk that changes nothing.
@@ -102,7 +102,8 @@ type Operation struct {
 	// LeaseHeld is the last answer to a try for the Lease.
 	LeaseHeld *cluster.HeldError
 
-	Undo *UndoRequest
+	Check CheckRequest
+	Undo  *UndoRequest
 }
 
 // Ref names the scope's record.

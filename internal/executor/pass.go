@@ -54,23 +54,6 @@ func (r *Run) recordEmptyPass() {
 	}
 }
 
-func (r *Run) sample(ctx context.Context) error {
-	r.leaseReleased()
-	defer r.share.leave()
-	release, err := r.share.acquire(ctx)
-	if err != nil {
-		return err
-	}
-	defer release()
-	defer r.storage.Close()
-	if err := r.probe(ctx); err != nil {
-		return err
-	}
-	found, err := r.storage.Sample(ctx, r.op.Target, perms.SampleOptions{Leave: r.op.Leave.Below(r.op.Via.Key.SubPath)})
-	r.result.Wrong = found.Wrong
-	return err
-}
-
 func (r *Run) probe(ctx context.Context) error {
 	top, err := r.storage.Probe(ctx, r.op.Target)
 	if err == nil {

@@ -33,6 +33,8 @@ type Report struct {
 	Silence time.Duration
 	// Writing says that a pass or an undo has all that it needs, and has begun.
 	Writing bool
+	// Curing says that a check has found entries to cure, and has not cured them yet.
+	Curing bool
 
 	// Ended says that the operation is over, and that the rest is filled in.
 	Ended bool
@@ -40,9 +42,9 @@ type Report struct {
 	// Top and Neighbours are as the operation found them, or nil.
 	Top        *policy.Observation
 	Neighbours *policy.Neighbours
-	// Modified is the top's modification time, and Wrong what a sample found.
+	// Modified is the top's modification time. Findings are those of a check that has read all that it was to, as they are after its pass.
 	Modified time.Time
-	Wrong    []perms.WrongEntry
+	Findings *perms.Findings
 	Pass     perms.Result
 	// Advanced says that a walk has got further than the checkpoint that it resumed.
 	Advanced bool
@@ -103,7 +105,9 @@ func (r Report) summary(op *Operation, node string, now time.Time) record.Pass {
 func (r Report) outcome(op *Operation, progress record.InProgress, now time.Time) record.Outcome {
 	outcome := record.Outcome{Progress: progress, Summary: r.summary(op, progress.Node, now)}
 	if r.Err == nil {
-		outcome.Completed = &record.Completed{Group: progress.Group, At: record.Micro(now), Values: progress.Values, NoACLs: r.Pass.ACLUnsupported}
+		outcome.Completed = &record.Completed{
+			Group: progress.Group, At: record.Micro(now), Took: progress.Took, Values: progress.Values, NoACLs: r.Pass.ACLUnsupported,
+		}
 	}
 	// A tenant who takes the top away just before each pass ends must not keep the agent walking either.
 	if r.Err == nil || errors.Is(r.Err, perms.ErrTopChanged) {

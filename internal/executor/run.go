@@ -20,7 +20,7 @@ type Run struct {
 
 	watchdog *watchdog
 
-	writing atomic.Bool
+	writing, curing atomic.Bool
 	// result is the goroutine's until done is closed.
 	result Report
 	done   chan struct{}
@@ -45,7 +45,7 @@ func (r *Run) Report() Report {
 		report.Silence = r.watchdog.lastSilence()
 	}
 	report.Progress, _ = r.storage.Progress()
-	report.Writing = r.writing.Load()
+	report.Writing, report.Curing = r.writing.Load(), r.curing.Load()
 	return report
 }
 

@@ -21,8 +21,9 @@ type Storage interface {
 	Probe(context.Context, perms.Target) (policy.Observation, error)
 	// Modified returns the top's modification time as Probe found it, and makes no call.
 	Modified() time.Time
-	// Sample comes after a Probe.
-	Sample(context.Context, perms.Target, perms.SampleOptions) (perms.Sample, error)
+	// Check comes after a Probe, and FixEntries after a Check.
+	Check(context.Context, perms.Target, perms.CheckOptions) (perms.Findings, error)
+	FixEntries(_ context.Context, _ perms.Target, paths []string, _ perms.Options) (perms.Result, error)
 	// FixTop is the operation FixEmpty, RestoreTop or OpenTop.
 	FixTop(context.Context, Kind, perms.Target) (perms.Result, error)
 	Walk(context.Context, perms.Target, perms.Options) (perms.Result, error)
@@ -85,8 +86,14 @@ func (m *mounted) volumeRoot(ctx context.Context) (perms.Attrs, error) {
 
 func (m *mounted) Modified() time.Time { return m.tree.Modified() }
 
-func (m *mounted) Sample(ctx context.Context, target perms.Target, options perms.SampleOptions) (perms.Sample, error) {
-	return m.tree.Sample(ctx, target, options)
+func (m *mounted) Check(ctx context.Context, target perms.Target, options perms.CheckOptions) (perms.Findings, error) {
+	options.Progress = &m.progress
+	return m.tree.Check(ctx, target, options)
+}
+
+func (m *mounted) FixEntries(ctx context.Context, target perms.Target, paths []string, options perms.Options) (perms.Result, error) {
+	options.Progress = &m.progress
+	return m.tree.FixEntries(ctx, target, paths, options)
 }
 
 func (m *mounted) FixTop(ctx context.Context, kind Kind, target perms.Target) (perms.Result, error) {

@@ -62,14 +62,18 @@ func (r *Run) walkUnderLease(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	options := perms.Options{
-		Workers: min(r.op.Via.Request.Settings.Workers, maxMovingCalls), Limiter: r.executor.pace, Acquire: r.share.acquire,
-		Leave: r.op.leaveAmong(records).Below(r.op.Via.Key.SubPath), CreatorGroups: r.op.Via.Request.PrimaryGroups(),
-	}
+	options := r.walkOptions(r.op.leaveAmong(records))
 	if r.op.Kind == Preview {
 		return r.preview(ctx, target, options)
 	}
 	return r.fix(ctx, target, options, records)
+}
+
+func (r *Run) walkOptions(leave Leave) perms.Options {
+	return perms.Options{
+		Workers: min(r.op.Via.Request.Settings.Workers, maxMovingCalls), Limiter: r.executor.pace, Acquire: r.share.acquire,
+		Leave: leave.Below(r.op.Via.Key.SubPath), CreatorGroups: r.op.Via.Request.PrimaryGroups(),
+	}
 }
 
 func (r *Run) readRecords(ctx context.Context) (records record.Records, err error) {
@@ -107,17 +111,19 @@ func (r *Run) askRecords(requests func() error) error {
 // isOvertaken reports whether the records have news that the node's watch had not brought
 // when the walk was decided on: another node has done the work, or an undo has begun.
 func (op *Operation) isOvertaken(records record.Records) bool {
-	subPath := op.Ref().SubPath
-	own, completed := records.Of(subPath), op.LastCompleted
+	own := records.Of(op.Ref().SubPath)
 	if op.Kind == Preview {
 		return own.ObservedPreview == op.PreviewRequest
 	}
-	isNewHold := func(hold record.Hold) bool {
+	completed := own.CompletedAt()
+	return !completed.Equal(&op.LastCompleted) || op.hasNewHold(records)
+}
+
+func (op *Operation) hasNewHold(records record.Records) bool {
+	return slices.ContainsFunc(records.Of("").Holds, func(hold record.Hold) bool {
 		known := slices.ContainsFunc(op.Holds, func(h record.Hold) bool { return h.SubPath == hold.SubPath })
-		return record.Overlap(hold.SubPath, subPath) && !known
-	}
-	now := own.CompletedAt()
-	return !now.Equal(&completed) || slices.ContainsFunc(records.Of("").Holds, isNewHold)
+		return record.Overlap(hold.SubPath, op.Ref().SubPath) && !known
+	})
 }
 
 // leaveAmong adds the subPaths that another group's pass has yet to finish. Their tops do not show it.

@@ -27,10 +27,11 @@ type priority uint8
 
 // The lower goes first.
 const (
-	firstPasses priority = iota
+	starts priority = iota
+	firstPasses
 	repairs
 	rescans
-	samples
+	routineChecks
 	periodicRescans
 )
 

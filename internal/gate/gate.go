@@ -21,6 +21,8 @@ import (
 	"github.com/containerd/nri/pkg/stub"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/status"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/kubeletdir"
 )
 
@@ -37,9 +39,9 @@ const (
 // Gate connects a runtime to the agent.
 type Gate struct {
 	Socket string
-	// Admit returns an error if a container with these writable mounts must not
+	// Admit returns an error if a container must not
 	// start yet. It may wait until its context ends, and meanwhile calls soFar with each answer it would give.
-	Admit func(ctx context.Context, places []kubeletdir.Place, soFar func(error)) error
+	Admit func(ctx context.Context, container status.Container, soFar func(error)) error
 	// Connected is called when a connection begins, and when it ends.
 	Connected func(bool)
 	Log       *slog.Logger
@@ -108,7 +110,11 @@ func (g *Gate) CreateContainer(ctx context.Context, pod *api.PodSandbox, contain
 		return nil, nil, nil
 	}
 
-	if err := g.ask(ctx, pod, places); err != nil {
+	asked := status.Container{Name: container.GetName(), Places: places}
+	if user := container.GetUser(); user != nil { // containerd tells from 2.3 on.
+		asked.User = &cluster.ContainerUser{UID: user.GetUid(), GID: user.GetGid(), Groups: user.GetAdditionalGids()}
+	}
+	if err := g.ask(ctx, pod, asked); err != nil {
 		// The runtime takes a context's error for a broken plugin, so this is text alone.
 		return nil, nil, errors.New("rwx-fsgroup: " + err.Error())
 	}
@@ -116,14 +122,14 @@ func (g *Gate) CreateContainer(ctx context.Context, pod *api.PodSandbox, contain
 }
 
 // ask is Admit within maxCall. On a busy node Admit may return later, so its last answer so far counts.
-func (g *Gate) ask(ctx context.Context, pod *api.PodSandbox, places []kubeletdir.Place) error {
+func (g *Gate) ask(ctx context.Context, pod *api.PodSandbox, container status.Container) error {
 	ctx, cancel := context.WithTimeout(ctx, maxWait)
 	defer cancel()
 	var latest atomic.Pointer[error]
 	note, ended := func(err error) { latest.Store(&err) }, make(chan struct{})
 	go func() {
 		defer close(ended)
-		note(g.Admit(ctx, places, note))
+		note(g.Admit(ctx, container, note))
 	}()
 	select {
 	case <-ended:

@@ -12,7 +12,7 @@ import (
 
 	"github.com/containerd/nri/pkg/api"
 
-	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/kubeletdir"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/status"
 )
 
 func TestAnAgentThatIsLateIsTakenAtItsLastWord(t *testing.T) {
@@ -27,7 +27,7 @@ func TestAnAgentThatIsLateIsTakenAtItsLastWord(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				gate := Gate{Log: slog.New(slog.DiscardHandler), Admit: func(_ context.Context, _ []kubeletdir.Place, soFar func(error)) error {
+				gate := Gate{Log: slog.New(slog.DiscardHandler), Admit: func(_ context.Context, _ status.Container, soFar func(error)) error {
 					for _, answer := range c.soFar {
 						soFar(answer)
 					}

@@ -48,6 +48,8 @@ type Inventory struct {
 	byVolume index[string]
 	byKey    index[Key]
 	scanErr  error
+	gated    bool
+	requests map[string]map[string]containerRequest // By pod UID and container name.
 }
 
 // change is something to catch up with: the mount table, or else objects of the API.
@@ -71,6 +73,7 @@ func New(ctx context.Context, config Config) *Inventory {
 	i := &Inventory{
 		config: config, queue: workqueue.NewTypedRateLimitingQueue(retries),
 		byPod: index[string]{}, byVolume: index[string]{}, byKey: index[Key]{}, scanErr: errNotScanned,
+		requests: map[string]map[string]containerRequest{},
 	}
 	config.Cache.Changed = func(api cluster.Change) { i.queue.Add(change{api: api}) }
 	i.Cache = cluster.StartCache(ctx, config.Cache)
@@ -172,6 +175,9 @@ func (i *Inventory) add(e *entry) {
 func (i *Inventory) remove(e *entry) {
 	delete(i.entries, e.Place)
 	i.byPod.remove(e.PodUID, e)
+	if len(i.byPod[e.PodUID]) == 0 {
+		delete(i.requests, e.PodUID)
+	}
 	i.byVolume.remove(e.Volume, e)
 	i.follow(e, false)
 	i.move(e, Key{})

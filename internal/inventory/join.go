@@ -81,7 +81,7 @@ func (i *Inventory) follow(e *entry, wanted bool) {
 
 // resolve fills in an entry's request, and returns its key.
 func (i *Inventory) resolve(e *entry) (Key, error) {
-	pod, former := i.Cache.Pod(e.PodUID), e.Request
+	pod, former := i.withRequests(i.Cache.Pod(e.PodUID)), e.Request
 	e.Request = policy.Request{Settings: i.settings, Pod: pod, MountReadOnly: e.ReadOnly}
 	if i.follow(e, mayBeClaimed(e.Place, pod)); !e.followed {
 		return Key{}, errNoScope
@@ -113,6 +113,8 @@ func (i *Inventory) resolve(e *entry) (Key, error) {
 	}
 	// Only now, since a request with a volume is decided, and an override may turn on the labels.
 	r.Claim, r.Volume, r.DriverPolicy, r.SubPath = claim, volume, i.Cache.DriverPolicy(volume.Driver), e.Within()
+	e.Gated = i.gated
+	i.noteRequests(e)
 	if e.Handle, err = i.handle(e); err != nil {
 		return Key{}, err
 	}

@@ -20,6 +20,10 @@ type PodMount struct {
 	PodStart bool
 	// ContainersSince is when kubelet was seen to have begun the pod's containers, or zero.
 	ContainersSince time.Time
+	// Gated says that the gate is connected. Requested is when it first heard of the latest container that
+	// mounts the claim, and RequestedAfterInit of the latest that follows an init container which writes to it.
+	Gated                         bool
+	Requested, RequestedAfterInit time.Time
 
 	// Key is zero if the mount is none of the agent's business.
 	Key Key

@@ -84,8 +84,8 @@ func (r Request) PrimaryGroups() (groups []uint32) {
 	return groups
 }
 
-// runsAsRoot reports whether all containers that write to the scope are known to run as root.
-func (r Request) runsAsRoot() bool {
+// RunsAsRoot reports whether all containers that write to the scope are known to run as root.
+func (r Request) RunsAsRoot() bool {
 	mounts := r.mounts()
 	return len(mounts) > 0 && !slices.ContainsFunc(mounts, func(m cluster.ClaimMount) bool { return !isRoot(r.identity(m).UID) })
 }
@@ -93,7 +93,7 @@ func (r Request) runsAsRoot() bool {
 // NeedsNoPass reports whether the pod is no reason to change existing data. Root can use it as it
 // is, and a program that runs as root, such as sshd or logrotate, may refuse what a group can write to.
 // A pass that has begun is completed, even if the runtime has reported the user only since.
-func (r Request) NeedsNoPass() bool { return r.runsAsRoot() && !r.PassBegun && !r.asksForPass() }
+func (r Request) NeedsNoPass() bool { return r.RunsAsRoot() && !r.PassBegun && !r.asksForPass() }
 
 // asksForPass reports whether someone has asked for this very volume to be changed. A
 // setting such as maintain, which is for all volumes, is no such request.

@@ -41,7 +41,7 @@ func (d Decision) Pin() *uint32 { return d.pin }
 func (d Decision) HandsOver() bool { return d.Target.Pinned && d.pin == nil }
 
 // RepairTarget is the Target for work that does not list the scope's other pods: repairs and
-// samples. A hand-over must spare those pods, so only its passes ask for more than the rule gives.
+// checks. A hand-over must spare those pods, so only its passes ask for more than the rule gives.
 func (d Decision) RepairTarget() perms.Target {
 	target := d.Target
 	target.Pinned = d.pin != nil

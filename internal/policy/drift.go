@@ -14,18 +14,18 @@ const maxExamples = 3
 
 // denial is an entry that a pass would correct, and that denies the pod until then.
 type denial struct {
-	perms.WrongEntry
+	perms.Finding
 	unreadable bool
 }
 
-// Drift tells a pod of the entries in a sample of a finished scope that are certain to deny
+// Drift tells a pod of the entries in a check of a finished scope that are certain to deny
 // it. A teammate's file that it can only read is no Warning, since that is often meant so.
-func Drift(r Request, sample []perms.WrongEntry) (verdict Verdict, warning, found bool) {
+func Drift(r Request, findings []perms.Finding) (verdict Verdict, warning, found bool) {
 	if !r.denialCanBeCertain() {
 		return Verdict{}, false, false
 	}
 	var grave, mild []denial
-	for _, entry := range sample {
+	for _, entry := range findings {
 		switch d, denies := r.denialBy(entry); {
 		case !denies:
 		case d.unreadable || d.UID == 0:
@@ -42,7 +42,7 @@ func Drift(r Request, sample []perms.WrongEntry) (verdict Verdict, warning, foun
 }
 
 // denialBy finds nothing in a private entry that only an owner would cure: that is left on purpose.
-func (r Request) denialBy(entry perms.WrongEntry) (denial, bool) {
+func (r Request) denialBy(entry perms.Finding) (denial, bool) {
 	if perms.Unmapped(entry.UID) || perms.Unmapped(entry.GID) {
 		return denial{}, false
 	}
@@ -67,7 +67,7 @@ func describeDrift(denials []denial) string {
 	}
 	cause := "files were added or changed after its permissions were set, and the pod cannot " + strings.Join(examples, ", or ")
 	if more := len(denials) - len(examples); more > 0 {
-		cause += fmt.Sprintf("; a sample found %d more", more)
+		cause += fmt.Sprintf("; a check found %d more", more)
 	}
 	return cause
 }

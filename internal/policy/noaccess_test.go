@@ -157,8 +157,8 @@ func TestNoAccessOffersTheLeastThatWorks(t *testing.T) {
 	}
 }
 
-func wrong(path string, mode perms.Mode, uid, gid uint32) perms.WrongEntry {
-	entry := perms.WrongEntry{
+func wrong(path string, mode perms.Mode, uid, gid uint32) perms.Finding {
+	entry := perms.Finding{
 		Path: strings.TrimSuffix(path, "/"), Attrs: perms.Attrs{Mode: mode, UID: uid, GID: gid},
 		Want: perms.Attrs{Mode: mode | mode&0o600>>3, UID: uid, GID: 100},
 	}
@@ -171,7 +171,7 @@ func wrong(path string, mode perms.Mode, uid, gid uint32) perms.WrongEntry {
 func TestDriftIsOnlyWhatDeniesThisPod(t *testing.T) {
 	key := perms.Attrs{Mode: 0o600}
 	type sample struct {
-		entry perms.WrongEntry
+		entry perms.Finding
 		edits []edit
 	}
 	for want, cases := range map[string]map[string]sample{
@@ -179,7 +179,7 @@ func TestDriftIsOnlyWhatDeniesThisPod(t *testing.T) {
 			"root's directory":             {wrong("apps/", 0o2755, 0, 100), nil},
 			"a teammate's unreadable file": {wrong("f", 0o640, 5, 5), nil},
 			"a directory it cannot enter":  {wrong("d/", 0o744, 5, 100), nil},
-			"root's key, under owner":      {perms.WrongEntry{Path: "key", Attrs: key, Want: perms.Attrs{Mode: 0o600, UID: 1000}}, nil},
+			"root's key, under owner":      {perms.Finding{Path: "key", Attrs: key, Want: perms.Attrs{Mode: 0o600, UID: 1000}}, nil},
 			"a reader":                     {wrong("f", 0o640, 0, 0), []edit{reader}},
 			"some user who is not root":    {wrong("f", 0o644, 0, 0), []edit{nonRoot}},
 		},
@@ -190,7 +190,7 @@ func TestDriftIsOnlyWhatDeniesThisPod(t *testing.T) {
 			"open to all":              {wrong("f", 0o666, 5, 5), nil},
 			"only without setgid":      {wrong("d/", 0o775, 0, 100), nil},
 			"read-only for its owner":  {wrong("f", 0o444, 0, 0), nil},
-			"left as private":          {perms.WrongEntry{Path: "key", Attrs: key, Want: key, NeedsOwner: true}, nil},
+			"left as private":          {perms.Finding{Path: "key", Attrs: key, Want: key, Left: perms.CausePrivate}, nil},
 			"a reader that can read":   {wrong("f", 0o644, 0, 0), []edit{reader}},
 			"root":                     {wrong("f", 0o640, 5, 5), []edit{runAs(0)}},
 			"a pass would not help it": {wrong("f", 0o640, 5, 5), []edit{noFSGroup}},
@@ -201,7 +201,7 @@ func TestDriftIsOnlyWhatDeniesThisPod(t *testing.T) {
 		for name, c := range cases {
 			s := newScene(append(c.edits, runAsGroup(1000))...)
 			got := ""
-			if _, warning, found := Drift(s.Request, []perms.WrongEntry{c.entry}); warning {
+			if _, warning, found := Drift(s.Request, []perms.Finding{c.entry}); warning {
 				got = "Warning"
 			} else if found {
 				got = "Normal"
@@ -214,7 +214,7 @@ func TestDriftIsOnlyWhatDeniesThisPod(t *testing.T) {
 }
 
 func TestDriftNamesTheGravestEntriesAndBothRemedies(t *testing.T) {
-	sample := []perms.WrongEntry{
+	sample := []perms.Finding{
 		wrong("a", 0o644, 5, 100), wrong("mine", 0o644, 1000, 100), wrong("b", 0o644, 5, 100),
 		wrong("apps/", 0o2755, 0, 100), wrong("`x`\n", 0o640, 5, 5),
 	}

@@ -143,6 +143,8 @@ type Completed struct {
 	Group uint32 `json:"group"`
 	// At is when it ended.
 	At metav1.MicroTime `json:"at,omitzero"`
+	// Took is how long the storage worked for it.
+	Took metav1.Duration `json:"took,omitzero"`
 	// Values are absent if it is known only from a finished top directory, or from an earlier release.
 	Values *Values `json:"values,omitempty"`
 	// NoACLs says that the storage rejected the default ACL that was asked for.
@@ -162,11 +164,13 @@ const (
 	CauseStale Cause = "Stale"
 	// CauseMissedRepairs is for a stale token of maintain's.
 	CauseMissedRepairs Cause = "MissedRepairs"
-	// CausePeriodic is for maintain's rescanInterval. Such a pass leaves Ready true.
+	// CausePeriodic is for a background rescan: by maintain's rescanInterval, or of a scope that is larger than a check. It leaves Ready true.
 	CausePeriodic Cause = "Periodic"
+	// CauseStart is for the pass over the entries that a check has found to deny a starting pod. Only the history has it.
+	CauseStart Cause = "Start"
 )
 
-// IsUpkeep reports whether only maintain asks for the pass, so that nobody waits for it.
+// IsUpkeep reports whether the pass is one that nobody has asked for, or waits for.
 func (c Cause) IsUpkeep() bool { return c == CauseMissedRepairs || c == CausePeriodic }
 
 // InProgress is what it takes to resume a pass, on any node.

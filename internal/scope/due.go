@@ -25,6 +25,8 @@ const notDue record.Cause = ""
 func whyDue(s *state, p *pod) record.Cause {
 	topIsUnfinished, rescanIsAllowed, last := p.is(policy.Fixing), p.rescan.State == policy.Fixing, p.record
 	switch {
+	case p.awaitsUser:
+		return notDue
 	case topIsUnfinished && last.Completed != nil && p.asksForChange(s):
 		return record.CauseRequested
 	case topIsUnfinished:
@@ -41,6 +43,8 @@ func whyDue(s *state, p *pod) record.Cause {
 		return last.Stale.Cause
 	case last.IsPending(): // It was interrupted, or runs on some node. The Lease tells which.
 		return last.InProgress.Cause
+	case rescansAfterStart(s, p):
+		return record.CausePeriodic
 	case !rescansPeriodically(s, p):
 		return notDue
 	case last.InProgress != nil: // A periodic rescan that was interrupted does not count as pending.
@@ -87,6 +91,20 @@ func (p *pod) mayPreview() bool { return executor.Preview.AllowedIn(p.rescan.Sta
 
 func rescansPeriodically(s *state, p *pod) bool {
 	return p.decision.Maintain && s.Settings.RescanInterval > 0 && s.top.HoldsData
+}
+
+// rescansAfterStart is for a scope that is larger than a start's check. It is rescanned in the
+// background so seldom that this takes at most a hundredth of the storage's time.
+func rescansAfterStart(s *state, p *pod) bool {
+	const costFactor, shortestGap = 100, time.Hour
+	if s.check.foundLarge.IsZero() || p.checked.IsZero() || !p.mayCure() {
+		return false
+	}
+	last := p.record.Completed
+	if last == nil || p.record.InProgress != nil {
+		return true
+	}
+	return s.check.foundLarge.Sub(last.At.Time) > max(shortestGap, costFactor*last.Took.Duration)
 }
 
 // periodicRescanAt gives each scope its own second of the interval, on which all nodes

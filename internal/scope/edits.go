@@ -54,7 +54,7 @@ func editsAfter(s *state, run *Running) []Edit {
 		if resetter := pickPod(s.pods, func(p *pod) bool { return p.PodUID == s.top.resetBy }); resetter != nil {
 			return []Edit{{resetter.ref().Root(), record.NoteTopReset(resetter.PodUID)}}
 		}
-	case executor.Sample:
+	case executor.Check:
 		if p := rescanCures(s, run); p != nil && !s.repairs.gap {
 			return []Edit{{p.ref(), markStale(s, record.CauseMissedRepairs)}}
 		}
@@ -134,7 +134,7 @@ func unmadePass(s *state, p *pod, result report.PassResult) record.Pass {
 
 // startAsksForRescan is for a new pod under fsGroupChangePolicy: Always. A first pass that has yet to begin will do for it.
 func startAsksForRescan(s *state, p *pod) bool {
-	if p.startNoted || !p.isStart() || !p.hasGroup() || !p.Request.Pod.ChangeAlways || !s.top.HoldsData {
+	if p.startNoted || p.awaitsUser || !p.isStart() || !p.hasGroup() || !p.Request.Pod.ChangeAlways || !s.top.HoldsData {
 		return false
 	}
 	progress := p.record.InProgress
@@ -212,9 +212,9 @@ func warningEdits(s *state, of *pod, status Status) []Edit {
 }
 
 func isTooEarlyToSay(s *state, p *pod, state policy.State) bool {
-	awaitsSample := worthSampling(s, p) && s.sample.recent.count == 0
+	awaitsReading := worthChecking(s, p) && (s.check.recent.count == 0 || awaitsCheck(s, p) || !hasSettled(s, p))
 	awaitsAccessCheck := p.mayBeDenied() && !canJudgeAccess(s, p)
-	return state == policy.Pending || state == policy.Fixing || s.top.err() != nil || awaitsSample || awaitsAccessCheck
+	return state == policy.Pending || state == policy.Fixing || s.top.err() != nil || awaitsReading || awaitsAccessCheck
 }
 
 func warningFor(s *state, p *pod, m MountStatus) (record.Warning, bool) {

@@ -16,8 +16,8 @@ func learn(facts Facts, m Memory, run *Running) Memory {
 	switch run.Kind {
 	case executor.Probe:
 		m.top = learnProbe(decide(facts, m), run)
-	case executor.Sample:
-		m.sample = learnSample(decide(facts, m), run)
+	case executor.Check:
+		m = learnCheck(decide(facts, m), run)
 	case executor.Undo:
 		m.top, m.failure, m.lastWalk = m.top.probeAt(facts.Now), nil, time.Time{}
 	default:
@@ -30,7 +30,7 @@ func learn(facts Facts, m Memory, run *Running) Memory {
 			m.pods[run.Via.PodUID] = p
 		}
 	}
-	if storageFailed(run) && run.Kind == executor.Sample { // A probe finds out what is the matter, and says so.
+	if storageFailed(run) && run.Kind == executor.Check { // A probe finds out what is the matter, and says so.
 		m.top = m.top.probeAt(facts.Now)
 	}
 	return m
@@ -118,7 +118,7 @@ func remember(s *state, allowed *Maintenance) Memory {
 	m.pods, m.repairs = make(map[string]podMemory, len(s.pods)), s.repairs.after(s, allowed)
 	for _, p := range s.pods {
 		memory := p.podMemory
-		memory.startNoted = memory.startNoted || p.isDecided() && p.record.Loaded
+		memory.startNoted = memory.startNoted || p.isDecided() && p.record.Loaded && !p.awaitsUser
 		m.pods[p.PodUID] = memory
 	}
 	return m

@@ -59,6 +59,7 @@ func maintenance(s *state) *Maintenance {
 		mount := p.PodMount // Without what changes from one Sync to the next, which would look like other repairs.
 		mount.Request.Served, mount.Request.FoundUntouched = false, false
 		mount.Request.PassBegun, mount.Request.RescanRequested = false, false
+		mount.Requested, mount.RequestedAfterInit = time.Time{}, time.Time{}
 		mounts = append(mounts, mount)
 		if allowed == nil {
 			allowed = maintenanceFor(s, p, mount.Request)

@@ -120,7 +120,7 @@ func partialVerdict(s *state, p *pod) policy.Verdict {
 
 func fixedMessage(s *state, run *Running) string {
 	request, message := run.Via.Request, describePass(run)+"."
-	if run.Kind == executor.Walk && s.Settings.JournalMaxSize > 0 {
+	if !run.Kind.AtTop() && s.Settings.JournalMaxSize > 0 {
 		message += undoAdvice(s, request)
 	}
 	message += request.ShareAdvice(run.Target, run.Pass)
@@ -172,6 +172,8 @@ func describePass(run *Running) string {
 	switch before, after := run.Pass.Before.Attrs, run.Pass.After.Attrs; {
 	case run.Kind == executor.RestoreTop || run.Kind == executor.OpenTop:
 		return fmt.Sprintf("its top directory had been reset to %s, and was restored to %s; its contents were not checked", before, after)
+	case run.Kind == executor.Check:
+		return fmt.Sprintf("files that had been added since its last pass denied the pod. Files and directories: %s. It took %s", DescribeCounts(run.Pass), took)
 	case before == after:
 		return fmt.Sprintf("its top directory was already right (%s), and its contents were checked. Files and directories: %s. It took %s", after, DescribeCounts(run.Pass), took)
 	default:
@@ -208,4 +210,13 @@ func describeProgress(pass *Running, now time.Time) string {
 		of = fmt.Sprintf(" of about %d", progress.Total)
 	}
 	return fmt.Sprintf("setting %s: checked %d%s files and directories in %s", policy.Describe(pass.Target), done, of, now.Sub(pass.Began).Round(time.Second))
+}
+
+func describeCure(check *Running, now time.Time) string {
+	return fmt.Sprintf("setting %s on new files that deny the pod: changed %d in %s",
+		policy.Describe(check.Target), check.Progress.Changed, now.Sub(check.Began).Round(time.Second))
+}
+
+func cureFailedMessage(run *Running) string {
+	return fmt.Sprintf("some files deny the pod, and changing them stopped on an error (%s): %v.", DescribeCounts(run.Pass), run.Err)
 }

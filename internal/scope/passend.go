@@ -29,6 +29,9 @@ type PassEnd struct {
 
 // passEnds returns one, or none for an operation that was no pass or was called off before it began.
 func passEnds(s *state, run *Running) []PassEnd {
+	if run.Kind == executor.Check {
+		return cureEnds(s, run)
+	}
 	began := run.Writing || storageFailed(run)
 	if !began || !run.Kind.IsPass() && run.Kind != executor.Preview {
 		return nil
@@ -48,6 +51,26 @@ func passEnds(s *state, run *Running) []PassEnd {
 		end.Reason, end.Message, end.For = report.Fixed, fixedMessage(s, run), waitingFor(s, run)
 	case result == report.PassInterrupted && isGivenUp(s, run):
 		end.Reason, end.Message, end.For = report.Failed, givenUpMessage(run.Report), []policy.Request{run.Via.Request}
+	}
+	return []PassEnd{end}
+}
+
+// cureEnds is passEnds for a check. No retry follows its pass, so a failure is told at once.
+func cureEnds(s *state, run *Running) []PassEnd {
+	if !run.Writing {
+		return nil
+	}
+	end := PassEnd{Pass: run.Operation, Report: run.Report}
+	for _, p := range s.pods {
+		if _, wasForPod := run.Check.Starts[p.PodUID]; wasForPod && p.hasGroup() {
+			end.For = append(end.For, p.Request)
+		}
+	}
+	switch {
+	case storageFailed(run):
+		end.Reason, end.Message = report.Failed, cureFailedMessage(run)
+	case run.Err == nil && run.Pass.Changed > 0:
+		end.Reason, end.Message = report.Fixed, fixedMessage(s, run)
 	}
 	return []PassEnd{end}
 }

@@ -25,6 +25,8 @@ type pod struct {
 	needsTop bool
 	// follows says that the pod brings no group or owner, or runs as root. It only lends its mount for work on a finished top.
 	follows bool
+	// awaitsUser says that no data is changed for the pod until the runtime has named its user, who may be root.
+	awaitsUser bool
 
 	decision policy.Decision
 	// rescan is the verdict on a pass that does not care whether the top is finished.
@@ -42,8 +44,12 @@ type podMemory struct {
 	sawOpen bool
 	// startNoted says that what the pod's start asks for has been put on record.
 	startNoted bool
-	// initEnded is when the pod was first seen past its init containers, and failedAt when an operation through its mount last failed.
+	// initEnded is when the init containers that write to the scope were first seen done, and failedAt when an operation through its mount last failed.
 	initEnded, failedAt time.Time
+	// checked is its latest start that needs no check any more, and hadFirstPass the latest at which it waited for a whole pass.
+	checked, hadFirstPass time.Time
+	// checkAtRequest says that a check has found entries to cure, for a pod whose user was not known yet.
+	checkAtRequest bool
 }
 
 func (p *pod) is(state policy.State) bool { return p.decision.State == state }
@@ -66,7 +72,7 @@ func decide(facts Facts, memory Memory) *state {
 	}
 	// What is known of a top that nobody probes any more would be out of date for the next pod that needs it.
 	if !slices.ContainsFunc(s.pods, func(p *pod) bool { return probesTop(s, p) || p.bringsNoStart() }) {
-		s.top, s.sample = top{}, sample{}
+		s.top, s.check = top{}, check{}
 	}
 	if slices.ContainsFunc(s.pods, func(p *pod) bool { return p.record.Completed != nil && p.record.Completed.NoACLs }) {
 		s.top = s.top.withoutACLs()
@@ -105,6 +111,7 @@ func newPod(s *state, mount inventory.PodMount) *pod {
 	bringsNothing := mount.Request.Pod.FSGroup == nil && p.decision.Pin() == nil && p.decision.Target.Owner == nil
 	rootOnData := s.top.HoldsData && p.Request.NeedsNoPass()
 	p.follows = p.needsTop && (mount.Request.Pod.Helper || bringsNothing || rootOnData)
+	p.awaitsUser = p.needsTop && !p.follows && p.Gated && p.Request.Pod.Starting && s.top.HoldsData && p.Request.MayTurnOutRoot()
 	return p
 }
 
@@ -125,6 +132,7 @@ func decideWithTop(s *state, p *pod) {
 	}
 	p.due = whyDue(s, p)
 	p.blocked = p.is(policy.Fixing) && withNeighbours(s, p).State != policy.Fixing
+	followChecks(s, p)
 }
 
 // withNeighbours is the verdict on a pod with the other pods that the last try at a pass has found, if they stood in its way.

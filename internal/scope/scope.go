@@ -6,11 +6,12 @@
 // with what the record says was last done, and returns one action. It reads no clock, starts
 // nothing and reaches nothing. To follow it, read next in this file, and then due.go.
 //
-// A scope runs at most two operations, each through the mount of one pod: one at the top
-// directory, and one below it. So the top can be checked for a starting pod during a long pass.
+// A scope runs at most three operations, each through the mount of one pod: one at the top directory,
+// one walk or undo below it, and one check. So a pod that starts need not wait for a long rescan.
 package scope
 
 import (
+	"cmp"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -38,8 +39,8 @@ type Facts struct {
 	// Probe says whether anything has called for a look at the top since the last probe began.
 	Probe Urgency
 
-	// AtTop and Below are the running operations, or nil. One that has ended is given once, with its result.
-	AtTop, Below *Running
+	// These are the running operations, or nil. One that has ended is given once, with its result.
+	AtTop, Below, Check *Running
 	// Undo is the undo that someone is waiting for, if any.
 	Undo *executor.UndoRequest
 	// Repairs answers the last Output.Maintain.
@@ -73,7 +74,7 @@ type Memory struct {
 	obstacle *obstacle
 	// lastWalk and lastTopFix are when this node's last ones ended, unless the next may follow at once.
 	lastWalk, lastTopFix time.Time
-	sample               sample
+	check                check
 	repairs              repairs
 }
 
@@ -129,8 +130,8 @@ type state struct {
 // Sync takes a scope one step further. It does not change its arguments. After an action, the caller calls it again.
 func Sync(facts Facts, memory Memory) (Memory, Output) {
 	var out Output
-	ended := []*Running{facts.AtTop, facts.Below}
-	facts.AtTop, facts.Below = unlessEnded(facts.AtTop), unlessEnded(facts.Below)
+	ended := []*Running{facts.AtTop, facts.Below, facts.Check}
+	facts.AtTop, facts.Below, facts.Check = unlessEnded(facts.AtTop), unlessEnded(facts.Below), unlessEnded(facts.Check)
 
 	for _, run := range ended {
 		if run != nil && run.Ended {
@@ -150,7 +151,7 @@ func Sync(facts Facts, memory Memory) (Memory, Output) {
 	out.Status, out.Maintain, out.Follow = status(s), maintenance(s), recordsToFollow(s, out.Action)
 	out.Edits = append(out.Edits, edits(s, out.Status, out.Maintain)...)
 	out.ResumeUndo = undoToResume(s)
-	out.Forget = len(s.pods) == 0 && s.AtTop == nil && s.Below == nil && out.Wake.IsZero()
+	out.Forget = len(s.pods) == 0 && cmp.Or(s.AtTop, s.Below, s.Check) == nil && out.Wake.IsZero()
 	return remember(s, out.Maintain), out
 }
 
@@ -163,9 +164,9 @@ func unlessEnded(run *Running) *Running {
 
 // next is the scope's whole life: the first case that matches wins.
 func next(s *state) Action {
-	stopAtTop, stopBelow := reasonToStop(s, s.AtTop), reasonToStop(s, s.Below)
+	stopAtTop, stopBelow, stopCheck := reasonToStop(s, s.AtTop), reasonToStop(s, s.Below), reasonToStop(s, s.Check)
 	topFix, walk := nextPasses(s)
-	undo, probe, sample := dueUndo(s), dueProbe(s), dueSample(s)
+	undo, probe, check := dueUndo(s), dueProbe(s), dueCheck(s)
 	topIsFree := s.AtTop == nil
 	treeIsFree := s.Below == nil && !s.AtTop.isPass()
 
@@ -174,7 +175,9 @@ func next(s *state) Action {
 		return Action{Stop: s.AtTop.Operation, Because: stopAtTop}
 	case stopBelow != nil:
 		return Action{Stop: s.Below.Operation, Because: stopBelow}
-	case undo != nil && treeIsFree:
+	case stopCheck != nil:
+		return Action{Stop: s.Check.Operation, Because: stopCheck}
+	case undo != nil && treeIsFree && s.Check == nil:
 		return Action{Start: undo}
 	case topFix != nil && topIsFree:
 		return Action{Start: topFix}
@@ -182,8 +185,8 @@ func next(s *state) Action {
 		return Action{Start: walk}
 	case probe != nil && topIsFree:
 		return Action{Start: probe}
-	case sample != nil && topIsFree && treeIsFree:
-		return Action{Start: sample}
+	case check != nil && s.Check == nil && !s.AtTop.isPass():
+		return Action{Start: check}
 	default:
 		return Action{}
 	}

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/kubeletdir"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
@@ -47,6 +49,44 @@ func (p *pod) isStart() bool { return p.PodStart || p.ContainersSince.IsZero() }
 
 func (p *pod) startEnds() time.Time { return cmp.Or(p.ContainersSince, p.Since.Add(longestStart)) }
 
+func (p *pod) initContainersHaveWritten() bool {
+	writers := slices.DeleteFunc(p.Request.Pod.WritableMounts(p.Request.Claim.Name), func(m cluster.ClaimMount) bool { return !m.Init })
+	allDone := !slices.ContainsFunc(writers, func(m cluster.ClaimMount) bool { return !m.Done })
+	return len(writers) > 0 && (allDone || !p.Request.Pod.Starting)
+}
+
+// latestStart returns since when a check must have read the scope for the pod, or zero if the agent has found it running.
+// That is its mount, and then the end of its init containers, which the gate hears of before the next container begins.
+func (p *pod) latestStart() time.Time {
+	var starts []time.Time
+	switch {
+	case p.isStart() && p.Gated:
+		starts = []time.Time{p.Since, p.RequestedAfterInit}
+	case p.isStart():
+		starts = []time.Time{p.Since, p.initEnded}
+	case p.Request.Pod.Starting: // The agent has restarted while the pod was held, or ran its init containers.
+		return p.Requested
+	default:
+		return time.Time{}
+	}
+	if p.checkAtRequest && !p.awaitsUser {
+		starts = append(starts, p.Requested)
+	}
+	return slices.MaxFunc(starts, time.Time.Compare)
+}
+
+// followChecks notes in a pod's memory what its latest start no longer waits for.
+func followChecks(s *state, p *pod) {
+	start := p.latestStart()
+	isEmpty := !s.top.HoldsData && !s.top.seenAt.Before(start)
+	if isEmpty || p.Request.RunsAsRoot() {
+		p.checked = start
+	}
+	if p.is(policy.Fixing) && p.due != notDue && kindOfPass(s, p) == executor.Walk {
+		p.hadFirstPass = start
+	}
+}
+
 // isStarting reports whether the top has yet to be seen since the end of the pod's start.
 func isStarting(s *state, p *pod) bool { return !s.top.seenAt.After(p.startEnds()) }
 
@@ -55,7 +95,7 @@ func followStart(s *state, p *pod) {
 	if p.Unresolved != nil {
 		return
 	}
-	if p.initEnded.IsZero() && !p.Request.Pod.Starting {
+	if p.initEnded.IsZero() && p.initContainersHaveWritten() {
 		p.initEnded = s.Now
 	}
 	if !p.needsTop || s.top.seenAt.IsZero() {

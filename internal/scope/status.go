@@ -51,6 +51,10 @@ type MountStatus struct {
 	// a rescan nor the retry of one that failed. It will not begin before NotBefore.
 	AwaitsFirstPass bool
 	NotBefore       time.Time
+	// AwaitsCheck says that the entries are being read for the pod's start, and AwaitsCure that some deny it and are being cured.
+	AwaitsCheck, AwaitsCure bool
+	// AwaitsUser says that a first pass is due unless the runtime names root as the pod's user.
+	AwaitsUser bool
 	// Elsewhere says that another node is making that pass, and Brief that it is of the top alone.
 	Elsewhere, Brief bool
 }
@@ -105,6 +109,8 @@ func mountStatus(s *state, p *pod) MountStatus {
 			m.NotBefore = pass.notBefore(s)
 		}
 	}
+	m.AwaitsUser, m.AwaitsCheck = awaitsUserForPass(p), waitsForCheck(s, p)
+	m.AwaitsCure = waitsForCure(s, p) && m.State == policy.Fixing
 	m.Notice = notice(s, p, m.Verdict)
 	if m.Notice.State == policy.Fixing {
 		m.Round = int(s.Now.Sub(writingPass(s).Began) / progressPeriod)
@@ -118,6 +124,18 @@ func mountStatus(s *state, p *pod) MountStatus {
 		m.Cause, m.Remedy = m.Cause+", but "+m.Notice.Cause, m.Notice.Remedy
 	}
 	return m
+}
+
+func awaitsUserForPass(p *pod) bool { return p.awaitsUser && p.is(policy.Fixing) && p.due == notDue }
+
+// waitsForCheck leaves out a pod that has just waited for a whole pass.
+func waitsForCheck(s *state, p *pod) bool {
+	return awaitsCheck(s, p) && p.mayCure() && !p.hadFirstPass.Equal(p.latestStart())
+}
+
+// waitsForCure also holds for a pod that has come during another's pass, whose entries are likely to deny it too.
+func waitsForCure(s *state, p *pod) bool {
+	return waitsForCheck(s, p) && s.Check != nil && s.Check.Curing
 }
 
 // awaitsFirstPass leaves out a pass that has failed, is blocked or lacks its record, and may do so for ever.
@@ -145,12 +163,16 @@ func verdict(s *state, p *pod) policy.Verdict {
 	switch {
 	case !p.needsTop:
 		return p.decision.Verdict
-	case isStalled(s.AtTop), isStalled(s.Below):
+	case isStalled(s.AtTop), isStalled(s.Below), isStalled(s.Check):
 		return stalledVerdict()
 	case s.top.err() != nil:
 		return unreadableVerdict(s.top.err())
+	case waitsForCure(s, p):
+		return fixingBecause(describeCure(s.Check, s.Now))
 	case isInPass(s, p):
 		return fixingBecause(describeProgress(writingPass(s), s.Now))
+	case awaitsUserForPass(p):
+		return policy.Verdict{State: policy.Pending, Cause: "its data is not changed until the container runtime has named the pod's user"}
 	case p.blocked:
 		return withNeighbours(s, p)
 	case isDue && s.obstacle.apiErr() != nil:
@@ -216,7 +238,7 @@ func notice(s *state, p *pod, verdict policy.Verdict) Notice {
 // progressNotice is for a pass that takes long, and changes something.
 func progressNotice(s *state, p *pod, verdict policy.Verdict) Notice {
 	switch pass := writingPass(s); {
-	case !isInPass(s, p):
+	case !isInPass(s, p), waitsForCure(s, p):
 		return Notice{}
 	case pass.Plan.Cause.IsUpkeep(): // To the pod, nothing has changed.
 		return caveat(s, p)

@@ -44,8 +44,8 @@ func reasonToStop(s *state, run *Running) error {
 		return errUndoCancelled
 	case run.Kind == executor.Undo:
 		return nil
-	case run.Kind == executor.Sample:
-		return reasonToStopSample(s, via)
+	case run.Kind == executor.Check:
+		return reasonToStopCheck(s, run, via)
 	default:
 		return reasonToStopPass(s, run, via)
 	}
@@ -80,7 +80,7 @@ func stoppedByState(verdict policy.Verdict) error {
 
 // isNoLongerDue is for a rescan that another node has made while this one waited for its turn, and for one whose maintain was switched off.
 func isNoLongerDue(s *state, run *Running, via *pod) bool {
-	if run.Plan.Cause == record.CausePeriodic && !rescansPeriodically(s, via) {
+	if run.Plan.Cause == record.CausePeriodic && !rescansPeriodically(s, via) && !rescansAfterStart(s, via) {
 		return true
 	}
 	return run.Kind == executor.Walk && !run.Writing && via.due == notDue

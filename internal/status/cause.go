@@ -22,7 +22,7 @@ func stableCause(notice scope.Notice) string {
 		return ""
 	}
 	switch notice.State {
-	case policy.Drifted: // Its cause is a few sample files, which differ each time on a busy volume.
+	case policy.Drifted: // Its cause is a few examples, which differ each time on a busy volume.
 		return ""
 	case policy.Failed, policy.Partial, policy.Refused, policy.Stalled:
 		return errorWords(notice.Cause)

@@ -62,6 +62,12 @@ func (a *Announcer) PassEnded(end scope.PassEnd) {
 	a.Events.Send(event)
 }
 
+// HoldExpired tells a pod that its container has started although the volume is not ready.
+func (a *Announcer) HoldExpired(mount inventory.PodMount, why string) {
+	message := "A container was let start, since it may be held no longer (see the setting gateMaxHold). It may be denied some files. " + why
+	a.Events.Send(report.Event{Pod: podOf(mount.Request), Topic: mount.Key.ID(), Reason: report.HoldExpired, Message: message})
+}
+
 // warnOverruled tells the pods, on whichever node, that a pass has taken access from.
 func (a *Announcer) warnOverruled(end scope.PassEnd) {
 	via, warned := end.Pass.Via, sets.New[cluster.PodRef]()

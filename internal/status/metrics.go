@@ -58,7 +58,7 @@ func (m *Metrics) Observe(board *Board, gate *Gate, cachedObjects func() int) {
 	byState := []string{"state"}
 	m.Registerer().MustRegister(
 		gauge("cached_objects", "API objects that the agent holds or follows.", cachedObjects),
-		gauge("gate_waiting_pods", "Pods that the gate is holding back until their volume is ready.", func() int { return gate.waitingPods() }),
+		gauge("gate_waiting_pods", "Pods that the gate is holding back until their volume is ready.", gate.waitingPods),
 		census{
 			board:   board,
 			scopes:  prometheus.NewDesc("scopes", "Scopes on this node by state, counted once for each pod that mounts them.", byState, nil),
@@ -101,7 +101,7 @@ func (c census) Collect(metrics chan<- prometheus.Metric) {
 
 // Count records a pass or a preview that has ended.
 func (m *Metrics) Count(end scope.PassEnd) {
-	if end.Pass.Kind == executor.Walk || end.Pass.Kind == executor.FixEmpty {
+	if end.Pass.Kind == executor.Walk || end.Pass.Kind == executor.Check || end.Pass.Kind == executor.FixEmpty {
 		m.PassEnded(end.Report.Result(), end.Report.Took)
 	}
 	for _, after := range end.Writable {

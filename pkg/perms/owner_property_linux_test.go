@@ -1,6 +1,7 @@
 package perms
 
 import (
+	"io/fs"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -35,7 +36,7 @@ func TestAnOwnerOpensNothingAndTakesOnlyWhatItMay(t *testing.T) {
 	})
 }
 
-func TestForeseeAndSampleAgreeWithThePass(t *testing.T) {
+func TestForeseeAndCheckAgreeWithThePass(t *testing.T) {
 	checkProperty(t, func(t *rapid.T, dir string) {
 		target := drawAnyTarget(t)
 		tree := slices.DeleteFunc(drawTree(t), func(s sprout) bool { return s.linkTo != "" || s.kind == unix.S_IFLNK })
@@ -46,17 +47,17 @@ func TestForeseeAndSampleAgreeWithThePass(t *testing.T) {
 		top, err := whole.Look(t.Context(), target)
 		must(t, err)
 		was, times := snapshot(t, root), ctimes(t, root)
-		sample, err := whole.Sample(t.Context(), target, SampleOptions{})
-		if err != nil || !sample.Complete || descriptorsUnder(t, root) != 1 {
-			t.Fatalf("got %+v and %v, with %d descriptors open", sample, err, descriptorsUnder(t, root))
+		found, err := whole.Check(t.Context(), target, CheckOptions{Size: 300, Matters: func(fs.FileMode, Attrs) bool { return true }})
+		if err != nil || !found.Complete || descriptorsUnder(t, root) != 1 {
+			t.Fatalf("got %+v and %v, with %d descriptors open", found, err, descriptorsUnder(t, root))
 		}
-		expectSame(t, "ctime after a sample", ctimes(t, root), times)
-		sampled := map[string]Attrs{}
+		expectSame(t, "ctime after a check", ctimes(t, root), times)
+		checked := map[string]Attrs{}
 		for path, s := range was {
-			sampled[path] = s.Attrs
+			checked[path] = s.Attrs
 		}
-		for _, e := range sample.Wrong {
-			sampled[e.Path] = e.Want
+		for _, e := range found.Entries {
+			checked[e.Path] = e.Want
 		}
 
 		entries, foreseen := map[string][]Entry{}, map[string]Attrs{}
@@ -73,8 +74,8 @@ func TestForeseeAndSampleAgreeWithThePass(t *testing.T) {
 
 		mustDrawFix(t, root, target, Options{})
 		for path, now := range snapshot(t, root) {
-			if path != "." && (now.Attrs != sampled[path] || now.Attrs != foreseen[path]) {
-				t.Fatalf("%q went from %v to %v; the sample said %v, and Foresee %v", path, was[path], now, sampled[path], foreseen[path])
+			if path != "." && (now.Attrs != checked[path] || now.Attrs != foreseen[path]) {
+				t.Fatalf("%q went from %v to %v; the check said %v, and Foresee %v", path, was[path], now, checked[path], foreseen[path])
 			}
 		}
 	})

@@ -24,6 +24,7 @@ const (
 	NeedsConsent      Reason = "VolumeOwnershipNeedsConsent"
 	InvalidAnnotation Reason = "VolumeOwnershipInvalidAnnotation"
 	NoAccess          Reason = "VolumeOwnershipNoAccess"
+	HoldExpired       Reason = "VolumeOwnershipHoldExpired"
 	// Drifted is a Normal Event if it is sent as [Event.Mild].
 	Drifted       Reason = "VolumeOwnershipDrifted"
 	InvalidConfig Reason = "InvalidConfig"

@@ -1,0 +1,118 @@
+//go:build linux
+
+package executor
+
+import (
+	"context"
+	"io/fs"
+	"path"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
+)
+
+// How many entries a check reads at a pod's start, and at other times.
+const startCheckSize, routineCheckSize = 10_000, 300
+
+// CheckRequest says what a check looks for.
+type CheckRequest struct {
+	// Starts has the pods whose start it is for, by UID, and the time of each start. Without any it is a routine check.
+	Starts map[string]time.Time
+	// WithoutUser names those of them for which nothing is cured yet, since they may turn out to be root.
+	WithoutUser []string
+	// Thorough has it read as many entries as at a start.
+	Thorough bool
+	// Matters is as in perms.CheckOptions.
+	Matters func(fs.FileMode, perms.Attrs) bool
+	// Cures, if set, picks the findings that get a pass.
+	Cures func(perms.Finding) bool
+}
+
+// check reads entries, and then makes one pass over those that are to be cured. It takes no Lease: a pod
+// must not wait for another node's rescan, and two passes for one group do each other no harm.
+func (r *Run) check(ctx context.Context) error {
+	r.leaseReleased()
+	defer r.share.leave()
+	release, err := r.share.acquire(ctx)
+	if err != nil {
+		return err
+	}
+	defer r.storage.Close()
+	err = r.probe(ctx)
+	release()
+	if err != nil {
+		return err
+	}
+
+	asked, toCure := r.op.Check, sets.New[string]()
+	options := perms.CheckOptions{Size: startCheckSize, Matters: asked.Matters, Options: r.walkOptions(r.op.Leave)}
+	if !asked.Thorough {
+		options.Size, options.Workers = routineCheckSize, 1
+	}
+	options.OnFinding = func(finding perms.Finding) {
+		if asked.Cures == nil || !asked.Cures(finding) {
+			return
+		}
+		toCure.Insert(finding.Path)
+		if !r.curing.Swap(true) {
+			r.executor.Changed(r.op.Via.Key) // The gate must know within its 150 ms.
+		}
+	}
+	findings, err := r.storage.Check(ctx, r.op.Target, options)
+	if err != nil {
+		return err
+	}
+	r.result.Findings = &findings
+	if len(toCure) == 0 {
+		return nil
+	}
+	if err = r.cure(ctx, sets.List(toCure)); err == nil && r.result.Pass.Failed == 0 {
+		noteCured(findings.Entries, toCure)
+	}
+	return err
+}
+
+func (r *Run) cure(ctx context.Context, paths []string) error {
+	records, err := r.readRecords(ctx)
+	if err != nil {
+		return err
+	}
+	if r.op.hasNewHold(records) {
+		return ErrOutdated
+	}
+	if err := r.confirmAnnotations(ctx); err != nil {
+		return err
+	}
+	earlier, err := r.readHistory(ctx)
+	if err != nil {
+		return err
+	}
+	if err := r.followUndos(ctx, records.Of(""), earlier); err != nil {
+		return err
+	}
+	recording := r.beginRecording(earlier, record.Status{})
+	r.changeRecorded(ctx, recording, r.walkOptions(r.op.leaveAmong(records)), func(options perms.Options) (perms.Result, error) {
+		return r.storage.FixEntries(ctx, r.op.Target, paths, options)
+	})
+	r.curing.Store(false)
+	r.executor.Changed(r.op.Via.Key) // The containers need not wait for the API.
+	ctx, cancel := contextForEnd(ctx)
+	defer cancel()
+	r.endRecording(ctx, recording)
+	return r.result.Err
+}
+
+// noteCured gives the findings at and below the cured paths what the pass has made of them.
+func noteCured(findings []perms.Finding, cured sets.Set[string]) {
+	for i, finding := range findings {
+		for at := finding.Path; at != "."; at = path.Dir(at) {
+			if cured.Has(at) {
+				findings[i].Attrs = finding.Want
+				break
+			}
+		}
+	}
+}
