@@ -39,6 +39,7 @@ func builtIn() []Kind {
 		{core("persistentvolumeclaims"), &corev1.PersistentVolumeClaim{}, &corev1.PersistentVolumeClaimList{}, "", true},
 		{core("persistentvolumes"), &corev1.PersistentVolume{}, &corev1.PersistentVolumeList{}, "", true},
 		{core("namespaces"), &corev1.Namespace{}, &corev1.NamespaceList{}, "", true},
+		{core("nodes"), &corev1.Node{}, &corev1.NodeList{}, "", true},
 		{core("events"), &corev1.Event{}, &corev1.EventList{}, "", true},
 		{storagev1.SchemeGroupVersion.WithResource("csidrivers"), &storagev1.CSIDriver{}, &storagev1.CSIDriverList{}, "", true},
 		{coordinationv1.SchemeGroupVersion.WithResource("leases"), &coordinationv1.Lease{}, &coordinationv1.LeaseList{}, "", true},

@@ -3,6 +3,7 @@
 // inside testing/synctest.
 //
 // It has no validation, defaults, finalizers, garbage collection, subresources or patches.
+// A request for metadata alone gets whole objects, as its Accept header must allow.
 package fakeapi
 
 import (
@@ -55,7 +56,7 @@ func key(namespace, name string) string { return namespace + "/" + name }
 func keyOf(object Object) string { return key(object.GetNamespace(), object.GetName()) }
 
 // New returns a Server of pods, claims, PersistentVolumes, CSIDrivers, Leases,
-// namespaces, Events and the given custom resources.
+// namespaces, Nodes, Events and the given custom resources.
 func New(custom ...Kind) *Server {
 	scheme := runtime.NewScheme() // It stays empty: a request's path tells the type.
 	s := &Server{protobuf: protobuf.NewSerializer(scheme, scheme), oldest: 1, version: 1}
