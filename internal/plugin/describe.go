@@ -153,7 +153,7 @@ func describeClaim(claim claimRecords) string {
 	if len(status.Journals) > 0 {
 		d.line("")
 		d.line("Passes that can be undone, newest first:")
-		for _, journal := range status.Journals.NotUndone("") {
+		for _, journal := range notUndone(status.Journals, "") {
 			d.line("  %s", describeJournal(journal))
 		}
 	}
@@ -182,7 +182,7 @@ func (d *description) scopes(records record.Records) {
 	}
 }
 
-func describeJournal(journal record.Journal) string {
+func describeJournal(journal record.LegacyJournal) string {
 	described := "node " + journal.Node + ", " + scopeName(journal.SubPath)
 	if journal.Since != nil {
 		described += ", begun " + ago(journal.Since.Time)

@@ -89,7 +89,7 @@ func TestStatusPutsFirstWhatNeedsAttention(t *testing.T) {
 
 	a.status = warned(policy.GroupConflict, "it is "+hostile)
 	a.status.LastPass = &record.Pass{Node: "node1", Changed: 7, LeftBy: []record.Left{{Cause: "private", Count: 2, Examples: []string{hostile}}}}
-	a.status.Journals = []record.Journal{{Node: "node1"}, {Node: "node2", SubPath: "ann"}}
+	a.status.Journals = []record.LegacyJournal{{Node: "node1"}, {Node: "node2", SubPath: "ann"}}
 	table := a.run("status", "-A", "-o", "wide").want(cli.ExitDone, "NAMESPACE", "node1,node2", "team/data: GroupConflict", "Do this.").printed
 	if rows := strings.Split(table, "\n"); !slices.Equal(strings.Fields(rows[1])[:4], []string{"team", "data", "False", "GroupConflict"}) || !strings.Contains(rows[2], "calm") {
 		t.Errorf("the table is:\n%s", table)
@@ -257,7 +257,7 @@ func TestUndoGoesNewestFirstAndNamesANodeThatIsGone(t *testing.T) {
 	a.run("undo", "data").want(cli.ExitDone, "Nothing to undo").wantWrites()
 
 	a.pods = []corev1.Pod{notebook()}
-	a.status.Journals = []record.Journal{{Node: "node1"}, {Node: "scrapped"}, {Node: "node2", SubPath: "ann"}, {Node: "node2"}}
+	a.status.Journals = []record.LegacyJournal{{Node: "node1"}, {Node: "scrapped"}, {Node: "node2", SubPath: "ann"}, {Node: "node2"}}
 	a.onExec = func(_ string, command []string) string {
 		if slices.Contains(command, "--subpath=ann") {
 			return undone(`Claim team/data, subPath "ann"`, "")
@@ -280,7 +280,7 @@ func TestUndoGoesNewestFirstAndNamesANodeThatIsGone(t *testing.T) {
 func TestUndoSaysWhatItHasNotUndone(t *testing.T) {
 	a := newAPI(t)
 	a.pods = []corev1.Pod{notebook()}
-	a.status = &record.Status{Journals: []record.Journal{{Node: "node1"}, {Node: "node2"}}}
+	a.status = &record.Status{Journals: []record.LegacyJournal{{Node: "node1"}, {Node: "node2"}}}
 	const first = "agent-node2: undo team/data --output=json"
 	for printed, phrase := range map[string]string{
 		undone("Claim team/data", `, "failed": 2`):                "2 entries could not be restored",
@@ -300,7 +300,7 @@ func TestUndoSaysWhatItHasNotUndone(t *testing.T) {
 
 func TestAJournalThatIsGoneDoesNotBlockTheOlderOnes(t *testing.T) {
 	a := newAPI(t)
-	a.status = &record.Status{Journals: []record.Journal{{Node: "node1"}, {Node: "node2"}}}
+	a.status = &record.Status{Journals: []record.LegacyJournal{{Node: "node1"}, {Node: "node2"}}}
 	a.onExec = func(agent string, _ []string) string {
 		if agent == "agent-node2" {
 			return `{"scopes": [{"name": "team/data", "error": "no journal"}]}`
@@ -312,15 +312,15 @@ func TestAJournalThatIsGoneDoesNotBlockTheOlderOnes(t *testing.T) {
 
 func TestUndoIsNotCalledWholeUnlessItIs(t *testing.T) {
 	a := newAPI(t)
-	a.status = &record.Status{Journals: []record.Journal{{Node: "node2", Lost: true}}}
+	a.status = &record.Status{Journals: []record.LegacyJournal{{Node: "node2", Lost: true}}}
 	a.onExec = func(string, []string) string { return undone("Claim team/data", "") }
 	a.run("undo", "data").want(cli.ExitFailed, "node node2: not every change is on record")
 
-	a.status.Journals = []record.Journal{{Node: "node2"}, {Node: "node1"}, {Node: "node2"}}
+	a.status.Journals = []record.LegacyJournal{{Node: "node2"}, {Node: "node1"}, {Node: "node2"}}
 	a.run("undo", "data").want(cli.ExitDone, "Node node2 comes twice")
 
-	a.status.Journals = []record.Journal{{Node: "node2"}}
-	a.onCreate = func() { a.status.Journals = append(a.status.Journals, record.Journal{Node: "node1"}) }
+	a.status.Journals = []record.LegacyJournal{{Node: "node2"}}
+	a.onCreate = func() { a.status.Journals = append(a.status.Journals, record.LegacyJournal{Node: "node1"}) }
 	a.run("undo", "data").want(cli.ExitFailed, "a pass began after the plan was made", "node node1")
 }
 

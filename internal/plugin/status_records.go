@@ -90,7 +90,7 @@ func readClaim(name types.NamespacedName, objects []*unstructured.Unstructured) 
 func (c claimRecords) combined() record.Status {
 	status, worst := c.scopes.Of(""), slices.MaxFunc(c.scopes, compareStandings)
 	status.Standing, status.Conditions = worst.Standing, worst.Conditions
-	status.Warnings, status.Journals = nil, c.scopes.Journals()
+	status.Warnings, status.Journals = nil, listedJournals(c.scopes)
 	for _, scope := range c.scopes {
 		status.Warnings = append(status.Warnings, scope.Warnings...)
 		status.JournalsIncomplete = status.JournalsIncomplete || scope.JournalsIncomplete
@@ -161,4 +161,22 @@ func (c claimRecords) object() (*unstructured.Unstructured, error) {
 	}
 	makePrintable(object.Object)
 	return object, nil
+}
+
+// listedJournals returns those that older agents have listed in the records, oldest first.
+func listedJournals(records record.Records) (journals []record.LegacyJournal) {
+	for _, status := range records {
+		journals = append(journals, status.Journals...)
+	}
+	slices.SortStableFunc(journals, func(a, b record.LegacyJournal) int { return a.Began().Compare(b.Began()) })
+	return journals
+}
+
+func notUndone(journals []record.LegacyJournal, dir string) (pending []record.LegacyJournal) {
+	for _, journal := range slices.Backward(journals) {
+		if record.Overlap(journal.SubPath, dir) {
+			pending = append(pending, journal)
+		}
+	}
+	return pending
 }

@@ -22,7 +22,7 @@ func fixed(subPath string, changed int64) record.Status {
 	return record.Status{
 		SubPath: subPath, Completed: &record.Completed{Group: 100, At: record.Micro(at.Time)},
 		LastPass: &record.Pass{Node: "node1", SubPath: subPath, Group: 100, Result: "fixed", Changed: changed, Started: at, Ended: at},
-		Journals: record.Journals{{Node: "node1", SubPath: subPath, Since: new(record.Micro(at.Time))}},
+		Journals: []record.LegacyJournal{{Node: "node1", SubPath: subPath, Since: new(record.Micro(at.Time))}},
 	}
 }
 
@@ -97,7 +97,7 @@ func TestAnUnreadableRecordIsAnErrorThatNamesIt(t *testing.T) {
 func TestARecordsTextIsPrintedAsText(t *testing.T) {
 	a := newAPI(t)
 	a.pods, a.status = []corev1.Pod{notebook()}, warned(hostile, "")
-	a.status.Journals = record.Journals{{Node: hostile}}
+	a.status.Journals = []record.LegacyJournal{{Node: hostile}}
 	for _, format := range []string{"wide", "json", "yaml", "jsonpath={.status.journals[0].node}"} {
 		a.run("status", "data", "-o", format).want(cli.ExitDone, "[2J")
 	}

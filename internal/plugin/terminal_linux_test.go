@@ -38,7 +38,7 @@ func terminalWith(t *testing.T, typed string) *os.File {
 
 func TestUndoAsksOnATerminal(t *testing.T) {
 	a := newAPI(t)
-	a.pods, a.status = []corev1.Pod{notebook()}, &record.Status{Journals: []record.Journal{{Node: "node2"}}}
+	a.pods, a.status = []corev1.Pod{notebook()}, &record.Status{Journals: []record.LegacyJournal{{Node: "node2"}}}
 	a.onExec = func(string, []string) string { return undone("Claim team/data", "") }
 	const undo = "agent-node2: undo team/data --output=json"
 	onTerminal := func(typed string, flags ...string) outcome {

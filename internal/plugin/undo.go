@@ -86,7 +86,7 @@ func (c *undoCall) run(ctx context.Context, stdin io.Reader) error {
 	if slices.ContainsFunc(records, isIncomplete) {
 		lacking = append(lacking, errors.New("the VolumeOwnership no longer lists the oldest passes, so they are not undone"))
 	}
-	steps, err := c.plan(ctx, records.Journals())
+	steps, err := c.plan(ctx, listedJournals(records))
 	if err != nil {
 		return err
 	}
@@ -130,8 +130,8 @@ func (c *undoCall) checkNoNewPass(ctx context.Context, steps []undoStep) error {
 	if err != nil {
 		return err
 	}
-	for _, journal := range records.Journals().NotUndone(record.Name(c.subPath)) {
-		planned := func(step undoStep) bool { return step.Is(journal) }
+	for _, journal := range notUndone(listedJournals(records), record.Name(c.subPath)) {
+		planned := func(step undoStep) bool { return step.Node == journal.Node && step.Began().Equal(journal.Began()) }
 		if !slices.ContainsFunc(steps, planned) {
 			return fmt.Errorf("a pass began after the plan was made (%s): run the command again", describeJournal(journal))
 		}

@@ -17,7 +17,7 @@ import (
 
 // undoStep is one entry of the records' journals.
 type undoStep struct {
-	record.Journal
+	record.LegacyJournal
 	agent agentPod
 	// through is a running pod that mounts the scope on the node. Without one, a helper does.
 	through string
@@ -26,8 +26,8 @@ type undoStep struct {
 }
 
 // plan returns the steps in the order in which to run them.
-func (c *undoCall) plan(ctx context.Context, all record.Journals) (steps []undoStep, err error) {
-	journals := all.NotUndone(record.Name(c.subPath))
+func (c *undoCall) plan(ctx context.Context, all []record.LegacyJournal) (steps []undoStep, err error) {
+	journals := notUndone(all, record.Name(c.subPath))
 	if len(journals) == 0 {
 		return nil, nil
 	}
@@ -40,7 +40,7 @@ func (c *undoCall) plan(ctx context.Context, all record.Journals) (steps []undoS
 		return nil, err
 	}
 	for _, journal := range journals {
-		step := undoStep{Journal: journal, agent: agents[journal.Node]}
+		step := undoStep{LegacyJournal: journal, agent: agents[journal.Node]}
 		if i := slices.IndexFunc(users, func(u user) bool {
 			return u.object.Spec.NodeName == journal.Node && hasScope(u.Pod, c.claim.Name, journal.SubPath)
 		}); i >= 0 {
@@ -85,8 +85,8 @@ func (c *undoCall) describePlan(steps []undoStep) string {
 		} else if step.through != "" {
 			how = "pod " + step.through + " mounts the claim there"
 		}
-		d.line("  %d. %s: %s", i+1, describeJournal(step.Journal), how)
-		if slices.ContainsFunc(steps[:i], func(newer undoStep) bool { return newer.SameScopeAndNode(step.Journal) }) {
+		d.line("  %d. %s: %s", i+1, describeJournal(step.LegacyJournal), how)
+		if slices.ContainsFunc(steps[:i], func(newer undoStep) bool { return newer.Node == step.Node && newer.SubPath == step.SubPath }) {
 			d.line("     Node %s comes twice: this step undoes its older passes.", step.Node)
 		}
 	}
