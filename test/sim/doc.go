@@ -12,13 +12,15 @@
 //	volume_test.go       a claim, its PersistentVolume and its server
 //	record_test.go       the VolumeOwnerships of a claim's scopes
 //	tree_test.go         files, with owners and modes
-//	storage_test.go      the calls that an agent makes to those: probes and undos
+//	storage_test.go      the calls that an agent makes to those: probes and samples
 //	pass_test.go         what pkg/perms does in a pass, call by call
+//	undo_test.go         `nodeagent undo`, and what pkg/perms does in one
 //	repairs_test.go      what internal/maintain does with a pod's writes
 //	mandate_test.go      what the manual allows, written apart from internal/policy
 //	ledger_test.go       the model's own account of what is owed, held or closed
 //	invariants_test.go   the promises
 //	staying_test.go      the promises about owners, repairs, drift, denials and the plugin's pods
+//	undone_test.go       the promises about journals and undos
 //	steps_test.go        what can happen in a history
 //	random_test.go       random histories, which rapid shrinks if they fail
 //	scenarios_test.go    scripted histories
@@ -28,6 +30,7 @@
 //	norecord_test.go     scripted histories in which a record cannot be read
 //	scale_test.go        scripted histories of many subPaths, and what they cost the API
 //	events_test.go       scripted histories of how often an Event is sent
+//	undoing_test.go      scripted histories of undos
 //	interrupted_test.go  scripted histories, each cut short at every moment in turn
 //
 // To add a kind of step, write it in steps_test.go and draw it in random_test.go.

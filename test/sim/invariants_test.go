@@ -3,6 +3,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"slices"
@@ -50,6 +51,12 @@ const (
 	boundsPasses        promise = "no tenant causes passes without bound"
 	takesOnlyAsAsked    promise = "an entry gets another owner only as the annotation owner says"
 	helpersAreInert     promise = "a pod of the plugin causes no change that nobody requested, and gets no Event"
+	journalsEachChange  promise = "no data is changed without a VolumeOwnershipPass and a journal"
+	undoesAll           promise = "an undo that exits 0 has restored every entry that nobody changed since"
+	undoneIsTrue        promise = "Ready is not true with the reason Undone over a tree that is half undone"
+	resumesUndo         promise = "an undo that was killed is resumed"
+	sparesLaterWork     promise = "an undo never reverts what came after it"
+	holdsOnlyIfUndone   promise = "an undo that restores nothing sets no hold"
 )
 
 const (
@@ -65,9 +72,9 @@ func (w *world) checkChange(o *operation, e *entry, to perms.Attrs) {
 	p, change := o.mount.pod, fmt.Sprintf("%s changes %s from %s to %s", o, e, e.Attrs, to)
 	switch {
 	case o.kind == executor.Undo:
-		if !slices.ContainsFunc(p.host.undos, func(u *undoRequest) bool { return u.volume == p.volume && !u.dryRun }) {
-			w.broke(obeys, "%s, though nobody asked for more than a dry run", change)
-		}
+		w.checkRestore(o, e, change)
+	case !w.isJournaled(o):
+		w.broke(journalsEachChange, "%s", change)
 	case p.top == nil || !p.top.holds(e):
 		w.broke(staysInScope, "%s, which pod %s cannot reach", change, p.name)
 	case w.isHeld(o, e):
@@ -200,6 +207,7 @@ func (w *world) watchReady() {
 		}
 	}
 	for _, v := range w.volumes {
+		w.checkUndoneIsTrue(v)
 		if o := v.lastPass(); o != nil && o.isKnownUnfinished() && o.mount.pod.record().isReady() {
 			w.broke(readyIsTrue, "%s is unfinished\nThe record says: %s", o, o.mount.pod.record())
 		}
@@ -278,7 +286,7 @@ func (w *world) comeToRest() {
 		w.takeWrites()
 		from := time.Now()
 		w.sleep(quietPeriod)
-		writes, unpaid := w.takeWrites(), w.outstanding()
+		writes, unpaid := w.takeWrites(), cmp.Or(w.unresumedUndo(), w.outstanding())
 		switch {
 		case writes == nil && unpaid == "" && w.lastWork.Before(from):
 			w.checkRest()
@@ -286,6 +294,8 @@ func (w *world) comeToRest() {
 			w.checkNodeEvents()
 			return
 		case time.Now().Before(deadline):
+		case w.unresumedUndo() != "":
+			w.broke(resumesUndo, "%s", w.unresumedUndo())
 		case unpaid != "":
 			w.broke(finishesItsWork, "%s\nThe agents say: %s", unpaid, w.describeStates())
 		default:
@@ -310,10 +320,10 @@ func (w *world) takeWrites() (writes []fakeapi.Request) {
 func (w *world) checkRest() {
 	for _, p := range w.pods {
 		fixedIt := func(o *operation) bool {
-			return o.kind != executor.Undo && o.top() == p.top && o.completed && o.counts.Changed > 0 && !o.upkeep
+			return o.kind != executor.Undo && o.top() == p.top && o.completed && o.counts.Changed > 0
 		}
 		if len(w.events(p, report.Fixed)) > 0 && !slices.ContainsFunc(w.passes, fixedIt) {
-			w.broke(reportsTruly, "pod %s has the Event %s, and no pass but upkeep has completed a change", p.name, report.Fixed)
+			w.broke(reportsTruly, "pod %s has the Event %s, and no pass has completed a change", p.name, report.Fixed)
 		}
 		if p.helper && len(w.events(p)) > 0 {
 			w.broke(helpersAreInert, "pod %s has the Event %s", p.name, w.events(p)[0].Message)
@@ -337,8 +347,13 @@ func (w *world) checkRest() {
 			w.broke(sparesBystanders, "pod %s lost access in %s, and has no Warning", l.pod.name, l.to)
 		}
 	}
-	if leases := fakeapi.List[*coordinationv1.Lease](w.api); len(leases) > 0 {
-		w.broke(exitsCleanly, "%s still holds a Lease", *leases[0].Spec.HolderIdentity)
+	for _, lease := range fakeapi.List[*coordinationv1.Lease](w.api) {
+		if holder := *lease.Spec.HolderIdentity; fakeapi.Get[*corev1.Node](w.api, "", holder) != nil {
+			w.broke(exitsCleanly, "%s still holds a Lease", holder)
+		}
+	}
+	for _, v := range w.volumes {
+		w.checkHolds(v)
 	}
 }
 

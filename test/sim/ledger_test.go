@@ -25,7 +25,10 @@ func (v *volume) reactionTime() time.Duration { return recordLag + 12*v.latency 
 
 // allWellSince reports whether nothing that bears on the volume has failed or been tampered with.
 func (v *volume) allWellSince(from time.Time) bool {
-	return v.wellSince(from) && v.tampered.Before(from) && !slices.ContainsFunc(v.world.nodes, func(n *node) bool { return !n.wellSince(from) })
+	return v.wellSince(from) && v.tampered.Before(from) && !slices.ContainsFunc(v.world.nodes, func(n *node) bool {
+		wasGone := !n.gone.IsZero() && n.gone.Before(from)
+		return !wasGone && !n.wellSince(from)
+	})
 }
 
 // debt is a pass that a scope is owed, whether or not its top is finished.
@@ -260,7 +263,7 @@ func (w *world) isHeld(o *operation, e *entry) bool {
 		}
 		// A walk has just asked the API. The fix of an empty scope must not wait for it.
 		heard := o.kind == executor.Walk || o.kind != executor.FixEmpty && o.process.node.knownFrom().After(h.undo.began)
-		return h.undo.top().holds(e) && o.created.After(h.undo.began) && heard &&
+		return h.undo.undone.holds(e) && o.created.After(h.undo.began) && heard &&
 			v.tampered.Before(from) && v.termsChanged().Before(from) && !slices.ContainsFunc(w.pods, otherGroup)
 	})
 }

@@ -3,6 +3,7 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -13,17 +14,19 @@ import (
 	"sync"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/agent"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/config"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/control"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/fakeapi"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/journal"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/status"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/kubeletdir"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/mounts"
-	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
 const (
@@ -45,10 +48,12 @@ type node struct {
 	// agent is nil while none runs. The rest outlives it.
 	agent           *process
 	stateDir        string
-	journals        map[string][]journalEntry // By the scope's ID.
 	undos           []*undoRequest
 	probes, samples int
 	sampled         map[*entry]time.Time // When each top was last.
+
+	// gone is when its Node was deleted, or zero.
+	gone time.Time
 
 	apiFaults []apiFault
 	// From staleFrom until caughtUp, the agent's view of the API may be out of date.
@@ -71,12 +76,13 @@ type mount struct {
 // process is one run of the agent.
 type process struct {
 	*agent.Agent
-	node    *node
-	started time.Time
-	ctx     context.Context
-	cancel  context.CancelFunc
-	exited  chan struct{}
-	dead    bool // It makes no more calls.
+	node *node
+	// stopped is when it was killed or told to exit, or zero.
+	started, stopped time.Time
+	ctx              context.Context
+	cancel           context.CancelFunc
+	exited           chan struct{}
+	dead             bool // It makes no more calls.
 
 	conn       *fakeapi.Conn
 	reloads    chan config.Reload
@@ -91,22 +97,31 @@ type apiFault struct {
 	until time.Time
 }
 
-type undoRequest struct {
-	volume        *volume
-	asked         time.Time
-	dryRun, ended bool
-	reports       []control.UndoReport
-	err           error
-}
-
 func (w *world) addNode() {
-	n := &node{
-		world: w, name: "node" + strconv.Itoa(len(w.nodes)+1), mounts: map[int]*mount{}, journals: map[string][]journalEntry{},
-		sampled: map[*entry]time.Time{},
-	}
+	n := &node{world: w, name: "node" + strconv.Itoa(len(w.nodes)+1), mounts: map[int]*mount{}, sampled: map[*entry]time.Time{}}
 	w.nodes = append(w.nodes, n)
+	w.api.Put(n.object())
 	n.moveStateDir()
 	n.startAgent()
+}
+
+func (n *node) object() *corev1.Node {
+	return &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: n.name}}
+}
+
+// remove is an autoscaler's work: the machine goes, with its disk and its pods.
+func (n *node) remove() {
+	if !n.gone.IsZero() {
+		return
+	}
+	n.killAgent()
+	n.gone = time.Now()
+	for _, p := range n.world.pods {
+		if p.host == n {
+			p.end()
+		}
+	}
+	n.world.api.Delete(n.object())
 }
 
 func (w *world) node(number int) *node { return w.nodes[number-1] }
@@ -125,11 +140,17 @@ func (n *node) moveStateDir() {
 		n.must(os.Mkdir(n.stateDir, 0o700))
 	} else if !n.world.over {
 		n.must(os.CopyFS(n.stateDir, os.DirFS(old)))
+		journals, _ := os.ReadDir(n.journalDir())
+		for _, file := range journals { // An undo refuses a journal that the umask has left writable to the group.
+			n.must(os.Chmod(filepath.Join(n.journalDir(), file.Name()), 0o600))
+		}
 	}
 }
 
+func (n *node) journalDir() string { return filepath.Join(n.stateDir, "journals") }
+
 func (n *node) startAgent() {
-	if n.agent != nil {
+	if n.agent != nil || !n.gone.IsZero() {
 		return
 	}
 	w := n.world
@@ -144,14 +165,16 @@ func (n *node) startAgent() {
 	connection.Transport = meter{connection.Transport, &w.bytesSent}
 	client, err := cluster.NewClient(connection, "sim")
 	n.must(err)
+	journals, err := journal.OpenStore(n.journalDir(), w.settings.now().JournalMaxSize)
+	n.must(err)
 	p.ctx, p.cancel = context.WithCancel(context.Background())
 	p.Agent = agent.New(p.ctx, agent.Config{
 		Node: n.name, Namespace: cluster.AgentName, StateDir: n.stateDir,
-		InitialSettings: w.settings.now(), Reloads: p.reloads, Applied: func(*config.Settings) {},
+		InitialSettings: w.settings.now(), Reloads: p.reloads, Journals: journals,
 		Kubelet: p, Client: client, Metrics: status.NewMetrics("sim"), Log: slog.New(slog.DiscardHandler),
 		Maintainer: p.newMaintainer,
 		Storage: func(via inventory.PodMount) executor.Storage {
-			return &operation{world: w, process: p, via: via, created: time.Now()}
+			return &operation{world: w, process: p, via: via, created: time.Now(), answers: new(int64)}
 		},
 	})
 	go func() {
@@ -163,7 +186,7 @@ func (n *node) startAgent() {
 // killAgent is SIGKILL: nothing more of the process reaches the API or the storage.
 func (n *node) killAgent() {
 	if p := n.agent; p != nil {
-		n.agent, p.dead = nil, true
+		n.agent, p.dead, p.stopped = nil, true, cmp.Or(p.stopped, time.Now())
 		p.conn.SetUnreachable(true)
 		n.moveStateDir()
 		p.cancel()
@@ -176,6 +199,7 @@ func (n *node) stopAgent() {
 	if p == nil || p.ctx.Err() != nil {
 		return
 	}
+	p.stopped = time.Now()
 	p.cancel()
 	n.world.after(exitGrace, func() {
 		if n.agent == p {
@@ -235,24 +259,6 @@ func (n *node) wellSince(from time.Time) bool {
 	return p != nil && !from.Before(p.started.Add(agentStartup)) && from.After(n.caughtUp) && from.After(n.deafUntil.Add(resync))
 }
 
-// undo is `nodeagent undo`.
-func (n *node) undo(v *volume, dryRun bool) {
-	p := n.running()
-	if p == nil {
-		return
-	}
-	request := &undoRequest{volume: v, dryRun: dryRun, asked: time.Now()}
-	n.undos = append(n.undos, request)
-	go func() {
-		reports, err := p.Undo(p.ctx, control.UndoRequest{Namespace: tenants, Claim: v.name, DryRun: dryRun},
-			control.UndoObserver{Progress: func(perms.Counts) {}, Restore: func(perms.Change) {}})
-		n.world.Lock()
-		defer n.world.Unlock()
-		request.ended, request.reports, request.err = true, reports, err
-		n.world.note("%s: the undo of %s ends; error: %v", n.name, v.name, err)
-	}()
-}
-
 // admits asks the gate, as the container runtime would, whether a pod's container may start.
 func (n *node) admits(p *pod) bool {
 	agent, places := n.agent, []kubeletdir.Place{p.mounts[len(p.mounts)-1].Place}
@@ -269,7 +275,7 @@ func (n *node) mount(p *pod, top *entry, whole *mount) *mount {
 	id := n.world.newID()
 	m := &mount{pod: p, top: top}
 	m.Place = kubeletdir.Place{Kind: kubeletdir.CSI, PodUID: p.uid, Volume: p.volume.pvName()}
-	m.Mount.Mount = mounts.Mount{ID: id, Point: fmt.Sprintf("/pods/%s/%d", p.uid, id), Root: top.String(), Source: p.volume.name}
+	m.Mount.Mount = mounts.Mount{ID: id, Point: fmt.Sprintf("/pods/%s/%d", p.uid, id), Root: top.String(), Source: p.volume.handle()}
 	m.Whole, m.Plugin = m.Mount.Mount, kubeletdir.CSI
 	if whole != nil {
 		m.Kind, m.Container, m.Whole = kubeletdir.SubPath, container, whole.Whole

@@ -3,8 +3,11 @@
 package sim
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"io/fs"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"time"
@@ -32,8 +35,8 @@ func (o *operation) pass(ctx context.Context, kind executor.Kind, target perms.T
 			return err
 		}
 		owned := perms.Attrs{UID: target.Owner.UID, GID: top.GID, Mode: top.Mode} // That is a mark, so it comes last.
-		if kind == executor.Walk {
-			o.record(top, owned)
+		if err := o.announce(top, owned); err != nil {
+			return err
 		}
 		o.count(false)
 		return o.change(ctx, top, owned)
@@ -88,7 +91,14 @@ func (o *operation) beginWithTop(ctx context.Context, mode perms.Mode) error {
 }
 
 func (o *operation) FixTop(ctx context.Context, kind executor.Kind, target perms.Target) (perms.Result, error) {
-	return o.pass(ctx, kind, target, func(top *entry) error {
+	var want perms.Attrs
+	result, err := o.pass(ctx, kind, target, func(top *entry) error {
+		if want = o.want(top); !o.found.KeepsMode(target) {
+			want.GID, want.Mode = target.Group, top.Mode|finished
+		}
+		if o.isUndoable() {
+			top.notePass(o)
+		}
 		switch {
 		case kind == executor.FixEmpty && top.holdsData(), kind != executor.FixEmpty && top.GID != target.Group:
 			return perms.ErrTopChanged
@@ -103,22 +113,62 @@ func (o *operation) FixTop(ctx context.Context, kind executor.Kind, target perms
 			return nil
 		}
 	})
+	if kind == executor.FixEmpty && result.After.Attrs != result.Before.Attrs {
+		result.TopChange = &perms.Change{Path: ".", Inode: o.top().inode(), Type: fs.ModeDir, Before: result.Before.Attrs, After: want}
+	}
+	return result, err
 }
 
-func (o *operation) Walk(ctx context.Context, target perms.Target, options perms.Options, upkeep bool) (_ perms.Result, journalErr, err error) {
-	o.upkeep = upkeep
+// announce gives a walk's change to the agent before it is made. The error stops the walk.
+func (o *operation) announce(e *entry, after perms.Attrs) (err error) {
+	if e.Attrs == after || o.beforeChange == nil {
+		return nil
+	}
+	if o.process.dead {
+		return errKilled
+	}
+	batch := []perms.Change{{Path: cmp.Or(o.top().pathTo(e), "."), Inode: e.inode(), Before: e.Attrs, After: after}}
+	if e.isDir() {
+		batch[0].Type = fs.ModeDir
+	}
+	if o.volume().bulky && !o.announced {
+		batch = append(batch, perms.Change{Path: bulkyName(), After: after})
+	}
+	if o.announced = true; o.isUndoable() {
+		e.notePass(o)
+	}
+	o.world.unlocked(func() { err = o.beforeChange(batch) })
+	return err
+}
+
+// bulkyName is that of a file which is deleted at once. It makes a journal too large to be copied, as many files would.
+func bulkyName() string {
+	name := make([]byte, 300<<10)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(name)
+	for i, b := range name {
+		if b == 0 || b == '/' {
+			name[i] = 'x'
+		}
+	}
+	return string(name)
+}
+
+func (o *operation) Walk(ctx context.Context, target perms.Target, options perms.Options) (perms.Result, error) {
+	o.beforeChange = options.BeforeChange
 	kind := executor.Walk
 	if options.DryRun {
 		kind = executor.Preview
 	}
-	result, err := o.pass(ctx, kind, target, func(top *entry) error {
+	return o.pass(ctx, kind, target, func(top *entry) error {
 		o.resume(options.Resume)
 		o.world.checkWalk(o)
 		if finishedFor(top.Attrs, target.Group) || o.found.KeepsMode(target) {
 			o.count(true)
 			return o.walkBelow(ctx, top, options)
 		}
-		o.record(top, perms.Attrs{UID: top.UID, GID: target.Group, Mode: top.Mode | finished})
+		if err := o.announce(top, perms.Attrs{UID: top.UID, GID: target.Group, Mode: top.Mode | finished}); err != nil {
+			return err
+		}
 		if err := o.beginWithTop(ctx, top.Mode&^setgid|shared); err != nil {
 			return err
 		}
@@ -130,7 +180,6 @@ func (o *operation) Walk(ctx context.Context, target perms.Target, options perms
 		}
 		return o.fixTop(ctx, top.Mode|setgid)
 	})
-	return result, nil, err
 }
 
 // walkBelow marks each directory after its contents.
@@ -181,8 +230,10 @@ func (o *operation) visit(ctx context.Context, e *entry, options perms.Options) 
 // openEntry makes a file right, and a directory all but marked.
 func (o *operation) openEntry(ctx context.Context, e *entry) error {
 	want := o.want(e)
+	if err := o.announce(e, want); err != nil {
+		return err
+	}
 	o.count(want == e.Attrs)
-	o.record(e, want)
 	if e.GID == want.GID && e.Mode&setgid != 0 {
 		return o.fix(ctx, e, e.Mode)
 	}
@@ -226,7 +277,7 @@ func (o *operation) checkpoint() perms.Checkpoint {
 
 func (o *operation) fingerprint() string {
 	t := o.target
-	return fmt.Sprintf("%s%s %d %s %t %v ", o.volume().name, o.top(), t.Group, t.Rule, t.Pinned, t.Owner)
+	return fmt.Sprintf("%s%s %d %s %t %v ", o.volume().handle(), o.top(), t.Group, t.Rule, t.Pinned, t.Owner)
 }
 
 func (o *operation) resume(from perms.Checkpoint) {

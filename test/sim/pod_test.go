@@ -80,6 +80,9 @@ type pod struct {
 
 // addPod replaces any pod of the same name.
 func (w *world) addPod(spec podSpec) {
+	if !w.node(spec.node).gone.IsZero() {
+		return
+	}
 	if old := w.pod(spec.name); old != nil {
 		old.end()
 		w.api.Delete(old.object())
@@ -131,6 +134,7 @@ func (p *pod) resetRoot() {
 	root := p.volume.root
 	p.host.world.noteServedStarts(root)
 	root.Mode, root.changed, root.touched, root.closed = 0o755, time.Now(), p.created, false
+	root.meddled = time.Now()
 	p.host.world.note("the driver resets %s/ to %s", p.claim, root.Attrs)
 }
 
@@ -283,7 +287,7 @@ func (p *pod) create(name string, umask perms.Mode) {
 func (p *pod) chmodTop(mode perms.Mode) {
 	if p.runs() && !p.readOnly && !p.helper && (p.user == 0 || p.user == p.top.UID) {
 		p.host.world.noteChmod(p.volume, p.top, mode)
-		p.top.Mode, p.top.changed, p.top.touched = mode, time.Now(), time.Now()
+		p.top.Mode, p.top.changed, p.top.touched, p.top.meddled = mode, time.Now(), time.Now(), time.Now()
 		p.host.world.note("%s%s is now %s", p.claim, p.top, p.top.Attrs)
 	}
 }

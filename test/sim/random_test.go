@@ -27,7 +27,8 @@ func TestRandomHistories(t *testing.T) {
 		"records": slices.Concat(podSteps(), containerSteps(), recordSteps(), recordSteps()),
 		"faults":  slices.Concat(podSteps(), faultSteps()),
 		"upkeep":  slices.Concat(podSteps(), containerSteps(), upkeepSteps(), upkeepSteps(), recordSteps()[:2], faultSteps()[2:]),
-		"all":     slices.Concat(podSteps(), podSteps(), containerSteps(), adminSteps(), recordSteps(), faultSteps(), upkeepSteps()),
+		"undos":   slices.Concat(podSteps(), podSteps(), undoSteps(), undoSteps(), recordSteps()[:1], adminSteps()[1:2], faultSteps()[1:]),
+		"all":     slices.Concat(podSteps(), podSteps(), containerSteps(), adminSteps(), recordSteps(), faultSteps(), upkeepSteps(), undoSteps()),
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -154,6 +155,17 @@ func recordSteps() []stepKind {
 	}
 }
 
+func undoSteps() []stepKind {
+	whole := func(d dice) step { return undo(d.node(), d.volume()) }
+	return []stepKind{
+		whole,
+		func(d dice) step {
+			return oneOf(d.T, whole(d), undoSubPath(d.node(), d.volume(), oneOf(d.T, "a", "a/b", "c")))
+		},
+		func(d dice) step { return oneOf(d.T, whole(d), loseStateDir(d.node()), deleteNode(d.node())) },
+	}
+}
+
 func upkeepSteps() []stepKind {
 	return []stepKind{
 		func(d dice) step { return annotate(onClaim, d.volume(), "maintain", oneOf(d.T, "true", "true", "")) },
@@ -205,7 +217,8 @@ func (d dice) podSpec() podSpec {
 
 func (d dice) volumeSpec(name string) volumeSpec {
 	return volumeSpec{
-		name: name, static: d.seldom(), resets: d.seldom(), latency: oneOf(d.T, 100*time.Millisecond, time.Millisecond, 900*time.Millisecond),
+		name: name, static: d.seldom(), resets: d.seldom(), bulky: d.seldom() && oneOf(d.T, false, true),
+		latency: oneOf(d.T, 100*time.Millisecond, time.Millisecond, 900*time.Millisecond),
 		tree: oneOf(d.T,
 			[]string{"/ 0755 0:0", "a/ 0755 0:0", "a/b/ 0755 0:0", "a/b/f 0644 0:0", "a/f 0644 0:0", "f 0644 0:0", "g 0640 0:0"},
 			[]string{"/ 0755 0:0"},

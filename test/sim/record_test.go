@@ -11,13 +11,17 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/fakeapi"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 )
 
 // newAPI holds records as raw JSON, so that one can be anything.
 func newAPI() *fakeapi.Server {
-	return fakeapi.New(fakeapi.Kind{Resource: cluster.RecordResource(), Name: cluster.RecordKind, Object: &cluster.RawRecord{}, List: &cluster.RawRecordList{}})
+	return fakeapi.New(
+		fakeapi.Kind{Resource: cluster.RecordResource(), Name: cluster.RecordKind, Object: &cluster.RawRecord{}, List: &cluster.RawRecordList{}},
+		fakeapi.Kind{Resource: cluster.PassResource(), Name: cluster.PassKind, Object: &cluster.RawPass{}, List: &cluster.RawPassList{}},
+	)
 }
 
 // scopeRecord is a VolumeOwnership as kubectl shows it. The zero value is none.
@@ -101,9 +105,12 @@ func (p *pod) heldOnRecord(m mandate) bool {
 // hadUndoSince reports whether an undo was asked for since a time, or may have been at work.
 func (v *volume) hadUndoSince(from time.Time) bool {
 	const longestUndo = 2 * time.Minute
-	return slices.ContainsFunc(v.world.nodes, func(n *node) bool {
+	wasAtWork := func(o *operation) bool { // One that is resumed may come long after.
+		return o.kind == executor.Undo && o.volume().root == v.root && (o.ended.IsZero() || o.ended.After(from))
+	}
+	return slices.ContainsFunc(v.world.passes, wasAtWork) || slices.ContainsFunc(v.world.nodes, func(n *node) bool {
 		return slices.ContainsFunc(n.undos, func(u *undoRequest) bool {
-			return u.volume == v && !u.dryRun && u.asked.Add(longestUndo).After(from)
+			return u.volume.root == v.root && !u.dryRun && u.asked.Add(longestUndo).After(from)
 		})
 	})
 }

@@ -99,7 +99,7 @@ func (m *maintainer) repair(s *maintained, p *pod, e *entry) (done bool) {
 	if !watched {
 		return false
 	}
-	o := &operation{world: w, process: m.process, via: via, created: time.Now(), kind: executor.Walk, repair: true, target: allowed.Target}
+	o := &operation{world: w, process: m.process, via: via, created: time.Now(), answers: new(int64), kind: executor.Walk, repair: true, target: allowed.Target}
 	if o.open() != nil {
 		return false
 	}

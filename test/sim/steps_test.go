@@ -65,6 +65,14 @@ func rescanEvery(interval time.Duration) step {
 	}, "configure rescanInterval %s", interval)
 }
 
+func limitJournals(maxSize int64) step {
+	return newStep(func(w *world) {
+		settings := w.settings.now()
+		settings.JournalMaxSize = maxSize
+		w.reload(settings)
+	}, "configure journalMaxSize %d", maxSize)
+}
+
 func (w *world) reload(settings config.Settings) {
 	w.settings.set(settings)
 	for _, n := range w.nodes {
@@ -82,12 +90,25 @@ func restore(volume, path string) step {
 	}, "root restores %s/%s on the server", volume, path)
 }
 
+// chgrp is an admin's work on the server.
+func chgrp(volume, path string, group uint32) step {
+	return newStep(func(w *world) {
+		if e := w.volume(volume).root.find(path); e != nil {
+			e.GID, e.changed, e.touched, e.meddled = group, time.Now(), time.Now(), time.Now()
+		}
+	}, "root runs chgrp %d %s/%s on the server", group, volume, path)
+}
+
 func undo(node int, volume string) step {
-	return newStep(func(w *world) { w.node(node).undo(w.volume(volume), false) }, "undo %s on node%d", volume, node)
+	return newStep(func(w *world) { w.node(node).undo(w.volume(volume), "", false) }, "undo %s on node%d", volume, node)
+}
+
+func undoSubPath(node int, volume, subPath string) step {
+	return newStep(func(w *world) { w.node(node).undo(w.volume(volume), subPath, false) }, "undo --subpath %s %s on node%d", subPath, volume, node)
 }
 
 func undoDryRun(node int, volume string) step {
-	return newStep(func(w *world) { w.node(node).undo(w.volume(volume), true) }, "undo --dry-run %s on node%d", volume, node)
+	return newStep(func(w *world) { w.node(node).undo(w.volume(volume), "", true) }, "undo --dry-run %s on node%d", volume, node)
 }
 
 func deleteRecord(volume string) step {
@@ -106,6 +127,22 @@ func createEntry(pod, name string, umask perms.Mode) step {
 
 func chmodTop(pod string, mode perms.Mode) step {
 	return newStep(func(w *world) { w.pod(pod).chmodTop(mode) }, "pod %s runs chmod %s on its top", pod, mode)
+}
+
+// What is lost for good.
+
+func loseStateDir(node int) step {
+	return newStep(func(w *world) {
+		n := w.node(node)
+		n.killAgent()
+		n.stateDir = ""
+		n.moveStateDir()
+		n.startAgent()
+	}, "node%d restarts its agent with an empty state directory", node)
+}
+
+func deleteNode(node int) step {
+	return newStep(func(w *world) { w.node(node).remove() }, "delete node%d", node)
 }
 
 // Faults. Each ends by itself.

@@ -8,13 +8,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"slices"
 	"syscall"
 	"time"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/journal"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
@@ -33,26 +31,27 @@ type operation struct {
 	found   policy.Observation // The top, as the agent was shown it.
 	target  perms.Target
 	counts  perms.Counts
-	answers int64
+	answers *int64 // The parts of an undo, one for each pass, share it.
 	closed  bool
 
 	kind           executor.Kind
 	began, ended   time.Time // Of a pass or an undo.
 	completed      bool
-	dryRun         bool
-	upkeep, repair bool
+	dryRun, repair bool
 	modified       time.Time
 	// origin is when the pass began, or else the first of those that it resumes.
 	origin time.Time
 	// reached is the last entry that a walk has seen to.
 	reached   *entry
 	regrouped []perms.Loss
-}
 
-// journalEntry is a change that a walk was about to make.
-type journalEntry struct {
-	entry         *entry
-	before, after perms.Attrs
+	// beforeChange is a walk's perms.Options.BeforeChange. announced says that it has been called.
+	beforeChange func([]perms.Change) error
+	announced    bool
+	// hasObject says that a walk's VolumeOwnershipPass and journal have been found.
+	hasObject bool
+	// undone is the directory that an undo restores.
+	undone *entry
 }
 
 func (o *operation) String() string {
@@ -79,7 +78,7 @@ func (o *operation) call() error {
 	for wait := v.latency; wait > 0; wait = v.ailsFor(n, hangs) {
 		o.world.unlocked(func() { time.Sleep(wait) })
 	}
-	if o.answers++; o.kind != executor.Probe {
+	if *o.answers++; o.kind != executor.Probe {
 		o.world.lastWork = time.Now()
 	}
 	if v.ailsFor(n, isStale) > 0 {
@@ -116,6 +115,9 @@ func (o *operation) change(ctx context.Context, e *entry, to perms.Attrs) error 
 			if e.changed, e.closed = time.Now(), false; o.kind == executor.Undo || e != o.top() {
 				e.touched = time.Now()
 			}
+			if !o.isUndoable() && o.kind != executor.Undo {
+				e.meddled = time.Now()
+			}
 			if o.kind == executor.Undo {
 				e.visitor = o
 			} else if finishedFor(e.Attrs, to.GID) && !finishedFor(from, to.GID) && !o.repair {
@@ -151,6 +153,9 @@ func (o *operation) write(effect func()) error {
 }
 
 func (o *operation) open() error {
+	if o.mount != nil {
+		return nil
+	}
 	if o.mount = o.process.node.mounts[o.via.ID]; o.mount == nil {
 		return perms.ErrMountChanged
 	}
@@ -170,7 +175,7 @@ func (o *operation) Close() {
 func (o *operation) Progress() (executor.Progress, int64) {
 	o.world.Lock()
 	defer o.world.Unlock()
-	return executor.Progress{Counts: o.counts, Checkpoint: o.checkpoint()}, o.answers
+	return executor.Progress{Counts: o.counts, Checkpoint: o.checkpoint()}, *o.answers
 }
 
 func observe(v *volume, top *entry) policy.Observation {
@@ -243,50 +248,4 @@ func (o *operation) run(kind executor.Kind, work func() error) error {
 		o.world.note("%s ends: %v", o, err)
 	}
 	return err
-}
-
-func (o *operation) record(e *entry, after perms.Attrs) {
-	if journals, id := o.process.node.journals, o.via.Key.ID(); e.Attrs != after && !o.dryRun {
-		journals[id] = append(journals[id], journalEntry{e, e.Attrs, after})
-	}
-}
-
-func (o *operation) HasJournal() bool {
-	o.world.Lock()
-	defer o.world.Unlock()
-	return o.process.node.journals[o.via.Key.ID()] != nil
-}
-
-func (o *operation) Undo(ctx context.Context, options journal.UndoOptions) (result journal.UndoResult, err error) {
-	o.world.Lock()
-	defer o.world.Unlock()
-	if err := o.open(); err != nil {
-		return result, err
-	}
-	journals, id := o.process.node.journals, o.via.Key.ID()
-	if journals[id] == nil {
-		return result, journal.ErrNoJournal
-	}
-	if options.DryRun {
-		result.Restored = int64(len(journals[id]))
-		return result, o.stat(ctx)
-	}
-	err = o.run(executor.Undo, func() error {
-		o.world.noteUndo(o)
-		for _, c := range slices.Backward(journals[id]) {
-			if err := o.stat(ctx); err != nil {
-				return err
-			}
-			o.world.checkTurn(o)
-			if c.entry.GID == c.after.GID && (c.entry.UID == c.after.UID || c.entry.UID == c.before.UID) && (c.entry.Mode|setgid == c.after.Mode|setgid || c.entry.Mode == c.before.Mode) {
-				if err := o.change(ctx, c.entry, c.before); err != nil {
-					return err
-				}
-				result.Restored++
-			}
-		}
-		delete(journals, id)
-		return nil
-	})
-	return result, err
 }

@@ -4,6 +4,7 @@ package sim
 
 import (
 	"fmt"
+	"hash/crc32"
 	"maps"
 	"path"
 	"slices"
@@ -39,6 +40,11 @@ type entry struct {
 	visited time.Time
 	skipped bool
 	visitor *operation // That pass, or an undo since.
+
+	// passes are those that set out to change it, since the last undo that succeeded.
+	passes []passOver
+	// meddled is when it last had a change that no undo takes back, such as a chmod or a repair.
+	meddled time.Time
 }
 
 // newTree reads lines such as "/ 0755 0:0", "a/ 0700 1000:100" and "a/f 0644 0:0", the root's first.
@@ -63,6 +69,8 @@ func newTree(lines []string) *entry {
 func (e *entry) String() string { return "/" + e.path }
 
 func (e *entry) isDir() bool { return e.children != nil }
+
+func (e *entry) inode() uint64 { return uint64(crc32.ChecksumIEEE([]byte(e.String()))) }
 
 func (e *entry) holdsData() bool { return len(e.children) > 0 }
 
@@ -91,7 +99,7 @@ func (e *entry) find(relative string) *entry {
 	return e
 }
 
-// holds reports whether other is this entry, or lies below it.
+// holds reports whether other is this entry, or lies below it. It is false if either is nil.
 func (e *entry) holds(other *entry) bool {
 	return other != nil && (other == e || e.holds(other.parent))
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/fakeapi"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/report"
 )
@@ -276,7 +277,8 @@ func TestUpkeepMakesWayForARequestedRescan(t *testing.T) {
 		w.sleep(8 * time.Minute) // The first pass, and the pause after it.
 		w.play(annotate(onClaim, "data", "maintain", "true"), annotate(onClaim, "data", "rescan", "1"))
 		walks := w.walks()
-		w.expect(len(walks) == 3 && walks[1].upkeep && !walks[1].completed && !walks[2].upkeep, "the walks are %v", walks)
+		madeWay := len(walks) == 3 && !walks[1].completed && w.volume("data").record().InProgress.Cause == record.CauseRequested
+		w.expect(madeWay, "the walks are %v, and the record says %s", walks, w.volume("data").record())
 		w.sleep(resync)
 		w.expectReady("data", true)
 		w.expect(len(w.walks()) == 3, "the walks are %v", w.walks())

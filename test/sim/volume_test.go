@@ -3,6 +3,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -30,6 +31,10 @@ type volumeSpec struct {
 	resets bool
 	// probeCalls is how many calls a probe takes, if not two.
 	probeCalls int
+	// bulky says that the journals of its passes are too large to be copied.
+	bulky bool
+	// exportOf, if set, names an earlier volume whose export this one leads to. It then has no tree of its own.
+	exportOf string
 }
 
 func (s volumeSpec) String() string {
@@ -39,6 +44,12 @@ func (s volumeSpec) String() string {
 	}
 	if s.resets {
 		kind = "resetting " + kind
+	}
+	if s.bulky {
+		kind = "bulky " + kind
+	}
+	if s.exportOf != "" {
+		return fmt.Sprintf("%s %s on the export of %s", kind, s.name, s.exportOf)
 	}
 	return fmt.Sprintf("%s %s, at %s a call: %s", kind, s.name, s.latency, strings.Join(s.tree, ", "))
 }
@@ -82,6 +93,10 @@ type storageFault struct {
 
 func (w *world) addVolume(spec volumeSpec) {
 	v := &volume{volumeSpec: spec, world: w, root: newTree(spec.tree), annotations: map[object]*timeline[annotations]{onClaim: {}, onPV: {}}}
+	if spec.exportOf != "" {
+		first := w.volume(spec.exportOf)
+		v.root, v.latency, v.bulky = first.root, first.latency, first.bulky
+	}
 	v.annotations[onClaim].set(annotations{})
 	v.annotations[onPV].set(annotations{})
 	w.volumes = append(w.volumes, v)
@@ -90,6 +105,13 @@ func (w *world) addVolume(spec volumeSpec) {
 
 func (w *world) volume(name string) *volume {
 	return w.volumes[slices.IndexFunc(w.volumes, func(v *volume) bool { return v.name == name })]
+}
+
+func (v *volume) handle() string { return cmp.Or(v.exportOf, v.name) }
+
+// claimsOfExport returns the volume, and the others that lead to its tree.
+func (v *volume) claimsOfExport() []*volume {
+	return slices.DeleteFunc(slices.Clone(v.world.volumes), func(other *volume) bool { return other.root != v.root })
 }
 
 func (v *volume) claimUID() types.UID { return types.UID("uid-" + v.name) }
@@ -134,7 +156,7 @@ func (v *volume) annotatedSince(from time.Time, keys ...string) bool {
 // lastPass returns the latest pass or undo in any of its scopes, or nil.
 func (v *volume) lastPass() *operation {
 	for _, o := range slices.Backward(v.world.passes) {
-		if o.volume() == v {
+		if o.volume().root == v.root {
 			return o
 		}
 	}
@@ -154,7 +176,7 @@ func (v *volume) publish() {
 		Spec: corev1.PersistentVolumeSpec{
 			AccessModes:            []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany},
 			ClaimRef:               &corev1.ObjectReference{Namespace: tenants, Name: v.name, UID: v.claimUID()},
-			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: driver, VolumeHandle: v.name}},
+			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: driver, VolumeHandle: v.handle()}},
 		},
 	}
 	if !v.static {

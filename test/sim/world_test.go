@@ -64,7 +64,10 @@ func (b *breach) String() string {
 
 // simulate runs a script in a new world, and then checks that the world comes to rest.
 func simulate(t *testing.T, nodes int, script func(*world)) (found *breach) {
-	dir, err := os.MkdirTemp("", "sim")
+	dir, err := os.MkdirTemp("/dev/shm", "sim") // On a disk, each journal's fsync would take longer than its history.
+	if err != nil {
+		dir, err = os.MkdirTemp("", "sim")
+	}
 	if err != nil {
 		t.Fatal(err)
 	}
