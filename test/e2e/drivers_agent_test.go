@@ -6,14 +6,12 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"os"
-	"path/filepath"
-	"slices"
-	"strings"
 	"syscall"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/journal"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/faultfs"
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/harness"
@@ -69,28 +67,21 @@ func TestDirectoriesWithOneHandleAreSeparateScopes(t *testing.T) {
 	}
 }
 
-// An earlier release named a journal for the handle alone.
+// An earlier release named a journal for the handle alone, and made no object for its pass.
 func TestAJournalUnderThePlainHandleIsStillFound(t *testing.T) {
 	c := harness.New(t)
 	c.AddDriver(harness.DriverSpec{Name: fsxDriver})
 	data := fsxDirectory(c)
 	original := data.Tree()
-	pattern := c.Node("node1").Path("/var/lib/rwx-fsgroup/journals") + "/*"
-	before, err := filepath.Glob(pattern)
-	c.Must(err)
 	pod := c.Run(harness.PodSpec{Node: "node1", FSGroup: 100, Mounts: []harness.Mount{data.At("/data")}})
 	event := pod.AwaitEvent("Fixed")
 
-	journals, err := filepath.Glob(pattern)
+	pass, dir := data.AwaitHistory("node1")[0], pod.Node.Path("/var/lib/rwx-fsgroup/journals")
+	path, _, err := journal.Locate(dir, pass.Name)
 	c.Must(err)
-	journals = slices.DeleteFunc(journals, func(path string) bool { return slices.Contains(before, path) })
-	if len(journals) != 1 {
-		t.Fatalf("want one new journal; got %q", journals)
-	}
-	dir, name := filepath.Split(journals[0])
-	_, serialAndSuffix, _ := strings.Cut(name, ".")
+	c.Kubectl("--namespace", harness.AgentNamespace, "delete", "vpass", pass.Name)
 	scope := sha256.Sum256([]byte(fsxDriver + "\x00" + fsxHandle + "\x00"))
-	c.Must(os.Rename(journals[0], fmt.Sprintf("%s%x.%s", dir, scope[:16], serialAndSuffix)))
+	c.Must(os.Rename(path, fmt.Sprintf("%s/%x.1.journal", dir, scope[:16])))
 	pod.Node.Agent().Restart(syscall.SIGTERM)
 	pod.AwaitState(data, policy.UpToDate)
 

@@ -142,6 +142,7 @@ func TestEachMissingRightIsNamed(t *testing.T) {
 		{"list persistentvolumeclaims:", c.DenyAgents("", "persistentvolumeclaims", "list")},
 		{"create leases in namespace", c.DenyAgents("coordination.k8s.io", "leases", "create")},
 		{"list pods", c.DenyAgents("", "pods", "list")},
+		{"create volumeownershippasses", c.DenyAgents("rwx-fsgroup.github.io", "volumeownershippasses", "create")},
 	}
 
 	pod := mountOn(c, "node1", data)

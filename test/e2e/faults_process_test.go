@@ -32,7 +32,6 @@ func TestAgentStartedByHand(t *testing.T) {
 		story{"BusyAPIServerIsGivenTime", busyAPIServerIsGivenTime},
 		story{"ReplacedMountsGetTheirOwnPodsGroups", replacedMountsGetTheirOwnPodsGroups},
 		story{"LatePodsDirectoryIsWaitedFor", latePodsDirectoryIsWaitedFor},
-		story{"FullStateDiskCostsOnlyTheJournal", fullStateDiskCostsOnlyTheJournal},
 	)
 	// Alone, since an agent that exits does not wait long for the API.
 	tellSideBySide(t, story{"TerminatedAgentFreesItsLeaseAndSendsItsEvents", terminatedAgentFreesItsLeaseAndSendsItsEvents})
@@ -142,24 +141,4 @@ func terminatedAgentFreesItsLeaseAndSendsItsEvents(t *testing.T, c *harness.Clus
 	node.StartAgent("")
 	awaitWholeTree(t, slow.Volume)
 	slow.AwaitWalkers()
-}
-
-func fullStateDiskCostsOnlyTheJournal(t *testing.T, c *harness.Cluster, node harness.Node) {
-	const disk = "/run/full-disk"
-	_, err := node.Exec(fmt.Sprintf("mkdir %[1]s; mount -t tmpfs -o size=4k tmpfs %[1]s; head -c 4096 /dev/zero >%[1]s/ballast", disk))
-	c.Must(err)
-	t.Cleanup(func() {
-		_, err := node.Exec(fmt.Sprintf("umount --lazy %[1]s; rmdir %[1]s", disk))
-		c.Must(err)
-	})
-	data := c.Volume(harness.VolumeSpec{})
-	data.Fill("", 100)
-	pod := mountOn(c, node.Name, data)
-
-	node.StartAgent("", "--state-dir", disk)
-
-	awaitWholeTree(t, data)
-	if told := pod.AwaitEvent("Fixed").Message; !strings.Contains(told, "cannot be undone in full") || !strings.Contains(told, "no space left") {
-		t.Errorf("the Event does not say that, and why, there is no journal: %s", told)
-	}
 }

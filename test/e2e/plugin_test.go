@@ -78,7 +78,8 @@ func TestAnAdminUndoesWhatTwoNodesDidWithTheEventsGoneAndThePodMoved(t *testing.
 	data.AnnotateClaim("rwx-fsgroup/group", "200")
 	second := mountOn(c, "node2", data)
 	// That pod is not in the pinned group, and its Warning keeps Ready false until it has left.
-	data.AwaitRecord("to list both nodes' passes", func(s record.Status) bool { return len(s.Journals) == 2 && !s.IsPending() })
+	second.AwaitEvent("Fixed")
+	data.AwaitHistory("node1", "node2")
 	second.Delete()
 	data.AwaitReady()
 	// The agent's image has one program, and explain must do without a shell.
@@ -96,10 +97,9 @@ func TestAnAdminUndoesWhatTwoNodesDidWithTheEventsGoneAndThePodMoved(t *testing.
 	wantText(t, "the claim's row", row, " data ", "UpToDate", "node1,node2")
 	undo := "kubectl rwx-fsgroup undo " + strings.Fields(row)[1] + " -n " + strings.Fields(row)[0]
 
-	wantText(t, "the undo", admin.Run(undo), "1. node node2", "2. node node1", "Undone.")
+	wantText(t, "the undo", admin.Run(undo), "Undone.")
 
 	data.WantTree(original...)
-	data.AwaitRecord("to list no journal", func(s record.Status) bool { return len(s.Journals) == 0 })
 	var explanation explain.Explanation
 	c.Must(json.Unmarshal([]byte(admin.Run("kubectl rwx-fsgroup explain moved /data/old/notes -o json 2>/dev/null -n "+c.Namespace)), &explanation))
 	wantText(t, "the explanation", fmt.Sprint(explanation.Answer, explanation.Agent, explanation.Command), "Denied", "undone", "rescan data")

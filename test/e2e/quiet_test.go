@@ -88,7 +88,8 @@ func idleAndRestartedAgentWritesNothing(t *testing.T, c *harness.Cluster, node h
 		"list pods": 2, "watch pods": 1, "list csidrivers": 1, "watch csidrivers": 1, "list leases": 1,
 		"list persistentvolumeclaims": 2, "watch persistentvolumeclaims": 2, "list persistentvolumes": 2, "watch persistentvolumes": 2,
 		"list volumeownerships": 3, "watch volumeownerships": 2, // One list is for the node's own Warnings.
-		"create events": 2, // The Warning, for the pod and the Node. The API server has both, and refuses them.
+		"list volumeownershippasses": 1, // For those that a kill has left without an end.
+		"create events":              2, // The Warning, for the pod and the Node. The API server has both, and refuses them.
 	}
 	if got := requestsOf(c, node, began, fixed, taken); !maps.Equal(got, want) {
 		t.Errorf("a restart and an idle period cost %v, want %v", got, want)
@@ -156,6 +157,9 @@ func volumeCostsAFewRequests(t *testing.T, c *harness.Cluster, node harness.Node
 	want["list persistentvolumeclaims"], want["list persistentvolumes"] = 2, 2
 	want["list pods"] = 1 // A pod in group 0 would lose the top, which is 0750 0:0.
 	allowUpTo(want, withData, "update volumeownerships", 2)
+	// It lists the passes before and after, and for a journal of over 1 KiB the claim's copies. It writes its own at both ends.
+	allowUpTo(want, withData, "list volumeownershippasses", 3)
+	want["create volumeownershippasses"], want["update volumeownershippasses"] = 1, 1
 	if want["create leases"], want["list leases"], want["delete leases"] = 1, 1, 1; !maps.Equal(withData, want) {
 		t.Errorf("a volume with data costs %v, want %v", withData, want)
 	}
@@ -169,13 +173,15 @@ func TestAgentAsksOnlyForItsOwnAndSignsAllItMakes(t *testing.T) {
 	data.AwaitWalk(100)
 	leases, err := c.Client.CoordinationV1().Leases(harness.AgentNamespace).List(t.Context(), metav1.ListOptions{})
 	c.Must(err)
+	var pass metav1.PartialObjectMetadata
+	c.Must(json.Unmarshal([]byte(c.Kubectl("--namespace", harness.AgentNamespace, "get", "vpass", data.History()[0].Name, "-o", "json", "--show-managed-fields")), &pass))
 	data.SpeedUp()
 	onPod := pod.AwaitEvent("Fixed")
 	var ownership metav1.PartialObjectMetadata
 	c.Must(json.Unmarshal([]byte(c.Kubectl("get", "vown", data.Claim, "-o", "json", "--show-managed-fields")), &ownership))
 	onNode := c.AwaitEvent("on the Node", func() harness.Events { return pod.Node.Events().Containing(data.PV) })
 
-	made := []metav1.ObjectMeta{onPod.ObjectMeta, onNode.ObjectMeta, ownership.ObjectMeta}
+	made := []metav1.ObjectMeta{onPod.ObjectMeta, onNode.ObjectMeta, ownership.ObjectMeta, pass.ObjectMeta}
 	for _, lease := range leases.Items {
 		if owners := lease.OwnerReferences; len(owners) != 1 || owners[0].Kind != "PersistentVolume" {
 			t.Errorf("Lease %s has the owners %v", lease.Name, owners)
@@ -220,6 +226,11 @@ func keepsToItsOwn(r harness.Request) bool {
 		return !r.IsWrite() && strings.HasPrefix(selector, "metadata.name=")
 	case "persistentvolumes": // Before a pin takes a volume from a group, the agent pages through them for another with its handle.
 		return !r.IsWrite() && (strings.HasPrefix(selector, "metadata.name=") || r.Verb == "list" && uri.Query().Has("limit"))
+	case "volumeownershippasses":
+		isOfAll := r.Verb == "list" && !uri.Query().Has("labelSelector")
+		return r.ObjectRef.Namespace == harness.AgentNamespace && r.Verb != "watch" && !isOfAll
+	case "nodes":
+		return r.Verb == "get"
 	case "leases":
 		return r.ObjectRef.Namespace != "" && r.Verb != "watch"
 	default:

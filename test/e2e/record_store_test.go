@@ -52,17 +52,21 @@ func TestTwentyNodesShareARecordThatTenantsReadAndThatGoesWithItsClaim(t *testin
 	}
 
 	for _, store := range stores {
-		store.Queue(whole, record.StartJournal(record.Journal{Node: store.Node}, nil))
+		store.Queue(whole, record.PutHolds(record.Hold{SubPath: store.Node}))
 		store.Queue(whole, record.MarkStale(record.Stale{Token: store.Node, Cause: record.CauseStale}))
 	}
-	awaitViews("each node's journal", func(view record.View) bool { return len(view.Journals) == nodes })
+	awaitViews("each node's hold", func(view record.View) bool { return len(view.Holds) == nodes })
+	for _, store := range stores {
+		store.Queue(whole, record.Release(record.Hold{SubPath: store.Node}))
+	}
+	awaitViews("each hold end", func(view record.View) bool { return len(view.Holds) == 0 })
 	a.sees(a.Kubectl("get", "vown"), "READY", "False", "Fixing", "waiting for a rescan")
 
 	walker := stores[0]
 	plan := record.Plan{Group: 100, Cause: record.CauseRequested, Rescan: "1", TopFinished: true}
 	progress := plan.Progress(walker.View(whole).Status, walker.Node, time.Now())
 	_, err = walker.Update(t.Context(), whole, record.Begin(plan, progress), record.End(record.Outcome{
-		Progress: progress, Completed: &record.Completed{Group: 100}, Journal: record.Journal{Node: walker.Node},
+		Progress: progress, Completed: &record.Completed{Group: 100},
 		Summary: record.Pass{Node: walker.Node, Group: 100, Ended: metav1.Now(), Result: "fixed", Changed: 1234},
 	}))
 	a.Must(err)

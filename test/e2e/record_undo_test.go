@@ -13,7 +13,7 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/harness"
 )
 
-func TestUndoOfAPassThatTwoNodesMadeSaysWhatItLacks(t *testing.T) {
+func TestAPassThatTwoNodesMadeIsUndoneOnOne(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
 	data := c.SlowVolume(harness.VolumeSpec{})
@@ -24,34 +24,13 @@ func TestUndoOfAPassThatTwoNodesMadeSaysWhatItLacks(t *testing.T) {
 	data.SpeedUp()
 	event := mountOn(c, "node2", data.Volume).AwaitEvent("Fixed")
 
-	said, err := c.Paste(commandOfEvent(t, event))
-
-	wantText(t, "the first undo", said+fmt.Sprint(err), "exit status 1", "not undone yet", "node node1")
-	again := mountOn(c, "node1", data.Volume)
-	again.AwaitState(data.Volume, policy.Disabled)
-	_, err = again.Node.Agent().Exec("undo", c.Namespace+"/"+data.Claim)
-	c.Must(err)
-	data.WantTree(original...)
-	data.AwaitRecord("to list no journal", func(s record.Status) bool { return len(s.Journals) == 0 })
-}
-
-// The last pass sets what the first did, and so must not be undone again along with it.
-func TestUndoOfAVolumeThatWentToAnotherGroupAndBack(t *testing.T) {
-	t.Parallel()
-	c := harness.New(t)
-	data := c.Volume(harness.VolumeSpec{Tree: []string{"old 0755 7:7", "old/notes 0644 7:7"}})
-	original := data.Tree()
-	for i, turn := range []struct{ node, group string }{{"node1", "100"}, {"node2", "200"}, {"node1", "100"}} {
-		data.AnnotateClaim(policy.AnnotationGroup, turn.group)
-		pod := mountOn(c, turn.node, data)
-		// Under the pin to 200 the pod is denied, and its Warning keeps Ready false.
-		data.AwaitRecord("to list the pass", func(s record.Status) bool { return len(s.Journals) == i+1 && !s.IsPending() })
-		pod.Delete()
+	if passes := data.AwaitHistory("node1", "node2"); !passes[1].Resumes {
+		t.Errorf("the second part does not resume the first: %+v", passes[1].Outcome)
 	}
 
-	said := c.AdminShell().Run("kubectl rwx-fsgroup undo " + data.Claim + " -n " + c.Namespace)
+	_, err := c.Paste(commandOfEvent(t, event))
 
-	wantText(t, "the undo", said, "Node node1 comes twice", "Undone.")
+	c.Must(err)
 	data.WantTree(original...)
 }
 

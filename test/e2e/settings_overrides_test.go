@@ -59,6 +59,19 @@ func rollOutByClassAndLabel(t *testing.T) {
 	if !strings.Contains(table, "overrides[0] (Fix)") || !strings.Contains(table, "overrides[1] (Fix)") {
 		t.Errorf("audit does not name the entries:\n%s", table)
 	}
+
+	t.Log("Back under Audit, an undo sets no hold and promises none")
+	a.types("kubectl label namespace " + a.Namespace + " pilot-")
+	pod.AwaitScope("overrides[2]", func(s control.Scope) bool { return s.Claim == shared.Claim && s.Override == "overrides[2]" })
+	said := a.AdminShell().Run("kubectl rwx-fsgroup undo shared -n " + a.Namespace)
+	awaitEntry(shared, policy.WouldFix, "overrides[2]")
+	pod.Cannot("echo more >>/shared/file")
+	if status, err := shared.Record(); err != nil || len(status.Holds) > 0 {
+		t.Errorf("the record has the holds %+v (%v)", status.Holds, err)
+	}
+	if !strings.Contains(said, "No hold") || strings.Contains(said, "leave") {
+		t.Errorf("the undo does not say that the claim has no hold:\n%s", said)
+	}
 }
 
 func TestOverrideByLabelChangesNothingWhileNamespacesCannotBeRead(t *testing.T) {

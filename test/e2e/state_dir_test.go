@@ -4,19 +4,25 @@ package e2e
 
 import (
 	"fmt"
+	"maps"
 	"strings"
 	"testing"
+	"time"
 
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/history"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
+	"github.com/rwx-fsgroup/rwx-fsgroup/test/faultfs"
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/harness"
 )
 
-func TestStateDirectoryThatCannotBeWritten(t *testing.T) {
+func TestJournalsOnANodeThatFails(t *testing.T) {
 	harness.New(t).UseBareAgents()
 	tellSideBySide(t,
-		story{"ReadOnlyCostsOnlyUndo", readOnlyStateDiskCostsOnlyUndo},
-		story{"PassWithoutAnInodeFailsUndoAfterARestart", passWithoutAnInodeFailsUndoAfterARestart},
+		story{"ReadOnlyStateDiskStopsPassesOverData", readOnlyStateDiskStopsPassesOverData},
+		story{"FullStateDiskStopsAPassUntilThereIsRoom", fullStateDiskStopsAPassUntilThereIsRoom},
+		story{"KilledUndoIsNotReadyAndResumes", killedUndoIsNotReadyAndResumes},
 	)
 }
 
@@ -31,46 +37,83 @@ func mountStateDisk(t *testing.T, c *harness.Cluster, node harness.Node, options
 	return disk
 }
 
-func readOnlyStateDiskCostsOnlyUndo(t *testing.T, c *harness.Cluster, node harness.Node) {
+// wantStoppedBeforeAnyChange mounts a volume with data, and wants a Warning that names the cause.
+func wantStoppedBeforeAnyChange(t *testing.T, c *harness.Cluster, node harness.Node, cause string) (*harness.Volume, *harness.Pod) {
+	data := c.Volume(harness.VolumeSpec{Store: harness.CephFS, Tree: []string{"notes 0644 0:0"}})
+	before := data.ChangeTimes()
+
+	pod := mountOn(c, node.Name, data)
+
+	warning := c.AwaitEvent("of the pass that stopped", func() harness.Events { return pod.Events().Warnings().Reason("Failed") })
+	wantText(t, "the Warning", warning.Message, "journal cannot be written", cause, "state directory on node "+node.Name)
+	if !maps.Equal(data.ChangeTimes(), before) {
+		t.Errorf("the volume was changed without a journal: %q", data.Tree())
+	}
+	return data, pod
+}
+
+func readOnlyStateDiskStopsPassesOverData(t *testing.T, c *harness.Cluster, node harness.Node) {
 	disk := mountStateDisk(t, c, node, "ro")
 	agent := node.StartAgent("", "--state-dir", disk)
 	agent.AwaitReady()
-	data := c.Volume(harness.VolumeSpec{Tree: []string{"notes 0644 0:0"}})
 
-	pod := c.Run(harness.PodSpec{Node: node.Name, FSGroup: 100, Mounts: []harness.Mount{data.At("/data")}})
+	data, _ := wantStoppedBeforeAnyChange(t, c, node, "read-only file system")
 
-	message := pod.AwaitEvent("Fixed").Message
-	if _, err := pod.Exec("echo more >>/data/notes"); err != nil {
-		t.Errorf("the pod cannot write: %v", err)
-	}
-	if !strings.Contains(message, "cannot be undone") || !strings.Contains(message, "read-only file system") {
-		t.Errorf("the Event does not say that, and why, there is no journal: %s", message)
-	}
+	wantNewPodServed(c, node.Name)
 	if n := strings.Count(agent.Logs(), "Cannot make the control socket"); n != 1 {
 		t.Errorf("%d Warnings about the socket, want 1", n)
 	}
+
+	t.Log("An admin chooses to go without undo")
+	agent.Kill()
+	node.StartAgent("journalMaxSize: 0", "--state-dir", disk)
+	awaitWholeTree(t, data)
+	if got := data.AwaitHistory(node.Name)[0].Journal.Location; got != history.None {
+		t.Errorf("the pass's journal has the location %s", got)
+	}
 }
 
-func passWithoutAnInodeFailsUndoAfterARestart(t *testing.T, c *harness.Cluster, node harness.Node) {
-	disk := mountStateDisk(t, c, node, "nr_inodes=200")
-	first := node.StartAgent("", "--state-dir", disk)
-	data := c.Volume(harness.VolumeSpec{Tree: []string{"notes 0644 0:0"}})
-	pod := mountOn(c, node.Name, data)
-	pod.AwaitEvent("Fixed")
-	_, err := node.Exec("mkdir " + disk + "/litter; while mktemp -p " + disk + "/litter; do :; done")
+func fullStateDiskStopsAPassUntilThereIsRoom(t *testing.T, c *harness.Cluster, node harness.Node) {
+	disk := mountStateDisk(t, c, node, "size=16k")
+	_, err := node.Exec("head -c 16384 /dev/zero >" + disk + "/ballast")
 	c.Must(err)
-	data.AnnotateClaim(policy.AnnotationGroup, "200")
-	c.AwaitEvent("of an unrecorded pass", func() harness.Events { return pod.Events().Containing("no space left") })
-	data.AwaitRecord("to say that a journal is lost", func(s record.Status) bool { return len(s.Journals) == 1 && s.Journals[0].Lost })
-	first.Kill()
-	_, err = node.Exec("rm -r " + disk + "/litter")
-	c.Must(err)
-	second := node.StartAgent("mode: Audit", "--state-dir", disk)
-	second.AwaitReady()
+	node.StartAgent("", "--state-dir", disk)
 
-	c.Eventually("undo to fail, and say why", func() error {
-		out, err := node.Exec(fmt.Sprintf("%s/nodeagent undo %s/%s --state-dir %s", c.State, c.Namespace, data.Claim, disk))
-		said := fmt.Sprint(err)
-		return harness.Unless(strings.Contains(said, "exit status 1") && strings.Contains(said, "not every change is on record"), "got %v: %s", err, out)
-	})
+	data, pod := wantStoppedBeforeAnyChange(t, c, node, "no space left")
+
+	_, err = node.Exec("rm " + disk + "/ballast")
+	c.Must(err)
+	pod.AwaitEvent("Fixed")
+	awaitWholeTree(t, data)
+}
+
+func killedUndoIsNotReadyAndResumes(t *testing.T, c *harness.Cluster, node harness.Node) {
+	first := node.StartAgent("")
+	data := c.SlowVolume(harness.VolumeSpec{})
+	original := data.Tree()
+	data.SpeedUp()
+	mountOn(c, node.Name, data.Volume).AwaitEvent("Fixed")
+	c.Must(data.FS.Set(faultfs.Faults{Latency: 100 * time.Millisecond}))
+	ended := make(chan error, 1)
+	go func() {
+		_, err := node.Exec(fmt.Sprintf("%s/nodeagent undo %s/%s", c.State, c.Namespace, data.Claim))
+		ended <- err
+	}()
+	data.AwaitStat("/", "0770 0:100") // An undo takes the top's setgid first.
+
+	first.Kill()
+
+	if err := <-ended; err == nil {
+		t.Error("the undo that was killed exited with status 0")
+	}
+	status, err := data.Record()
+	c.Must(err)
+	if ready := meta.FindStatusCondition(status.Conditions, record.Ready); harness.IsReady(status) || ready.Reason != record.ReasonUndoIncomplete {
+		t.Errorf("after the kill, Ready is %+v", ready)
+	}
+
+	data.SpeedUp()
+	node.StartAgent("")
+	data.AwaitRecord("to be undone", func(s record.Status) bool { return s.Undone && harness.IsReady(s) })
+	data.WantTree(original...)
 }

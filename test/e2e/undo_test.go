@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -45,23 +46,27 @@ func TestUndoRefusesWithAReasonAndLeavesLaterChanges(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
 	data := c.Volume(harness.VolumeSpec{Tree: []string{"kept 0644 7:7", "edited 0644 7:7", "replaced 0644 7:7"}})
-	walker := c.Run(harness.PodSpec{Node: "node3", FSGroup: 100, Mounts: []harness.Mount{data.At("/data")}})
-	walker.AwaitEvent("Fixed")
-	c.Start(harness.PodSpec{Node: "node2", FSGroup: 100, Mounts: []harness.Mount{data.At("/data")}}).AwaitState(data, policy.UpToDate)
+	large := volumeWithLargeJournal(c)
+	walker := mountOn(c, "node3", data, large)
+	data.AwaitReady()
+	large.AwaitReady()
+	other := mountOn(c, "node2", data, large)
+	other.AwaitState(data, policy.UpToDate)
+	other.AwaitState(large, policy.UpToDate)
 	fixed, claim := data.ChangeTimes(), c.Namespace+"/"+data.Claim
-	wantRefusal := func(node, reason string) {
+	wantRefusal := func(node string, v *harness.Volume, reason string) {
 		t.Helper()
-		if _, err := c.Node(node).Agent().Exec("undo", claim); err == nil || !strings.Contains(err.Error(), reason) {
-			t.Errorf("on %s: want a refusal with %q; got %v", node, reason, err)
+		before := v.ChangeTimes()
+		_, err := c.Node(node).Agent().Exec("undo", c.Namespace+"/"+v.Claim)
+		wantText(t, "the refusal on "+node, fmt.Sprint(err), reason, "exit status 1")
+		wantNoHold(t, v)
+		if !maps.Equal(v.ChangeTimes(), before) {
+			t.Errorf("the undo that %s refused wrote to %s", node, v.Claim)
 		}
 	}
 
-	// The wrong node must not leave a hold behind either.
-	data.AwaitReady()
-	wantRefusal("node2", "no journal")
-	if status := data.AwaitReady(); len(status.Holds) > 0 {
-		t.Errorf("a refused undo left the holds %+v", status.Holds)
-	}
+	wantRefusal("node1", data, "no running pod")
+	wantRefusal("node2", large, "Run the same command on node node3")
 	if plan, err := walker.Node.Agent().Exec("undo", claim, "--dry-run"); err != nil || !strings.Contains(plan, "kept") {
 		t.Errorf("a dry run needs no switching off, and lists the entries; got %q, %v", plan, err)
 	}
@@ -69,20 +74,16 @@ func TestUndoRefusesWithAReasonAndLeavesLaterChanges(t *testing.T) {
 	for _, pod := range c.Pods("") {
 		pod.AwaitState(data, policy.Disabled)
 	}
-	wantRefusal("node1", "no running pod")
-	wantRefusal("node2", "no journal")
 	if !maps.Equal(data.ChangeTimes(), fixed) {
-		t.Fatalf("a refused undo or a dry run wrote to the volume: %q", data.Tree())
+		t.Fatalf("a dry run wrote to the volume: %q", data.Tree())
 	}
 
 	data.Seed("edited 0666 7:100", "new 0664 7:100")
 	c.Must(os.Rename(filepath.Join(data.Dir, "new"), filepath.Join(data.Dir, "replaced")))
-	summary, err := walker.Node.Agent().Exec("undo", claim)
+	summary, err := other.Node.Agent().Exec("undo", claim)
 	c.Must(err)
 	data.WantTree("/ 0750 0:0", "kept 0644 7:7", "edited 0666 7:100", "replaced 0664 7:100")
-	if status := data.AwaitReady(); len(status.Holds) > 0 {
-		t.Errorf("an undo of a claim that is switched off left the holds %+v", status.Holds)
-	}
+	wantNoHold(t, data) // The claim is switched off.
 	if !strings.Contains(summary, "changed since") || !strings.Contains(summary, "replaced") {
 		t.Errorf("the summary does not tell what was left:\n%s", summary)
 	}
@@ -96,9 +97,10 @@ func TestJournalsAreForRootAlone(t *testing.T) {
 	pod := c.Start(harness.PodSpec{FSGroup: 100, Mounts: []harness.Mount{data.At("/data")}})
 	pod.AwaitEvent("Fixed")
 
+	pass := data.AwaitHistory(pod.Node.Name)[0]
 	entries := journalEntries(c, pod.Node)
 
-	if !slices.ContainsFunc(entries, func(info os.FileInfo) bool { return strings.HasSuffix(info.Name(), ".journal") }) {
+	if !slices.ContainsFunc(entries, func(info os.FileInfo) bool { return strings.HasPrefix(info.Name(), pass.Name) }) {
 		t.Error("the pass left no journal")
 	}
 	for _, info := range entries {

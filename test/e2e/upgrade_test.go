@@ -120,9 +120,10 @@ func TestOldAndNewAgentsShareAClaimDuringARollout(t *testing.T) {
 		return a.Start(harness.PodSpec{Node: node, FSGroup: 100, Mounts: []harness.Mount{homes.SubPathAt(subPath, "/data")}})
 	}
 
-	t.Log("The release leaves a journal on each of two nodes, and a hold")
+	t.Log("The release leaves a hold, and on each of two nodes a journal: one of each version")
 	pods := []*harness.Pod{start("node1", "ann")}
 	pods[0].AwaitEvent("Fixed")
+	rewriteJournalInVersion1(a, pods[0].Node)
 	pods = append(pods, start("node2", ""))
 	pods[1].AwaitEvent("Fixed")
 	homes.AwaitRecord("to list both passes", func(s record.Status) bool { return len(s.Journals) == 2 && harness.IsReady(s) })
@@ -168,4 +169,9 @@ func TestOldAndNewAgentsShareAClaimDuringARollout(t *testing.T) {
 	homes.AwaitSubPathRecord("ann", "to be migrated", func(s record.Status) bool { return s.CompletedFor(100) })
 	wantText(t, "the undo", a.AdminShell().Run("kubectl rwx-fsgroup undo homes -n "+a.Namespace), "Undone.")
 	homes.WantTree(append(original, witness)...)
+	for _, pass := range homes.AwaitHistory("node1", "node2") {
+		if !pass.Undo.Done || pass.Undo.Node != pass.Node {
+			t.Errorf("want the release's pass on %s undone there; got %+v", pass.Node, pass.Undo)
+		}
+	}
 }
