@@ -25,7 +25,7 @@ const AgentName = "rwx-fsgroup"
 // clientset would keep every other group in each node's memory too.
 type Client struct {
 	Core, Storage, Coordination *rest.RESTClient
-	events, records             *rest.RESTClient
+	events, records, passes     *rest.RESTClient
 	// Parameters encodes list options.
 	Parameters runtime.ParameterCodec
 }
@@ -56,11 +56,12 @@ func NewClient(config *rest.Config, version string) (*Client, error) {
 	coordination, coordinationErr := forGroup("/apis", coordinationv1.SchemeGroupVersion)
 	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeJSON, runtime.ContentTypeJSON
 	records, recordsErr := forGroup("/apis", RecordResource().GroupVersion())
-	if err := errors.Join(coreErr, eventsErr, storageErr, coordinationErr, recordsErr); err != nil {
+	passes, passesErr := forGroup("/apis", RecordResource().GroupVersion())
+	if err := errors.Join(coreErr, eventsErr, storageErr, coordinationErr, recordsErr, passesErr); err != nil {
 		return nil, fmt.Errorf("connecting to %s: %w", config.Host, err)
 	}
 	return &Client{
-		Core: core, Storage: storage, Coordination: coordination, events: events, records: records,
+		Core: core, Storage: storage, Coordination: coordination, events: events, records: records, passes: passes,
 		Parameters: runtime.NewParameterCodec(scheme),
 	}, nil
 }

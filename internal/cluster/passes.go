@@ -53,12 +53,12 @@ func (l *RawPassList) DeepCopyObject() runtime.Object {
 
 // EachPass visits the passes that match a label selector.
 func (c *Client) EachPass(ctx context.Context, namespace, selector string, visit func(*RawPass) error) error {
-	return each(ctx, Query{Client: c.records, Resource: PassResource().Resource, Namespace: namespace, LabelSelector: selector}, visit)
+	return each(ctx, Query{Client: c.passes, Resource: PassResource().Resource, Namespace: namespace, LabelSelector: selector}, visit)
 }
 
 // PassMetadata lists the passes that match a label selector, without their journals.
 func (c *Client) PassMetadata(ctx context.Context, namespace, selector string) ([]metav1.PartialObjectMetadata, error) {
-	body, err := inPasses(c.records.Get(), namespace).Param("labelSelector", selector).
+	body, err := inPasses(c.passes.Get(), namespace).Param("labelSelector", selector).
 		SetHeader("Accept", fmt.Sprintf(acceptMetadata, "PartialObjectMetadataList")).DoRaw(ctx)
 	var list metav1.PartialObjectMetadataList
 	if err == nil {
@@ -73,7 +73,7 @@ func (c *Client) PassMetadata(ctx context.Context, namespace, selector string) (
 // GetPass returns the pass of that name, or nil.
 func (c *Client) GetPass(ctx context.Context, namespace, name string) (*RawPass, error) {
 	var pass RawPass
-	switch err := inPasses(c.records.Get(), namespace).Name(name).Do(ctx).Into(&pass); {
+	switch err := inPasses(c.passes.Get(), namespace).Name(name).Do(ctx).Into(&pass); {
 	case isAbsent(err):
 		return nil, nil
 	case err != nil:
@@ -85,9 +85,9 @@ func (c *Client) GetPass(ctx context.Context, namespace, name string) (*RawPass,
 // PutPass creates a pass or, if it has a resourceVersion, replaces it. The error is ErrRecordChanged if another write came first.
 func (c *Client) PutPass(ctx context.Context, namespace string, pass *RawPass) error {
 	exists := pass.ResourceVersion != ""
-	verb, request := "create", c.records.Post()
+	verb, request := "create", c.passes.Post()
 	if exists {
-		verb, request = "update", c.records.Put().Name(pass.Name)
+		verb, request = "update", c.passes.Put().Name(pass.Name)
 		pass.ManagedFields = []metav1.ManagedFieldsEntry{{}} // This clears them. They are a third of an object with a small journal.
 	}
 	metav1.SetMetaDataLabel(&pass.ObjectMeta, managedByLabel, AgentName)
@@ -105,7 +105,7 @@ func (c *Client) PutPass(ctx context.Context, namespace string, pass *RawPass) e
 
 // DeletePass succeeds if there is no such pass.
 func (c *Client) DeletePass(ctx context.Context, namespace, name string) error {
-	if err := inPasses(c.records.Delete(), namespace).Name(name).Do(ctx).Error(); err != nil && !isAbsent(err) {
+	if err := inPasses(c.passes.Delete(), namespace).Name(name).Do(ctx).Error(); err != nil && !isAbsent(err) {
 		return requestError("delete", PassResource().Resource, err)
 	}
 	return nil
