@@ -9,6 +9,7 @@ func nodeCommands() []*cobra.Command {
 		newStatusCommand(),
 		newFixCommand(),
 		newUndoCommand(),
+		newHistoryCommand(),
 		newWaitCommand(),
 		newExplainCommand(),
 		newPauseCommand(),

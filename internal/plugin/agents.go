@@ -42,6 +42,11 @@ func (s *session) agents(ctx context.Context) (map[string]agentPod, error) {
 	return agents, nil
 }
 
+// complaintError is what nodeagent has printed in place of a result.
+type complaintError string
+
+func (e complaintError) Error() string { return string(e) }
+
 // exec runs nodeagent in an agent's pod, and shows its progress. Its exit status
 // counts only if read fails to make sense of its output.
 func (s *session) exec(ctx context.Context, agent agentPod, args []string, read func(io.Reader) error) error {
@@ -77,7 +82,7 @@ func (s *session) exec(ctx context.Context, agent agentPod, args []string, read 
 	case err != nil && !exited:
 		return failed(what, err)
 	case readErr != nil && complaint != nil:
-		return errors.New(strings.Join(complaint, "\n"))
+		return complaintError(strings.Join(complaint, "\n"))
 	case readErr != nil:
 		return failed(what, errors.Join(err, readErr))
 	}

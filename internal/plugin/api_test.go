@@ -31,6 +31,7 @@ import (
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cli"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/history"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 )
 
@@ -66,7 +67,17 @@ type api struct {
 	onPatch     func(annotations map[string]string)
 	// onList is called before records are listed.
 	onList func()
+	// onExec, if set, answers `nodeagent undo` in place of undoAsAgent.
 	onExec func(agent string, command []string) (stdout string)
+	passes history.Passes
+	// excerpt is what `nodeagent history` prints.
+	excerpt string
+	// oldAgent names the pod of an earlier release.
+	oldAgent string
+	// noHold is as under Audit.
+	noHold bool
+	// twin, if set, is the record of the claim team/twin, which has the same storage.
+	twin *record.Status
 
 	created []corev1.Pod
 	// writes holds the requests that change something, such as "DELETE helper".
@@ -107,6 +118,7 @@ func (a *api) handler() http.Handler {
 	mux.HandleFunc("/", notFound)
 	a.serveVolumes(mux)
 	a.serveRecords(mux)
+	a.servePasses(mux)
 	a.servePods(mux)
 	a.serveAgents(mux)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -143,9 +155,10 @@ func (a *api) serveVolumes(mux *http.ServeMux) {
 		patched("volume", r)
 		reply(w, corev1.PersistentVolume{
 			ObjectMeta: metav1.ObjectMeta{Name: name(), Annotations: map[string]string{"pv.kubernetes.io/provisioned-by": "csi.example"}},
+			Status:     corev1.PersistentVolumeStatus{Phase: corev1.VolumeBound},
 			Spec: corev1.PersistentVolumeSpec{
-				AccessModes: modes, ClaimRef: &corev1.ObjectReference{UID: claimUID},
-				PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: "csi.example"}},
+				AccessModes: modes, ClaimRef: &corev1.ObjectReference{Namespace: "team", Name: "data", UID: claimUID},
+				PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: "csi.example", VolumeHandle: "export"}},
 			},
 		})
 	})
@@ -286,7 +299,7 @@ func (a *api) serveAgents(mux *http.ServeMux) {
 		reply(w, podList(all))
 	})
 	mux.HandleFunc("GET "+agents+"/pods/{name}/exec", func(w http.ResponseWriter, r *http.Request) {
-		const stdout, status = 1, 3
+		const stdout, stderr, status = 1, 2, 3
 		channels := []wsstream.ChannelType{wsstream.IgnoreChannel, wsstream.WriteChannel, wsstream.WriteChannel, wsstream.WriteChannel}
 		conn := wsstream.NewConn(map[string]wsstream.ChannelProtocolConfig{"v5.channel.k8s.io": {Binary: true, Channels: channels}})
 		_, streams, err := conn.Open(w, r)
@@ -296,11 +309,24 @@ func (a *api) serveAgents(mux *http.ServeMux) {
 		}
 		defer func() { _ = conn.Close() }()
 		command := r.URL.Query()["command"][1:]
-		if command[0] == "status" {
+		agent := r.PathValue("name")
+		isProbe := slices.Contains(command, "none")
+		if command[0] != "status" && !isProbe {
+			a.writes = append(a.writes, agent+": "+strings.Join(command, " "))
+		}
+		switch {
+		case command[0] == "status":
 			_, _ = fmt.Fprintf(streams[stdout], `{"scopes": [{"namespace": "team", "pod": %q, "claim": "data", "state": "NoGroup"}]}`, a.created[len(a.created)-1].Name)
-		} else {
-			a.writes = append(a.writes, r.PathValue("name")+": "+strings.Join(command, " "))
-			_, _ = io.WriteString(streams[stdout], a.onExec(r.PathValue("name"), command))
+		case command[0] == "history" && agent == a.oldAgent:
+			_, _ = io.WriteString(streams[stderr], `nodeagent: unknown command "history" for "nodeagent"`+"\n")
+		case isProbe:
+			_, _ = io.WriteString(streams[stdout], `{"size": 0, "error": "no journal"}`)
+		case command[0] == "history":
+			_, _ = io.WriteString(streams[stdout], a.excerpt)
+		case a.onExec != nil:
+			_, _ = io.WriteString(streams[stdout], a.onExec(agent, command))
+		default:
+			_, _ = io.WriteString(streams[stdout], a.undoAsAgent(agent, command))
 		}
 		// As an agent does while another node's passes are left.
 		_, _ = io.WriteString(streams[status], `{"status": "Failure", "reason": "NonZeroExitCode", "details": {"causes": [{"reason": "ExitCode", "message": "1"}]}}`)

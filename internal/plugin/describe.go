@@ -11,9 +11,12 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/duration"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/cli-runtime/pkg/printers"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/history"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 )
@@ -30,8 +33,8 @@ func readiness(status record.Status) metav1.ConditionStatus {
 func isReady(status record.Status) bool { return readiness(status) == metav1.ConditionTrue }
 
 // printStatusTable puts first the claims that need attention. Their causes and
-// remedies follow the table, since they are sentences.
-func printStatusTable(out io.Writer, claims []claimRecords, options printers.PrintOptions) error {
+// remedies follow the table, since they are sentences. Without journalNodes, their column is left out.
+func printStatusTable(out io.Writer, claims []claimRecords, journalNodes nodesByClaim, options printers.PrintOptions) error {
 	var urgent, rest []record.VolumeOwnership
 	for _, claim := range claims {
 		r := record.VolumeOwnership{ObjectMeta: metav1.ObjectMeta{Namespace: claim.Namespace, Name: claim.Name}, Status: claim.combined()}
@@ -43,15 +46,22 @@ func printStatusTable(out io.Writer, claims []claimRecords, options printers.Pri
 	}
 	table := &metav1.Table{ColumnDefinitions: []metav1.TableColumnDefinition{
 		{Name: "Claim"}, {Name: "Ready"}, {Name: "State"}, {Name: "Group"}, {Name: "Last Pass"}, {Name: "Changed"},
-		{Name: "Left", Priority: 1}, {Name: "Failed", Priority: 1}, {Name: "Journals On", Priority: 1},
+		{Name: "Left", Priority: 1}, {Name: "Failed", Priority: 1},
 	}}
+	if journalNodes != nil {
+		table.ColumnDefinitions = append(table.ColumnDefinitions, metav1.TableColumnDefinition{Name: "Journals On", Priority: 1})
+	}
 	for _, r := range slices.Concat(urgent, rest) {
 		pass := []any{none, none, none, none}
 		if p := r.Status.LastPass; p != nil {
 			pass = []any{ago(p.Ended.Time), p.Changed, p.Left, p.Failed}
 		}
-		standing := []any{r.Name, string(readiness(r.Status)), stateOf(r.Status.Standing), groupOf(r.Status.Standing)}
-		cells := slices.Concat(standing, pass, []any{cmp.Or(strings.Join(journalNodes(r.Status), ","), none)})
+		standing := []any{r.Name, string(readiness(r.Status)), shownState(r.Status), groupOf(r.Status.Standing)}
+		cells := slices.Concat(standing, pass)
+		if journalNodes != nil {
+			nodes := sets.List(journalNodes[types.NamespacedName{Namespace: r.Namespace, Name: r.Name}])
+			cells = append(cells, cmp.Or(strings.Join(nodes, ","), none))
+		}
 		makePrintable(cells)
 		table.Rows = append(table.Rows, metav1.TableRow{
 			Cells:  cells,
@@ -64,7 +74,7 @@ func printStatusTable(out io.Writer, claims []claimRecords, options printers.Pri
 	var d description
 	for _, r := range urgent {
 		d.line("")
-		d.line("%s/%s: %s", r.Namespace, r.Name, stateOf(r.Status.Standing))
+		d.line("%s/%s: %s", r.Namespace, r.Name, shownState(r.Status))
 		d.standing("  ", r.Status.Standing)
 	}
 	_, err := io.WriteString(out, d.String())
@@ -72,6 +82,14 @@ func printStatusTable(out io.Writer, claims []claimRecords, options printers.Pri
 }
 
 func ago(t time.Time) string { return duration.HumanDuration(time.Since(t)) + " ago" }
+
+// shownState prefers UndoIncomplete to the state Disabled, under which it stands.
+func shownState(status record.Status) string {
+	if ready := meta.FindStatusCondition(status.Conditions, record.Ready); ready != nil && ready.Reason == record.ReasonUndoIncomplete {
+		return ready.Reason
+	}
+	return stateOf(status.Standing)
+}
 
 // stateOf prefers a Warning such as Drifted to the state UpToDate, under which it stands.
 func stateOf(standing record.Standing) string {
@@ -83,15 +101,6 @@ func groupOf(standing record.Standing) string {
 		return none
 	}
 	return fmt.Sprint(*standing.Group)
-}
-
-func journalNodes(status record.Status) (nodes []string) {
-	for _, journal := range status.Journals {
-		if !slices.Contains(nodes, journal.Node) {
-			nodes = append(nodes, journal.Node)
-		}
-	}
-	return nodes
 }
 
 func scopeName(subPath string) string {
@@ -121,12 +130,13 @@ func (d *description) standing(indent string, standing record.Standing) {
 	d.field(indent, "Setting", standing.Override)
 }
 
-func describeClaim(claim claimRecords) string {
+// describeClaim takes the passes that are not undone, as far as the user can read them.
+func describeClaim(claim claimRecords, left []history.Step) string {
 	var d description
 	status := claim.combined()
 	d.field("", "Claim", claim.String())
 	d.field("", "Ready", string(readiness(status)))
-	d.field("", "State", stateOf(status.Standing))
+	d.field("", "State", shownState(status))
 	d.field("", "Group", groupOf(status.Standing))
 	d.standing("", status.Standing)
 	if len(claim.scopes) > 1 {
@@ -150,11 +160,11 @@ func describeClaim(claim claimRecords) string {
 		d.line("")
 		d.pass("Last dry run", *status.Preview, true)
 	}
-	if len(status.Journals) > 0 {
+	if len(left) > 0 {
 		d.line("")
-		d.line("Passes that can be undone, newest first:")
-		for _, journal := range notUndone(status.Journals, "") {
-			d.line("  %s", describeJournal(journal))
+		d.line("Passes that are not undone, newest first:")
+		for _, step := range left {
+			d.line("  %s: %s", describePass(step.Pass), undoability(step))
 		}
 	}
 	for _, hold := range status.Holds {
@@ -171,7 +181,7 @@ func (d *description) scopes(records record.Records) {
 		if scope.SubPath == "" && scope.State == "" {
 			continue
 		}
-		line := fmt.Sprintf("%s: %s, group %s", scopeName(scope.SubPath), stateOf(scope.Standing), groupOf(scope.Standing))
+		line := fmt.Sprintf("%s: %s, group %s", scopeName(scope.SubPath), shownState(scope), groupOf(scope.Standing))
 		if pass := scope.LastPass; pass != nil {
 			line += fmt.Sprintf(", last pass %s, %d changed", ago(pass.Ended.Time), pass.Changed)
 		}
@@ -180,17 +190,6 @@ func (d *description) scopes(records record.Records) {
 		}
 		d.line("  %s", line)
 	}
-}
-
-func describeJournal(journal record.LegacyJournal) string {
-	described := "node " + journal.Node + ", " + scopeName(journal.SubPath)
-	if journal.Since != nil {
-		described += ", begun " + ago(journal.Since.Time)
-	}
-	if journal.Lost {
-		described += " (not on record in full)"
-	}
-	return described
 }
 
 func (d *description) pass(title string, pass record.Pass, dryRun bool) {

@@ -16,8 +16,12 @@ import (
 // addHelperFlags is for the commands that may start a pod.
 func (o *options) addHelperFlags(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&o.image, "image", "", "the `image` of the pod that mounts the claim (default the agent's)")
-	cmd.Flags().Var((*namespaceName)(&o.agentNamespace), "agent-namespace", "the `namespace` in which the agent is installed")
 	completeFlag(cmd, "image", cobra.NoFileCompletions)
+	o.addAgentNamespaceFlag(cmd)
+}
+
+func (o *options) addAgentNamespaceFlag(cmd *cobra.Command) {
+	cmd.Flags().Var((*namespaceName)(&o.agentNamespace), "agent-namespace", "the `namespace` in which the agent is installed")
 	completeFlag(cmd, "agent-namespace", o.completeNames("namespaces"))
 }
 

@@ -29,12 +29,13 @@ func NewCommand(version string) *cobra.Command {
 		Long: `Find out why a pod is denied a file on a ReadWriteMany volume, and ask the
 rwx-fsgroup agent to fix the volume or to take its changes back.
 
-The role "edit" in a namespace is enough for all but undo and -A.
+The role "edit" in a namespace is enough for all but undo, history and -A.
 
 Exit status: 0 done, 1 something was refused or failed, 2 a wrong call.`,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true}, // Kubectl's own script serves.
 	}
-	root.AddCommand(newAuditCommand(o), newStatusCommand(o), newRescanCommand(o), newExplainCommand(o), newUndoCommand(o), cli.NewVersionCommand(version))
+	root.AddCommand(newAuditCommand(o), newStatusCommand(o), newRescanCommand(o), newExplainCommand(o), newUndoCommand(o), newHistoryCommand(o),
+		cli.NewVersionCommand(version))
 
 	flags := root.PersistentFlags()
 	o.kubectl.AddFlags(flags)

@@ -61,6 +61,8 @@ func TestAWrongCallChangesNothing(t *testing.T) {
 		"status data -A": "give -n", "status -o table": "wide", "rescan team/data": "a namespace is given with -n", "rescan data --timeout 0": "--timeout",
 		"explain notebook data/f": "not an absolute path", "explain notebook /data/\xff": "not UTF-8", "explain notebook /data --access all": "read or write",
 		"undo data --subpath ../x": `".."`, "undo data --subpath=": "names no directory", "audit -o xml": "json or yaml",
+		"undo --all data": "takes no CLAIM", "undo --all --subpath=a": "takes no CLAIM", "undo --all -n team": "whole cluster", "undo": "1 arg",
+		"history data ../x": "relative to the volume's root", "history data /x": "relative to the volume's root",
 		"undo data --agent-namespace=": "the name of a namespace",
 	} {
 		a.run(strings.Fields(call)...).want(cli.ExitWrongCall, phrase, "--help").wantWrites()
@@ -243,85 +245,6 @@ func TestTheHelperIsRemovedHoweverTheCommandEnds(t *testing.T) {
 	a.forbidden = []string{"POST "}
 	a.run("rescan", "data").want(cli.ExitFailed, "you lack a right that it takes to start a pod").wantWrites()
 	a.run("rescan", "data", "--agent-namespace=elsewhere").want(cli.ExitFailed, "elsewhere/rwx-fsgroup-plugin", "--image").wantWrites()
-}
-
-func undone(name, fields string) string {
-	return fmt.Sprintf(`{"changes": [{"path": %s, "before": {"mode": "0664", "gid": 100}, "after": {"mode": "0644"}}], "dryRun": false,
-		"scopes": [{"name": %q, "restored": 4 %s}, {"name": "team/data", "error": "these passes are not undone yet"}]}`, `"\u001b[2J"`, name, fields)
-}
-
-func TestUndoGoesNewestFirstAndNamesANodeThatIsGone(t *testing.T) {
-	a := newAPI(t)
-	a.run("undo", "data").want(cli.ExitFailed, "has no VolumeOwnership")
-	a.status = &record.Status{}
-	a.run("undo", "data").want(cli.ExitDone, "Nothing to undo").wantWrites()
-
-	a.pods = []corev1.Pod{notebook()}
-	a.status.Journals = []record.LegacyJournal{{Node: "node1"}, {Node: "scrapped"}, {Node: "node2", SubPath: "ann"}, {Node: "node2"}}
-	a.onExec = func(_ string, command []string) string {
-		if slices.Contains(command, "--subpath=ann") {
-			return undone(`Claim team/data, subPath "ann"`, "")
-		}
-		return undone("Claim team/data", "")
-	}
-	const undo = ": undo team/data --output=json"
-	a.run("undo", "data").want(cli.ExitFailed, "1. node node2, the whole volume: pod notebook mounts", "node scrapped over the whole volume are not undone", "the node is gone", "4 restored").wantWrites(
-		"agent-node2"+undo,
-		"CREATE helper node2", "agent-node2"+undo+" --subpath=ann", "DELETE helper",
-		"CREATE helper node1", "agent-node1"+undo, "DELETE helper")
-	if got := a.created[0].Spec.Containers[0].VolumeMounts[0].SubPath; got != "ann" {
-		t.Errorf("the subPath's helper mounts %q", got)
-	}
-
-	a.status.Journals = slices.Delete(a.status.Journals, 0, 2)
-	a.run("undo", "data", "--subpath=bob/", "--dry-run").want(cli.ExitDone, `0664 0:100 -> 0644 0:0  "\x1b[2J"`, "4 to restore").wantWrites("agent-node2" + undo + " --subpath=bob --dry-run")
-}
-
-func TestUndoSaysWhatItHasNotUndone(t *testing.T) {
-	a := newAPI(t)
-	a.pods = []corev1.Pod{notebook()}
-	a.status = &record.Status{Journals: []record.LegacyJournal{{Node: "node1"}, {Node: "node2"}}}
-	const first = "agent-node2: undo team/data --output=json"
-	for printed, phrase := range map[string]string{
-		undone("Claim team/data", `, "failed": 2`):                "2 entries could not be restored",
-		`{"scopes": [{"name": "Claim team/data", "restored": 4}]`: "cannot run nodeagent in pod rwx-fsgroup/agent-node2",
-	} {
-		a.onExec = func(string, []string) string { return printed }
-		a.run("undo", "data").want(cli.ExitFailed, phrase, "The older passes were not tried").wantWrites(first)
-	}
-	a.onExec = func(string, []string) string { return undone("Claim team/data", `, "incomplete": "the disk was full"`) }
-	a.run("undo", "data").want(cli.ExitFailed, "node node2: not every change is on record", "node node1: not every")
-
-	a.onExec, a.status.JournalsIncomplete = func(string, []string) string { return undone("Claim team/data", "") }, true
-	a.run("undo", "data").want(cli.ExitFailed, "no longer lists the oldest passes")
-	a.forbidden = []string{"GET /api/v1/namespaces/rwx-fsgroup/pods/", "POST /api/v1/namespaces/rwx-fsgroup/pods/"}
-	a.run("undo", "data").want(cli.ExitFailed, "you lack a right", "/exec").wantWrites()
-}
-
-func TestAJournalThatIsGoneDoesNotBlockTheOlderOnes(t *testing.T) {
-	a := newAPI(t)
-	a.status = &record.Status{Journals: []record.LegacyJournal{{Node: "node1"}, {Node: "node2"}}}
-	a.onExec = func(agent string, _ []string) string {
-		if agent == "agent-node2" {
-			return `{"scopes": [{"name": "team/data", "error": "no journal"}]}`
-		}
-		return undone("Claim team/data", "")
-	}
-	a.run("undo", "data").want(cli.ExitFailed, "node node2: its agent has no journal of the whole volume, or has refused: no journal", "Node node1, the whole volume:")
-}
-
-func TestUndoIsNotCalledWholeUnlessItIs(t *testing.T) {
-	a := newAPI(t)
-	a.status = &record.Status{Journals: []record.LegacyJournal{{Node: "node2", Lost: true}}}
-	a.onExec = func(string, []string) string { return undone("Claim team/data", "") }
-	a.run("undo", "data").want(cli.ExitFailed, "node node2: not every change is on record")
-
-	a.status.Journals = []record.LegacyJournal{{Node: "node2"}, {Node: "node1"}, {Node: "node2"}}
-	a.run("undo", "data").want(cli.ExitDone, "Node node2 comes twice")
-
-	a.status.Journals = []record.LegacyJournal{{Node: "node2"}}
-	a.onCreate = func() { a.status.Journals = append(a.status.Journals, record.LegacyJournal{Node: "node1"}) }
-	a.run("undo", "data").want(cli.ExitFailed, "a pass began after the plan was made", "node node1")
 }
 
 func TestCompletionOffersNothingThatAShellWouldExpand(t *testing.T) {

@@ -1,11 +1,13 @@
 package plugin
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"sync"
 	"time"
 
@@ -112,4 +114,26 @@ func whyEnded(ctx context.Context) error {
 		return errInterrupted
 	}
 	return context.Cause(ctx)
+}
+
+// confirm asks only if stdin is a terminal.
+func (p *progress) confirm(ctx context.Context, stdin io.Reader) error {
+	if file, ok := stdin.(*os.File); !ok || !isTerminal(file) {
+		return nil
+	}
+	_, _ = io.WriteString(p.out, "Undo them? [y/N] ")
+	answer := make(chan string, 1)
+	go func() { // A read of the terminal outlasts Ctrl-C.
+		line, _ := bufio.NewReader(stdin).ReadString('\n')
+		answer <- strings.ToLower(strings.TrimSpace(line))
+	}()
+	select {
+	case word := <-answer:
+		if word == "y" || word == "yes" {
+			return nil
+		}
+	case <-ctx.Done():
+		p.say("")
+	}
+	return errors.New("nothing was undone")
 }

@@ -88,12 +88,15 @@ func failed(what string, err error) error {
 		return errInterrupted
 	}
 	if _, refusal, found := strings.Cut(err.Error(), "is forbidden: User "); found {
-		return fmt.Errorf("you lack a right that it takes to %s: user %s", what, refusal)
+		return fmt.Errorf("%w to %s: user %s", errNoRight, what, refusal)
 	}
 	return fmt.Errorf("cannot %s: %w", what, err)
 }
 
-var errInterrupted = errors.New("interrupted")
+var (
+	errInterrupted = errors.New("interrupted")
+	errNoRight     = errors.New("you lack a right that it takes")
+)
 
 // objectName takes NAME, or KIND/NAME as `kubectl get -o name` prints it.
 func objectName(arg string, kinds ...string) (string, error) {
@@ -169,6 +172,13 @@ func (s *session) records(ctx context.Context, c claim, subPath string) (record.
 	return records.Migrated(), nil
 }
 
+// in returns the same session for another namespace.
+func (s *session) in(namespace string) *session {
+	other := *s
+	other.namespace = namespace
+	return &other
+}
+
 // user is a running pod that mounts a claim writable.
 type user struct {
 	*cluster.Pod
@@ -209,7 +219,7 @@ func (s *session) users(ctx context.Context, c claim) (users []user, err error) 
 	return users, nil
 }
 
-// hasScope reports whether a pod mounts a claim as a pass found it. A journal is kept by its scope.
+// hasScope reports whether a pod mounts a claim with that subPath as its scope.
 func hasScope(pod *cluster.Pod, claim, subPath string) bool {
 	mounts := func(subPath string) bool {
 		return slices.ContainsFunc(pod.WritableMounts(claim), func(m cluster.ClaimMount) bool { return m.SubPath == subPath })

@@ -46,6 +46,7 @@ right. Its row shows the worst of them.`,
 		RunE:              o.run(call.run),
 	}
 	cmd.Flags().BoolVarP(&call.all, "all-namespaces", "A", false, "list the claims of all namespaces")
+	o.addAgentNamespaceFlag(cmd)
 	call.print.AddFlags(cmd)
 	formats := append([]string{formatWide}, call.print.AllowedFormats()...)
 	cmd.Flag("output").Usage = "output format: wide, json, yaml, name, jsonpath=... or go-template=..."
@@ -93,7 +94,11 @@ func (c *statusCall) run(ctx context.Context, s *session, args []string) (err er
 	case len(list.Items) == 0:
 		s.progress.say("No claim in the namespace %s has been changed by the agent, or needs attention.", s.namespace)
 	default:
-		err = printStatusTable(s.out, claims, printers.PrintOptions{WithNamespace: c.all, Wide: output == formatWide})
+		var nodes nodesByClaim
+		if output == formatWide {
+			nodes = journalNodes(ctx, s, claims)
+		}
+		err = printStatusTable(s.out, claims, nodes, printers.PrintOptions{WithNamespace: c.all, Wide: output == formatWide})
 	}
 	return errors.Join(err, unreadable)
 }
@@ -142,7 +147,7 @@ func showOne(ctx context.Context, s *session, api dynamic.ResourceInterface, arg
 		}
 		return printer.PrintObj(object, s.out)
 	default:
-		_, err = io.WriteString(s.out, describeClaim(claims[0]))
+		_, err = io.WriteString(s.out, describeClaim(claims[0], passesLeft(ctx, s, name)))
 		return err
 	}
 }

@@ -113,9 +113,11 @@ func (c claimRecords) combined() record.Status {
 
 // compareStandings puts the worst last.
 func compareStandings(a, b record.Status) int {
-	const outdated, ready, notReady = 0, 1, 2
+	const outdated, ready, notReady, undoIncomplete = 0, 1, 2, 3
 	rank := func(s record.Status) int {
 		switch {
+		case len(s.IncompleteUndos) > 0:
+			return undoIncomplete
 		case !isReady(s):
 			return notReady
 		case s.Undone && s.SubPath != "": // Only the whole volume's record tells whether the subPath is still left alone.
@@ -170,13 +172,4 @@ func listedJournals(records record.Records) (journals []record.LegacyJournal) {
 	}
 	slices.SortStableFunc(journals, func(a, b record.LegacyJournal) int { return a.Began().Compare(b.Began()) })
 	return journals
-}
-
-func notUndone(journals []record.LegacyJournal, dir string) (pending []record.LegacyJournal) {
-	for _, journal := range slices.Backward(journals) {
-		if record.Overlap(journal.SubPath, dir) {
-			pending = append(pending, journal)
-		}
-	}
-	return pending
 }

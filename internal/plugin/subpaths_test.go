@@ -165,24 +165,6 @@ func TestRescanDoesNotWaitForASubPathThatNoAgentWillReach(t *testing.T) {
 	}
 }
 
-func TestUndoOrdersThePassesOfAllScopes(t *testing.T) {
-	a := newAPI(t)
-	a.subPaths = []record.Status{fixed("ann", 1), fixed("bob", 3)}
-	a.onExec = func(_ string, command []string) string {
-		if subPath, found := strings.CutPrefix(command[len(command)-1], "--subpath="); found {
-			return undone(`Claim team/data, subPath "`+subPath+`"`, "")
-		}
-		return undone("Claim team/data", "")
-	}
-	a.run("undo", "data").want(cli.ExitDone, `1. node node1, subPath "bob"`, `2. node node1, subPath "ann"`)
-	a.status = new(fixed("", 2))
-	a.run("undo", "data").want(cli.ExitDone, `1. node node1, subPath "bob"`, "2. node node1, the whole volume", `3. node node1, subPath "ann"`)
-
-	a.status, a.subPaths[0].JournalsIncomplete = nil, true
-	a.run("undo", "data", "--subpath=bob").want(cli.ExitDone)
-	a.run("undo", "data").want(cli.ExitFailed, "no longer lists the oldest passes")
-}
-
 func TestExplainNamesTheSubPathsOwnRecord(t *testing.T) {
 	a := newAPI(t)
 	a.traces(perms.Attrs{GID: 100, Mode: 0o2770})

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"time"
 
@@ -13,13 +12,16 @@ import (
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cli"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/control"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/history"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 )
 
 type undoCall struct {
 	*session
+	nodes   *nodes
 	claim   claim
 	subPath string
+	all     bool
 	dryRun  bool
 	yes     bool
 	timeout time.Duration
@@ -28,28 +30,33 @@ type undoCall struct {
 func newUndoCommand(o *options) *cobra.Command {
 	var call undoCall
 	cmd := &cobra.Command{
-		Use:   "undo CLAIM",
-		Short: "Take back what the agents changed in a claim, on every node",
+		Use:   "undo {CLAIM | --all}",
+		Short: "Take back what the agents changed in a claim, or in all",
 		Long: `Give each entry back the owner, group and mode that it had before the agents
 changed it. What someone has changed or replaced since is left, and counted.
 
-Each node keeps the journals of its own passes. This finds the nodes in the
-claim's VolumeOwnership and has them undo their passes, newest first. Where no
-pod mounts the claim any more, it starts one for the time. It shows its plan,
-and on a terminal asks before it begins.
+This has an agent undo the claim's passes, newest first. Any node will do,
+unless a journal is only on the node that wrote it. Where no pod mounts the
+claim, it starts one for the time. It shows its plan, and on a terminal asks
+before it begins. If a pass is left, it is named, and the exit status is 1.
 
-The claim is then not fixed again until "kubectl rwx-fsgroup rescan". If a
-node's passes cannot be undone, it is named, and the exit status is 1.
-
-It takes the rights to get nodes, and to list and exec into the agent's pods.`,
+It takes an admin's rights, such as to exec into the agent's pods.`,
 		Example: `  kubectl rwx-fsgroup undo datasets -n team-a --dry-run
-  kubectl rwx-fsgroup undo datasets -n team-a
-  kubectl rwx-fsgroup undo homes -n jupyter --subpath carol`,
-		Args:              cobra.ExactArgs(1),
+  kubectl rwx-fsgroup undo homes -n jupyter --subpath carol
+  kubectl rwx-fsgroup undo --all`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if !call.all {
+				return cobra.ExactArgs(1)(cmd, args)
+			} else if len(args) > 0 || cmd.Flags().Changed("subpath") || cmd.Flags().Changed("namespace") {
+				return cli.Usagef("--all is for the whole cluster, and takes no CLAIM, --subpath or --namespace")
+			}
+			return nil
+		},
 		ValidArgsFunction: completeArgs(o.completeNames("persistentvolumeclaims")),
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&call.subPath, "subpath", "", "restore only this `directory`, relative to the volume's root")
+	flags.BoolVar(&call.all, "all", false, "undo every claim in the cluster")
 	flags.BoolVar(&call.dryRun, "dry-run", false, "list what would be restored, and change nothing in the volume")
 	flags.BoolVarP(&call.yes, "yes", "y", false, "do not ask")
 	completeFlag(cmd, "subpath", cobra.NoFileCompletions)
@@ -61,7 +68,10 @@ It takes the rights to get nodes, and to list and exec into the agent's pods.`,
 				return cli.Usagef("--subpath: %w", err)
 			}
 		}
-		call.session = s
+		call.session, call.nodes = s, &nodes{session: s}
+		if call.all {
+			return call.runAll(ctx, cmd.InOrStdin())
+		}
 		if call.claim, err = s.claim(ctx, args[0]); err != nil {
 			return err
 		}
@@ -71,70 +81,150 @@ It takes the rights to get nodes, and to list and exec into the agent's pods.`,
 }
 
 func (c *undoCall) run(ctx context.Context, stdin io.Reader) error {
-	records, err := c.records(ctx, c.claim, "")
+	// This comes first: with a wrong --agent-namespace, there would seem to be no pass.
+	if err := c.nodes.refresh(ctx); err != nil {
+		return err
+	}
+	h, err := c.history(ctx, c.claim)
 	if err != nil {
 		return err
 	}
-	if hasRecord := len(records) > 1 || records.Of("").Conditions != nil; !hasRecord {
-		return fmt.Errorf("%s has no VolumeOwnership, so no pass is known: the agent has not changed it, or the record was deleted.\n"+
+	steps := h.left(c.subPath)
+	switch hasRecord := len(h.records) > 1 || h.records.Of("").Conditions != nil; {
+	case !hasRecord && len(h.passes) == 0:
+		return fmt.Errorf("%s has no VolumeOwnership, and no pass is known: the agent has not changed it, or the record was deleted.\n"+
 			"To ask a node all the same, run `nodeagent undo %s/%s` in its agent's pod", c.claim, c.claim.Namespace, c.claim.Name)
+	case len(steps) == 0 && (c.dryRun || !h.undoIsIncomplete(c.subPath)):
+		c.printf("Nothing to undo in %s: no pass is on record there that is not undone.\n", c.subject())
+		return c.whatIsLeft(h, nil)
+	case len(steps) == 0:
+		c.printf("No pass is left in %s. An agent has yet to end the last undo.\n", c.subject())
+		return c.undo(ctx, h)
 	}
-	var lacking []error
-	isIncomplete := func(s record.Status) bool {
-		return s.JournalsIncomplete && record.Overlap(s.SubPath, record.Name(c.subPath))
-	}
-	if slices.ContainsFunc(records, isIncomplete) {
-		lacking = append(lacking, errors.New("the VolumeOwnership no longer lists the oldest passes, so they are not undone"))
-	}
-	steps, err := c.plan(ctx, listedJournals(records))
+	plan, left, err := c.plan(ctx, h)
 	if err != nil {
 		return err
 	}
-	c.printf("%s", c.describePlan(steps))
-	possible := slices.ContainsFunc(steps, func(step undoStep) bool { return step.obstacle == "" })
-	if file, ok := stdin.(*os.File); ok && isTerminal(file) && possible && !c.yes && !c.dryRun {
-		if err := c.confirm(ctx, stdin); err != nil {
-			return err
-		}
+	c.printf("%s", plan)
+	switch {
+	case len(left) == len(steps):
+		return c.whatIsLeft(h, left)
+	case c.dryRun:
+		return errors.Join(c.preview(ctx, h, len(steps)-len(left)), c.whatIsLeft(h, left))
 	}
+	if err := c.confirm(ctx, stdin); err != nil {
+		return err
+	}
+	return c.undo(ctx, h)
+}
 
+func (c *undoCall) confirm(ctx context.Context, stdin io.Reader) error {
+	c.printf("Pods that rely on these passes lose their access.\n")
+	if c.yes {
+		return nil
+	}
+	return c.progress.confirm(ctx, stdin)
+}
+
+// undo visits nodes until no pass is left, or each has been tried since the last one moved.
+func (c *undoCall) undo(ctx context.Context, h volumeHistory) error {
 	ctx, cancel := withTimeout(ctx, c.timeout)
 	defer cancel()
-	for _, step := range steps {
-		// Skipping a pass is safe: what it has changed is left by the older ones' undo, as "changed since".
-		if step.obstacle != "" {
-			lacking = append(lacking, fmt.Errorf("the passes of node %s over %s are not undone, because %s", step.Node, scopeName(step.SubPath), step.obstacle))
-			continue
-		}
-		shortfall, err := c.runStep(ctx, step)
+	var last undoReport
+	tried, hasTriedToEnd := tries{}, false
+	for {
+		visits, err := c.visits(ctx, h)
 		if err != nil {
-			stopped := fmt.Errorf("node %s: %w\nThe older passes were not tried. The same command goes on from here", step.Node, err)
-			return errors.Join(append(lacking, stopped)...)
-		} else if shortfall != "" {
-			lacking = append(lacking, fmt.Errorf("node %s: %s", step.Node, shortfall))
+			return err
+		}
+		before := h.left(c.subPath)
+		v, err := c.next(ctx, h.passes, visits, tried)
+		if len(before) == 0 && h.undoIsIncomplete(c.subPath) && !hasTriedToEnd {
+			hasTriedToEnd = true
+			v, err = c.nodes.firstUsable(ctx, visits)
+		}
+		if err != nil {
+			return err
+		} else if v == nil {
+			break
+		}
+		if last, err = c.visit(ctx, *v); err != nil {
+			return fmt.Errorf("node %s: %w\nThe same command goes on from here", v.Node, err)
+		}
+		if h, err = c.history(ctx, c.claim); err != nil {
+			return err
+		}
+		tried.add(v)
+		if !slices.EqualFunc(before, h.left(c.subPath), func(a, b history.Step) bool { return a.Name == b.Name && a.Obstacle == b.Obstacle }) {
+			clear(tried)
 		}
 	}
-	if !possible || c.dryRun {
-		return errors.Join(lacking...)
+	if err := c.whatIsLeft(h, h.left(c.subPath)); err != nil {
+		return errors.Join(err, last.problems(false))
 	}
-	if err := errors.Join(append(lacking, c.checkNoNewPass(ctx, steps))...); err != nil {
-		return err
+	if last.isHeld() {
+		c.printf("\nUndone. To have the claim fixed again, run `kubectl rwx-fsgroup rescan %s -n %s`.\n", c.claim.Name, c.claim.Namespace)
+	} else {
+		c.printf("\nUndone. The agent reports no hold; it sets none under Audit or enabled: \"false\".\n" +
+			"Once it is switched on for the claim, a pod with an fsGroup has it fixed again.\n")
 	}
-	c.printf("\nUndone. To have the claim fixed again, run `kubectl rwx-fsgroup rescan %s -n %s`.\n", c.claim.Name, c.claim.Namespace)
 	return nil
 }
 
-// checkNoNewPass is needed because nothing holds the agents back until the first step, however long the question has stood.
-func (c *undoCall) checkNoNewPass(ctx context.Context, steps []undoStep) error {
-	records, err := c.records(ctx, c.claim, c.subPath)
+// preview makes a dry run of those passes whose turn it is now. It says how many of the planned ones that leaves out.
+func (c *undoCall) preview(ctx context.Context, h volumeHistory, planned int) error {
+	ctx, cancel := withTimeout(ctx, c.timeout)
+	defer cancel()
+	visits, err := c.visits(ctx, h)
 	if err != nil {
 		return err
 	}
-	for _, journal := range notUndone(listedJournals(records), record.Name(c.subPath)) {
-		planned := func(step undoStep) bool { return step.Node == journal.Node && step.Began().Equal(journal.Began()) }
-		if !slices.ContainsFunc(steps, planned) {
-			return fmt.Errorf("a pass began after the plan was made (%s): run the command again", describeJournal(journal))
+	var problems error
+	for tried := (tries{}); ; {
+		v, err := c.next(ctx, h.passes, visits, tried)
+		if v == nil {
+			if unseen := planned - len(tried); unseen > 0 && err == nil {
+				c.printf("\nThis dry run leaves out %d of the passes: what they restore depends on newer ones, which another node must undo first.\n", unseen)
+			}
+			return errors.Join(problems, err)
+		}
+		report, err := c.visit(ctx, *v)
+		if err != nil {
+			return fmt.Errorf("node %s: %w", v.Node, err)
+		}
+		for _, pass := range h.passes {
+			if v.passes.Has(pass.Name) {
+				tried[pass.Name] = []string{pass.Node} // One dry run of a pass is enough.
+			}
+		}
+		problems = errors.Join(problems, report.problems(true))
+	}
+}
+
+// whatIsLeft returns nil only if nothing is known to be left.
+func (c *undoCall) whatIsLeft(h volumeHistory, left []history.Step) error {
+	var errs []error
+	for _, step := range left {
+		if obstacle := c.nodes.obstacles[step.Node]; step.Obstacle == history.NeedsNode && obstacle != "" {
+			errs = append(errs, fmt.Errorf("%s, but %s", step, obstacle))
+		} else {
+			errs = append(errs, errors.New(step.String()))
 		}
 	}
-	return nil
+	if slices.ContainsFunc(left, func(step history.Step) bool { return step.Obstacle == history.NoObstacle }) && c.nodes.noneIsUsable() {
+		errs = append(errs, errors.New("no node is ready and has a running agent of this release"))
+	}
+	if slices.ContainsFunc(left, isForGood) {
+		errs = append(errs, fmt.Errorf("to accept that the changes of a pass stay, run `kubectl -n %s delete volumeownershippass NAME`, and this command again", c.agentNamespace))
+	}
+	if len(left) == 0 && !c.dryRun && h.undoIsIncomplete(c.subPath) {
+		errs = append(errs, errors.New("no pass is left, but no agent has ended the undo: the claim still shows UndoIncomplete"))
+	}
+	lacksOldest := func(s record.Status) bool {
+		return s.JournalsIncomplete && record.Overlap(s.SubPath, record.Name(c.subPath))
+	}
+	if slices.ContainsFunc(h.records, lacksOldest) {
+		errs = append(errs, errors.New("the VolumeOwnership no longer lists the oldest passes of an earlier release, so they may not be undone"))
+	}
+	return errors.Join(errs...)
 }

@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -11,27 +12,62 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 )
 
-// undoneScope and undoneChange are what `nodeagent undo -o json` prints.
+// undoneScope and entryChange are what `nodeagent undo -o json` prints.
 type undoneScope struct {
 	Name string
 	journal.UndoResult
 	Error string
 }
 
-type undoneChange struct {
-	Path          string
-	Before, After undoneAttrs
+type entryChange struct {
+	Path   string     `json:"path"`
+	Before entryAttrs `json:"before"`
+	After  entryAttrs `json:"after"`
+	// DefaultACL is "added" or "removed", if either happened.
+	DefaultACL string `json:"defaultACL,omitempty"`
 }
 
-type undoneAttrs struct {
-	UID, GID uint32
-	Mode     string
+type entryAttrs struct {
+	UID  uint32 `json:"uid"`
+	GID  uint32 `json:"gid"`
+	Mode string `json:"mode"`
 }
 
-func (a undoneAttrs) String() string { return fmt.Sprintf("%s %d:%d", a.Mode, a.UID, a.GID) }
+func (a entryAttrs) String() string { return fmt.Sprintf("%s %d:%d", a.Mode, a.UID, a.GID) }
+
+// undoReport is one agent's answer.
+type undoReport struct {
+	node   string
+	scopes []undoneScope
+	// conclusion says why the agent has refused or, if there are scopes, what is left.
+	conclusion string
+}
+
+func (r undoReport) isHeld() bool {
+	return slices.ContainsFunc(r.scopes, func(scope undoneScope) bool { return scope.Held })
+}
+
+// problems leaves out the conclusion of a dry run that took place, which names the passes of other nodes.
+func (r undoReport) problems(dryRun bool) (err error) {
+	add := func(problem string) { err = errors.Join(err, fmt.Errorf("node %s: %s", r.node, problem)) }
+	for _, scope := range r.scopes {
+		switch {
+		case scope.Error != "":
+			add(scope.Error)
+		case scope.Failed > 0:
+			add(fmt.Sprintf("%d entries could not be restored", scope.Failed))
+		case scope.Incomplete != "":
+			add("not every change is on record, since " + scope.Incomplete)
+		}
+	}
+	if r.conclusion != "" && (len(r.scopes) == 0 || !dryRun && err == nil) {
+		add(r.conclusion)
+	}
+	return err
+}
 
 // readUndo passes on a dry run's changes as they come, since there may be millions.
-func readUndo(out io.Reader, list func(undoneChange)) (scopes []undoneScope, err error) {
+func readUndo(out io.Reader, list func(entryChange)) (scopes []undoneScope, err error) {
 	decoder := json.NewDecoder(out)
 	if _, err := decoder.Token(); err != nil {
 		return nil, err
@@ -68,9 +104,9 @@ func eachElement[T any](decoder *json.Decoder, visit func(T)) error {
 	return err
 }
 
-func (c *undoCall) describeStep(step undoStep, result journal.UndoResult) string {
+func (c *undoCall) describeScope(node string, result undoneScope) string {
 	var d description
-	d.line("Node %s, %s:", step.Node, scopeName(step.SubPath))
+	d.line("%s, on node %s:", result.Name, node)
 	if c.dryRun {
 		d.count("to restore", result.Restored, nil)
 	} else {

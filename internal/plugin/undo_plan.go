@@ -1,115 +1,120 @@
 package plugin
 
 import (
-	"bufio"
+	"cmp"
 	"context"
-	"errors"
-	"io"
+	"maps"
 	"slices"
-	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/history"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 )
 
-// undoStep is one entry of the records' journals.
-type undoStep struct {
-	record.LegacyJournal
-	agent agentPod
-	// through is a running pod that mounts the scope on the node. Without one, a helper does.
-	through string
-	// obstacle is why the step cannot be run.
-	obstacle string
+// visit is one run of `nodeagent undo`.
+type visit struct {
+	history.Site
+	// needsHelper says that a helper pod mounts the whole volume for it.
+	needsHelper bool
+	// passes names those that it is expected to undo.
+	passes sets.Set[string]
 }
 
-// plan returns the steps in the order in which to run them.
-func (c *undoCall) plan(ctx context.Context, all []record.LegacyJournal) (steps []undoStep, err error) {
-	journals := notUndone(all, record.Name(c.subPath))
-	if len(journals) == 0 {
-		return nil, nil
-	}
-	agents, err := c.agents(ctx)
-	if err != nil {
-		return nil, err
-	}
+// visits returns the possible ones. First come those that need no helper, and then the nodes that are known to reach the storage.
+func (c *undoCall) visits(ctx context.Context, h volumeHistory) (visits []visit, _ error) {
 	users, err := c.users(ctx, c.claim)
 	if err != nil {
 		return nil, err
 	}
-	for _, journal := range journals {
-		step := undoStep{LegacyJournal: journal, agent: agents[journal.Node]}
-		if i := slices.IndexFunc(users, func(u user) bool {
-			return u.object.Spec.NodeName == journal.Node && hasScope(u.Pod, c.claim.Name, journal.SubPath)
-		}); i >= 0 {
-			step.through = users[i].Name
+	mounts := map[string][]string{}
+	for _, u := range users {
+		subPaths, _ := u.scopes(c.claim.Name)
+		for _, subPath := range subPaths {
+			if u.object.DeletionTimestamp == nil && record.Overlap(subPath, c.subPath) {
+				mounts[u.object.Spec.NodeName] = append(mounts[u.object.Spec.NodeName], subPath)
+			}
 		}
-		switch node, err := c.core.Nodes().Get(ctx, journal.Node, metav1.GetOptions{}); {
-		case apierrors.IsNotFound(err):
-			step.obstacle = "the node is gone, and its journals with it"
-		case err != nil:
-			return nil, failed("read node "+journal.Node, err)
-		case !slices.ContainsFunc(node.Status.Conditions, nodeIsReady):
-			step.obstacle = "the node is not ready"
-		case step.agent.name == "":
-			step.obstacle = "no agent is running on it in the namespace " + c.agentNamespace
-		case strings.Contains(journal.SubPath, "…"):
-			step.obstacle = "the record cannot spell that subPath; run `nodeagent undo` in pod " + step.agent.name + " while it is mounted there"
-		}
-		steps = append(steps, step)
 	}
-	return steps, nil
+	nodes := slices.Sorted(maps.Keys(mounts))
+	for _, node := range nodes {
+		visits = append(visits, visit{Site: history.Site{Node: node, Mounts: mounts[node], GoneNodes: h.goneNodes}})
+	}
+	for _, pass := range slices.Backward(h.passes) {
+		nodes = append(nodes, pass.Node)
+	}
+	seen := sets.New[string]()
+	for _, node := range append(nodes, slices.Sorted(maps.Keys(c.nodes.agents))...) {
+		if !seen.Has(node) {
+			seen.Insert(node)
+			visits = append(visits, visit{Site: history.Site{Node: node, Mounts: []string{""}, GoneNodes: h.goneNodes}, needsHelper: true})
+		}
+	}
+	return visits, nil
 }
 
-func nodeIsReady(c corev1.NodeCondition) bool {
-	return c.Type == corev1.NodeReady && c.Status == corev1.ConditionTrue
+// tries has, for each pass, the nodes that were to undo it.
+type tries map[string][]string
+
+func (t tries) add(v *visit) {
+	for name := range v.passes {
+		t[name] = append(t[name], v.Node)
+	}
 }
 
-func (c *undoCall) describePlan(steps []undoStep) string {
+// next returns the visit that undoes the most passes, or nil. A pass is tried on one node, and then on its own:
+// a device, for one, is restored only from that node's file.
+func (c *undoCall) next(ctx context.Context, passes history.Passes, visits []visit, tried tries) (*visit, error) {
+	var useful []visit
+	for _, v := range visits {
+		v.passes = sets.New[string]()
+		for _, step := range passes.Plan(c.subPath, v.Site) {
+			isUntried := tried[step.Name] == nil || step.Node == v.Node && !slices.Contains(tried[step.Name], v.Node)
+			if step.Obstacle == history.NoObstacle && isUntried {
+				v.passes.Insert(step.Name)
+			}
+		}
+		if len(v.passes) > 0 {
+			useful = append(useful, v)
+		}
+	}
+	slices.SortStableFunc(useful, func(a, b visit) int { return len(b.passes) - len(a.passes) })
+	return c.nodes.firstUsable(ctx, useful)
+}
+
+// plan describes the undo as it goes if each visit succeeds. It also returns the passes that are then left.
+func (c *undoCall) plan(ctx context.Context, h volumeHistory) (described string, left []history.Step, _ error) {
+	visits, err := c.visits(ctx, h)
+	if err != nil {
+		return "", nil, err
+	}
+	steps, how := h.left(c.subPath), map[string]string{}
+	for {
+		v, err := c.next(ctx, h.passes, visits, nil)
+		if err != nil {
+			return "", nil, err
+		} else if v == nil {
+			break
+		}
+		for name := range v.passes {
+			how[name] = "on node " + v.Node + ", where a pod mounts the claim"
+			if v.needsHelper {
+				how[name] = "on node " + v.Node + ", where a short-lived pod will mount the claim"
+			}
+		}
+		h.passes = slices.DeleteFunc(slices.Clone(h.passes), func(pass history.Pass) bool { return v.passes.Has(pass.Name) })
+	}
 	var d description
-	subject := c.claim.String()
-	if c.subPath != "" {
-		subject += ", within " + scopeName(c.subPath)
-	}
-	if len(steps) == 0 {
-		d.line("Nothing to undo in %s: no pass is on record that changed existing data there and is not undone.", subject)
-		return d.String()
-	}
-	d.line("Passes to undo in %s, newest first:", subject)
+	d.line("Passes to undo in %s, newest first:", c.subject())
 	for i, step := range steps {
-		how := "a short-lived pod will mount the claim there"
-		if step.obstacle != "" {
-			how = "CANNOT BE UNDONE, because " + step.obstacle
-		} else if step.through != "" {
-			how = "pod " + step.through + " mounts the claim there"
-		}
-		d.line("  %d. %s: %s", i+1, describeJournal(step.LegacyJournal), how)
-		if slices.ContainsFunc(steps[:i], func(newer undoStep) bool { return newer.Node == step.Node && newer.SubPath == step.SubPath }) {
-			d.line("     Node %s comes twice: this step undoes its older passes.", step.Node)
-		}
+		d.line("  %d. %s: %s", i+1, describePass(step.Pass), cmp.Or(how[step.Name], "CANNOT BE UNDONE"))
 	}
-	if !c.dryRun {
-		d.line("Pods that rely on these passes lose their access.")
-	}
-	return d.String()
+	return d.String(), h.left(c.subPath), nil
 }
 
-func (c *undoCall) confirm(ctx context.Context, stdin io.Reader) error {
-	_, _ = io.WriteString(c.progress.out, "Undo them? [y/N] ")
-	answer := make(chan string, 1)
-	go func() { // A read of the terminal outlasts Ctrl-C.
-		line, _ := bufio.NewReader(stdin).ReadString('\n')
-		answer <- strings.ToLower(strings.TrimSpace(line))
-	}()
-	select {
-	case word := <-answer:
-		if word == "y" || word == "yes" {
-			return nil
-		}
-	case <-ctx.Done():
-		c.progress.say("")
+func (c *undoCall) subject() string {
+	if c.subPath == "" {
+		return c.claim.String()
 	}
-	return errors.New("nothing was undone")
+	return c.claim.String() + ", within " + scopeName(c.subPath)
 }

@@ -1,10 +1,8 @@
 package plugin
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -15,21 +13,21 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 )
 
-// runStep has a node undo its passes over one scope. It returns what is lacking, if the older passes may be undone all the same.
-func (c *undoCall) runStep(ctx context.Context, step undoStep) (lacking string, err error) {
+// visit has a node's agent undo all that it can.
+func (c *undoCall) visit(ctx context.Context, v visit) (report undoReport, err error) {
 	c.printf("\n")
-	if step.through != "" {
-		return c.undoOnNode(ctx, step)
+	if !v.needsHelper {
+		return c.undoOnNode(ctx, v.Node)
 	}
-	helper := newPausedHelper(c.claim, step.SubPath)
-	helper.Spec.NodeName, helper.Spec.Tolerations = step.Node, []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
-	err = c.withHelper(ctx, helper, "to mount the claim on node "+step.Node, func() (err error) {
-		if err = c.awaitAgentSees(ctx, step.agent, helper); err == nil {
-			lacking, err = c.undoOnNode(ctx, step)
+	helper := newPausedHelper(c.claim, "")
+	helper.Spec.NodeName, helper.Spec.Tolerations = v.Node, []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
+	err = c.withHelper(ctx, helper, "to mount the claim on node "+v.Node, func() (err error) {
+		if err = c.awaitAgentSees(ctx, c.nodes.agents[v.Node], helper); err == nil {
+			report, err = c.undoOnNode(ctx, v.Node)
 		}
 		return err
 	})
-	return lacking, err
+	return report, err
 }
 
 // awaitAgentSees waits until an agent has found a pod's mount, and the claim behind it.
@@ -53,51 +51,35 @@ func (c *undoCall) awaitAgentSees(ctx context.Context, agent agentPod, pod *core
 	})
 }
 
-func (c *undoCall) undoOnNode(ctx context.Context, step undoStep) (lacking string, err error) {
-	args := []string{"undo", c.claim.Namespace + "/" + c.claim.Name, "--output=json"}
-	// One of the two lies in the other.
-	if within := slices.MaxFunc([]string{c.subPath, step.SubPath}, func(a, b string) int { return len(a) - len(b) }); within != "" {
-		args = append(args, "--subpath="+within)
+// undoOnNode ignores the agent's exit status, which is 1 for as long as any pass is left.
+func (c *undoCall) undoOnNode(ctx context.Context, node string) (undoReport, error) {
+	name := c.claim.Namespace + "/" + c.claim.Name
+	args := []string{"undo", name, "--output=json"}
+	if c.subPath != "" {
+		args = append(args, "--subpath="+c.subPath)
 	}
 	if c.dryRun {
 		args = append(args, "--dry-run")
 	}
-	c.progress.show("Waiting for the agent on node " + step.Node)
-	var scopes []undoneScope
-	err = c.exec(ctx, step.agent, args, func(out io.Reader) (err error) {
-		scopes, err = readUndo(out, func(change undoneChange) {
+	c.progress.show("Waiting for the agent on node " + node)
+	report := undoReport{node: node}
+	err := c.exec(ctx, c.nodes.agents[node], args, func(out io.Reader) (err error) {
+		report.scopes, err = readUndo(out, func(change entryChange) {
 			c.printf("%s\n", text.Printable(fmt.Sprintf("%s -> %s  %q", change.Before, change.After, change.Path)))
 		})
 		return err
 	})
 	if err != nil && ctx.Err() != nil {
-		return "", fmt.Errorf("%w; the agent may still finish its part", whyEnded(ctx))
+		return report, fmt.Errorf("%w; the agent may still finish its part", whyEnded(ctx))
 	} else if err != nil {
-		return "", err
+		return report, err
 	}
-
-	// The agent's own exit status is 1 for as long as other nodes' passes are left, so it tells nothing here.
-	subject := policy.Request{Claim: c.claim.Claim, SubPath: step.SubPath}.Subject()
-	i := slices.IndexFunc(scopes, func(scope undoneScope) bool { return scope.Name == subject })
-	if i < 0 {
-		// A journal that has made way for newer ones never comes back, so to stop here would be for good.
-		lacking = "its agent has no journal of " + scopeName(step.SubPath) + ", or has refused"
-		for _, scope := range scopes {
-			if scope.Error != "" {
-				lacking += ": " + scope.Error
-			}
-		}
-		return lacking, nil
+	if i := slices.IndexFunc(report.scopes, func(scope undoneScope) bool { return scope.Name == name }); i >= 0 {
+		report.conclusion = report.scopes[i].Error
+		report.scopes = slices.Delete(report.scopes, i, i+1)
 	}
-	scope := scopes[i]
-	c.printf("%s", c.describeStep(step, scope.UndoResult))
-	switch {
-	case scope.Error != "":
-		return "", errors.New(scope.Error)
-	case scope.Failed > 0:
-		return "", fmt.Errorf("%d entries could not be restored", scope.Failed)
-	case scope.Incomplete != "" || step.Lost:
-		return "not every change is on record, since " + cmp.Or(scope.Incomplete, "a pass could not write its journal"), nil
+	for _, scope := range report.scopes {
+		c.printf("%s", c.describeScope(node, scope))
 	}
-	return "", nil
+	return report, nil
 }
