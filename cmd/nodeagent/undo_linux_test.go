@@ -175,7 +175,7 @@ func TestUndoWithTheAgentsCapabilitiesAlone(t *testing.T) {
 	capability := append([]byte{1, 0, 0, 2, 0, 0x20}, make([]byte, 14)...) // cap_net_raw=ep
 	noError(t, unix.Setxattr(root+"/ping", "security.capability", capability, 0))
 	before := listTree(t, root)
-	run := func(args ...string) string {
+	run := func(status int, args ...string) string {
 		t.Helper()
 		child := childProcess(t, append(args, root, "--journal", file)...)
 		child.SysProcAttr = &syscall.SysProcAttr{
@@ -183,13 +183,47 @@ func TestUndoWithTheAgentsCapabilitiesAlone(t *testing.T) {
 			AmbientCaps: []uintptr{unix.CAP_CHOWN, unix.CAP_FOWNER, unix.CAP_FSETID, unix.CAP_DAC_READ_SEARCH},
 		}
 		out, err := child.CombinedOutput()
-		if err != nil {
+		if child.ProcessState.ExitCode() != status {
 			t.Fatalf("%v: %v\n%s", args, err, out)
 		}
 		return string(out)
 	}
-	wantWords(t, run("fix", "--group", "100", "--rule", "kubelet"), "changed 6")
-	wantWords(t, run("undo"), "restored 4", `capabilities lost 1 "ping"`, "CAP_SETFCAP", `privileges withheld 1 "setgid"`)
+	wantWords(t, run(exitDone, "fix", "--group", "100", "--rule", "kubelet"), "changed 6")
+	wantWords(t, run(exitFailed, "undo"), "2 entries could be restored only in part", "restored 4", `capabilities lost 1 "ping"`, "CAP_SETFCAP", `privileges withheld 1 "setgid"`)
 	before["./setgid"] = "0711 1000:7" // Without CAP_LEASE, a writer of another's file cannot be ruled out.
 	wantTree(t, root, before)
+}
+
+func TestUndoFailsOnACutJournal(t *testing.T) {
+	root, file := plantSmallTree(t, t.TempDir()), filepath.Join(t.TempDir(), "journal")
+	for i := range 300 {
+		plant(t, root, fmt.Sprintf("docs/%x 0644 1000:0", uint32(i)*2654435761))
+	}
+	wantStatus(t, exitDone, "fix", root, "--group", "100", "--journal", file)
+	data, err := os.ReadFile(file)
+	noError(t, err)
+	noError(t, os.WriteFile(file, data[:len(data)/2], 0o600))
+	wantWords(t, wantStatus(t, exitFailed, "undo", root, "--journal", file).stderr, "the journal is cut off")
+}
+
+// A top that has setgid from the start must not make a killed pass look like one that has finished.
+func TestUndoOfAKilledFixIsWhole(t *testing.T) {
+	for _, top := range []string{"./ 0755 0:0", "./ 2755 0:0", "./ 2755 0:100", "./ 2775 0:100"} {
+		storage, file := faultfs.New(t), filepath.Join(t.TempDir(), "journal")
+		root := plant(t, storage.Backing, top)
+		for i := range 100 {
+			plant(t, root, fmt.Sprintf("f%d 0644 1000:0", i))
+		}
+		before := listTree(t, root)
+		noError(t, storage.HoldAfter(20))
+		child := childProcess(t, "fix", storage.Dir, "--group", "100", "--journal", file)
+		noError(t, child.Start())
+		noError(t, storage.WaitHeld(t.Context()))
+		noError(t, errors.Join(child.Process.Kill(), storage.Resume()))
+		if err := child.Wait(); child.ProcessState.Exited() {
+			t.Fatalf("%s: it ended by itself: %v", top, err)
+		}
+		wantWords(t, wantStatus(t, exitDone, "undo", storage.Dir, "--journal", file).stdout, "it was killed")
+		wantTree(t, root, before)
+	}
 }

@@ -216,3 +216,11 @@ func TestLoadNamesAPathThatIsNoConfigFile(t *testing.T) {
 		}
 	}
 }
+
+func TestJournalsCanBeSwitchedOff(t *testing.T) {
+	want := Default()
+	want.JournalMaxSize = 0
+	for _, file := range []string{"journalMaxSize: 0", `journalMaxSize: "0"`, want.String()} {
+		expectSettings(t, file, want)
+	}
+}

@@ -3,6 +3,7 @@ package history
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"log/slog"
 	"maps"
 	"slices"
@@ -152,23 +153,27 @@ func (k *Keeper) writeEnd(ctx context.Context, pass Pass, end ending) error {
 	if err != nil {
 		return err
 	}
-	current := ofScope.where(func(p Pass) bool { return p.Name == pass.Name && p.Ended.IsZero() })
-	if len(current) == 0 {
+	at := slices.IndexFunc(ofScope, func(p Pass) bool { return p.Name == pass.Name })
+	if at < 0 {
 		return nil
 	}
-	kept, err := k.finalJournal(ctx, current[0])
-	if err != nil {
-		return err
-	}
-	excess := ofScope.excess()
-	dropped := ofScope.DroppedByScope()[pass.Path()].plus(excess)
-	err = k.Update(ctx, current[0], func(s *Status) {
-		if s.Ended.IsZero() {
-			s.Ended, s.Outcome, s.Journal, s.Dropped = metav1.NewTime(end.at), end.Outcome, kept, dropped
+	// Only older passes are dropped, since this one is to carry their sum.
+	current, excess := ofScope[at], ofScope[:at+1].excess()
+	kept := current.Journal
+	// The end is there already if an earlier try has lost its answer, or could not drop the excess.
+	if current.Ended.IsZero() {
+		if kept, err = k.finalJournal(ctx, current); err != nil {
+			return err
 		}
-	})
-	if err != nil {
-		return err
+		dropped := ofScope.DroppedByScope()[pass.Path()].plus(excess)
+		err = k.Update(ctx, current, func(s *Status) {
+			if s.Ended.IsZero() {
+				s.Ended, s.Outcome, s.Journal, s.Dropped = metav1.NewTime(end.at), end.Outcome, kept, dropped
+			}
+		})
+		if err != nil {
+			return err
+		}
 	}
 	if kept.Location == Copied && !kept.Privileged {
 		k.Journals.MarkCopied(pass.Name)
@@ -203,7 +208,7 @@ func hasPrivileges(ctx context.Context, data []byte) (bool, error) {
 		return false, err
 	}
 	for change, err := range decoded.Changes() {
-		if err != nil || change.Seal != nil {
+		if err != nil || change.Seal != nil || change.Type&fs.ModeDevice != 0 {
 			return err == nil, err
 		}
 	}

@@ -96,8 +96,10 @@ func (ps Passes) DroppedByScope() map[string]Dropped {
 }
 
 func (d Dropped) plus(passes Passes) Dropped {
-	for _, p := range passes.where(func(p Pass) bool { return !p.Undo.Done }) {
-		d.Passes, d.Changed = d.Passes+1, d.Changed+p.Changed
+	pending := passes.where(func(p Pass) bool { return !p.Undo.Done })
+	d.Passes += len(pending.wholePasses())
+	for _, p := range pending {
+		d.Changed += p.Changed
 		if d.First.IsZero() || p.Started.Before(&d.First) {
 			d.First = p.Started
 		}

@@ -50,6 +50,9 @@ func (s Storage) FromRecords(records record.Records, mounted []string) (passes P
 			for _, dir := range entry.Undone {
 				pass.Undo.Within = append(pass.Undo.Within, record.Dir{SubPath: dir})
 			}
+			if err := pass.check(); err != nil {
+				return nil, fmt.Errorf("the journals of VolumeOwnership %s are unreadable: %w", record.Ref{Claim: s.Claim, SubPath: status.SubPath}.ObjectName(), err)
+			}
 			passes = append(passes, pass)
 		}
 	}

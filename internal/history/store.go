@@ -74,18 +74,25 @@ func (s Store) Each(ctx context.Context, selector string, visit func(Pass)) erro
 	})
 }
 
-// decode refuses a pass that could lead an undo out of its volume, or is larger than an agent writes.
+// check refuses a pass that could lead an undo out of its volume, or is larger than an agent writes.
+func (s Status) check() error {
+	for _, dir := range append([]record.Dir{s.Dir}, s.Undo.Within...) {
+		if clean, _ := control.CleanSubPath(dir.Path()); clean != dir.Path() {
+			return errors.New("a subPath in it is not a clean path below the volume's root")
+		}
+	}
+	if len(s.Journal.Copy) > maxCopy {
+		return fmt.Errorf("its journal has %d bytes, over the limit of %d KiB", len(s.Journal.Copy), maxCopy>>10)
+	}
+	return nil
+}
+
 func decode(raw *cluster.RawPass) (Pass, error) {
 	pass := Pass{Name: raw.Name, meta: raw.ObjectMeta}
 	pass.meta.ManagedFields = nil
 	err := json.Unmarshal(raw.Status, &pass.Status)
-	for _, dir := range append([]record.Dir{pass.Dir}, pass.Undo.Within...) {
-		if clean, _ := control.CleanSubPath(dir.Path()); clean != dir.Path() {
-			err = errors.New("a subPath in it is not a clean path below the volume's root")
-		}
-	}
-	if len(pass.Journal.Copy) > maxCopy {
-		err = fmt.Errorf("its journal has %d bytes, over the limit of %d KiB", len(pass.Journal.Copy), maxCopy>>10)
+	if err == nil {
+		err = pass.check()
 	}
 	if err != nil {
 		return Pass{}, fmt.Errorf("%s %s is unreadable; an admin must correct or delete it: %w", cluster.PassKind, raw.Name, err)
@@ -127,7 +134,8 @@ func (s Store) put(ctx context.Context, pass Pass) error {
 		return fmt.Errorf("encoding %s %s: %w", cluster.PassKind, pass.Name, err)
 	}
 	raw := &cluster.RawPass{ObjectMeta: pass.meta, Status: status}
-	raw.Name, raw.Labels = pass.Name, maps.Clone(raw.Labels)
+	raw.Name, raw.Labels = pass.Name, map[string]string{}
+	maps.Copy(raw.Labels, pass.meta.Labels)
 	delete(raw.Labels, nodeLabel)
 	delete(raw.Labels, copySizeLabel)
 	if isOnlyOnNode := pass.Journal.Location == OnNode && !pass.Undo.Done; isOnlyOnNode || pass.Ended.IsZero() {

@@ -84,9 +84,12 @@ type Status struct {
 
 // Claim names a PersistentVolumeClaim.
 type Claim struct {
-	Namespace string    `json:"namespace"`
-	Name      string    `json:"name"`
-	UID       types.UID `json:"uid"`
+	// Namespace is the claim's.
+	Namespace string `json:"namespace"`
+	// Name is the claim's.
+	Name string `json:"name"`
+	// UID tells it from a later claim of that name.
+	UID types.UID `json:"uid"`
 }
 
 // Outcome is how a pass has ended.
@@ -128,7 +131,7 @@ type Journal struct {
 	// Copy is the whole file, of up to 256 KiB.
 	// +kubebuilder:validation:MaxLength=349528
 	Copy []byte `json:"copy,omitempty"`
-	// Privileged says that the copy has files with set-ID bits or capabilities. Those come back only from the node's own file.
+	// Privileged says that the copy has devices, or files with set-ID bits or capabilities. Those come back only from the node's own file.
 	Privileged bool `json:"privileged,omitempty"`
 	// Legacy is set for the passes of an older agent, which named its files otherwise.
 	Legacy *Legacy `json:"legacy,omitempty"`

@@ -26,6 +26,9 @@ type Source struct {
 // Open prefers the node's own file, from which alone privileges come back, and takes the copy if that is
 // not whole. The Records are for a tree whose top is the subPath mount. The caller closes the Source.
 func (k *Keeper) Open(ctx context.Context, pass Pass, mount string) (*Source, error) {
+	if !record.Within(pass.Path(), mount) {
+		return nil, fmt.Errorf("pass %s lies outside the mount", pass.Name)
+	}
 	source, err := k.openOwn(ctx, pass)
 	if isWhole := err == nil && source.Gap == ""; !isWhole && pass.Journal.Location == Copied {
 		if err == nil {
@@ -88,11 +91,15 @@ func (k *Keeper) ownFiles(pass Pass) (paths []string, legacy journal.LegacyFiles
 }
 
 func gapOf(pass Pass, found *journal.Journal, size int64) string {
-	if size >= pass.Journal.Size {
-		return ""
+	counts := fmt.Sprintf("has %d changes where the pass made %d", found.Count(), pass.Changed)
+	lacksEnd := len(found.Records) == 0 || found.Unended() > 0
+	switch {
+	case size < pass.Journal.Size:
+		return fmt.Sprintf("its journal is cut off after %d of %d bytes, and %s", size, pass.Journal.Size, counts)
+	case lacksEnd && found.Count() < pass.Changed: // It was cut before its size was noted, as during an outage of the API.
+		return "its journal is cut off, and " + counts
 	}
-	return fmt.Sprintf("its journal is cut off after %d of %d bytes, and has %d changes where the pass made %d",
-		size, pass.Journal.Size, found.Count(), pass.Changed)
+	return ""
 }
 
 // Undone is an undo's way through one pass.

@@ -166,8 +166,8 @@ func (n benchNode) startAgent(kubelet inventory.Kubelet) (_ *agent.Agent, stop f
 	n.must(clientErr, err)
 	ctx, cancel := context.WithCancel(n.Context())
 	a := agent.New(ctx, agent.Config{
-		Node: "node1", Namespace: "agents", StateDir: state, InitialSettings: settings, Applied: func(*config.Settings) {},
-		Kubelet: kubelet, Storage: executor.Mounted(journals), Client: client, Metrics: status.NewMetrics("test"), Log: slog.New(slog.DiscardHandler),
+		Node: "node1", Namespace: "agents", StateDir: state, InitialSettings: settings, Journals: journals,
+		Kubelet: kubelet, Storage: executor.Mounted, Client: client, Metrics: status.NewMetrics("test"), Log: slog.New(slog.DiscardHandler),
 	})
 	var running sync.WaitGroup
 	running.Go(func() { a.Run(ctx) })

@@ -35,7 +35,7 @@ func useUpInodes(t *testing.T, dir string) (free func()) {
 	litter := filepath.Join(filepath.Dir(dir), "litter")
 	err := os.Mkdir(litter, 0o700)
 	for i := 0; err == nil; i++ {
-		err = touch(filepath.Join(litter, fmt.Sprint(i)))
+		err = os.WriteFile(filepath.Join(litter, fmt.Sprint(i)), nil, 0o600)
 	}
 	wantError(t, err, unix.ENOSPC)
 	return func() { must(t, os.RemoveAll(litter)) }
@@ -46,70 +46,8 @@ func newVolumeWithFile(t *testing.T) (string, *perms.Tree) {
 	t.Helper()
 	root, tree := newVolume(t)
 	file := filepath.Join(root, "file")
-	must(t, errors.Join(touch(file), os.Chmod(file, 0o644)))
+	must(t, errors.Join(os.WriteFile(file, nil, 0o600), os.Chmod(file, 0o644)))
 	return file, tree
-}
-
-func TestStoreOnAReadOnlyDiskWorksOnceItIsWritable(t *testing.T) {
-	dir, setReadOnly := newDisk(t)
-	file, tree := newVolumeWithFile(t)
-	setReadOnly(true)
-	store, err := OpenStore(dir, 1<<20)
-	must(t, err)
-	wantError(t, fixScope(t, store, "a", tree, perms.Target{Group: 100}, 0), errUnwritten, unix.EROFS)
-	wantMode(t, file, 0o664)
-
-	setReadOnly(false)
-	must(t, record(t, store, "b", 1).Close())
-	_, err = reopen(t, store).Undo(t.Context(), "a", tree, UndoOptions{})
-	wantError(t, err, ErrNoJournal, errUnwritten)
-}
-
-func TestJournalsOnAReadOnlyDiskCanBeUndone(t *testing.T) {
-	dir, setReadOnly := newDisk(t)
-	file, tree := newVolumeWithFile(t)
-	store, err := OpenStore(dir, blockSize)
-	must(t, err)
-	fixInto(t, store, tree, perms.Target{Group: 100}, 0)
-	setReadOnly(true)
-	store = reopen(t, store)
-	// The store is full, so this pass tries to drop the other's journal.
-	wantError(t, record(t, store, "other", 1).Close(), errUnwritten, unix.EROFS)
-
-	result, err := store.Undo(t.Context(), "scope", tree, UndoOptions{})
-
-	must(t, err)
-	wantMode(t, file, 0o644)
-	if !strings.Contains(result.Incomplete, "may have left no journal") {
-		t.Errorf("it does not warn of passes that an earlier process could not record: %+v", result)
-	}
-}
-
-func TestPassWithoutAnInodeIsKnownAfterARestart(t *testing.T) {
-	dir, _ := newDisk(t)
-	_, tree := newVolumeWithFile(t)
-	store, err := OpenStore(dir, 1<<20)
-	must(t, err)
-	fixInto(t, store, tree, perms.Target{Group: 100}, 0)
-	free := useUpInodes(t, dir)
-	wantError(t, fixScope(t, store, "scope", tree, perms.Target{Group: 200, Pinned: true}, 0), errUnwritten, unix.ENOSPC)
-	store = reopen(t, store)
-	for i := range spareCount {
-		wantError(t, record(t, store, fmt.Sprint("other", i), 1).Close(), errUnwritten, unix.ENOSPC)
-	}
-
-	// The last of them found no spare.
-	_, err = reopen(t, store).Undo(t.Context(), fmt.Sprint("other", spareCount-1), tree, UndoOptions{})
-	wantError(t, err, ErrNoJournal, unix.ENOSPC)
-
-	free()
-	store = reopen(t, store)
-	result, err := store.Undo(t.Context(), "scope", tree, UndoOptions{})
-	if err != nil || result.Incomplete != errUnwritten.Error() {
-		t.Errorf("got %+v, %v; want it to say that a journal could not be written", result, err)
-	}
-	_, err = store.Undo(t.Context(), fmt.Sprint("other", spareCount-2), tree, UndoOptions{})
-	wantError(t, err, ErrNoJournal, errUnwritten)
 }
 
 func TestJournalPaddedWithZerosIsRefusedPastALimit(t *testing.T) {
@@ -117,7 +55,7 @@ func TestJournalPaddedWithZerosIsRefusedPastALimit(t *testing.T) {
 	store := newStore(t, 1<<20)
 	must(t, record(t, store, "older", 1).Close())
 	fixInto(t, store, tree, perms.Target{Group: 100}, 0)
-	path := store.path("scope.2.journal")
+	path := store.path("pass1.pass")
 	size := int64(len(contents(t, path)))
 
 	must(t, os.Truncate(path, size+maxZeros))
@@ -134,5 +72,43 @@ func TestJournalPaddedWithZerosIsRefusedPastALimit(t *testing.T) {
 	}
 	wantMode(t, file, 0o664)
 	// It cannot stay in the store, and takes no other journal with it.
-	wantNames(t, reopen(t, store), "older.1.journal", "scope.3.dropped")
+	wantNames(t, reopen(t, store), "older.pass")
+}
+
+func TestPassChangesNothingUntilItsJournalCanBeWritten(t *testing.T) {
+	for _, cause := range []error{unix.EROFS, unix.ENOSPC} {
+		dir, setReadOnly := newDisk(t)
+		file, tree := newVolumeWithFile(t)
+		original, mend := picture(t, filepath.Dir(file), true), func() { setReadOnly(false) }
+		if errors.Is(cause, unix.EROFS) {
+			setReadOnly(true)
+		} else {
+			mend = useUpInodes(t, dir)
+		}
+		store, err := OpenStore(dir, 1<<20)
+		must(t, err)
+		wantError(t, fixAs(t, store, "a", tree, perms.Target{Group: 100}, 0), ErrUnwritten, cause)
+		wantPicture(t, "after the refusal", picture(t, filepath.Dir(file), true), original)
+
+		mend()
+		must(t, fixAs(t, store, "b", tree, perms.Target{Group: 100}, 0))
+		wantMode(t, file, 0o664)
+	}
+}
+
+func TestJournalsOnAReadOnlyDiskCanBeUndone(t *testing.T) {
+	dir, setReadOnly := newDisk(t)
+	file, tree := newVolumeWithFile(t)
+	store, err := OpenStore(dir, 2*blockSize)
+	must(t, err)
+	fixInto(t, store, tree, perms.Target{Group: 100}, 0)
+	fixInto(t, store, tree, perms.Target{Group: 200, Pinned: true}, 0)
+	setReadOnly(true)
+	store = reopen(t, store)
+	// The store is full, so this pass tries to drop another's journal.
+	wantError(t, tryPass(store, "other", 0, 1), ErrUnwritten, unix.EROFS)
+
+	_, err = undoAll(t.Context(), t, store, tree, perms.UndoOptions{})
+	must(t, err)
+	wantMode(t, file, 0o644)
 }

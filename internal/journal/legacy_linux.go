@@ -31,7 +31,7 @@ func legacyGap(suffix string) string {
 
 // LegacyFiles are such an agent's journals of one scope.
 type LegacyFiles struct {
-	// Paths has the oldest first.
+	// Paths has the oldest first. It has those that are undone only if all are.
 	Paths []string
 	// Gap says why some of the scope's changes are in none of them, if that is known.
 	Gap string
@@ -78,6 +78,9 @@ func FindLegacy(dir string, scopeIDs []string, from, until time.Time) (found Leg
 		if suffix != suffixUndone && found.FirstNotUndone.IsZero() {
 			found.FirstNotUndone = info.ModTime()
 		}
+	}
+	if !found.FirstNotUndone.IsZero() {
+		found.Paths = slices.DeleteFunc(found.Paths, func(path string) bool { return filepath.Ext(path) == suffixUndone })
 	}
 	return found, nil
 }

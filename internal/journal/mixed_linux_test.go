@@ -44,14 +44,14 @@ func TestJournalsOfBothVersionsAreUndoneTogether(t *testing.T) {
 	old := framedAfter(frameBegin1, records)
 	old[len(magic)] = byte(version1)
 	store := newStore(t, 1<<20)
-	must(t, os.WriteFile(store.path("scope.1.journal"), old, 0o600))
+	must(t, os.WriteFile(store.path("old.1.journal"), old, 0o600))
 
 	store, shared := reopen(t, store), picture(t, root, false)
 	fixInto(t, store, tree, perms.Target{Group: 100, Owner: &perms.Owner{UID: 1000}, RemoveACL: true}, 0)
 	if slices.Equal(picture(t, root, false), shared) {
 		t.Fatal("the second pass changed nothing")
 	}
-	result, err := store.Undo(t.Context(), "scope", tree, UndoOptions{})
+	result, err := undoAll(t.Context(), t, store, tree, perms.UndoOptions{})
 	if err != nil || result.Passes != 2 || result.Left+result.Failed != 0 {
 		t.Fatalf("got %+v, %v", result, err)
 	}

@@ -215,12 +215,13 @@ func (s *Store) makeRoom(n int64) error {
 	return nil
 }
 
-// nextToDrop picks the oldest journal that is copied or undone, or else the oldest.
+// nextToDrop picks the oldest journal that is copied or undone, or else the oldest. One that
+// is larger than the whole store goes early too, or it would take all older ones with it.
 func (s *Store) nextToDrop() (oldest *storedFile) {
 	for _, file := range s.files {
 		switch {
 		case file.writing:
-		case file.isDispensable():
+		case file.isDispensable(), file.size > s.maxSize:
 			return file
 		case oldest == nil:
 			oldest = file

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/testenv"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
@@ -40,9 +41,9 @@ func reopen(t *testing.T, s *Store) *Store {
 }
 
 // record makes a pass of some batches, and checks the bound after each.
-func record(t *testing.T, s *Store, scope string, batches int) *Writer {
+func record(t *testing.T, s *Store, pass string, batches int) *Writer {
 	t.Helper()
-	w := s.Begin(scope)
+	w := s.Begin(pass, 0)
 	for n := range batches {
 		must(t, w.Append(noise(n)))
 		wantWithin(t, s, s.maxSize)
@@ -67,9 +68,7 @@ func names(t *testing.T, s *Store) []string {
 	must(t, err)
 	var found []string
 	for _, entry := range entries {
-		if entry.Name() != spareDir {
-			found = append(found, entry.Name())
-		}
+		found = append(found, entry.Name())
 	}
 	return found
 }
@@ -97,59 +96,14 @@ func TestStoreIsForRootAloneAndCreatesNothingIdly(t *testing.T) {
 	must(t, err)
 	must(t, record(t, store, "a", 0).Close())
 	wantNames(t, store)
-	_, err = store.Undo(t.Context(), "a", nil, UndoOptions{})
+	_, err = store.Size("a")
 	wantError(t, err, ErrNoJournal)
 
 	w := record(t, store, "a", 1)
 	must(t, w.Close())
 	wantMode(t, dir, 0o700)
-	wantMode(t, store.path("a.1.journal"), 0o600)
+	wantMode(t, store.path("a.pass"), 0o600)
 	wantError(t, w.Append(noise(0)), os.ErrClosed)
-}
-
-func TestOldestIsDroppedFirst(t *testing.T) {
-	store := newStore(t, 3*blockSize)
-	must(t, os.WriteFile(store.path("notes.txt"), nil, 0o600))
-	for _, scope := range []string{"c", "b", "a"} {
-		must(t, record(t, store, scope, 1).Close())
-	}
-	store = reopen(t, store)
-	must(t, record(t, store, "d", 1).Close())
-	wantNames(t, store, "a.3.journal", "b.2.journal", "c.4.dropped", "d.5.journal", "notes.txt")
-
-	store = reopen(t, store)
-	_, err := store.Undo(t.Context(), "c", nil, UndoOptions{})
-	wantError(t, err, ErrNoJournal, errDropped)
-	wantError(t, record(t, store, "c", 1).Close(), errDropped)
-}
-
-func TestPassThatOutgrowsTheStoreGoesOn(t *testing.T) {
-	store := newStore(t, 4*blockSize)
-	wantError(t, record(t, store, "a", 20).Close(), errOutgrown)
-	held, err := read(t, contents(t, store.path("a.1.journal")))
-	if err != nil || len(held) < 4*len(noise(0)) {
-		t.Fatalf("the journal holds %d changes (%v), want its first four batches at least", len(held), err)
-	}
-}
-
-func TestResumedPassKnowsWhatAKilledOneLost(t *testing.T) {
-	store := newStore(t, 2*blockSize)
-	record(t, store, "a", 5)
-	store = reopen(t, store)
-	store.SetMaxSize(1 << 20)
-	wantError(t, record(t, store, "a", 1).Close(), errOutgrown)
-	must(t, record(t, store, "b", 1).Close())
-}
-
-func TestLowerBoundHoldsAtOnce(t *testing.T) {
-	store := newStore(t, 1<<20)
-	must(t, record(t, store, "ended", 3).Close())
-	running := record(t, store, "running", 10)
-	store.SetMaxSize(2 * blockSize)
-	wantWithin(t, store, 2*blockSize)
-	must(t, running.Append(noise(11)))
-	wantError(t, running.Close(), errOutgrown)
-	wantChanges(t, contents(t, store.path("running.2.journal")), slices.Concat(noise(0), noise(1)))
 }
 
 func TestFullDisk(t *testing.T) {
@@ -160,14 +114,16 @@ func TestFullDisk(t *testing.T) {
 
 	store, err := OpenStore(dir, 1<<20)
 	must(t, err)
-	wantError(t, record(t, store, "a", 5).Close(), errUnwritten, syscall.ENOSPC)
-	wantChanges(t, contents(t, store.path("a.1.journal")), slices.Concat(noise(0), noise(1)))
-	wantError(t, reopen(t, store).Begin("a").Close(), errUnwritten)
+	w := record(t, store, "a", 2)
+	wantError(t, w.Append(noise(2)), ErrUnwritten, syscall.ENOSPC)
+	must(t, w.Close())
+	wantChanges(t, contents(t, store.path("a.pass")), slices.Concat(noise(0), noise(1)))
+	wantError(t, tryPass(reopen(t, store), "b", 0, 1), ErrUnwritten, syscall.ENOSPC)
 
 	file, err := OpenFile(t.Context(), filepath.Join(dir, "file"))
 	must(t, err)
 	wantError(t, file.Append(noise(0)), syscall.ENOSPC)
-	must(t, os.Remove(store.path("a.1.journal")))
+	must(t, os.Remove(store.path("a.pass")))
 	if file.Append(noise(1)) == nil {
 		t.Error("a batch was added after one that was lost")
 	}
@@ -180,7 +136,7 @@ func TestManyPassesShareAFewCompressors(t *testing.T) {
 	var writers []*Writer
 	var want []perms.Change
 	for i := range passes {
-		writers = append(writers, store.Begin(fmt.Sprint("scope", i)))
+		writers = append(writers, store.Begin(fmt.Sprint("pass", i), 0))
 	}
 	for n := range batches {
 		// Each batch repeats the one before, which a compressor refers back to.
@@ -197,40 +153,113 @@ func TestManyPassesShareAFewCompressors(t *testing.T) {
 	}
 	for _, w := range writers {
 		must(t, w.Close())
-		wantChanges(t, contents(t, store.path(w.pass.name())), want)
+		wantChanges(t, contents(t, store.path(w.file.name)), want)
 	}
 	if got := len(store.packers.lent); got != 0 {
 		t.Errorf("%d compressors are kept while idle", got)
 	}
 }
 
-func TestScopeCannotNameAFileElsewhere(t *testing.T) {
-	store := newStore(t, 1<<20)
-	if record(t, store, "../a", 1).Close() == nil {
-		t.Error("no error")
+// tryPass makes a pass of some batches, up to the first that fails.
+func tryPass(s *Store, pass string, earlier int64, batches int) (err error) {
+	w := s.Begin(pass, earlier)
+	for n := 0; n < batches && err == nil; n++ {
+		err = w.Append(noise(n))
 	}
-	if entries, _ := os.ReadDir(filepath.Dir(store.dir)); len(entries) != 1 {
-		t.Errorf("beside the store: %v", entries)
+	return errors.Join(err, w.Close())
+}
+
+func signalsADrop(s *Store) bool {
+	select {
+	case <-s.Dropped():
+		return true
+	default:
+		return false
 	}
 }
 
-func TestUpkeepNeverPushesOutAnotherPass(t *testing.T) {
-	store := newStore(t, 3*blockSize)
-	upkeep := func(scope string, batches int) error {
-		w := store.BeginUpkeep(scope)
-		for n := range batches {
-			must(t, w.Append(noise(n)))
-		}
-		return w.Close()
+func TestCopiedAndUndoneJournalsAreDroppedFirstAndThenTheOldest(t *testing.T) {
+	store := newStore(t, 4*blockSize)
+	must(t, os.WriteFile(store.path("notes.txt"), nil, 0o600))
+	for i, pass := range []string{"d", "c", "b", "a"} {
+		must(t, tryPass(store, pass, 0, 1))
+		must(t, os.Chtimes(store.path(pass+suffixPass), time.Time{}, time.Unix(int64(i+1), 0)))
 	}
-	must(t, record(t, store, "a", 1).Close())
-	must(t, upkeep("b", 0))
-	must(t, upkeep("b", 1))
-	must(t, record(t, store, "c", 1).Close())
+	store.MarkCopied("a")
+	store.MarkUndone("b")
 	store = reopen(t, store)
-	wantNames(t, store, "a.1.journal", "b.2.upkeep", "c.3.journal")
+	must(t, tryPass(store, "e", 0, 1))
+	wantNames(t, store, "a.copied", "c.pass", "d.pass", "e.pass", "notes.txt")
+	must(t, tryPass(store, "f", 0, 1))
+	wantNames(t, store, "c.pass", "d.pass", "e.pass", "f.pass", "notes.txt")
+	if signalsADrop(store) {
+		t.Error("a loss is signalled for journals that nobody needs")
+	}
+	must(t, tryPass(store, "g", 0, 1))
+	wantNames(t, store, "c.pass", "e.pass", "f.pass", "g.pass", "notes.txt")
+	if !signalsADrop(store) {
+		t.Error("the loss is not signalled")
+	}
+	_, err := store.Read("d")
+	wantError(t, err, ErrNoJournal)
+}
 
-	must(t, record(t, store, "d", 1).Close())
-	wantError(t, upkeep("e", 1), errOutgrown)
-	wantNames(t, store, "a.1.journal", "b.4.dropped", "c.3.journal", "d.5.journal", "e.6.outgrown")
+func TestPassStopsAtHalfOfTheSpaceAndOtherJournalsStay(t *testing.T) {
+	store := newStore(t, 8*blockSize)
+	must(t, errors.Join(tryPass(store, "a", 0, 2), tryPass(store, "b", 0, 2)))
+	wantError(t, tryPass(store, "large", 0, 50), ErrUnwritten, ErrOutgrown)
+	wantNames(t, store, "a.pass", "b.pass", "large.pass")
+
+	held, err := Open(t.Context(), store.path("large.pass"))
+	must(t, err)
+	defer held.Close()
+	if held.Count() < int64(4*len(noise(0))) || held.Unended() != 0 {
+		t.Errorf("it holds %d changes and lacks %d ends, want four batches at least and its end", held.Count(), held.Unended())
+	}
+	size, err := store.Size("large")
+	must(t, err)
+	wantError(t, tryPass(store, "retry", OnDisk(size), 1), ErrOutgrown)
+	wantNames(t, store, "a.pass", "b.pass", "large.pass")
+}
+
+func TestRunningPassesKeepTheirJournals(t *testing.T) {
+	store := newStore(t, 2*blockSize)
+	a, b := record(t, store, "a", 1), record(t, store, "b", 1)
+	wantError(t, tryPass(store, "c", 0, 1), errFull)
+	must(t, errors.Join(a.Close(), b.Close()))
+	wantNames(t, store, "a.pass", "b.pass")
+}
+
+func TestLowerBoundDropsEndedPassesAndStopsRunningOnes(t *testing.T) {
+	store := newStore(t, 1<<20)
+	must(t, tryPass(store, "ended", 0, 3))
+	running := record(t, store, "running", 2)
+	store.SetMaxSize(2 * blockSize)
+	wantNames(t, store, "running.pass")
+	wantError(t, running.Append(noise(2)), ErrOutgrown)
+	store.SetMaxSize(1 << 20)
+	wantError(t, running.Append(noise(3)), ErrOutgrown) // It could refer back to the batch that is not there.
+	must(t, running.Close())
+	wantChanges(t, contents(t, store.path("running.pass")), slices.Concat(noise(0), noise(1)))
+}
+
+func TestSizeZeroDropsNoJournal(t *testing.T) {
+	store := newStore(t, 1<<20)
+	must(t, tryPass(store, "a", 0, 1))
+	store.SetMaxSize(0)
+	if store = reopen(t, store); !store.IsOff() {
+		t.Error("journals are not off")
+	}
+	wantNames(t, store, "a.pass")
+}
+
+func TestPassCannotNameAFileElsewhere(t *testing.T) {
+	store := newStore(t, 1<<20)
+	wantError(t, tryPass(store, "../a", 0, 1), ErrUnwritten)
+	if entries, _ := os.ReadDir(filepath.Dir(store.dir)); len(entries) != 1 {
+		t.Errorf("beside the store: %v", entries)
+	}
+	writeFile(t, store.path("../b.pass"), noise(0))
+	_, err := store.Read("../b")
+	wantError(t, err, ErrNoJournal)
 }

@@ -13,7 +13,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -138,22 +137,34 @@ func stopAfter(t *testing.T, n int) (ctx context.Context, step func()) {
 
 func fixInto(t *testing.T, store *Store, tree *perms.Tree, target perms.Target, batches int) {
 	t.Helper()
-	must(t, fixScope(t, store, "scope", tree, target, batches))
+	must(t, fixAs(t, store, fmt.Sprintf("pass%d", len(names(t, store))), tree, target, batches))
 }
 
-// fixScope returns what the Writer says at Close.
-func fixScope(t *testing.T, store *Store, scope string, tree *perms.Tree, target perms.Target, batches int) error {
+func fixAs(t *testing.T, store *Store, pass string, tree *perms.Tree, target perms.Target, batches int) error {
 	t.Helper()
 	ctx, step := stopAfter(t, batches)
-	w := store.Begin(scope)
+	w := store.Begin(pass, 0)
 	_, err := tree.Fix(ctx, target, perms.Options{BeforeChange: func(batch []perms.Change) error {
 		defer step()
 		return w.Append(batch)
 	}})
-	if !errors.Is(err, context.Canceled) {
-		must(t, err)
+	if errors.Is(err, context.Canceled) {
+		err = nil
 	}
-	return w.Close()
+	return errors.Join(err, w.Close())
+}
+
+// undoAll takes back all of a store's passes, whose names give their order.
+func undoAll(ctx context.Context, t *testing.T, store *Store, tree *perms.Tree, opts perms.UndoOptions) (perms.UndoResult, error) {
+	t.Helper()
+	var paths []string
+	for _, name := range names(t, store) {
+		paths = append(paths, store.path(name))
+	}
+	all, err := Open(t.Context(), paths...)
+	must(t, err)
+	defer all.Close()
+	return tree.Undo(ctx, all.Records, opts)
 }
 
 func TestFixThenUndoGivesBackTheVeryTree(t *testing.T) {
@@ -184,6 +195,9 @@ func TestFixThenUndoGivesBackTheVeryTree(t *testing.T) {
 					undoTwice(t, store, tree, root, random.IntN(2)*random.IntN(30))
 				}
 				wantPicture(t, "after undo", picture(t, root, false), original)
+				for _, name := range names(t, store) {
+					store.Remove(strings.TrimSuffix(name, suffixPass))
+				}
 			}
 		})
 	}
@@ -193,14 +207,14 @@ func TestFixThenUndoGivesBackTheVeryTree(t *testing.T) {
 func undoTwice(t *testing.T, store *Store, tree *perms.Tree, root string, entries int) {
 	t.Helper()
 	fixed := picture(t, root, true)
-	dry, err := store.Undo(t.Context(), "scope", tree, UndoOptions{UndoOptions: perms.UndoOptions{DryRun: true}})
+	dry, err := undoAll(t.Context(), t, store, tree, perms.UndoOptions{DryRun: true})
 	must(t, err)
 	wantPicture(t, "after a dry run", picture(t, root, true), fixed)
 
 	ctx, step := stopAfter(t, entries)
-	result, err := store.Undo(ctx, "scope", tree, UndoOptions{UndoOptions: perms.UndoOptions{OnRestore: func(perms.Change) { step() }}})
+	result, err := undoAll(ctx, t, store, tree, perms.UndoOptions{OnRestore: func(perms.Change) { step() }})
 	if errors.Is(err, context.Canceled) {
-		result, err = store.Undo(t.Context(), "scope", tree, UndoOptions{})
+		result, err = undoAll(t.Context(), t, store, tree, perms.UndoOptions{})
 	} else if dry.Restored != result.Restored || dry.Left != result.Left {
 		t.Errorf("the dry run said %+v, and the undo %+v", dry, result)
 	}
@@ -209,55 +223,12 @@ func undoTwice(t *testing.T, store *Store, tree *perms.Tree, root string, entrie
 	}
 }
 
-func TestStoreUndo(t *testing.T) {
-	root, tree := newVolume(t)
-	file := filepath.Join(root, "file")
-	must(t, errors.Join(os.WriteFile(file, nil, 0o644), os.Chmod(file, 0o644)))
-	store := newStore(t, 1<<20)
-	undo := func() UndoResult {
-		t.Helper()
-		result, err := store.Undo(t.Context(), "scope", tree, UndoOptions{})
-		must(t, err)
-		return result
-	}
-	fixInto(t, store, tree, perms.Target{Group: 100}, 0)
-	if r := undo(); r.Restored != 2 || r.Unended != 0 || r.Incomplete != "" {
-		t.Errorf("the first undo: %+v", r)
-	}
-	undone := picture(t, root, true)
-	if r := undo(); r.Restored != 0 || r.AlreadyRestored != 2 {
-		t.Errorf("the second undo: %+v", r)
-	}
-	wantPicture(t, "after the second undo", picture(t, root, true), undone)
-
-	// The owner now chooses what the pass had, and no later undo may take that back.
-	must(t, errors.Join(os.Chown(file, 0, 100), os.Chmod(file, 0o664)))
-	fixInto(t, store, tree, perms.Target{Group: 100}, 0)
-	wantNames(t, store, "scope.2.journal")
-	undo()
-	wantMode(t, file, 0o664)
-
-	fixInto(t, store, tree, perms.Target{Group: 100}, 0)
-	store.SetMaxSize(2 * blockSize)
-	running := record(t, store, "scope", 1)
-	if _, err := store.Undo(t.Context(), "scope", tree, UndoOptions{}); err == nil {
-		t.Error("an undo ran beside a pass")
-	}
-	must(t, running.Close())
-	must(t, os.Remove(store.path("scope.4.journal")))
-	store.noteLoss("scope", errOutgrown)
-	if r := undo(); r.Incomplete != errOutgrown.Error() || r.Restored != 1 {
-		t.Errorf("with a pass lost: %+v", r)
-	}
-	fixInto(t, store, tree, perms.Target{Group: 100}, 0) // It starts afresh, with nothing lost.
-}
-
 func TestDamagedJournalChangesNothing(t *testing.T) {
 	root, tree := newVolume(t)
 	grow(t, rand.New(rand.NewPCG(1, 1)), root)
 	store := newStore(t, 1<<20)
 	fixInto(t, store, tree, perms.Target{Group: 100, Rule: perms.Kubelet}, 0)
-	fixed, path := picture(t, root, true), store.path("scope.1.journal")
+	fixed, path := picture(t, root, true), store.path("pass0.pass")
 	data := contents(t, path)
 	data[len(data)-1]++
 	must(t, os.WriteFile(path, data, 0o600))
@@ -289,83 +260,4 @@ func TestAnEntryTakesUnder16Bytes(t *testing.T) {
 			t.Error("want under 16 bytes each, of 1,000 entries or more")
 		}
 	}
-}
-
-func TestUndoCoversOlderIDsAndKeepsOtherTreesJournals(t *testing.T) {
-	file, tree := newVolumeWithFile(t)
-	otherFile, otherTree := newVolumeWithFile(t)
-	// The two tops have one inode number, so only their births tell them apart.
-	for sameBirth(t, filepath.Dir(file), filepath.Dir(otherFile)) {
-		otherFile, otherTree = newVolumeWithFile(t)
-	}
-	store := newStore(t, 1<<20)
-	must(t, fixScope(t, store, "old", tree, perms.Target{Group: 100}, 0))
-	must(t, fixScope(t, store, "old", otherTree, perms.Target{Group: 100}, 0))
-	must(t, fixScope(t, store, "new", tree, perms.Target{Group: 200, Pinned: true}, 0))
-	must(t, fixScope(t, store, "old", tree, perms.Target{Group: 300, Pinned: true}, 0))
-
-	result, err := store.Undo(t.Context(), "new", tree, UndoOptions{}, "old")
-
-	if err != nil || result.Passes != 3 || result.OtherPasses != 1 || result.Left != 0 {
-		t.Fatalf("got %+v, %v", result, err)
-	}
-	wantMode(t, file, 0o644)
-	wantNames(t, store, "new.1.undone", "new.3.undone", "new.4.undone", "old.2.journal")
-	must(t, fixScope(t, store, "new", tree, perms.Target{Group: 100}, 0))
-	wantNames(t, store, "new.5.journal", "old.2.journal")
-	_, err = store.Undo(t.Context(), "other", otherTree, UndoOptions{}, "old")
-	must(t, err)
-	wantMode(t, otherFile, 0o644)
-}
-
-func sameBirth(t *testing.T, a, b string) bool {
-	t.Helper()
-	var x, y unix.Statx_t
-	must(t, errors.Join(unix.Statx(unix.AT_FDCWD, a, 0, unix.STATX_BTIME, &x), unix.Statx(unix.AT_FDCWD, b, 0, unix.STATX_BTIME, &y)))
-	if x.Mask&unix.STATX_BTIME == 0 {
-		testenv.Unavailable(t, "needs a tmpfs that reports birth times")
-	}
-	return x.Btime == y.Btime
-}
-
-func TestPassUndoneUnderAnOlderIDIsNotUndoneAgainAfterANewOne(t *testing.T) {
-	file, tree := newVolumeWithFile(t)
-	store := newStore(t, 1<<20)
-	must(t, fixScope(t, store, "old", tree, perms.Target{Group: 100}, 0))
-	_, err := store.Undo(t.Context(), "old", tree, UndoOptions{})
-	must(t, err)
-	must(t, errors.Join(os.Chown(file, 0, 100), os.Chmod(file, 0o664))) // The owner's choice.
-	must(t, fixScope(t, store, "new", tree, perms.Target{Group: 100}, 0))
-	store.noteLoss("old", errDropped)
-
-	result, err := store.Undo(t.Context(), "new", tree, UndoOptions{}, "old")
-
-	if err != nil || result.Incomplete != errDropped.Error() {
-		t.Errorf("got %+v, %v; want the older ID's loss", result, err)
-	}
-	wantMode(t, file, 0o664)
-}
-
-func TestPassesOnBothSidesOfAnotherNodesAreUndoneInTurn(t *testing.T) {
-	file, tree := newVolumeWithFile(t)
-	store, second := newStore(t, 1<<20), time.Now().Add(-time.Minute)
-	undo := func(opts UndoOptions, wantPasses int) {
-		t.Helper()
-		if result, err := store.Undo(t.Context(), "scope", tree, opts); err != nil || result.Passes != wantPasses {
-			t.Fatalf("got %+v, %v; want %d passes", result, err, wantPasses)
-		}
-	}
-	fixInto(t, store, tree, perms.Target{Group: 100}, 0)
-	must(t, os.Chtimes(store.path("scope.1.journal"), time.Time{}, second.Add(-time.Minute)))
-	must(t, os.Chown(file, 0, 200)) // The other node's pass.
-	fixInto(t, store, tree, perms.Target{Group: 100, Rule: perms.Kubelet}, 0)
-
-	undo(UndoOptions{From: time.Now().Add(time.Minute)}, 0) // A pass that was killed before its first change.
-	undo(UndoOptions{From: second}, 1)
-	wantNames(t, store, "scope.1.journal", "scope.2.undone")
-	must(t, os.Chown(file, 0, 100)) // The other node's undo.
-	undo(UndoOptions{Until: second, DropLater: true}, 1)
-
-	wantMode(t, file, 0o644)
-	wantNames(t, store, "scope.1.undone")
 }

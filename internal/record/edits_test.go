@@ -15,14 +15,14 @@ import (
 // editsAt returns every kind of edit, as a node would make it for a record at that second.
 func editsAt(s Status, node string, at int) []Edit {
 	token, hold := NewToken(node, second(at)), Hold{SubPath: node, At: new(metav1.NewTime(second(at % 2)))}
-	journal := journalAt(node, "", at)
+	undo := IncompleteUndo{Dir: DirOf(node), Node: node}
 	edits := []Edit{
 		warn(node, "p", policy.Failed), warn(node, "q", policy.Private), Warn(node, nil),
 		MarkStale(Stale{token, CauseStale}), MarkStale(Stale{token, CauseMissedRepairs}), MarkPending(token, s.CompletedAt()),
 		NoteTopReset(node), EndTopReset(node), NoteTopClosed(), NoteRepairs(),
 		BeginPreview(node), EndPreview(Pass{Request: node}, Micro(second(at))), SkipPreview(Pass{Request: node}),
-		PutHold(hold), Release(hold), BeginUndo(), TakeFrom(group+1, at%2 == 0),
-		StartJournal(journal, s.Journals), ReplaceJournals(s.Journals, s.Journals.Undone(s.Journals.NextTurn(journal, "").Entry, "")),
+		PutHolds(hold), Release(hold), ForgetPasses(), TakeFrom(group+1, at%2 == 0),
+		NoteUndo(undo), DropUndos(func(subPath string) bool { return subPath == node }), NoteEmptyTop(node, second(at), closedTop(7)),
 	}
 	for _, plan := range []Plan{firstPass(), rescan(CauseRequested, node)} {
 		progress := plan.Progress(s, node, second(at))
@@ -63,12 +63,12 @@ func TestAnEditThatComesLateDoesNotTakeBackANewerOne(t *testing.T) {
 	older, newer := Hold{At: new(metav1.NewTime(second(1)))}, Hold{At: new(metav1.NewTime(second(2)))}
 	plan := rescan(CauseRequested, "1")
 	lostLease := plan.Progress(done, "b", second(20))
-	overtaken, undone := done.interrupted(firstPass(), 30), done.With(BeginUndo())
+	overtaken, undone := done.interrupted(firstPass(), 30), done.With(ForgetPasses())
 	for name, c := range map[string]struct {
 		record Status
 		late   Edit
 	}{
-		"the release of an earlier hold":      {after(PutHold(newer)), Release(older)},
+		"the release of an earlier hold":      {after(PutHolds(newer)), Release(older)},
 		"the end of another pod's reset":      {done.With(NoteTopReset("new")), EndTopReset("old")},
 		"a reset after an undo":               {undone, NoteTopReset("pod")},
 		"pending after the pass":              {done.passed(plan, 20), MarkPending("token", done.CompletedAt())},
@@ -83,7 +83,6 @@ func TestAnEditThatComesLateDoesNotTakeBackANewerOne(t *testing.T) {
 		"an empty pass after another's start": {overtaken, EndEmpty(completion("", lostLease))},
 	} {
 		got := c.record.With(c.late)
-		got.Journals = c.record.Journals // Whatever a pass has changed must be listed.
 		if !same(got, c.record) {
 			t.Errorf("%s: %s became %s", name, encode(c.record), encode(got))
 		}
@@ -103,7 +102,7 @@ func TestARescanThatSomeoneWaitsForStaysThatWhenMaintainAsksToo(t *testing.T) {
 func TestTheWorstWarningsAndTheOldestHoldsAreKept(t *testing.T) {
 	var s Status
 	for i := range MaxHolds + 1 {
-		s = s.withAll(PutHold(Hold{SubPath: fmt.Sprint(i)}), warn(fmt.Sprint(i), "p", policy.Private)).bounded()
+		s = s.withAll(PutHolds(Hold{SubPath: fmt.Sprint(i)}), warn(fmt.Sprint(i), "p", policy.Private)).bounded()
 	}
 	s = s.With(warn("worst", "p", policy.Stalled)).bounded()
 	if len(s.Holds) != MaxHolds || s.Holds[0].SubPath != "0" {

@@ -202,7 +202,6 @@ func interruption(subPath string, progress InProgress) Outcome {
 	progress.Checkpoint = "halfway"
 	return Outcome{
 		Progress: progress, Summary: Pass{Node: progress.Node, SubPath: subPath, Group: progress.Group, Changed: 1},
-		Journal: Journal{Node: progress.Node, SubPath: subPath, Since: &progress.Started},
 	}
 }
 

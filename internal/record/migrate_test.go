@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"runtime"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -100,8 +101,13 @@ func TestMigrationKeepsHoldsJournalsAndWarnings(t *testing.T) {
 		if root := records.Of(""); !reflect.DeepEqual(root.Legacy, Legacy{Served: old.Served, ServedCopied: true}) || !reflect.DeepEqual(root.Holds, old.Holds) {
 			w.Errorf("%s", encode(root))
 		}
-		if !reflect.DeepEqual(records.Journals(), old.Journals) {
-			w.Errorf("the journals are %+v", records.Journals())
+		var journals []LegacyJournal
+		for _, status := range records {
+			journals = append(journals, status.Journals...)
+		}
+		slices.SortFunc(journals, func(a, b LegacyJournal) int { return a.Began().Compare(b.Began()) })
+		if !reflect.DeepEqual(journals, old.Journals) {
+			w.Errorf("the journals are %+v", journals)
 		}
 		for ref, want := range map[Ref]policy.State{{claim, "private"}: policy.Private, {claim, "homes/29"}: policy.Failed, wholeVolume: policy.Stalled} {
 			if s := w.status(ref); s.State != want || isReady(s) {
@@ -182,8 +188,8 @@ func TestACompletedPassOutlastsAnOlderAgentsWriteButNotAnUndo(t *testing.T) {
 			w.Errorf("the pass is forgotten: %s", encode(s))
 		}
 
-		n.update(volume, BeginUndo())
-		n.update(finished, BeginUndo())
+		n.update(volume, ForgetPasses())
+		n.update(finished, ForgetPasses())
 		w.writeAsOlderAgent(volume)
 		settle(2 * migrationSpacing)
 		for _, ref := range []Ref{volume, finished} {
@@ -202,7 +208,7 @@ func TestARecordIsMigratedBeforeItIsShownAndAsThePluginExpects(t *testing.T) {
 		must(w.T, err)
 		raise := n.conn.Inject(fakeapi.Fault{Verb: fakeapi.VerbCreate, Code: http.StatusInternalServerError})
 		n.follow(half)
-		n.Queue(volume, PutHold(Hold{SubPath: "new"}))
+		n.Queue(volume, PutHolds(Hold{SubPath: "new"}))
 		settle(time.Minute)
 		if view := n.View(half); view.Loaded || view.Err == nil {
 			w.Errorf("while it cannot be migrated: %+v", view)

@@ -20,7 +20,7 @@ func TestWhichPassResumesAnInterruptedOne(t *testing.T) {
 		"another owner":                     {first, Plan{Group: group, Values: Values{Owner: "7"}}, false},
 		"another group has come between":    {first.With(TakeFrom(group+1, false)), firstPass(), false},
 		"the same group has come between":   {first.With(TakeFrom(group, true)), firstPass(), true},
-		"an undo has come between":          {first.With(BeginUndo()), firstPass(), false},
+		"an undo has come between":          {first.With(ForgetPasses()), firstPass(), false},
 		"a rescan":                          {again, rescan(CauseRequested, "1"), true},
 		"a rescan, with a new request":      {again, rescan(CauseRequested, "2"), false},
 		"a rescan, under an unfinished top": {again, firstPass(), false},
@@ -61,9 +61,8 @@ func TestOnlyAFirstPassTakesBackTheCompletedOne(t *testing.T) {
 
 func TestAFirstPassThatChangedNothingLeavesNothingPending(t *testing.T) {
 	progress := firstPass().Progress(Status{}, "a", second(1))
-	journal := journalAt("a", "", 1)
-	s := after(Begin(firstPass(), progress), StartJournal(journal, nil), End(Outcome{Progress: progress, Journal: journal}))
-	if s.IsPending() || s.Journals != nil || s.LastPass == nil {
+	s := after(Begin(firstPass(), progress), End(Outcome{Progress: progress}))
+	if s.IsPending() || s.LastPass == nil {
 		t.Errorf("%s", encode(s))
 	}
 }

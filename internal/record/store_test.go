@@ -51,7 +51,7 @@ func TestAFollowerSeesItsOwnRecordAndTheHoldsButNoOtherSubPath(t *testing.T) {
 			w.Error("it was told of another subPath")
 		}
 		other.walk(home, firstPass())
-		other.update(volume, PutHold(Hold{SubPath: "homes"}))
+		other.update(volume, PutHolds(Hold{SubPath: "homes"}))
 		synctest.Wait()
 		if view := n.View(home); !view.CompletedFor(group) || len(view.Root.Holds) != 1 || n.changes.Load() == 0 {
 			w.Errorf("%d changes, and %+v", n.changes.Load(), view)
@@ -115,7 +115,7 @@ func TestAnEditIsNotTakenForNeedlessWhileTheWatchIsBroken(t *testing.T) {
 		n, hold := w.start("a", volume), Hold{SubPath: "x"}
 		n.conn.SetUnreachable(true)
 		settle(time.Minute)
-		w.start("b").update(volume, PutHold(hold))
+		w.start("b").update(volume, PutHolds(hold))
 		n.conn.SetUnreachable(false)
 		n.update(volume, Release(hold))
 		if holds := w.status(volume).Holds; holds != nil {
@@ -135,11 +135,15 @@ func TestNodesThatWriteAtOnceLoseNoEdit(t *testing.T) {
 			nodes = append(nodes, n)
 		}
 		for _, n := range nodes {
-			n.Queue(volume, StartJournal(Journal{Node: n.Node}, nil))
+			n.Queue(volume, PutHolds(Hold{SubPath: n.Node}))
 		}
 		settle(5 * time.Minute)
-		if journals := w.status(volume).Journals; len(journals) != count {
-			w.Errorf("%d journals: %+v", len(journals), journals)
+		if holds := w.status(volume).Holds; len(holds) != count {
+			w.Errorf("%d holds: %+v", len(holds), holds)
+		}
+		must(w.T, w.start("another").ReleaseEach(w.Context(), volume, func(Hold) bool { return true }))
+		if holds := w.status(volume).Holds; len(holds) != 0 {
+			w.Errorf("%d holds are not released", len(holds))
 		}
 
 		var updates sync.WaitGroup
@@ -147,7 +151,7 @@ func TestNodesThatWriteAtOnceLoseNoEdit(t *testing.T) {
 			n := w.start(fmt.Sprint("new ", i))
 			n.conn.Inject(fakeapi.Fault{Verb: fakeapi.VerbGet, Delay: 5 * time.Millisecond})
 			updates.Go(func() {
-				if _, err := n.Update(w.Context(), volume, PutHold(Hold{SubPath: n.Node})); err != nil {
+				if _, err := n.Update(w.Context(), volume, PutHolds(Hold{SubPath: n.Node})); err != nil {
 					w.Error(err)
 				}
 			})
@@ -222,7 +226,7 @@ func TestAPassOutlastsTheDeletionOfItsRecord(t *testing.T) {
 		n.update(home, Begin(firstPass(), progress))
 		w.api.Delete(w.raw(home))
 		n.update(home, End(completion(home.SubPath, progress)))
-		if s := w.status(home); !s.CompletedFor(group) || len(s.Journals) != 1 || s.SubPath != home.SubPath || !isReady(s) {
+		if s := w.status(home); !s.CompletedFor(group) || s.SubPath != home.SubPath || !isReady(s) {
 			w.Errorf("%s", encode(s))
 		}
 		w.api.Delete(w.raw(home))

@@ -135,8 +135,10 @@ type EmptyTop struct {
 
 // Attrs are an entry's owner, group and mode.
 type Attrs struct {
+	// UID is the owner.
 	// +kubebuilder:validation:Format=int64
 	UID uint32 `json:"uid"`
+	// GID is the group.
 	// +kubebuilder:validation:Format=int64
 	GID uint32 `json:"gid"`
 	// Mode is in octal.

@@ -33,6 +33,7 @@ func TestTheSchemaNamesABadValue(t *testing.T) {
 		"config.workers=-1":                        "workers",
 		"config.gateMaxHold=300":                   "gateMaxHold",
 		"config.journalMaxSize=lots":               "journalMaxSize",
+		"config.journalMaxSize=256":                "journalMaxSize",
 		"config.exclude={data/cache}":              "exclude",
 		"config.exclude={a[}":                      "exclude",
 		"config.ignoreNamespaces={kube-*}":         "ignoreNamespaces",
@@ -155,6 +156,9 @@ func TestTheAgentHasNoMorePrivilegeThanItNeeds(t *testing.T) {
 		if slices.Equal(rule.Resources, []string{"events"}) {
 			want = []string{"create"}
 		}
+		if slices.Equal(rule.Resources, []string{"nodes"}) {
+			want = []string{"get"}
+		}
 		if slices.Equal(rule.Resources, []string{"volumeownerships"}) {
 			want = []string{"get", "list", "watch", "create", "update", "delete"}
 		}
@@ -197,6 +201,14 @@ func TestTheChartOwnsANamespaceOnlyWhereHelmCan(t *testing.T) {
 			if !strings.HasPrefix(key, "Cluster") && !strings.HasPrefix(key, "CustomResourceDefinition") && object.GetKind() != "Namespace" && object.GetNamespace() != "storage" {
 				t.Errorf("with %s, %s is in %q", args, key, object.GetNamespace())
 			}
+		}
+	}
+}
+
+func TestTheChartCanSwitchJournalsOff(t *testing.T) {
+	for _, flag := range []string{"--set", "--set-string", "--set-json"} {
+		if got, _ := renderedSettings(t, flag, "config.journalMaxSize=0"); got.JournalMaxSize != 0 {
+			t.Errorf("%s gives %d", flag, got.JournalMaxSize)
 		}
 	}
 }

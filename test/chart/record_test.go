@@ -10,15 +10,25 @@ import (
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/kube-openapi/pkg/validation/spec"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/history"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 )
 
 // The API server drops a field that the schema lacks, and says nothing. `make generate` brings the schema up to date.
 func TestTheSchemaDocumentsExactlyTheRecordsFields(t *testing.T) {
-	resource := cluster.RecordResource()
+	wantSchema(t, cluster.RecordResource(), cluster.RecordKind, reflect.TypeFor[record.Status]())
+}
+
+func TestTheSchemaDocumentsExactlyThePassesFields(t *testing.T) {
+	wantSchema(t, cluster.PassResource(), cluster.PassKind, reflect.TypeFor[history.Status]())
+}
+
+func wantSchema(t *testing.T, resource schema.GroupVersionResource, kind string, status reflect.Type) {
+	t.Helper()
 	rendered, err := json.Marshal(render(t)["CustomResourceDefinition/"+resource.GroupResource().String()])
 	must(t, err)
 	var crd struct {
@@ -33,12 +43,12 @@ func TestTheSchemaDocumentsExactlyTheRecordsFields(t *testing.T) {
 		}
 	}
 	must(t, json.Unmarshal(rendered, &crd))
-	if crd.Spec.Names.Kind != cluster.RecordKind || crd.Spec.Versions[0].Name != resource.Version {
-		t.Fatalf("the CRD is not of %s %s", resource, cluster.RecordKind)
+	if crd.Spec.Names.Kind != kind || crd.Spec.Versions[0].Name != resource.Version {
+		t.Fatalf("the CRD is not of %s %s", resource, kind)
 	}
 
 	version, paths := crd.Spec.Versions[0], map[string]bool{}
-	compareSchema(t, ".status", reflect.TypeFor[record.Status](), version.Schema.OpenAPIV3Schema.Properties["status"], paths)
+	compareSchema(t, ".status", status, version.Schema.OpenAPIV3Schema.Properties["status"], paths)
 	if len(version.Subresources) > 0 {
 		t.Error("the CRD has a subresource, but agents write the status with the object")
 	}
@@ -64,6 +74,9 @@ func compareSchema(t *testing.T, path string, goType reflect.Type, schema spec.S
 	}
 	if goType == reflect.TypeFor[metav1.Duration]() {
 		want = "string"
+	}
+	if goType == reflect.TypeFor[[]byte]() {
+		want = "string/byte"
 	}
 	switch got := strings.TrimSuffix(strings.Join(schema.Type, ",")+"/"+schema.Format, "/"); {
 	case got != want:
@@ -97,5 +110,20 @@ func TestTenantsCanOnlyReadRecords(t *testing.T) {
 	want := []rbacv1.PolicyRule{{APIGroups: []string{resource.Group}, Resources: []string{resource.Resource}, Verbs: []string{"get", "list", "watch"}}}
 	if role.Labels["rbac.authorization.k8s.io/aggregate-to-view"] != "true" || !reflect.DeepEqual(role.Rules, want) {
 		t.Errorf("%v", role)
+	}
+}
+
+// Passes name files, and whoever writes one chooses what an undo sets.
+func TestNoClusterRoleReachesPasses(t *testing.T) {
+	all := render(t, "--set", everything)
+	for key, object := range all {
+		if object.GetKind() != "ClusterRole" {
+			continue
+		}
+		for _, rule := range typed[rbacv1.ClusterRole](t, all, key).Rules {
+			if slices.Contains(rule.Resources, cluster.PassResource().Resource) || slices.Contains(rule.Resources, rbacv1.ResourceAll) {
+				t.Errorf("%s may %v %v", key, rule.Verbs, rule.Resources)
+			}
+		}
 	}
 }

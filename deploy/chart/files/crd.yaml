@@ -183,12 +183,14 @@ spec:
                     description: After is what it was given.
                     properties:
                       gid:
+                        description: GID is the group.
                         format: int64
                         type: integer
                       mode:
                         description: Mode is in octal.
                         type: string
                       uid:
+                        description: UID is the owner.
                         format: int64
                         type: integer
                     type: object
@@ -200,12 +202,14 @@ spec:
                     description: Before is what the directory had until then.
                     properties:
                       gid:
+                        description: GID is the group.
                         format: int64
                         type: integer
                       mode:
                         description: Mode is in octal.
                         type: string
                       uid:
+                        description: UID is the owner.
                         format: int64
                         type: integer
                     type: object
@@ -1060,14 +1064,13 @@ spec:
                 description: Claim is the one through which it was made.
                 properties:
                   name:
+                    description: Name is the claim's.
                     type: string
                   namespace:
+                    description: Namespace is the claim's.
                     type: string
                   uid:
-                    description: |-
-                      UID is a type that holds unique ID values, including UUIDs.  Because we
-                      don't ONLY use UUIDs, this is an alias to string.  Being a type captures
-                      intent and helps make sure that UIDs and names do not get conflated.
+                    description: UID tells it from a later claim of that name.
                     type: string
                 type: object
               dropped:
@@ -1147,9 +1150,9 @@ spec:
                     - None
                     type: string
                   privileged:
-                    description: Privileged says that the copy has files with set-ID
-                      bits or capabilities. Those come back only from the node's own
-                      file.
+                    description: Privileged says that the copy has devices, or files
+                      with set-ID bits or capabilities. Those come back only from
+                      the node's own file.
                     type: boolean
                   size:
                     description: Size is its length in bytes when the pass ended.
@@ -1208,14 +1211,13 @@ spec:
                       description: Claim names a PersistentVolumeClaim.
                       properties:
                         name:
+                          description: Name is the claim's.
                           type: string
                         namespace:
+                          description: Namespace is the claim's.
                           type: string
                         uid:
-                          description: |-
-                            UID is a type that holds unique ID values, including UUIDs.  Because we
-                            don't ONLY use UUIDs, this is an alias to string.  Being a type captures
-                            intent and helps make sure that UIDs and names do not get conflated.
+                          description: UID tells it from a later claim of that name.
                           type: string
                       type: object
                     type: array
