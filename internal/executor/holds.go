@@ -54,12 +54,16 @@ func (r *Run) joinHold(ctx context.Context, pass history.Pass, own history.Claim
 	if pass.Group != nil {
 		groups = append(groups, *pass.Group)
 	}
-	var holds []record.Hold
+	var edits []record.Edit
 	for _, dir := range pass.UndoneDirs() {
-		holds = append(holds, HoldFor(r.op.Via.Request, dir.Path(), groups, pass.Undo.At))
+		edits = append(edits, record.PutHolds(HoldFor(r.op.Via.Request, dir.Path(), groups, pass.Undo.At)))
+	}
+	if len(edits) == 0 { // The undo is still at work on the pass, or was killed there.
+		incomplete := record.IncompleteUndo{Dir: pass.Dir, Node: r.executor.Node, Shortfall: "it had not ended when this claim came"}
+		edits = append(edits, record.PutHolds(HoldFor(r.op.Via.Request, pass.Path(), groups, metav1.Now())), record.NoteUndo(incomplete))
 	}
 	err := r.askRecords(func() error {
-		_, err := r.executor.Records.Update(ctx, r.op.Ref().Root(), record.PutHolds(holds...))
+		_, err := r.executor.Records.Update(ctx, r.op.Ref().Root(), edits...)
 		return err
 	})
 	if err != nil {

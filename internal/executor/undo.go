@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/history"
@@ -109,16 +110,14 @@ func (r *Run) undoUnderLease(ctx context.Context) error {
 	if err != nil || len(passes) == 0 {
 		return err
 	}
-	if err := r.askRecords(func() error { return r.forgetPasses(ctx, passes) }); err != nil {
-		return err
-	}
+	announce := sync.OnceValue(func() error { return r.announceUndo(ctx, passes) })
 	var failed []string // The scopes of passes that are still to be undone. The older ones there must wait.
 	var errs []error
 	for _, pass := range passes {
 		isOutOfTurn := slices.ContainsFunc(failed, func(newer string) bool { return record.Overlap(newer, pass.Path()) })
 		if !isOutOfTurn {
-			done, err := r.undoPass(ctx, pass)
-			if ctx.Err() != nil || errors.Is(err, ErrNoHistory) {
+			done, err := r.undoPass(ctx, pass, announce)
+			if ctx.Err() != nil || isAny(err, ErrNoHistory, ErrNoRecord) {
 				return err
 			}
 			if errs = append(errs, err); done {
@@ -127,7 +126,35 @@ func (r *Run) undoUnderLease(ctx context.Context) error {
 		}
 		failed = append(failed, pass.Path())
 	}
+	if restoredNothing := r.writing.Load() && r.result.Undone.Passes == 0 && len(failed) == len(passes); restoredNothing {
+		// Its holds are taken back, as after a misspelt subPath, so no later claim may join them.
+		errs = append(errs, r.noteHeld(ctx, passes, func(pass history.Pass) []history.Claim { return pass.Undo.Held }))
+	}
 	return errors.Join(errs...)
+}
+
+// announceUndo comes just before the first change, so that an undo on a stale mount, or of a damaged journal, leaves no trace.
+// The passes get their list of held claims now: a rescan through one claim must also end an undo that was killed on another.
+func (r *Run) announceUndo(ctx context.Context, passes history.Passes) error {
+	if err := r.askRecords(func() error { return r.forgetPasses(ctx, passes) }); err != nil {
+		return err
+	}
+	return r.noteHeld(ctx, passes, func(history.Pass) []history.Claim { return r.op.Undo.Held })
+}
+
+// noteHeld sets the list of held claims in those passes that did not have this undo's list already.
+func (r *Run) noteHeld(ctx context.Context, passes history.Passes, heldFor func(history.Pass) []history.Claim) error {
+	return r.askHistory(func() error {
+		for _, pass := range passes {
+			if slices.Equal(pass.Undo.Held, r.op.Undo.Held) {
+				continue
+			}
+			if err := r.executor.History.Update(ctx, pass, func(s *history.Status) { s.Undo.Held = heldFor(pass) }); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 }
 
 // forgetPasses tells the records of the scopes that the undo restores, for each claim.
@@ -151,7 +178,7 @@ func (r *Run) forgetPasses(ctx context.Context, passes history.Passes) error {
 }
 
 // undoPass reports whether the pass is struck off. It is not while any of its entries fails, so that the next undo tries again.
-func (r *Run) undoPass(ctx context.Context, pass history.Pass) (done bool, err error) {
+func (r *Run) undoPass(ctx context.Context, pass history.Pass, announce func() error) (done bool, err error) {
 	keeper := r.executor.History
 	var source *history.Source
 	err = r.watchdog.askAPI(func() (err error) { // A large journal takes a while, which is not the volume's silence either.
@@ -163,10 +190,16 @@ func (r *Run) undoPass(ctx context.Context, pass history.Pass) (done bool, err e
 	}
 	defer source.Close()
 	undone := history.Undone{Dir: r.op.undoneDir(), Shortfall: source.Gap, Held: r.op.Undo.Held}
-	if pass.Journal.Legacy != nil && pass.Path() == r.op.Via.Key.SubPath { // Nothing says how long its journal was.
-		if top, err := r.storage.Probe(ctx, perms.Target{}); err == nil && source.EndsBeforeItsPass(top.Attrs) {
-			undone.Shortfall = journal.CutOff
-		}
+	top, err := r.storage.Probe(ctx, perms.Target{})
+	if err != nil {
+		return false, err
+	}
+	hasNoKnownLength := pass.Journal.Legacy != nil
+	if hasNoKnownLength && pass.Path() == r.op.Via.Key.SubPath && source.EndsBeforeItsPass(top.Attrs) {
+		undone.Shortfall = journal.CutOff
+	}
+	if err := announce(); err != nil {
+		return false, err
 	}
 
 	r.writing.Store(true)

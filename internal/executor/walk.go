@@ -3,6 +3,7 @@
 package executor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -197,7 +198,16 @@ func (r *Run) recordBeginning(ctx context.Context, records record.Records, progr
 		return other.SubPath == ref.SubPath || leave.covers(ref.SubPath, other.SubPath)
 	})
 	err := store.UpdateEach(ctx, ref.Claim, others, func(other record.Status) record.Edit {
-		return record.TakeFrom(progress.Group, record.Within(other.SubPath, ref.SubPath)).Then(dropUndos)
+		isInside := record.Within(other.SubPath, ref.SubPath)
+		edit := record.TakeFrom(progress.Group, isInside).Then(dropUndos)
+		for _, undo := range other.IncompleteUndos {
+			// An undo of more than the scope is still not whole. It is not resumed, which would take this pass back.
+			if isWider := undo.SubPath != ref.SubPath && record.Within(ref.SubPath, undo.SubPath); isWider && !isInside {
+				undo.Shortfall = cmp.Or(undo.Shortfall, "a pass over one of its subPaths began before it had ended")
+				edit = edit.Then(record.NoteUndo(undo))
+			}
+		}
+		return edit
 	})
 	if err == nil {
 		_, err = store.Update(ctx, ref, record.Begin(r.op.Plan, progress), dropUndos)

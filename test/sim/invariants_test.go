@@ -348,7 +348,7 @@ func (w *world) checkRest() {
 		}
 	}
 	for _, lease := range fakeapi.List[*coordinationv1.Lease](w.api) {
-		if holder := *lease.Spec.HolderIdentity; fakeapi.Get[*corev1.Node](w.api, "", holder) != nil {
+		if holder := *lease.Spec.HolderIdentity; !w.isGone(holder) {
 			w.broke(exitsCleanly, "%s still holds a Lease", holder)
 		}
 	}

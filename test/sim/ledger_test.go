@@ -189,12 +189,19 @@ func (p *pod) mayIgnore(key string) bool {
 		for _, at := range timeline.times {
 			seenBy := at.Add(-v.reactionTime())
 			sawTopBefore := p.mounted.Before(seenBy) && p.host.wellSince(seenBy) && v.wellSince(seenBy.Add(-resync))
-			if sawTopBefore && v.annotatedSince(at, key) {
+			if sawTopBefore && v.annotatedSince(at, key) && !v.repeatsValue(at, key) {
 				return false
 			}
 		}
 	}
 	return p.foundEmpty
+}
+
+// repeatsValue reports whether an annotation's present value stood before a time too, as on the claim before the PV got it.
+func (v *volume) repeatsValue(at time.Time, key string) bool {
+	before := func(on object) string { return v.annotations[on].since(at)[0][key] }
+	now := cmp.Or(v.annotations[onPV].now()[key], v.annotations[onClaim].now()[key])
+	return now == cmp.Or(before(onPV), before(onClaim))
 }
 
 // noteServedStarts is called before an entry changes. If it is a top that has been open for long, its agents have seen that.

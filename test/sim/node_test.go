@@ -126,6 +126,8 @@ func (n *node) remove() {
 
 func (w *world) node(number int) *node { return w.nodes[number-1] }
 
+func (w *world) isGone(node string) bool { return fakeapi.Get[*corev1.Node](w.api, "", node) == nil }
+
 func (n *node) must(err error) {
 	if err != nil {
 		n.world.t.Errorf("%s: %v", n.name, err)

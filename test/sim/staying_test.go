@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/report"
 )
@@ -89,8 +90,10 @@ func (w *world) staleWarning(v *volume, r scopeRecord) string {
 			return true
 		}
 	}
-	isWarning := reason != "" && reason != passIsPending
-	if !isWarning || v.isUnreadable() || slices.ContainsFunc(w.runningPods(), givesCause) {
+	isWarning := reason != "" && reason != passIsPending && reason != record.ReasonUndoIncomplete
+	// Only its own node takes a Warning back.
+	outlivesItsNode := slices.ContainsFunc(r.Warnings, func(warning record.Warning) bool { return w.isGone(warning.Node) })
+	if !isWarning || outlivesItsNode || v.isUnreadable() || slices.ContainsFunc(w.runningPods(), givesCause) {
 		return ""
 	}
 	return fmt.Sprintf("no running pod gives cause for the Warning in the record %s", r)

@@ -6,6 +6,7 @@ import (
 	"context"
 	"path"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/control"
@@ -74,11 +75,13 @@ func (o *operation) Undo(ctx context.Context, records []perms.Record, options pe
 // undoPass takes setgid from the directory first, and restores that directory last.
 func (o *operation) undoPass(ctx context.Context, record perms.Record, within string, result *perms.UndoResult) error {
 	o.undone = o.top().find(record.At)
-	if limit := o.top().find(within); limit == nil || o.undone.holds(limit) {
+	if limit := o.top().find(within); limit == nil {
+		return syscall.ENOENT
+	} else if o.undone.holds(limit) {
 		o.undone = limit
 	}
 	reversals, err := o.reversalsOf(record)
-	if err != nil || o.undone == nil {
+	if err != nil {
 		return err
 	}
 	if o.dryRun {

@@ -133,7 +133,10 @@ func TestAnInterruptedUndoIsWholeOrHasNotBegun(t *testing.T) {
 	for name, interruption := range undoInterruptions() {
 		t.Run(name, func(t *testing.T) {
 			atEachMoment(t, 2*time.Second, 100*time.Millisecond, func(w *world, moment time.Duration) {
-				w.play(createVolume(rootsData(30*time.Millisecond)), startPod(member("p", 1, "data")), annotate(onClaim, "data", "group", "200"))
+				heir := member("p", 1, "data")
+				heir.fsGroup = 200
+				w.play(createVolume(rootsData(30*time.Millisecond)), startPod(member("p", 1, "data")))
+				w.play(annotate(onClaim, "data", "group", "200"), startPod(heir))
 				w.do(delayAPI(moment), undo(1, "data"))
 				w.sleep(moment)
 				w.do(interruption...)
@@ -218,8 +221,8 @@ func TestManySubPathsAreAllUndone(t *testing.T) {
 	const count = 140
 	scenario(t, 2, func(w *world) {
 		w.do(homes(count))
-		w.startResidents(count, 20*time.Millisecond)
-		w.sleep(10 * time.Second)
+		w.startResidents(count, 100*time.Millisecond)
+		w.sleep(time.Second)
 		w.expect(len(w.walks()) == count, "%d pods caused %d walks", count, len(w.walks()))
 		w.endPods()
 		w.play(startPod(helper("h", 1, "data")), undo(1, "data"))
@@ -301,7 +304,8 @@ func TestWithoutJournalsAPassGoesOnAndAnUndoSaysWhy(t *testing.T) {
 	})
 }
 
-// sharedExport returns the static volumes data and other, which lead to one tree.
+// sharedExport gives all static volumes consent. It returns the steps that create
+// the volumes data and other, which lead to one tree.
 func (w *world) sharedExport(latency time.Duration) (data, other step) {
 	w.do(configure(config.ModeFix, perms.Safe, config.StaticFix))
 	spec := rootsData(latency)
@@ -344,7 +348,9 @@ func TestAHoldCoversEveryClaimOfAnExport(t *testing.T) {
 // killInMidUndo leaves the volume data half undone, and node1 without an agent for two minutes.
 func (w *world) killInMidUndo() {
 	w.do(undo(1, "data"))
-	w.sleep(750 * time.Millisecond)
+	for f := w.volume("data").root.find("f"); f.Mode != 0o644 && !w.node(1).undos[0].ended; {
+		w.sleep(10 * time.Millisecond)
+	}
 	w.do(killAgent(1, 2*time.Minute))
 	w.sleep(30 * time.Second)
 	w.expectEntry("data", "f", "0644 0:0")
@@ -377,6 +383,19 @@ func TestAKilledUndoHoldsAClaimThatComesLater(t *testing.T) {
 		w.sleep(5 * time.Minute)
 		w.expectOriginal()
 		w.expect(len(w.walks()) == 1, "the walks are %v", w.walks())
+		w.expect(w.volume("other").record().saysUndone(), "the record says %s", w.volume("other").record())
+	})
+}
+
+func TestAnUndoOfAMissingSubPathHoldsNoClaim(t *testing.T) {
+	scenario(t, 2, func(w *world) {
+		data, other := w.sharedExport(quick)
+		w.play(data, startPod(member("p", 1, "data")), undoSubPath(1, "data", "typo"))
+		w.expectUndo(1, "is not undone yet")
+		w.expectNoHold("data")
+		w.play(restore("data", "new"), other, startPod(podSpec{name: "q", node: 2, claim: "other", user: 1000, fsGroup: 100, always: true}))
+		w.expectNoHold("other")
+		w.expectEntry("data", "new", "0664 0:100")
 	})
 }
 
@@ -386,6 +405,7 @@ func TestAPassOverASubPathLeavesAKilledUndoIncomplete(t *testing.T) {
 		w.killInMidUndo()
 		w.play(deletePod("p"), startPod(podSpec{name: "q", node: 2, claim: "data", subPath: "new", user: 1000, fsGroup: 200}))
 		w.play(restore("data", "new/f"), startPod(podSpec{name: "q", node: 2, claim: "data", subPath: "new", user: 1000, fsGroup: 200, always: true}))
+		w.sleep(cluster.LeaseDuration)
 		w.expectEntry("data", "new/f", "0664 0:200")
 		w.play(startPod(helper("h", 1, "data")))
 		w.sleep(5 * time.Minute)
