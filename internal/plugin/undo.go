@@ -165,7 +165,7 @@ func (c *undoCall) undo(ctx context.Context, h volumeHistory) error {
 	if last.isHeld() {
 		c.printf("\nUndone. To have the claim fixed again, run `kubectl rwx-fsgroup rescan %s -n %s`.\n", c.claim.Name, c.claim.Namespace)
 	} else {
-		c.printf("\nUndone. The agent reports no hold; it sets none under Audit or enabled: \"false\".\n" +
+		c.printf("\nUndone. No hold is set: the agent sets none under Audit or enabled: \"false\".\n" +
 			"Once it is switched on for the claim, a pod with an fsGroup has it fixed again.\n")
 	}
 	return nil

@@ -155,7 +155,7 @@ func TestUndoPromisesNoHoldThatIsNotSet(t *testing.T) {
 	a := newMountedAPI(t)
 	a.addPass("node2", "", history.Copied)
 	a.noHold = true
-	a.run("undo", "data").want(cli.ExitDone, "Undone. The agent reports no hold").wantNot("rescan")
+	a.run("undo", "data").want(cli.ExitDone, "Undone. No hold is set").wantNot("rescan")
 }
 
 func TestUndoLeavesOutAnAgentOfAnEarlierRelease(t *testing.T) {
