@@ -30,7 +30,8 @@ type Record struct {
 	// paths from the Tree's top. They and all below them are skipped, and not counted.
 	Except []string
 	// Untrusted says that someone other than root on this node may have written the record.
-	// Nothing but a directory then gets a set-ID bit or a capability from it.
+	// Nothing but a directory then gets a set-ID bit or a capability from it. A device,
+	// a file with a hard link outside At, and an At that was renamed are not changed, and fail.
 	Untrusted bool
 }
 
@@ -40,7 +41,8 @@ type UndoOptions struct {
 	DryRun bool
 	// Within, if set, is the clean path of a directory below the top. Only it and
 	// what is below it are restored, and it loses setgid first as the top otherwise
-	// would. The top is left alone, and results still name paths from there.
+	// would. The top is left alone, and results still name paths from there. It may lie
+	// above, at or below a [Record]'s At. What was moved out of it is not restored.
 	Within string
 	// Progress, if set, is kept up to date. An entry that is restored counts as
 	// Changed, and one that needs nothing as AlreadyRight.
@@ -60,7 +62,7 @@ const (
 	UndoChanged UndoCause = "changed since"
 	// UndoReplaced is for a name that now leads to another inode, or to a mount.
 	UndoReplaced UndoCause = "replaced"
-	// UndoGone is for an entry that was deleted or renamed, or whose directory was.
+	// UndoGone is for an entry that was deleted or renamed, or whose directory is not found.
 	UndoGone UndoCause = "deleted or renamed"
 	// UndoPrivileges is for a file that gets back its group and access bits, but
 	// not all its set-ID bits and capabilities: someone has removed them, or its

@@ -8,9 +8,17 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms/internal/undo"
 )
 
+// ErrOtherTree means that none of the passes to undo was made over this tree. A pass
+// that did not change its top, and whose entries are all deleted, looks the same.
+var ErrOtherTree = undo.ErrOtherTree
+
 // Undo takes back passes, which are given oldest first. It restores each entry
 // that is still the same inode under the same name, and still as a pass left
 // it. It is as contained as Fix, and can be stopped and run again at any point.
+// One call for each pass, newest first, does the same, if none follows a failure.
+//
+// If directories are missing, it lists the tree's directories to find those that were
+// renamed, and goes on in them. A search that cannot be finished counts as a failure.
 //
 // The top loses setgid and its new owner first and is restored last, so that it never looks
 // finished over a tree that is half undone. A directory that was finished for
@@ -42,6 +50,7 @@ func (t *Tree) undo(ctx context.Context, passes []Record, opts UndoOptions, isNF
 		Within:          opts.Within,
 		Unknowable:      func(id uint32) bool { return nfs4 && Unmapped(id) },
 		Begin:           tally.begin,
+		Expect:          tally.expect,
 		Done:            tally.done,
 		AlreadyRestored: tally.alreadyRestored,
 		Failed:          tally.failed,
@@ -50,7 +59,7 @@ func (t *Tree) undo(ctx context.Context, passes []Record, opts UndoOptions, isNF
 }
 
 func (r Record) raw() undo.Record {
-	raw := undo.Record{Count: r.Count, Unended: r.Unended}
+	raw := undo.Record{At: r.At, Except: r.Except, Untrusted: r.Untrusted, Count: r.Count, Unended: r.Unended}
 	for _, c := range r.Top {
 		raw.Top = append(raw.Top, c.raw())
 	}

@@ -83,16 +83,11 @@ func TestUndoLeavesWhatUsersChangedSince(t *testing.T) {
 		os.Rename(at("new"), at("replaced")), os.Rename(at("moved"), at("elsewhere")),
 		unix.Setxattr(at("acl"), fd.XattrDefaultACL, fd.DefaultACLFor(0), 0),
 	))
-	expectUndoLeft(t, mustUndo(t, root, record), map[UndoCause]int64{UndoChanged: 4, UndoReplaced: 1, UndoGone: 3})
+	expectUndoLeft(t, mustUndo(t, root, record), map[UndoCause]int64{UndoChanged: 4, UndoReplaced: 1, UndoGone: 1})
 	expect(t, root, "./ 0755 0:0", "same 0644 1000:7", "edited 0644 1000:7", "chmod 0600 1000:100", "chgrp 0664 1000:8",
-		"chown 0664 1001:100", "replaced 0664 1000:100", "elsewhere/file 0664 1000:100", "acl/ 2775 1000:100")
+		"chown 0664 1001:100", "replaced 0664 1000:100", "elsewhere/file 0644 1000:7", "acl/ 2775 1000:100")
 	if stateOf(t, at("acl")).defaultACL == "" || stateOf(t, root).defaultACL != "" {
 		t.Error("want the user's default ACL kept, and the pass's removed")
-	}
-
-	must(t, os.Rename(at("elsewhere"), at("moved")))
-	if got := mustUndo(t, root, record).Restored; got != 2 {
-		t.Errorf("once the directory is back, %d entries are restored, want 2", got)
 	}
 }
 
@@ -223,6 +218,7 @@ func TestUndoKnowsItsVolumeThroughAnyMount(t *testing.T) {
 	}
 	if twinInode, inode := inodeNumber(t, twin.Dir+"/dir/file"), inodeNumber(t, fs.Dir+"/dir/file"); twinInode == inode {
 		// Without birth times, nothing tells such twins apart.
+		must(t, os.Rename(twin.Backing+"/dir/file", twin.Backing+"/dir/oldfile"))
 		must(t, os.Rename(twin.Backing+"/dir", twin.Backing+"/old"))
 		build(t, twin.Backing, "dir/ 0755 0:0", "dir/file 0644 0:0")
 	}

@@ -15,12 +15,9 @@ type undoTally struct {
 	result UndoResult
 }
 
-func (t *undoTally) begin(own []undo.Record, others int) {
-	t.result.Passes, t.result.OtherPasses = len(own), others
-	for _, pass := range own {
-		t.opts.Progress.total.Add(pass.Count)
-	}
-}
+func (t *undoTally) begin(own, others int) { t.result.Passes, t.result.OtherPasses = own, others }
+
+func (t *undoTally) expect(changes int64) { t.opts.Progress.total.Add(changes) }
 
 func (t *undoTally) alreadyRestored() {
 	t.opts.Progress.alreadyRight.Add(1)

@@ -25,10 +25,13 @@ type Seal struct{ Digest, Capabilities []byte }
 
 // Record is the changes of one pass. See perms.Record.
 type Record struct {
-	Top     []Change
-	Entries iter.Seq2[Change, error]
-	Count   int64
-	Unended bool
+	At        string
+	Except    []string
+	Untrusted bool
+	Top       []Change
+	Entries   iter.Seq2[Change, error]
+	Count     int64
+	Unended   bool
 }
 
 // tookUp reports whether r found the top as the earlier pass had left it, unfinished.

@@ -9,25 +9,16 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms/internal/fd"
 )
 
-// maxRemembered bounds, for each worker, the memory of a dry run.
-const maxRemembered = 3000
+// maxPostponed bounds the memory of restorer.postponed.
+const maxPostponed = 3000
 
-// restorer is one worker's part in an undo.
+// restorer is one worker's part in the undo of a pass.
 type restorer struct {
-	*undoing
+	*passUndo
 	finder finder
-	// A dry run remembers what it would have made of an inode that it may meet
-	// again: in an older pass, or under another name.
-	severalPasses bool
-	pretended     map[uint64]pretence
 	// postponed is changes to files that the same pass may have changed again under
 	// another name: their owner in a private directory, and their group outside it.
 	postponed []reversal
-}
-
-type pretence struct {
-	condition
-	knowsACL bool
 }
 
 // condition is all of an entry that undo looks at.
@@ -52,10 +43,15 @@ func (c Change) stripped() condition {
 
 // reversal is a change to take back.
 type reversal struct {
+	// Change has the path at which to look for the entry, and oldPath is the recorded one.
 	Change
-	// cutShort says that its pass may have left it halfway.
-	cutShort bool
-	retried  bool
+	oldPath string
+	found   whereabouts
+	// opened is set if the entry was opened for the worker.
+	opened *openedEntry
+	// index is its place in its pass.
+	index   int
+	retried bool
 }
 
 // retry takes back what was postponed, once the rest of its pass has been.
@@ -64,7 +60,7 @@ func (r *restorer) retry(ctx context.Context) error {
 	postponed := r.postponed
 	r.postponed = nil
 	for _, c := range postponed {
-		c.retried = true
+		c.retried, c.opened = true, nil
 		if err := r.takeBack(ctx, c); err != nil || ctx.Err() != nil {
 			return err
 		}
@@ -74,19 +70,19 @@ func (r *restorer) retry(ctx context.Context) error {
 
 // takeBack undoes one change and counts it. An error ends the undo.
 func (r *restorer) takeBack(ctx context.Context, c reversal) error {
-	h, st, err := r.finder.find(ctx, c.Change)
-	if err == nil {
-		err = r.restore(ctx, h, st, c)
-		h.Close()
+	if c.found.unproven() {
+		r.reportMissing(c, unix.ENOENT)
+		return nil
 	}
+	err := r.with(ctx, c, func(h fd.Handle, st fd.Status) error { return r.restore(ctx, h, st, c) })
 	switch {
 	case err == nil, ctx.Err() != nil:
-	case errors.Is(err, unix.ENOENT):
-		r.opts.Done(Change{Path: c.Path}, CauseGone)
-	case errors.Is(err, errOtherInode):
-		r.opts.Done(Change{Path: c.Path}, CauseReplaced)
+	case isMissing(err) && r.renames == nil && !r.links.counted && !c.retried:
+		r.missing.add(c.index)
+	case isMissing(err):
+		r.reportMissing(c, err)
 	default:
-		if c.original() != c.stripped() && !fd.IsRefusal(err) {
+		if c.original() != c.stripped() && !fd.IsRefusal(err) && !r.record.Untrusted {
 			r.owesPrivileges.Store(true)
 		}
 		r.failures.add(c.Path)
@@ -95,11 +91,23 @@ func (r *restorer) takeBack(ctx context.Context, c reversal) error {
 	return nil
 }
 
+func (r *restorer) reportMissing(c reversal, err error) {
+	cause := CauseReplaced
+	if errors.Is(err, unix.ENOENT) {
+		cause = CauseGone
+	}
+	r.stillMissing.Store(true)
+	r.opts.Done(Change{Path: c.oldPath}, cause)
+}
+
 // restore judges and changes an entry through its handle alone.
 func (r *restorer) restore(ctx context.Context, h fd.Handle, st fd.Status, c reversal) error {
 	now, err := r.conditionOf(h, st, c.Change)
 	if err != nil {
 		return err
+	}
+	if c.explains(now.Attrs) {
+		c.found.matched()
 	}
 	var cause Cause
 	if r.cannotRegroup(now.Attrs, c.Before) {
@@ -116,13 +124,21 @@ func (r *restorer) restore(ctx context.Context, h fd.Handle, st fd.Status, c rev
 	case now == c.original():
 		r.opts.AlreadyRestored()
 		return nil
+	case r.record.Untrusted && hasSeveralNames(st) && !r.links.counted && !c.retried:
+		r.links.want(st)
+		r.linked.add(c.index)
+		return nil
 	case r.changedSince(c, now):
-		if c.Before.UID != c.After.UID && st.Links > 1 && !st.Kind.IsDir() && !c.retried && len(r.postponed) < maxRemembered {
+		if c.Before.UID != c.After.UID && hasSeveralNames(st) && !c.retried && len(r.postponed) < maxPostponed {
 			r.postponed = append(r.postponed, c)
 			return nil
 		}
 		r.opts.Done(Change{Path: c.Path}, CauseChanged)
 		return nil
+	case r.record.Untrusted:
+		if err := r.links.checkContained(st); err != nil {
+			return err
+		}
 	}
 
 	done := c.withACLs(now.acl, c.aclBefore())
@@ -132,6 +148,12 @@ func (r *restorer) restore(ctx context.Context, h fd.Handle, st fd.Status, c rev
 		if c.marksLast() {
 			want.Mode &^= fd.Setgid
 			r.owesMarks.Store(true)
+		}
+		if r.record.Untrusted && now.capabilities != "" {
+			// A chmod keeps capabilities, and could let anyone run or rewrite the file. A chown drops them.
+			if err := h.Chgrp(now.GID); err != nil {
+				return err
+			}
 		}
 		if err := revertACL(h, now.acl, c.aclBefore()); err != nil {
 			return err
@@ -149,8 +171,8 @@ func (r *restorer) restore(ctx context.Context, h fd.Handle, st fd.Status, c rev
 		}
 	}
 	done.After = becomes.Attrs
-	if r.opts.DryRun && (r.severalPasses || st.Links > 1 && !st.Kind.IsDir()) {
-		r.pretend(c.Change, becomes)
+	if r.opts.DryRun {
+		r.pretences.remember(st, becomes, c.touchesACL())
 	}
 	r.opts.Done(done, cause)
 	return nil
@@ -166,7 +188,7 @@ func (r *restorer) changedSince(c reversal, now condition) bool {
 
 func (r *restorer) conditionOf(h fd.Handle, st fd.Status, c Change) (now condition, err error) {
 	now.Attrs = st.Attrs
-	if c.Type.IsRegular() && (c.Seal != nil || st.Mode&0o111 != 0) {
+	if c.Type.IsRegular() && (c.Seal != nil || st.Mode&0o111 != 0 || r.record.Untrusted && c.Before.Mode&0o111 != 0) {
 		capabilities, err := h.OptionalXattr(fd.XattrCapabilities)
 		if err != nil {
 			return now, err
@@ -174,24 +196,5 @@ func (r *restorer) conditionOf(h fd.Handle, st fd.Status, c Change) (now conditi
 		now.capabilities = string(capabilities)
 	}
 	now.acl, err = aclOf(h, c)
-	if pretended, ok := r.pretended[c.Inode]; ok {
-		if !pretended.knowsACL || !c.touchesACL() {
-			pretended.acl = now.acl
-		}
-		now = pretended.condition
-	}
-	return now, err
-}
-
-func (r *restorer) pretend(c Change, becomes condition) {
-	if r.pretended == nil {
-		r.pretended = map[uint64]pretence{}
-	}
-	earlier, known := r.pretended[c.Inode]
-	if !c.touchesACL() {
-		becomes.acl = earlier.acl
-	}
-	if known || len(r.pretended) < maxRemembered {
-		r.pretended[c.Inode] = pretence{becomes, c.touchesACL() || earlier.knowsACL}
-	}
+	return r.pretences.apply(st, now, c.touchesACL()), err
 }

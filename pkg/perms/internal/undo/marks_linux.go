@@ -2,12 +2,9 @@ package undo
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"strings"
 	"sync"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms/internal/fd"
 )
@@ -28,22 +25,21 @@ func (c Change) unmarked() fd.Attrs {
 }
 
 // mark makes the second step. The first has counted the directory, so only an error is reported.
-func (r *restorer) mark(ctx context.Context, c Change) error {
-	if !c.marksLast() || r.failures.within(c.Path) {
+func (r *restorer) mark(ctx context.Context, c reversal) error {
+	if c.found.unproven() || r.failures.within(c.Path) {
 		return nil
 	}
 	if r.cannotGiveBack(c.After, c.Before) {
 		c.Before.UID = c.After.UID
 	}
-	h, st, err := r.finder.find(ctx, c)
-	if err == nil {
-		var acl defaultACL
-		if acl, err = aclOf(h, c); err == nil && acl == c.aclBefore() && st.Attrs == c.unmarked() {
+	err := r.with(ctx, c, func(h fd.Handle, st fd.Status) error {
+		acl, err := aclOf(h, c.Change)
+		if err == nil && acl == c.aclBefore() && st.Attrs == c.unmarked() {
 			err = revert(h, st.Attrs, c.Before)
 		}
-		h.Close()
-	}
-	if err == nil || ctx.Err() != nil || errors.Is(err, unix.ENOENT) || errors.Is(err, errOtherInode) {
+		return err
+	})
+	if err == nil || ctx.Err() != nil || isMissing(err) {
 		return nil
 	}
 	r.failures.add(c.Path)
@@ -55,27 +51,36 @@ const maxFailedPaths = 32
 
 // failures is where entries could not be restored.
 type failures struct {
-	mu    sync.Mutex
-	paths []string
+	mu       sync.Mutex
+	paths    []string
+	anywhere bool
 }
 
 func (f *failures) add(path string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if len(f.paths) <= maxFailedPaths {
+	if len(f.paths) < maxFailedPaths {
 		f.paths = append(f.paths, path+"/")
+	} else {
+		f.anywhere = true
 	}
+}
+
+func (f *failures) addAnywhere() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.anywhere = true
 }
 
 func (f *failures) any() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return len(f.paths) > 0
+	return f.anywhere || len(f.paths) > 0
 }
 
 // within reports whether dir, or anything below it, may have failed.
 func (f *failures) within(dir string) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return len(f.paths) > maxFailedPaths || slices.ContainsFunc(f.paths, func(path string) bool { return strings.HasPrefix(path, dir+"/") })
+	return f.anywhere || slices.ContainsFunc(f.paths, func(path string) bool { return strings.HasPrefix(path, dir+"/") })
 }

@@ -26,8 +26,10 @@ type Options struct {
 	// Unknowable reports whether a recorded ID may only have stood for the real one.
 	Unknowable func(id uint32) bool
 
-	// Begin is given the passes that were made over this tree, and the number of others.
-	Begin func(own []Record, others int)
+	// Begin is given the number of passes that were made in this tree, and of others.
+	Begin func(own, others int)
+	// Expect is told of more changes that are about to be gone through.
+	Expect func(changes int64)
 	// Done is told what was done to an entry, if anything, and what keeps it from
 	// being as it was, if anything.
 	Done func(done Change, cause Cause)

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms/internal/fd"
 )
@@ -24,28 +22,9 @@ const (
 	unproven
 )
 
-// ownPasses returns, in a new slice, the passes that were made over this tree.
-func (u *undoing) ownPasses(ctx context.Context, top fd.Status, passes []Record) ([]Record, error) {
-	var kept []Record
-	var seen [unproven + 1]int
-	for _, pass := range passes {
-		from, err := u.originOf(ctx, top, pass)
-		if err != nil {
-			return nil, err
-		}
-		if seen[from]++; from != foreign {
-			kept = append(kept, pass)
-		}
-	}
-	if seen[foreign] > 0 && seen[own] == 0 {
-		return nil, fmt.Errorf("%w: nothing that it records is here", ErrOtherTree)
-	}
-	return kept, nil
-}
-
 // originOf goes by the top where that can be recognised, and else by whether
 // any entry is there.
-func (u *undoing) originOf(ctx context.Context, top fd.Status, pass Record) (origin, error) {
+func originOf(ctx context.Context, dir fd.Handle, top fd.Status, pass Record) (origin, error) {
 	sameNumber := true
 	if len(pass.Top) > 0 {
 		c := pass.Top[0]
@@ -60,7 +39,7 @@ func (u *undoing) originOf(ctx context.Context, top fd.Status, pass Record) (ori
 			return foreign, nil
 		}
 	}
-	f := finder{top: u.top}
+	f := finder{top: dir}
 	defer f.close()
 	from := unproven
 	if !sameNumber {
@@ -70,15 +49,62 @@ func (u *undoing) originOf(ctx context.Context, top fd.Status, pass Record) (ori
 		if err = errors.Join(err, ctx.Err()); err != nil {
 			return foreign, err
 		}
-		switch h, _, err := f.find(ctx, c); {
+		switch _, err := f.find(ctx, c); {
 		case err == nil:
-			h.Close()
 			return own, nil
-		case errors.Is(err, unix.ENOENT), errors.Is(err, errOtherInode):
+		case isMissing(err):
 			from = foreign
 		default:
 			return foreign, fmt.Errorf("%s: %w", text.Quote(c.Path), err)
 		}
 	}
-	return from, nil
+	if from == unproven || !sameNumber {
+		return from, nil
+	}
+	if holds, err := holdsAnEntry(ctx, dir, pass); !holds {
+		return foreign, err
+	}
+	return own, nil
+}
+
+// holdsAnEntry reports whether an entry is below dir as the pass left or found
+// it, at its path or in a renamed directory.
+func holdsAnEntry(ctx context.Context, dir fd.Handle, pass Record) (bool, error) {
+	holds, err := anyMatches(ctx, dir, pass, func(c Change) whereabouts { return whereabouts{path: c.Path} })
+	if holds || err != nil {
+		return holds, err
+	}
+	renames, err := findRenames(ctx, dir, pass.Entries, "")
+	if err != nil {
+		return false, err
+	}
+	if holds, err = anyMatches(ctx, dir, pass, renames.where); holds || err != nil {
+		return holds, err
+	}
+	return false, renames.err
+}
+
+func anyMatches(ctx context.Context, dir fd.Handle, pass Record, where func(Change) whereabouts) (bool, error) {
+	f := finder{top: dir}
+	defer f.close()
+	for c, err := range pass.Entries {
+		if err = errors.Join(err, ctx.Err()); err != nil {
+			return false, err
+		}
+		found := where(c)
+		if found.unproven() {
+			continue
+		}
+		c.Path = found.path
+		st, err := f.find(ctx, c)
+		if isMissing(err) {
+			continue
+		} else if err != nil {
+			return false, fmt.Errorf("%s: %w", text.Quote(c.Path), err)
+		}
+		if c.explains(st.Attrs) {
+			return true, nil
+		}
+	}
+	return false, nil
 }

@@ -18,7 +18,7 @@ func (r *restorer) removedPrivileges(c reversal, now condition) bool {
 	switch {
 	case !c.explains(now.Attrs):
 		return true
-	case c.Type.IsDir(), r.resumed, regrouped && c.cutShort:
+	case c.Type.IsDir(), r.resumed, regrouped && r.cutShort:
 		return false
 	case now.Attrs != c.After && !now.Mode.Has(c.Before.Mode):
 		return true
@@ -31,6 +31,9 @@ func (r *restorer) removedPrivileges(c reversal, now condition) bool {
 // It returns what the file has become, and why that is less than it was.
 func (r *restorer) restorePrivileges(ctx context.Context, h fd.Handle, c Change) (condition, Cause, error) {
 	want, stripped := c.original(), c.stripped()
+	if r.record.Untrusted {
+		return stripped, CausePrivileges, nil
+	}
 	if !c.Type.IsRegular() { // It has no contents, and cannot be run.
 		if r.opts.DryRun {
 			return want, None, nil

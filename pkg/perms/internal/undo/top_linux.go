@@ -10,6 +10,7 @@ import (
 type topPlan struct {
 	found, want       fd.Attrs
 	foundACL, wantACL defaultACL
+	touchesACL        bool
 	// recorded says that some pass changed the top; explained, that one of them
 	// left it as it was found.
 	recorded, explained bool
@@ -25,21 +26,24 @@ func (p topPlan) halfway() bool {
 }
 
 // planTop follows the top back through the passes, which come newest first.
-func (u *undoing) planTop(found fd.Attrs, passes []Record) (topPlan, error) {
+func (u *undoing) planTop(top fd.Status, passes []Record) (topPlan, error) {
 	var changes []Change
 	for _, pass := range passes {
 		for _, c := range slices.Backward(pass.Top) {
 			changes = append(changes, c)
 		}
 	}
-	plan := topPlan{found: found, want: found, recorded: len(changes) > 0}
-	if slices.ContainsFunc(changes, Change.touchesACL) {
-		acl, err := readACL(u.top)
-		if err != nil {
+	plan := topPlan{recorded: len(changes) > 0, touchesACL: slices.ContainsFunc(changes, Change.touchesACL)}
+	now := condition{Attrs: top.Attrs}
+	if plan.touchesACL {
+		var err error
+		if now.acl, err = readACL(u.top); err != nil {
 			return plan, fd.TopError(err)
 		}
-		plan.foundACL, plan.wantACL = acl, acl
 	}
+	now = u.pretences.apply(top, now, plan.touchesACL)
+	found := now.Attrs
+	plan.found, plan.want, plan.foundACL, plan.wantACL = found, found, now.acl, now.acl
 	marked := false
 	for i, c := range changes {
 		marked = marked || isMarked(found, c.After.GID) && !isMarked(c.Before, c.After.GID)

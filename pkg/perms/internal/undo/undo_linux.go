@@ -3,35 +3,56 @@ package undo
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
-	"sync"
 	"sync/atomic"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms/internal/fd"
 )
 
-// Workers hides most of a network's latency, and floods no server.
-const Workers = 16
-
 // Run takes back passes, which are given oldest first. See perms.Tree.Undo.
-func Run(ctx context.Context, top fd.Handle, passes []Record, opts Options) error {
-	return (&undoing{top: top, opts: opts}).run(ctx, passes)
+func Run(ctx context.Context, tree fd.Handle, passes []Record, opts Options) error {
+	own, err := locateAll(ctx, tree, passes, opts.Within)
+	if err != nil {
+		return err
+	}
+	opts.Begin(len(own), len(passes)-len(own))
+	pretences := &pretences{severalPasses: len(own) > 1}
+	var failedIn []string
+	for len(own) > 0 {
+		// Passes that follow each other in one directory share the steps at its top.
+		newest, first := own[len(own)-1], len(own)-1
+		for first > 0 && newest.sharesTopWith(own[first-1]) {
+			first--
+		}
+		u := &undoing{opts: opts, pretences: pretences}
+		if slices.ContainsFunc(failedIn, func(dir string) bool { return covers(dir, newest.path) || covers(newest.path, dir) }) {
+			u.failures.addAnywhere()
+		}
+		if err := u.run(ctx, tree, own[first:]); err != nil {
+			return err
+		}
+		if u.failures.any() {
+			failedIn = append(failedIn, newest.path)
+		}
+		own = own[:first]
+	}
+	return ctx.Err()
 }
 
-// undoing is one call of Run.
+// undoing takes back passes that were made over one directory.
 type undoing struct {
-	top  fd.Handle
-	opts Options
+	// scope is that directory. So is top, unless opts.Within lies below it.
+	scope, top fd.Handle
+	opts       Options
+	pretences  *pretences
 	// resumed says that the top was found as a stopped pass or undo leaves it.
 	resumed bool
 	// owesPrivileges says that an error may have left a file without them. The
 	// top then stays halfway, which tells the next undo to give them back.
 	owesPrivileges atomic.Bool
-	// owesMarks says that a directory of the current pass waits for its setgid.
-	owesMarks atomic.Bool
-	failures  failures
+	failures       failures
 }
 
 // cannotRegroup reports whether a chown from now to old would write a group
@@ -45,27 +66,49 @@ func (u *undoing) cannotGiveBack(now, old fd.Attrs) bool {
 	return now.UID != old.UID && u.opts.Unknowable(old.UID)
 }
 
-func (u *undoing) run(ctx context.Context, passes []Record) error {
-	found, err := u.top.Stat()
-	if err == nil && !found.Kind.IsDir() {
-		err = unix.ENOTDIR
+func (u *undoing) run(ctx context.Context, tree fd.Handle, located []located) error {
+	place := located[0]
+	switch {
+	case place.outOfReach:
+		return nil
+	case place.gone:
+		return u.reportGone(ctx, place)
+	}
+	passes := make([]Record, len(located))
+	for i, pass := range located {
+		var err error
+		if passes[i], err = pass.withoutExceptions(ctx); err != nil {
+			return err
+		}
+	}
+
+	scopeFinder := finder{top: tree}
+	defer scopeFinder.close()
+	scope, found, err := scopeFinder.statDir(ctx, place.path)
+	if err == nil && found.Identity() != place.identity {
+		err = errOtherInode
 	}
 	if err != nil {
-		return fd.TopError(err)
+		return fmt.Errorf("%s: %w", text.Quote(cmp.Or(place.path, ".")), err)
 	}
-	given := len(passes)
-	if passes, err = u.ownPasses(ctx, found, passes); err != nil {
-		return err
-	}
-	if u.opts.Within != "" {
-		if found, passes, err = u.narrow(ctx, passes); err != nil {
+	u.scope, u.top = scope, scope
+	u.reportFrom(place.path)
+	if below, ok := from(place.At, u.opts.Within); ok && below != "" {
+		if found, passes, err = u.narrow(ctx, below, passes); err != nil {
 			return err
 		}
 		defer u.top.Close()
 	}
-	u.opts.Begin(passes, given-len(passes))
+	for _, pass := range passes {
+		u.opts.Expect(pass.Count)
+	}
 	slices.Reverse(passes)
-	plan, err := u.planTop(found.Attrs, passes)
+	return u.restoreTree(ctx, found, passes)
+}
+
+// restoreTree takes the passes newest first.
+func (u *undoing) restoreTree(ctx context.Context, top fd.Status, passes []Record) error {
+	plan, err := u.planTop(top, passes)
 	if err != nil {
 		return err
 	}
@@ -73,80 +116,62 @@ func (u *undoing) run(ctx context.Context, passes []Record) error {
 	if err := u.unmarkTop(plan); err != nil {
 		return err
 	}
-	if err := u.restoreEntries(ctx, passes); err != nil || u.owesPrivileges.Load() {
+	for i, pass := range passes {
+		if err := u.restorePass(ctx, pass, pass.Unended || i > 0 && passes[i-1].tookUp(pass)); err != nil {
+			return err
+		}
+	}
+	if err := ctx.Err(); err != nil || u.owesPrivileges.Load() {
 		return err
+	}
+	if u.opts.DryRun && plan.changes() {
+		u.pretences.remember(top, condition{Attrs: plan.want, acl: plan.wantACL}, plan.touchesACL)
 	}
 	return u.restoreTop(plan)
 }
 
-// restoreEntries takes the passes newest first.
-func (u *undoing) restoreEntries(ctx context.Context, passes []Record) error {
-	var restorers [Workers]restorer
-	for i := range restorers {
-		restorers[i] = restorer{undoing: u, finder: finder{top: u.top}, severalPasses: len(passes) > 1}
+// reportFrom puts dir before each path that is reported from now on.
+func (u *undoing) reportFrom(dir string) {
+	if dir == "" {
+		return
 	}
-	for i, pass := range passes {
-		cutShort := pass.Unended || i > 0 && passes[i-1].tookUp(pass)
-		err := distribute(ctx, &restorers, pass, func(ctx context.Context, r *restorer, c Change) error {
-			return r.takeBack(ctx, reversal{Change: c, cutShort: cutShort})
-		})
-		for w := range restorers {
-			if err == nil {
-				err = restorers[w].retry(ctx)
-			}
+	full := func(path string) string {
+		if path == "." {
+			return dir
 		}
-		if err == nil && u.owesMarks.Swap(false) {
-			err = distribute(ctx, &restorers, pass, func(ctx context.Context, r *restorer, c Change) error { return r.mark(ctx, c) })
+		return join(dir, path)
+	}
+	done, failed := u.opts.Done, u.opts.Failed
+	u.opts.Done = func(c Change, cause Cause) {
+		c.Path = full(c.Path)
+		done(c, cause)
+	}
+	u.opts.Failed = func(path string, err error) error { return failed(full(path), err) }
+}
+
+// reportGone counts the entries of a pass whose directory is not to be had.
+func (u *undoing) reportGone(ctx context.Context, pass located) error {
+	if pass.err != nil {
+		return u.opts.Failed(pass.At, pass.err)
+	}
+	record, err := pass.withoutExceptions(ctx)
+	if err != nil {
+		return err
+	}
+	report := func(path string) {
+		if covers(u.opts.Within, path) {
+			u.opts.Expect(1)
+			u.opts.Done(Change{Path: path}, CauseGone)
 		}
-		if err != nil {
+	}
+	if len(record.Top) > 0 {
+		report(pass.At)
+	}
+	for c, err := range record.Entries {
+		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return err
 		}
+		report(join(pass.At, c.Path))
 	}
-	return ctx.Err()
-}
-
-// distribute has the restorers do each of a pass's entries, and waits for them.
-func distribute(parent context.Context, restorers *[Workers]restorer, pass Record, do func(context.Context, *restorer, Change) error) error {
-	ctx, stop := context.WithCancelCause(parent)
-	defer stop(nil)
-	work := func(r *restorer, queue <-chan Change) {
-		defer r.finder.close()
-		for c := range queue {
-			if ctx.Err() != nil {
-				continue
-			}
-			if err := do(ctx, r, c); err != nil {
-				stop(err)
-			}
-		}
-	}
-	queues := map[uint64]chan Change{}
-	var workers sync.WaitGroup
-	for change, err := range pass.Entries {
-		if err != nil {
-			stop(err)
-		}
-		if ctx.Err() != nil {
-			break
-		}
-		worker := workerFor(change.Inode)
-		if queues[worker] == nil {
-			queue := make(chan Change, Workers)
-			queues[worker] = queue
-			workers.Go(func() { work(&restorers[worker], queue) })
-		}
-		queues[worker] <- change
-	}
-	for _, queue := range queues {
-		close(queue)
-	}
-	workers.Wait()
-	return cmp.Or(parent.Err(), context.Cause(ctx))
-}
-
-// workerFor gives one inode one worker, so that its changes are undone in order,
-// whatever their names and passes.
-func workerFor(inode uint64) uint64 {
-	const scatter = 0x9e3779b97f4a7c15
-	return (inode * scatter >> 32) % Workers
+	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -14,14 +13,13 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms/internal/fd"
 )
 
-// narrow makes the directory opts.Within the undo's top, so that it too loses
+// narrow makes the directory within the undo's top, so that it too loses
 // setgid first and is restored last. It returns what the passes did from there
 // down. Without an error, the caller must close u.top.
-func (u *undoing) narrow(ctx context.Context, passes []Record) (fd.Status, []Record, error) {
-	within := u.opts.Within
+func (u *undoing) narrow(ctx context.Context, within string, passes []Record) (fd.Status, []Record, error) {
 	dir, st, err := openWithin(ctx, u.top, within)
 	if err != nil {
-		return st, nil, fmt.Errorf("%s: %w", text.Quote(within), err)
+		return st, nil, fmt.Errorf("%s: %w", text.Quote(u.opts.Within), err)
 	}
 	narrowed := make([]Record, len(passes))
 	for i, pass := range passes {
@@ -37,13 +35,8 @@ func (u *undoing) narrow(ctx context.Context, passes []Record) (fd.Status, []Rec
 		narrowed[i].Unended = pass.Unended || i+1 < len(passes) && passes[i+1].tookUp(pass)
 	}
 
-	done, failed := u.opts.Done, u.opts.Failed
 	u.top = dir
-	u.opts.Done = func(c Change, cause Cause) {
-		c.Path = path.Join(within, c.Path)
-		done(c, cause)
-	}
-	u.opts.Failed = func(below string, err error) error { return failed(within+"/"+below, err) }
+	u.reportFrom(within)
 	return st, narrowed, nil
 }
 
@@ -77,6 +70,7 @@ func openWithin(ctx context.Context, top fd.Handle, within string) (fd.Handle, f
 // and whether it changed another inode of that name than st.
 func (r Record) within(ctx context.Context, dir string, st fd.Status) (part Record, replaced bool, err error) {
 	prefix := dir + "/"
+	part.Untrusted = r.Untrusted
 	for c, err := range r.Entries {
 		if err = cmp.Or(err, ctx.Err()); err != nil {
 			return part, false, err
