@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -27,7 +28,42 @@ type pass struct {
 // scan checks every byte of a journal, so that a damaged one is refused before
 // anything is done. It returns the passes, oldest first, and the offset at
 // which the last whole frame ends.
+//
+// Passes without a change are left out, but for two that have no end, which may
+// be all that shows a cut: the first such pass, and the last of the file.
 func scan(ctx context.Context, file io.ReaderAt) ([]pass, int64, error) {
+	return scanWithin(ctx, file, &allowance{passes: math.MaxInt64, changes: math.MaxInt64, pathBytes: math.MaxInt64, longestPath: maxPath})
+}
+
+// scanUntrusted is scan for a journal that anyone may have written. DEFLATE and shared
+// prefixes let 256 KiB stand for 50 million paths of 2 MiB, so it returns errTooLarge
+// for one that unpacks to far more than a real pass of that size.
+func scanUntrusted(ctx context.Context, journal []byte) ([]pass, error) {
+	passes, _, err := scanWithin(ctx, bytes.NewReader(journal), &allowance{passes: 16, changes: 500_000, pathBytes: 64 << 20, longestPath: 16 << 10})
+	return passes, err
+}
+
+var errTooLarge = errors.New("the journal unpacks to more than is accepted from the API")
+
+// allowance is what the rest of a journal may hold.
+type allowance struct {
+	passes, changes, pathBytes int64
+	longestPath                int
+}
+
+func (a *allowance) take(c perms.Change, startsPass bool) error {
+	if startsPass {
+		a.passes--
+	}
+	a.changes--
+	a.pathBytes -= int64(len(c.Path))
+	if min(a.passes, a.changes, a.pathBytes) < 0 || len(c.Path) > a.longestPath {
+		return errTooLarge
+	}
+	return nil
+}
+
+func scanWithin(ctx context.Context, file io.ReaderAt, allowed *allowance) ([]pass, int64, error) {
 	if err := checkHeader(file); errors.Is(err, io.EOF) {
 		return nil, 0, nil
 	} else if err != nil {
@@ -35,16 +71,27 @@ func scan(ctx context.Context, file io.ReaderAt) ([]pass, int64, error) {
 	}
 	var passes []pass
 	var records recordReader
+	keptEmpty := false
 	frames := newFrameReader(file, int64(len(header)), math.MaxInt64)
 	for ctx.Err() == nil {
 		at := frames.offset
 		kind, payload, err := frames.next()
 		switch {
 		case errors.Is(err, io.EOF):
+			if last := len(passes) - 1; last >= 0 && passes[last].count == 0 && passes[last].ended {
+				passes = passes[:last]
+			}
 			return passes, at, nil
 		case err != nil:
 			return nil, 0, err
 		case kind == frameBegin, kind == frameBegin1:
+			if last := len(passes) - 1; last >= 0 && passes[last].count == 0 {
+				if passes[last].ended || keptEmpty {
+					passes = passes[:last]
+				} else {
+					keptEmpty = true
+				}
+			}
 			p := pass{file: file, version: version2, from: frames.offset, to: frames.offset}
 			if kind == frameBegin1 {
 				p.version = version1
@@ -56,7 +103,9 @@ func scan(ctx context.Context, file io.ReaderAt) ([]pass, int64, error) {
 		case kind == frameEnd:
 			passes[len(passes)-1].ended = true
 		case kind == frameChanges:
-			if err := passes[len(passes)-1].add(records.in(payload), frames.offset); err != nil {
+			if err := passes[len(passes)-1].add(records.in(payload), frames.offset, allowed); errors.Is(err, errTooLarge) {
+				return nil, 0, err
+			} else if err != nil {
 				return nil, 0, damagedAt(at, err.Error())
 			}
 		default:
@@ -67,8 +116,11 @@ func scan(ctx context.Context, file io.ReaderAt) ([]pass, int64, error) {
 }
 
 // add takes in a frame that ends at the given offset.
-func (p *pass) add(changes iter.Seq2[perms.Change, error], end int64) error {
+func (p *pass) add(changes iter.Seq2[perms.Change, error], end int64, allowed *allowance) error {
 	for change, err := range changes {
+		if err == nil {
+			err = allowed.take(change, p.count == 0)
+		}
 		if err != nil {
 			return err
 		}

@@ -133,11 +133,15 @@ func appendNumbers[N uint32 | perms.Mode](out []byte, numbers ...N) []byte {
 }
 
 // checkPath accepts the top, and plain names below it.
-func checkPath(path string) error {
+func checkPath(path string) error { return checkPathAfter(path, 0) }
+
+// checkPathAfter is checkPath for a path that shares its first bytes with one that was accepted.
+func checkPathAfter(path string, shared int) error {
 	if len(path) > maxPath {
 		return fmt.Errorf("the path %s is longer than %d bytes", text.Quote(path), maxPath)
 	}
-	for name := range strings.SplitSeq(path, "/") {
+	unchecked := path[strings.LastIndexByte(path[:shared], '/')+1:]
+	for name := range strings.SplitSeq(unchecked, "/") {
 		if name == "" || name == ".." || name == "." && path != topPath {
 			return fmt.Errorf("%s is not a path below the top", text.Quote(path))
 		}
@@ -162,7 +166,8 @@ func (d *decoder) next() (perms.Change, error) {
 	flags := d.rest[0]
 	kind := int(flags & typeMask)
 	d.rest = d.rest[1:]
-	d.path = d.path[:d.number(uint64(len(d.path)))] + d.name()
+	shared := int(d.number(uint64(len(d.path))))
+	d.path = d.path[:shared] + d.name()
 	d.inode += uint64(d.difference())
 	if flags&hasOwners != 0 {
 		d.owners = d.readOwners()
@@ -190,7 +195,7 @@ func (d *decoder) next() (perms.Change, error) {
 	if d.born != 0 {
 		c.Born = time.Unix(0, d.born)
 	}
-	return c, checkPath(c.Path)
+	return c, checkPathAfter(c.Path, shared)
 }
 
 func (d *decoder) readOwners() owners {
