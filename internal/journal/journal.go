@@ -1,9 +1,7 @@
 package journal
 
 import (
-	"bytes"
 	"context"
-	"io"
 	"iter"
 	"os"
 
@@ -19,10 +17,12 @@ type Journal struct {
 
 // Decode opens a journal that anyone may have written, such as the copy in a VolumeOwnershipPass.
 func Decode(ctx context.Context, data []byte) (*Journal, error) {
-	j := &Journal{}
-	if err := j.add(ctx, bytes.NewReader(data)); err != nil {
+	passes, err := scanUntrusted(ctx, data)
+	if err != nil {
 		return nil, err
 	}
+	j := &Journal{}
+	j.add(passes)
 	for i := range j.Records {
 		j.Records[i].Untrusted = true
 	}
@@ -39,12 +39,10 @@ func Encode(changes ...perms.Change) ([]byte, error) {
 	return log.appendFrame(frames, frameEnd, nil), nil
 }
 
-func (j *Journal) add(ctx context.Context, file io.ReaderAt) error {
-	passes, _, err := scan(ctx, file)
+func (j *Journal) add(passes []pass) {
 	for _, p := range passes {
 		j.Records = append(j.Records, perms.Record{Top: p.top, Entries: p.entries, Count: p.count, Unended: !p.ended})
 	}
-	return err
 }
 
 // Close lets go of the files, after which the Records cannot be read.

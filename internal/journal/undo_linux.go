@@ -19,10 +19,12 @@ func Open(ctx context.Context, paths ...string) (*Journal, error) {
 			return nil, err
 		}
 		j.files = append(j.files, file)
-		if err := j.add(ctx, file); err != nil {
+		passes, _, err := scan(ctx, file)
+		if err != nil {
 			j.Close()
 			return nil, fmt.Errorf("%s: %w", path, err)
 		}
+		j.add(passes)
 	}
 	return j, nil
 }
