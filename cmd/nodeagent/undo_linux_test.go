@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -208,7 +209,7 @@ func TestUndoFailsOnACutJournal(t *testing.T) {
 
 // A top that has setgid from the start must not make a killed pass look like one that has finished.
 func TestUndoOfAKilledFixIsWhole(t *testing.T) {
-	for _, top := range []string{"./ 0755 0:0", "./ 2755 0:0", "./ 2755 0:100", "./ 2775 0:100"} {
+	for _, top := range []string{"./ 0755 0:0", "./ 2755 0:0", "./ 2755 0:100", "./ 2775 0:0"} {
 		storage, file := faultfs.New(t), filepath.Join(t.TempDir(), "journal")
 		root := plant(t, storage.Backing, top)
 		for i := range 100 {
@@ -216,13 +217,20 @@ func TestUndoOfAKilledFixIsWhole(t *testing.T) {
 		}
 		before := listTree(t, root)
 		noError(t, storage.HoldAfter(20))
-		child := childProcess(t, "fix", storage.Dir, "--group", "100", "--journal", file)
+		child := childProcess(t, "fix", storage.Dir, "--group", "100", "--regroup", "--journal", file)
+		var output bytes.Buffer
+		child.Stdout, child.Stderr = &output, &output
 		noError(t, child.Start())
-		noError(t, storage.WaitHeld(t.Context()))
-		noError(t, errors.Join(child.Process.Kill(), storage.Resume()))
-		if err := child.Wait(); child.ProcessState.Exited() {
-			t.Fatalf("%s: it ended by itself: %v", top, err)
+		running, ended := context.WithCancel(t.Context())
+		go func() {
+			defer ended()
+			_ = child.Wait()
+		}()
+		if storage.WaitHeld(running) != nil {
+			t.Fatalf("%s: it ended by itself: %s", top, &output)
 		}
+		noError(t, errors.Join(child.Process.Kill(), storage.Resume()))
+		<-running.Done()
 		wantWords(t, wantStatus(t, exitDone, "undo", storage.Dir, "--journal", file).stdout, "it was killed")
 		wantTree(t, root, before)
 	}
