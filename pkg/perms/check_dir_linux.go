@@ -21,6 +21,8 @@ type checkedDir struct {
 	handle, listing fd.Handle
 	chunks          []fd.Chunk
 	atEnd           bool
+	// latest is the last chunk as it was listed, where listings bring attributes.
+	latest fd.Chunk
 	// turn is how many more of its entries this round reads.
 	turn int
 }
@@ -131,7 +133,12 @@ func bufferFor(names int) []byte {
 
 // list reads the next chunk. After an error, d is at its end.
 func (d *checkedDir) list(names int) error {
+	// A check lists ahead of its stats. An NFS client would then fetch bare names, and look each one up.
+	d.listing.AskForAttributes(d.latest)
 	chunk, err := d.listing.List(bufferFor(names), fd.NoPosition)
+	if d.listing.ListsAttributes() {
+		d.latest = chunk
+	}
 	if chunk.Len() > 0 {
 		d.chunks = append(d.chunks, chunk)
 	}
@@ -176,5 +183,5 @@ func (d *checkedDir) close() {
 			h.Close()
 		}
 	}
-	d.handle, d.listing = fd.Handle{}, fd.Handle{}
+	d.handle, d.listing, d.latest = fd.Handle{}, fd.Handle{}, fd.Chunk{}
 }

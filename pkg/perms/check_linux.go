@@ -104,12 +104,12 @@ func (c *checker) run(ctx context.Context) error {
 
 func (c *checker) round(ctx context.Context) error {
 	left := c.opts.Size - c.found.Read
-	// Two shares are kept for the directories that are yet to be met.
-	share := max(left/(len(c.queue)+2), c.opts.Size/maxTurns, minTurn)
+	// One share is kept for the directories that are yet to be met.
+	share := max(left/(len(c.queue)+1), c.opts.Size/maxTurns, minTurn)
 	dirs := c.queue[:min(len(c.queue), dirsPerRound, max(left/minTurn, minTurn))]
 
 	for _, d := range dirs {
-		if !d.listing.Valid() {
+		if !d.listing.Valid() && !d.atEnd {
 			c.pool.add(ctx, func() error { return unlessInUse(d.path, c.open(d, share)) })
 		}
 	}
@@ -117,7 +117,11 @@ func (c *checker) round(ctx context.Context) error {
 		return err
 	}
 
-	for _, d := range dirs {
+	for i, d := range dirs {
+		if left == 0 { // The rest are open by now, and so keep their place at the head of the queue.
+			dirs = dirs[:i]
+			break
+		}
 		d.turn = min(share, left)
 		if d.atEnd {
 			d.turn = min(d.turn, d.waiting())
@@ -152,7 +156,8 @@ func closeFinished(dirs []*checkedDir) (unfinished []*checkedDir) {
 // takeTurn has d's waiting names examined. While they are, it lists more, until d has had its turn.
 func (c *checker) takeTurn(ctx context.Context, d *checkedDir) error {
 	if d.waiting() == 0 {
-		if err := d.list(d.turn); err != nil {
+		// It has proved large. Its listing is one call after another, so those are to be few.
+		if err := d.list(c.opts.Size); err != nil {
 			return unlessInUse(d.path, err)
 		}
 	}

@@ -19,16 +19,16 @@ func (h Handle) Refresh(buf []byte) (names int, err error) {
 	}
 	// Since Linux 6.2 the first call returns 17 names at most, to see what is done with them.
 	var rest Chunk
-	if first.Size < len(buf)/4 && h.askForAttributes(first) {
+	if first.Size < len(buf)/4 && h.AskForAttributes(first) {
 		rest, err = h.List(buf, first.End)
 	}
 	return first.Len() + rest.Len(), cmp.Or(err, h.SeekDir(0))
 }
 
-// askForAttributes makes the next call of a listing bring attributes too, and reports
+// AskForAttributes makes the next call of a listing bring attributes too, and reports
 // whether it could. The client does so after more than 8 stats of the directory's
 // files, not counting those that it is writing to. Its cache answers them.
-func (h Handle) askForAttributes(listed Chunk) bool {
+func (h Handle) AskForAttributes(listed Chunk) bool {
 	const enough = 12
 	if listed.Len() < enough {
 		return false
