@@ -73,13 +73,18 @@ func (b *bench) lineUp(recipes *[passes]recipe, asProcess bool) []contender {
 	return slices.DeleteFunc(all, func(c contender) bool { return !b.contenders.has(c.key) })
 }
 
-// fix makes the agent's pass, under its default rule.
+// agentTarget has the agent's default rule and exclusions.
+func agentTarget() perms.Target {
+	return perms.Target{Group: newGroup, Exclude: perms.DefaultExclude()}
+}
+
+// fix makes the agent's pass.
 func fix(ctx context.Context, top string, opts perms.Options) error {
 	tree, err := perms.Open(ctx, top)
 	if err != nil {
 		return fmt.Errorf("opening the tree: %w", err)
 	}
-	_, err = tree.Fix(ctx, perms.Target{Group: newGroup, Exclude: perms.DefaultExclude()}, opts)
+	_, err = tree.Fix(ctx, agentTarget(), opts)
 	return errors.Join(err, tree.Close())
 }
 

@@ -36,7 +36,7 @@ type bench struct {
 
 func main() {
 	b := &bench{
-		sections:   choice{all: []string{"speed", "neighbour", "latency", "pace", "scale", "undo"}},
+		sections:   choice{all: []string{"speed", "neighbour", "check", "latency", "pace", "scale", "undo"}},
 		storages:   choice{all: []string{"fuse", "small", "queue", "cephfs", "ext4"}},
 		shapes:     choice{all: []string{string(bushy), string(flat)}},
 		contenders: choice{all: []string{agentKey, noJournalKey, kubeletKey, coreutilsKey, xargsKey}},
@@ -93,7 +93,7 @@ func (b *bench) run() (err error) {
 			return err
 		}
 	}
-	run := map[string]func(context.Context) error{"latency": b.latency, "pace": b.pace, "scale": b.scaling, "undo": b.undoScaling}
+	run := map[string]func(context.Context) error{"check": b.checks, "latency": b.latency, "pace": b.pace, "scale": b.scaling, "undo": b.undoScaling}
 	for _, section := range b.sections.words() {
 		if run[section] == nil {
 			continue
