@@ -183,6 +183,6 @@ func unlessInUse(path string, err error) error {
 
 // isGone reports whether a name has ceased to lead to the entry that was listed.
 func isGone(err error) bool {
-	errno, _ := errors.AsType[unix.Errno](err)
-	return errno == unix.ENOENT || errno == unix.ESTALE || errno == unix.ENOTDIR || errno == unix.ELOOP || errors.Is(err, fd.ErrReplaced)
+	signs := []error{unix.ENOENT, unix.ESTALE, unix.ENOTDIR, unix.ELOOP, fd.ErrReplaced}
+	return slices.ContainsFunc(signs, func(sign error) bool { return errors.Is(err, sign) })
 }
