@@ -19,6 +19,9 @@ var (
 	ErrRefused = fd.ErrRefused
 	// ErrIgnored means that the storage reports success, and keeps the old group or mode.
 	ErrIgnored = fd.ErrIgnored
+	// ErrCannotAsk means that a thread could not take on an identity, as without the
+	// capabilities SETUID and SETGID, or that the kernel lacks faccessat2. It says nothing of the storage.
+	ErrCannotAsk = fd.ErrCannotAsk
 	// ErrTopChanged means that the top is no longer what was decided on: someone
 	// gave it another group or closed it, or it was taken for empty and is not.
 	ErrTopChanged = errors.New("the top directory was changed meanwhile")
