@@ -61,10 +61,13 @@ func (tree randomTree) linkOutside(t *rapid.T, root string) {
 
 // tableRow says which row of the rule's table takes an entry for team, or is 0. It is
 // written from the rule's description, and shares no code with the product.
-func tableRow(a Attrs, isDir bool) int {
+func tableRow(a Attrs, kind uint32) int {
 	group, others, read := a.Mode>>3&7, a.Mode&7, Mode(unix.R_OK)
-	if isDir {
+	switch kind {
+	case unix.S_IFDIR:
 		read |= unix.X_OK
+	case unix.S_IFSOCK: // To read from it is to connect, which takes the write bit.
+		read = unix.W_OK
 	}
 	switch {
 	case a.GID == team && group&read == read:
@@ -97,7 +100,7 @@ func takenByTheTable(t failer, root string) map[string]int {
 			left = left || st.Nlink > 1 || a.Mode&0o6000 != 0 || kind == unix.S_IFCHR || kind == unix.S_IFBLK
 		}
 		if parent := filepath.Dir(path); !left && path != root && (parent == root || rows[parent] != 0) {
-			rows[path] = tableRow(a, kind == unix.S_IFDIR)
+			rows[path] = tableRow(a, kind)
 		}
 		return rows[path]
 	})
