@@ -145,7 +145,7 @@ func TestTheAgentHasNoMorePrivilegeThanItNeeds(t *testing.T) {
 	if pod.HostPID || pod.HostNetwork || pod.HostIPC || security.Privileged != nil || *security.AllowPrivilegeEscalation ||
 		!*security.ReadOnlyRootFilesystem || security.SeccompProfile.Type != corev1.SeccompProfileTypeRuntimeDefault ||
 		!slices.Equal(security.Capabilities.Drop, []corev1.Capability{"ALL"}) ||
-		!slices.Equal(security.Capabilities.Add, []corev1.Capability{"CHOWN", "FOWNER", "FSETID", "DAC_READ_SEARCH"}) {
+		!slices.Equal(security.Capabilities.Add, []corev1.Capability{"CHOWN", "FOWNER", "FSETID", "DAC_READ_SEARCH", "SETUID", "SETGID"}) {
 		t.Errorf("too much privilege: %v", &pod)
 	}
 	mounts := []string{"/var/lib/kubelet/pods:/var/lib/kubelet/pods", "/var/lib/rwx-fsgroup:/var/lib/rwx-fsgroup", "/var/run/nri:/var/run/nri"}

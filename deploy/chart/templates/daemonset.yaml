@@ -102,6 +102,8 @@ spec:
                 - FOWNER # Change the mode of other users' files.
                 - FSETID # Without it, chmod succeeds and drops setgid.
                 - DAC_READ_SEARCH # Enter other users' directories.
+                - SETUID # Ask the storage whether a pod's user may use a volume.
+                - SETGID # The same, with the pod's groups.
             seccompProfile:
               type: RuntimeDefault
             {{- with include "rwx-fsgroup.seLinuxOptions" . }}

@@ -17,7 +17,7 @@ allowPrivilegeEscalation: false
 readOnlyRootFilesystem: true
 requiredDropCapabilities: [ALL]
 defaultAddCapabilities: []
-allowedCapabilities: [CHOWN, FOWNER, FSETID, DAC_READ_SEARCH]
+allowedCapabilities: [CHOWN, FOWNER, FSETID, DAC_READ_SEARCH, SETUID, SETGID]
 forbiddenSysctls: ["*"]
 seccompProfiles: [runtime/default]
 # The service account's token is a projected volume.
