@@ -31,6 +31,7 @@ gateMaxHold: 90s
 journalMaxSize: 1Gi
 maintain: true
 rescanInterval: 168h
+claimMetrics: true
 `
 
 func everySetting() Settings {
@@ -43,7 +44,7 @@ func everySetting() Settings {
 		ClaimAnnotations: []string{"rescan", "rule"},
 		Workers:          8, MaxEntriesPerSecond: 1_000_000,
 		GateMaxHold: 90 * time.Second, JournalMaxSize: 1 << 30,
-		Maintain: true, RescanInterval: 168 * time.Hour,
+		Maintain: true, RescanInterval: 168 * time.Hour, ClaimMetrics: true,
 	}
 }
 
@@ -85,7 +86,8 @@ func TestEveryWayToTypeItGivesTheSameSettings(t *testing.T) {
 		"JSON with tabs": "{\n\t" + `"mode":"Audit", "rule": "Kubelet", "staticVolumes": "Fix",` + "\n\t" +
 			`"ignoreNamespaces": ["kube-system", "monitoring"], "ignoreDrivers": ["smb.csi.k8s.io"],
 			"takeOverDrivers": ["cephfs.csi.ceph.com"], "exclude": ["*.tmp"], "claimAnnotations": ["rescan", "rule"], "workers": 8,
-			"maxEntriesPerSecond": 1000000, "gateMaxHold": "90s", "journalMaxSize": "1Gi", "maintain": true, "rescanInterval": "168h"}`,
+			"maxEntriesPerSecond": 1000000, "gateMaxHold": "90s", "journalMaxSize": "1Gi", "maintain": true, "rescanInterval": "168h",
+			"claimMetrics": true}`,
 	} {
 		t.Run(name, func(t *testing.T) { expectSettings(t, file, everySetting()) })
 	}
@@ -137,6 +139,7 @@ func TestAFaultIsNamedWithItsLine(t *testing.T) {
 		"workers: 2.5":                    `is not a whole number`,
 		"workers: NaN":                    `is not a whole number`,
 		"maxEntriesPerSecond: 5.000":      `could be a decimal or thousands`,
+		"claimMetrics: all":               `"all" is not true or false`,
 		"gateMaxHold: 300":                `"300" is not a length of time with its unit`,
 		"journalMaxSize: 256":             `is not a size from 1Ki to 1Ti`,
 		"journalMaxSize: 9999999Ei":       `is not a size`,

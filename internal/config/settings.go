@@ -59,6 +59,7 @@ type Settings struct {
 	MaxEntriesPerSecond int           `json:"maxEntriesPerSecond"` // 0 is no cap.
 	GateMaxHold         time.Duration `json:"gateMaxHold"`
 	JournalMaxSize      int64         `json:"journalMaxSize"`
+	ClaimMetrics        bool          `json:"claimMetrics"` // Export each Warning with its namespace and claim.
 	Overrides           []Override    `json:"overrides"`
 }
 

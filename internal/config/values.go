@@ -41,7 +41,7 @@ func parseValue(key, value string) (any, error) {
 		return choose(value, perms.Safe, perms.Kubelet)
 	case "staticVolumes":
 		return choose(value, StaticOptIn, StaticFix)
-	case "maintain", "acl":
+	case "maintain", "acl", "claimMetrics":
 		return choose(value, true, false)
 	case "group":
 		return ParseGroup(plainID(value))
