@@ -37,6 +37,8 @@ config:
   exclude: []
   # The annotations that count on a claim. Unset, they are all but rule.
   # claimAnnotations: [enabled, exclude, rescan, preview]
+  # Export each Warning with its namespace and claim. Unset, it follows alerts.enabled.
+  # claimMetrics: true
   workers: 0
   maxEntriesPerSecond: 0
   gateMaxHold: 5m

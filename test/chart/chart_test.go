@@ -38,6 +38,7 @@ func TestTheSchemaNamesABadValue(t *testing.T) {
 		"config.exclude={a[}":                      "exclude",
 		"config.ignoreNamespaces={kube-*}":         "ignoreNamespaces",
 		"config.claimAnnotations={gruop}":          "claimAnnotations",
+		"config.claimMetrics=yes":                  "claimMetrics",
 		"config.maintain=yes":                      "maintain",
 		"config.rescanInterval=7d":                 "rescanInterval",
 		"config.overrides[0].owner=0":              "owner",
@@ -75,7 +76,7 @@ func TestTheChartStatesEveryDefaultOfTheAgent(t *testing.T) {
 	}
 	for line := range strings.Lines(settings.String()) {
 		key, _, _ := strings.Cut(line, " ")
-		olderAgentsKnowIt := key != "claimAnnotations:" // They run during a rollout, and refuse a key that they do not know.
+		olderAgentsKnowIt := key != "claimAnnotations:" && key != "claimMetrics:" // They run during a rollout, and refuse a key that they do not know.
 		if stated := strings.Contains(file, "\n"+key); stated != olderAgentsKnowIt {
 			t.Errorf("the chart states %s %t", key, stated)
 		}
@@ -86,7 +87,7 @@ func TestEveryConfigValueReachesTheAgent(t *testing.T) {
 	const file = `{"mode": "Audit", "rule": "Kubelet", "staticVolumes": "Fix", "ignoreNamespaces": ["a", "123"],
 		"ignoreDrivers": ["b.example"], "takeOverDrivers": ["c.example"], "exclude": ["*.tmp", "R&D: <old> #1"],
 		"workers": 3, "maxEntriesPerSecond": 1000000, "gateMaxHold": "1m30s", "journalMaxSize": "1Gi",
-		"maintain": true, "rescanInterval": 0, "overrides": [
+		"claimMetrics": true, "maintain": true, "rescanInterval": 0, "overrides": [
 			{"match": {"storageClasses": ["homes"], "namespaces": ["123"], "drivers": ["a.example"]}, "owner": 1000680000, "group": "fsGroup"},
 			{"match": {"namespaceSelector": {"matchLabels": {"pilot": "true"}, "matchExpressions": [{"key": "a/b", "operator": "Exists"}]}},
 				"owner": "runAsUser", "group": 0, "acl": false, "maintain": false, "rule": "Safe", "staticVolumes": "OptIn"},

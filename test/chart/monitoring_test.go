@@ -36,6 +36,19 @@ func TestThePrometheusRuleHasTheGatesAlertsOnlyWithTheGate(t *testing.T) {
 	}
 }
 
+func TestTheAlertsTurnClaimMetricsOnUnlessItIsSet(t *testing.T) {
+	for values, want := range map[string]bool{
+		"alerts.enabled=true":                           true,
+		"alerts.enabled=true,config.claimMetrics=false": false,
+		"podMonitor.enabled=true":                       false,
+	} {
+		// An older agent refuses the key, whatever its value.
+		if got, file := renderedSettings(t, "--set", values); got.ClaimMetrics != want || strings.Contains(file, "claimMetrics") != want {
+			t.Errorf("--set %s gave\n%s", values, file)
+		}
+	}
+}
+
 func TestTheDashboardIsShippedWhole(t *testing.T) {
 	shipped := typed[corev1.ConfigMap](t, render(t, "--set", everything), "ConfigMap/rwx-fsgroup-dashboard").Data["rwx-fsgroup.json"]
 	if !json.Valid([]byte(shipped)) || shipped != readFile(t, chartDir+"/files/dashboard.json") {

@@ -1,28 +1,65 @@
 # A plain Prometheus rule file. It expects job="rwx-fsgroup" and a node label.
+#
+# Where a scrape adds the agent's own namespace, Prometheus renames the claim's to
+# exported_namespace, and label_replace puts it back. max makes one alert of a claim
+# that several nodes report.
 groups:
   - name: rwx-fsgroup
     rules:
-      - alert: RwxFsgroupVolumeNeedsDecision
-        expr: sum by (node, state) (rwx_fsgroup_scopes_warned{state=~"NeedsConsent|GroupConflict|Private|InvalidAnnotation"}) > 0
-        for: 15m
+      - alert: RwxFsgroupPodDenied
+        expr: >-
+          max by (namespace, persistentvolumeclaim, reason) (label_replace(
+          rwx_fsgroup_claim_warning{reason=~"NoAccess|Drifted"},
+          "namespace", "$1", "exported_namespace", "(.+)"))
+        for: 5m
         labels:
           severity: warning
         annotations:
-          summary: A volume is left without its fsGroup until someone decides.
+          summary: A pod cannot use its volume, or some files in it.
           description: >-
-            {{ $value }} on {{ $labels.node }} in the state {{ $labels.state }}.
-            `nodeagent status` in that node's agent names each, with its remedy.
+            The claim {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} has the Warning {{ $labels.reason }}.
+            `kubectl -n {{ $labels.namespace }} describe volumeownerships` gives the cause and the remedy.
 
       - alert: RwxFsgroupVolumeNotFixed
-        expr: sum by (node, state) (rwx_fsgroup_scopes_warned{state=~"Partial|Refused|Failed|Stalled"}) > 0
+        expr: >-
+          max by (namespace, persistentvolumeclaim, reason) (label_replace(
+          rwx_fsgroup_claim_warning{reason=~"Partial|Refused|Failed|Stalled"},
+          "namespace", "$1", "exported_namespace", "(.+)"))
         for: 15m
         labels:
           severity: warning
         annotations:
           summary: The storage refused, failed or did not answer.
           description: >-
+            The claim {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} has the Warning {{ $labels.reason }}.
+            `kubectl -n {{ $labels.namespace }} describe volumeownerships` gives the cause and the remedy.
+
+      # Every other reason, such as NeedsConsent, GroupConflict or UndoIncomplete.
+      - alert: RwxFsgroupVolumeNeedsDecision
+        expr: >-
+          max by (namespace, persistentvolumeclaim, reason) (label_replace(
+          rwx_fsgroup_claim_warning{reason!~"NoAccess|Drifted|Partial|Refused|Failed|Stalled"},
+          "namespace", "$1", "exported_namespace", "(.+)"))
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: A volume is left as it is until someone decides.
+          description: >-
+            The claim {{ $labels.namespace }}/{{ $labels.persistentvolumeclaim }} has the Warning {{ $labels.reason }}.
+            `kubectl -n {{ $labels.namespace }} describe volumeownerships` gives the cause and the remedy.
+
+      # For an agent without the setting claimMetrics, whose Warnings the rules above cannot see.
+      - alert: RwxFsgroupNodeHasWarnings
+        expr: sum by (node, state) (rwx_fsgroup_scopes_warned) > 0 unless on (node) rwx_fsgroup_claim_warning
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Volumes on a node need attention.
+          description: >-
             {{ $value }} on {{ $labels.node }} in the state {{ $labels.state }}.
-            `nodeagent status` in that node's agent names each, with its cause.
+            `kubectl get volumeownerships -A` names them, and with the setting claimMetrics the alerts do.
 
       - alert: RwxFsgroupPassNotMoving
         expr: >-

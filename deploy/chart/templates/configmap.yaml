@@ -41,6 +41,11 @@ data:
     gateMaxHold: {{ .gateMaxHold }}
     # The room for undo journals on each node.
     journalMaxSize: {{ .journalMaxSize }}
+    {{- /* Only if it is on, for the same reason as claimAnnotations. */}}
+    {{- if dig "claimMetrics" $.Values.alerts.enabled . }}
+    # Export each Warning with its namespace and claim, for the alerts and the dashboard.
+    claimMetrics: true
+    {{- end }}
     # Settings for some StorageClasses, namespaces or drivers. The first entry that matches wins.
     overrides:
       {{- range .overrides }}

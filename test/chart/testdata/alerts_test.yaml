@@ -4,29 +4,59 @@ rule_files:
   - ../../../deploy/chart/files/gate-alerts.yaml
 evaluation_interval: 1m
 tests:
-  - name: volumes that are left
+  - name: claims with a Warning
     interval: 1m
     input_series:
-      - {series: 'rwx_fsgroup_scopes_warned{node="a", state="NeedsConsent"}', values: 2x20 0x5}
-      - {series: 'rwx_fsgroup_scopes_warned{node="b", state="Refused"}', values: 1x20 0x5}
+      # Two nodes report one claim, scraped as by the PodMonitor. One of them stops.
+      - series: rwx_fsgroup_claim_warning{node="a", namespace="rwx-fsgroup", exported_namespace="team", persistentvolumeclaim="data", reason="NoAccess"}
+        values: 1x3 stale
+      - series: rwx_fsgroup_claim_warning{node="b", namespace="rwx-fsgroup", exported_namespace="team", persistentvolumeclaim="data", reason="NoAccess"}
+        values: _ _ 1x18 stale
+      - series: rwx_fsgroup_claim_warning{node="b", namespace="rwx-fsgroup", exported_namespace="ci", persistentvolumeclaim="data", reason="Drifted"}
+        values: 1x20 stale
+      - series: rwx_fsgroup_claim_warning{node="b", namespace="rwx-fsgroup", exported_namespace="ci", persistentvolumeclaim="old", reason="Refused"}
+        values: 1x20 stale
+      # These are scraped with honor_labels, or by a job that adds no namespace.
+      - {series: 'rwx_fsgroup_claim_warning{node="c", namespace="lab", persistentvolumeclaim="share", reason="GroupConflict"}', values: 1x20 stale}
+      - {series: 'rwx_fsgroup_claim_warning{node="c", namespace="lab", persistentvolumeclaim="homes", reason="UndoIncomplete"}', values: 1x20 stale}
+      - {series: 'rwx_fsgroup_scopes_warned{node="c", state="GroupConflict"}', values: 1x20 0x5}
       # These pods can write anyway, so nobody is warned.
-      - {series: 'rwx_fsgroup_scopes{node="c", state="GroupConflict"}', values: 9x25}
+      - {series: 'rwx_fsgroup_scopes{node="d", state="GroupConflict"}', values: 9x25}
       - {series: 'rwx_fsgroup_scopes{node="a", state="WouldFix"}', values: 9x25}
     alert_rule_test:
-      - eval_time: 16m
-        alertname: RwxFsgroupVolumeNeedsDecision
+      - eval_time: 5m
+        alertname: RwxFsgroupPodDenied
         exp_alerts:
-          - exp_labels: {node: a, state: NeedsConsent, severity: warning}
+          - exp_labels: {namespace: team, persistentvolumeclaim: data, reason: NoAccess, severity: warning}
             exp_annotations:
-              summary: A volume is left without its fsGroup until someone decides.
-              description: 2 on a in the state NeedsConsent. `nodeagent status` in that node's agent names each, with its remedy.
+              summary: A pod cannot use its volume, or some files in it.
+              description: The claim team/data has the Warning NoAccess. `kubectl -n team describe volumeownerships` gives the cause and the remedy.
+          - exp_labels: {namespace: ci, persistentvolumeclaim: data, reason: Drifted, severity: warning}
+            exp_annotations:
+              summary: A pod cannot use its volume, or some files in it.
+              description: The claim ci/data has the Warning Drifted. `kubectl -n ci describe volumeownerships` gives the cause and the remedy.
     promql_expr_test:
-      - {eval_time: 14m, expr: &firing 'count by (alertname, node) (ALERTS{alertstate="firing"})'}
+      - {eval_time: 4m, expr: &firing 'count by (alertname, node, namespace, persistentvolumeclaim) (ALERTS{alertstate="firing"})'}
       - eval_time: 16m
         expr: *firing
         exp_samples:
-          - {value: 1, labels: '{alertname="RwxFsgroupVolumeNeedsDecision", node="a"}'}
-          - {value: 1, labels: '{alertname="RwxFsgroupVolumeNotFixed", node="b"}'}
+          - {value: 1, labels: '{alertname="RwxFsgroupPodDenied", namespace="team", persistentvolumeclaim="data"}'}
+          - {value: 1, labels: '{alertname="RwxFsgroupPodDenied", namespace="ci", persistentvolumeclaim="data"}'}
+          - {value: 1, labels: '{alertname="RwxFsgroupVolumeNotFixed", namespace="ci", persistentvolumeclaim="old"}'}
+          - {value: 1, labels: '{alertname="RwxFsgroupVolumeNeedsDecision", namespace="lab", persistentvolumeclaim="share"}'}
+          - {value: 1, labels: '{alertname="RwxFsgroupVolumeNeedsDecision", namespace="lab", persistentvolumeclaim="homes"}'}
+      - {eval_time: 22m, expr: *firing}
+
+  - name: agents without claimMetrics
+    interval: 1m
+    input_series:
+      - {series: 'rwx_fsgroup_scopes_warned{node="a", state="NoAccess"}', values: 2x20 0x5}
+      - {series: 'rwx_fsgroup_scopes_warned{node="b", state="NoAccess"}', values: 0x25}
+    promql_expr_test:
+      - {eval_time: 14m, expr: *firing}
+      - eval_time: 16m
+        expr: *firing
+        exp_samples: [{value: 1, labels: '{alertname="RwxFsgroupNodeHasWarnings", node="a"}'}]
       - {eval_time: 22m, expr: *firing}
 
   - name: a stuck pass, a slow one, an idle node and a pass that has just begun
