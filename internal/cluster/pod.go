@@ -16,6 +16,9 @@ import (
 // HelperLabel is "true" on the short-lived pods that the kubectl plugin starts to get a claim mounted.
 const HelperLabel = AnnotationPrefix + "helper"
 
+// ExplainLabel is "true" on those of them that only look at a path, for the plugin's explain.
+const ExplainLabel = AnnotationPrefix + "explain"
+
 // Pod is the little that the agent keeps of a pod.
 type Pod struct {
 	UID             types.UID
@@ -23,6 +26,8 @@ type Pod struct {
 	// Helper says that the pod has the HelperLabel. It is never a start, a
 	// bystander, or a source of a group or an owner.
 	Helper bool
+	// OnlyLooks says that it is a helper with the ExplainLabel. No pass runs through its mount.
+	OnlyLooks bool
 
 	FSGroup *uint32
 	// ChangeAlways says that fsGroupChangePolicy is set, and is Always.
@@ -88,6 +93,7 @@ func NewPod(pod *corev1.Pod) *Pod {
 		Namespace:    pod.Namespace,
 		Name:         pod.Name,
 		Helper:       isHelper(pod),
+		OnlyLooks:    isHelper(pod) && pod.Labels[ExplainLabel] == "true",
 		FSGroup:      id(security.FSGroup),
 		ChangeAlways: security.FSGroupChangePolicy != nil && *security.FSGroupChangePolicy == corev1.FSGroupChangeAlways,
 		RunsOn:       pod.Spec.RestartPolicy == corev1.RestartPolicyAlways,
