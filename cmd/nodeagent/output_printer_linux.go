@@ -8,6 +8,7 @@ import (
 	"io"
 	"sync"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
@@ -76,7 +77,7 @@ func (p *printer) listOne(c perms.Change) {
 		lead = "{\n  \"changes\": ["
 	}
 	line, _ := json.Marshal(item) // Strings and numbers cannot fail.
-	_, _ = fmt.Fprintf(p.out, "%s\n    %s", lead, line)
+	_, _ = fmt.Fprintf(p.out, "%s\n    %s", lead, text.PrintableJSON(line))
 }
 
 // aclVerb says what becomes of a default ACL, if anything.

@@ -4,9 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"strconv"
-	"unicode/utf16"
-	"unicode/utf8"
 
 	"sigs.k8s.io/yaml"
 
@@ -28,7 +25,7 @@ func (f format) write(out io.Writer, result fmt.Stringer) error {
 	switch f {
 	case formatJSON:
 		encoded, err = json.MarshalIndent(result, "", "    ")
-		encoded = append(escapeUnprintable(encoded), '\n')
+		encoded = append(text.PrintableJSON(encoded), '\n')
 	case formatYAML:
 		encoded, err = yaml.Marshal(result)
 	default:
@@ -58,18 +55,4 @@ func makePrintable(value any) any {
 		}
 	}
 	return value
-}
-
-// escapeUnprintable finishes what encoding/json does for ASCII alone: a terminal also acts on U+009B and U+202E.
-func escapeUnprintable(encoded []byte) (escaped []byte) {
-	for _, r := range string(encoded) {
-		if r == '\n' || strconv.IsPrint(r) {
-			escaped = utf8.AppendRune(escaped, r)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			escaped = fmt.Appendf(escaped, `\u%04x`, unit)
-		}
-	}
-	return escaped
 }

@@ -2,8 +2,10 @@
 package text
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
+	"unicode/utf16"
 	"unicode/utf8"
 )
 
@@ -57,4 +59,29 @@ func PrintableLines(s string) string {
 		lines[i] = Printable(strings.TrimLeft(line, "\t"))
 	}
 	return strings.Join(lines, "\n  ")
+}
+
+// Shorten cuts out the middle of s, so that it has at most limit characters.
+func Shorten(s string, limit int) string {
+	runes := []rune(s)
+	if len(runes) <= limit {
+		return s
+	}
+	head := limit / 2
+	return string(runes[:head]) + "…" + string(runes[len(runes)-(limit-head-1):])
+}
+
+// PrintableJSON finishes what encoding/json does for ASCII alone: a terminal also acts on U+009B and U+202E.
+// What it returns decodes to the same value.
+func PrintableJSON(encoded []byte) (escaped []byte) {
+	for _, r := range string(encoded) {
+		if r == '\n' || strconv.IsPrint(r) {
+			escaped = utf8.AppendRune(escaped, r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			escaped = fmt.Appendf(escaped, `\u%04x`, unit)
+		}
+	}
+	return escaped
 }

@@ -25,3 +25,18 @@ func TestPrintable(t *testing.T) {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
+
+func TestShortenCountsCharacters(t *testing.T) {
+	for s, want := range map[string]string{"ééééé": "ééééé", "éabcdé": "éa…dé"} {
+		if got := Shorten(s, 5); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
+func TestPrintableJSONEscapesWhatATerminalActsOn(t *testing.T) {
+	got := string(PrintableJSON([]byte("[\n\"é\u009b\u202e\U000e0001\"]")))
+	if want := "[\n" + `"é\u009b\u202e\udb40\udc01"]`; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
