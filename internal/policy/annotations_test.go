@@ -107,7 +107,7 @@ func TestARemedyGoesToTheVolumeForWhatDoesNotCountOnAClaim(t *testing.T) {
 		"annotate pvc data -n team --overwrite rwx-fsgroup/rule=Kubelet": {withRule, private},
 		"annotate pv pv --overwrite rwx-fsgroup/rule=Kubelet":            {withRule, private, onVolume("rule", "Safe")},
 	} {
-		if got := newScene(edits...).decide().Remedy; !strings.Contains(got, want) {
+		if got := newScene(edits...).decide().remedies(); !strings.Contains(got, want) {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}

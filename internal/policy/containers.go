@@ -117,20 +117,35 @@ func remaining(mounts []cluster.ClaimMount) []cluster.ClaimMount {
 	return mounts
 }
 
-// maxAccess returns all the access to an entry that a container may have, given what is not known of it.
-func (r Request) maxAccess(m cluster.ClaimMount, entry perms.Attrs) perms.Mode {
-	if !r.canBeDenied(m) {
-		return allAccess
+// process is a container that can be denied, and how much is known of it.
+type process struct {
+	perms.Identity
+	runAsGroup *uint32
+	// groupsKnown says that its image adds no groups besides these.
+	groupsKnown bool
+}
+
+// processes returns the scope's containers that can be denied.
+func (r Request) processes() (all []process) {
+	for _, m := range r.mounts() {
+		if r.canBeDenied(m) {
+			// Only the runtime can report the image's groups. One that has not by the time the pod runs never will.
+			known := m.Reported != nil || m.Group != nil && !r.Pod.Starting
+			all = append(all, process{r.identity(m), m.Group, known})
+		}
 	}
-	likely := r.identity(m)
-	access := likely.Access(entry)
-	if likely.UID == nil && entry.UID != 0 {
+	return all
+}
+
+// maxAccess returns all the access to an entry that it may have, given what is not known of it.
+func (p process) maxAccess(entry perms.Attrs) perms.Mode {
+	access := p.Access(entry)
+	if p.UID == nil && entry.UID != 0 {
 		access |= perms.Identity{UID: &entry.UID}.Access(entry)
 	}
-	// The image adds groups, which only the runtime can report. One that has not by the time the pod runs never will.
-	if groupsKnown := m.Reported != nil || m.Group != nil && !r.Pod.Starting; !groupsKnown {
-		inGroup, outside := likely, likely
-		inGroup.GID, outside.GID = entry.GID, ptr.Deref(m.Group, entry.GID+1)
+	if !p.groupsKnown {
+		inGroup, outside := p.Identity, p.Identity
+		inGroup.GID, outside.GID = entry.GID, ptr.Deref(p.runAsGroup, entry.GID+1)
 		access |= inGroup.Access(entry) | outside.Access(entry)
 	}
 	return access
@@ -157,4 +172,25 @@ func (r Request) HasAccess(top perms.Top) bool {
 // inGroup reports whether every container that mounts the claim is in a group.
 func (r Request) inGroup(group uint32) bool {
 	return !slices.ContainsFunc(remaining(mountsOf(r.Pod, r.Claim.Name)), func(m cluster.ClaimMount) bool { return !r.identity(m).InGroup(group) })
+}
+
+// ownGroup returns a group that all of the pod's containers are certain to be in, root's last, or nil.
+func (r Request) ownGroup() *uint32 {
+	candidates := []*uint32{r.Pod.FSGroup, r.runAsGroup()}
+	for _, m := range r.mounts() {
+		for _, group := range r.identity(m).Groups {
+			candidates = append(candidates, &group)
+		}
+	}
+	var root *uint32
+	for _, group := range candidates {
+		switch {
+		case group == nil || !r.inGroup(*group):
+		case *group != 0:
+			return group
+		default:
+			root = group
+		}
+	}
+	return root
 }

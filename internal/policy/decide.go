@@ -41,7 +41,7 @@ func (d Decision) Pin() *uint32 { return d.pin }
 func (d Decision) HandsOver() bool { return d.Target.Pinned && d.pin == nil }
 
 // RepairTarget is the Target for work that does not list the scope's other pods: repairs and
-// samples. A hand-over must spare those pods, so only its passes ask for more than the rule gives.
+// checks. A hand-over must spare those pods, so only its passes ask for more than the rule gives.
 func (d Decision) RepairTarget() perms.Target {
 	target := d.Target
 	target.Pinned = d.pin != nil
@@ -51,13 +51,23 @@ func (d Decision) RepairTarget() perms.Target {
 // Decide is the decision table: the first row that matches wins. With a nil top
 // it goes only as far as the API can tell, and then answers Pending.
 func Decide(r Request, top *Observation) Decision {
-	f := r.inForce()
-	g := r.goal(f, top)
-	d := Decision{Leave: f.elsewhere, Maintain: isTrue(f.maintain), pin: f.pin(), Annotated: Annotated{Rescan: f.rescan, Preview: f.preview}}
-	if f.handsOver() {
-		g.SparedGroups = r.groupsOfBystanders(top, g.Group)
+	d := decide(r, top)
+	if !d.State.keepsPodOut() {
+		return d
 	}
-	d.Target = g.Target
+	if !r.HasAccess(top.Top) {
+		d.Verdict = d.offering(r.Remedies(r.DenialByTop(*top)))
+	}
+	if d.State != NeedsConsent {
+		d.Verdict = d.WithIDMapping(top.Attrs)
+	}
+	return d
+}
+
+// decide is Decide without the remedies that must be tried, which are tried by calling it.
+func decide(r Request, top *Observation) Decision {
+	f := r.inForce()
+	d := Decision{Leave: f.elsewhere, Maintain: isTrue(f.maintain), Annotated: Annotated{Rescan: f.rescan, Preview: f.preview}}
 	if f.group != nil {
 		d.Annotated.Group = f.group.String()
 	}
@@ -67,6 +77,15 @@ func Decide(r Request, top *Observation) Decision {
 	if f.owner != nil {
 		d.Annotated.Owner = f.owner.String()
 	}
+
+	if r.kubeletOverrules(f, top) {
+		f.group = nil
+	}
+	g := r.goal(f, top)
+	if f.handsOver() {
+		g.SparedGroups = r.groupsOfBystanders(top, g.Group)
+	}
+	d.Target, d.pin = g.Target, f.pin()
 
 	if d.Verdict = r.decideFromAPI(f, g); d.State == Pending && top != nil {
 		d.Verdict = r.decideWithTop(f, g, top)
@@ -90,6 +109,8 @@ func (r Request) decideFromAPI(f inForce, g goal) Verdict {
 		return because(Disabled, "part of the subPath is a name that the agent excludes (see the setting and the annotation exclude)")
 	case f.invalid != nil:
 		return *f.invalid
+	case r.Pod.OnlyLooks:
+		return because(ReadOnly, "the kubectl plugin's pod only looks at it")
 	case r.Volume.ReadOnly: // Kubelet does not enforce it, but it is the admin's word.
 		return because(ReadOnly, "the PersistentVolume is marked readOnly")
 	case r.MountReadOnly, r.ReadOnly() && f.pin() == nil && !r.Pod.Helper:
@@ -100,8 +121,8 @@ func (r Request) decideFromAPI(f inForce, g goal) Verdict {
 		return r.unlessTakenOver(LeftToDriver, "the driver applies the group itself")
 	case r.driverForbidsGroup() && r.onVolume().owner == nil: // The policy says nothing of owners, and the admin does.
 		return r.policyNone()
-	case r.KubeletSkip() == NotSkipped:
-		return r.leftToKubelet(f)
+	case r.kubeletWalks() && (!r.Shared() || !r.KubeletDone):
+		return r.leftToKubelet()
 	case r.ForcesIdentity():
 		return r.identityForced()
 	case r.habits().forgetsTop && !takenOver && f.pin() == nil:
@@ -118,6 +139,7 @@ func (r Request) decideWithTop(f inForce, g goal, top *Observation) Verdict {
 	// Only a pod's start hands a scope over, or opens what was closed after the last one.
 	mayTake := g.source == fromPin || f.handsOver() && !r.Served
 	mayReopen := !r.Served || g.Owner != nil || f.owner == nil && (g.source == fromPin || isTrue(f.maintain))
+	loser := r.loserOfTop(top, g.Target)
 
 	switch {
 	case !top.IsDir:
@@ -131,9 +153,9 @@ func (r Request) decideWithTop(f inForce, g goal, top *Observation) Verdict {
 	case !finished && top.HoldsData && r.NeedsNoPass():
 		return r.rootNeedsNothing(top.Top, g.Group)
 	case regroups && r.claimed(top) && !mayTake:
-		return r.groupConflict(top.Top, g.Group).WithIDMapping(top.Attrs)
+		return r.groupConflict(top.Top, g.Group)
 	case g.Rule == perms.Safe && (top.ExtendedACL || r.private(top, g.Target) && !g.KeepGroup):
-		return r.leftPrivate(top, g.Target).WithIDMapping(top.Attrs)
+		return r.leftPrivate(top, g.Target)
 	case g.closed && !g.KeepGroup:
 		return closedHome(top.Top)
 	case !regroups && top.Mode&groupBits != groupBits && !mayReopen:
@@ -142,8 +164,8 @@ func (r Request) decideWithTop(f inForce, g goal, top *Observation) Verdict {
 		return r.pinnedTwice(top.Top, g.Group, r.groupRival(top.Attrs))
 	case g.Owner.Takes(top.UID) && r.ownerRival(top.Attrs) != nil:
 		return r.ownedTwice(top.Top, g.Owner.UID, r.ownerRival(top.Attrs))
-	case regroups && !g.overrulesBystanders() && r.loserOfTop(top, g.Target) != nil:
-		return r.inUse(top.Top, g.Group, *r.loserOfTop(top, g.Target))
+	case regroups && !g.overrulesBystanders() && loser != nil:
+		return r.inUse(top.Top, g.Group, *loser)
 	case !f.consented && !r.needsNoConsent(top, g.Target):
 		return r.needsConsent(top.Top, g.Target)
 	case f.mode == config.ModeAudit:
@@ -152,24 +174,5 @@ func (r Request) decideWithTop(f inForce, g goal, top *Observation) Verdict {
 		return r.awaitsPod(top.Top, g.Target)
 	default:
 		return r.fixing(top.Top, g.Target)
-	}
-}
-
-// Caveat returns what a finished scope still lacks for this pod, if anything.
-func Caveat(r Request, target perms.Target, top perms.Top) (Verdict, bool) {
-	f := r.inForce()
-	switch {
-	case r.Pod.Helper:
-		return Verdict{}, false
-	case !target.KeepGroup && f.pin() != nil && !r.inGroup(target.Group) && !r.HasAccess(top):
-		return r.outsidePin(f, target.Group), true
-	case r.lacksUser(f, goal{Target: target}):
-		return r.noSingleUser(f), true
-	case r.deniedBy(top): // It follows another pod's group, or the scope is another user's.
-		return r.noAccess(Observation{Top: top}), true
-	case target.ACL && top.DefaultACL == perms.ACLUnsupported && !isTrue(f.maintain):
-		return r.withoutACLs(), true
-	default:
-		return Verdict{}, false
 	}
 }

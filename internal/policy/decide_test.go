@@ -46,6 +46,8 @@ func newScene(edits ...edit) *scene {
 
 func (s *scene) decide() Decision { return Decide(s.Request, &s.top) }
 
+func (v Verdict) remedies() string { return v.Remedy + "\n" + v.More }
+
 func top(mode perms.Mode, uid, gid uint32) edit {
 	return func(s *scene) { s.top.Attrs = perms.Attrs{Mode: mode, UID: uid, GID: gid} }
 }
@@ -222,14 +224,14 @@ func TestWithoutTheTopTheTableStopsHalfway(t *testing.T) {
 
 func TestRemediesNameTheObjectThatCounts(t *testing.T) {
 	for want, edits := range map[string][]edit{
-		"`kubectl annotate pvc data -n team --overwrite rwx-fsgroup/group=100`":  {top(0o2770, 0, 200)},
-		"`kubectl annotate pv pv --overwrite rwx-fsgroup/group=100`":             {top(0o2770, 0, 200), static},
-		"`kubectl annotate pv pv --overwrite rwx-fsgroup/enabled=true`":          {static, data},
-		"`kubectl annotate pv pv --overwrite rwx-fsgroup/rule=Kubelet`":          {private},
-		"To open it to group 100, set the annotation rwx-fsgroup/group: \"100\"": {top(0o700, 0, 0), data},
-		"`kubectl annotate pvc data -n team rwx-fsgroup/Group-`":                 {onClaim("Group", "x")},
+		"`kubectl annotate pvc data -n team --overwrite rwx-fsgroup/group=100`":               {top(0o2770, 0, 200)},
+		"`kubectl annotate pv pv --overwrite rwx-fsgroup/group=100 rwx-fsgroup/enabled=true`": {top(0o2770, 0, 200), static},
+		"`kubectl annotate pv pv --overwrite rwx-fsgroup/enabled=true`":                       {static, data},
+		"`kubectl annotate pv pv --overwrite rwx-fsgroup/rule=Kubelet`":                       {private},
+		"Pin group 100: `kubectl annotate pvc":                                                {top(0o700, 0, 0), data},
+		"`kubectl annotate pvc data -n team rwx-fsgroup/Group-`":                              {onClaim("Group", "x")},
 	} {
-		if got := newScene(edits...).decide().Remedy; !strings.Contains(got, want) {
+		if got := newScene(edits...).decide().remedies(); !strings.Contains(got, want) {
 			t.Errorf("got %s, want %s", got, want)
 		}
 	}

@@ -115,8 +115,8 @@ func TestIDMappingIsNamed(t *testing.T) {
 		"no pod's group":    {[]edit{top(0o2770, 0, 4294967294)}, true, false},
 	} {
 		got := newScene(c.edits...).decide()
-		if strings.Contains(got.Cause, "ID mapping") != c.named || strings.Contains(got.Remedy, "idmapd.conf") != c.named ||
-			strings.Contains(got.Remedy, "kubectl annotate") != c.usualCures {
+		if strings.Contains(got.Cause, "ID mapping") != c.named || strings.Contains(got.remedies(), "idmapd.conf") != c.named ||
+			strings.Contains(got.remedies(), "kubectl annotate") != c.usualCures {
 			t.Errorf("%s: got %+v", name, got.Verdict)
 		}
 	}

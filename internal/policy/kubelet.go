@@ -43,3 +43,25 @@ func (r Request) KubeletSkip() Skip {
 		return NotSkipped
 	}
 }
+
+// kubeletWalks reports whether kubelet gives the volume to this pod's fsGroup. It does so even if every volumeMount is read-only.
+func (r Request) kubeletWalks() bool {
+	return r.KubeletSkip() == NotSkipped && !r.MountReadOnly && !r.Volume.ReadOnly
+}
+
+// GroupIsKubelets reports whether kubelet gives the volume to the fsGroup of each pod that
+// starts, be it this pod or only others. The agent then follows the group that the top has.
+func (r Request) GroupIsKubelets() bool {
+	underFile := r.DriverPolicy == storagev1.FileFSGroupPolicy && !r.habits().appliesGroup
+	return underFile || r.KubeletSkip() == NotSkipped
+}
+
+// kubeletOverrules reports whether a pin or a hand-over would fight with kubelet. For a pod
+// without an fsGroup a pin still acts, until the top shows that another group was given the scope.
+func (r Request) kubeletOverrules(f inForce, top *Observation) bool {
+	if f.group == nil || !r.GroupIsKubelets() {
+		return false
+	}
+	givenToAnother := top != nil && top.Marked() && top.GID != f.group.ID
+	return r.Pod.FSGroup != nil || givenToAnother
+}

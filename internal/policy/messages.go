@@ -2,16 +2,20 @@ package policy
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/config"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
-// takesAll is the price of a pin, and of the rule Kubelet.
-const takesAll = "This also opens files that the group cannot read now, and takes those of other groups, even if in use. SubPaths that have their own annotations are skipped."
+// pinOpens is the price of a pin.
+const pinOpens = "The group can then read all but private files, and other groups lose theirs."
 
 func because(state State, cause string) Verdict { return Verdict{State: state, Cause: cause} }
+
+// causeKey joins what tells one cause from another.
+func causeKey(parts ...any) string { return strings.TrimSpace(fmt.Sprintln(parts...)) }
 
 // noun is what a message calls the scope.
 func (r Request) noun() string {
@@ -47,8 +51,10 @@ func (r Request) notOptedIn() Verdict {
 }
 
 func (r Request) noGroup(f inForce, g goal, top *Observation) Verdict {
-	cause := "the pod has no fsGroup, and no group is set by annotation or override"
+	cause := "the pod has no fsGroup"
 	switch {
+	case r.kubeletWalks():
+		return r.leftToKubelet()
 	case r.Pod.Helper:
 		cause = "the kubectl plugin's helper pod has no group of its own, and the top directory shows no completed pass; start a pod with an fsGroup first"
 	case top != nil && r.driverForbidsGroup():
@@ -64,7 +70,8 @@ func (r Request) noSingleUser(f inForce) Verdict {
 	return Verdict{
 		State:  InvalidAnnotation,
 		Cause:  asker + " asks for runAsUser as the owner, but the containers that write to " + r.noun() + " do not all set the same runAsUser",
-		Remedy: "Set one securityContext.runAsUser for them. Or have an admin name the owner by its user ID, in " + r.key(AnnotationOwner) + " on " + r.volumeObject().String() + ".",
+		Remedy: "Set one securityContext.runAsUser for them.",
+		More:   "As an admin, name the owner by its user ID, in " + r.key(AnnotationOwner) + " on " + r.volumeObject().String() + ".",
 	}
 }
 
@@ -80,12 +87,8 @@ func (r Request) policyNone() Verdict {
 	return r.unlessTakenOver(LeftToDriver, "the driver has fsGroupPolicy None")
 }
 
-func (r Request) leftToKubelet(f inForce) Verdict {
-	cause := "kubelet applies the group, under fsGroupPolicy " + string(r.DriverPolicy)
-	if f.owner != nil || isTrue(f.maintain) {
-		cause += ", so " + AnnotationOwner + " and " + AnnotationMaintain + " have no effect for a pod that has an fsGroup"
-	}
-	return because(LeftToKubelet, cause)
+func (r Request) leftToKubelet() Verdict {
+	return because(LeftToKubelet, "kubelet applies the group, under fsGroupPolicy "+string(r.DriverPolicy))
 }
 
 func (r Request) identityForced() Verdict {
@@ -101,7 +104,7 @@ func (r Request) topForgotten(g goal) Verdict {
 		"the storage forgets the group and mode of its root at each mount, so the agent cannot tell which group the volume belongs to")
 	if g.source == fromPod {
 		verdict.Remedy = fmt.Sprintf("To apply group %d anyway, at every mount, %s. Pods may need that group as their runAsGroup too. %s",
-			g.Group, r.set(AnnotationGroup, fmt.Sprint(g.Group)), takesAll)
+			g.Group, r.set(AnnotationGroup, fmt.Sprint(g.Group)), pinOpens)
 	}
 	return verdict
 }
@@ -117,8 +120,9 @@ func upToDate(top perms.Top, g goal) Verdict {
 func (r Request) rootNeedsNothing(top perms.Top, group uint32) Verdict {
 	return Verdict{
 		State:  RunsAsRoot,
-		Cause:  fmt.Sprintf("the pod writes to %s (%s) only as root, which needs no group, so its data was not changed for this pod", r.noun(), top.Attrs),
-		Remedy: fmt.Sprintf("If its program drops to another user, who needs group %d, %s. %s", group, r.set(AnnotationGroup, fmt.Sprint(group)), takesAll),
+		Cause:  fmt.Sprintf("the pod writes to %s (%s) only as root, which needs no group, so nothing was changed", r.noun(), top.Attrs),
+		Remedy: fmt.Sprintf("If its program drops to another user, pin the group: `%s`. %s", r.command(pinTo(group)), pinOpens),
+		Key:    causeKey("root", group),
 	}
 }
 
@@ -128,40 +132,24 @@ func (r Request) ShareAdvice(target perms.Target, pass perms.Result) string {
 		return ""
 	}
 	return fmt.Sprintf(" To share what was skipped as %s or %s, pin the group: `%s`. Group %d can then read it, and other groups lose it.",
-		perms.CauseClosed, perms.CauseOtherGroup, r.SetAndRescanCommand(AnnotationGroup, fmt.Sprint(target.Group)), target.Group)
+		perms.CauseClosed, perms.CauseOtherGroup, r.command(pinTo(target.Group), rescanNow()), target.Group)
 }
 
 func (r Request) groupConflict(top perms.Top, group uint32) Verdict {
 	cause := fmt.Sprintf("%s already belongs to group %d (%s), so its group was not changed to %d", r.noun(), top.GID, top.Attrs, group)
 	if r.inGroup(top.GID) && r.HasAccess(top) {
-		return because(GroupConflict, fmt.Sprintf("%s; the pod can write to it through group %d", cause, top.GID))
+		cause += fmt.Sprintf("; the pod can write to it through group %d", top.GID)
 	}
-	remedy := r.moveTo(group, fmt.Sprintf("Pods that are only in group %d then lose their access.", top.GID))
-	if !r.inForce().handsOver() && r.Pod.FSGroup != nil {
-		remedy += ` Or set that annotation to "fsGroup": the group then follows each pod that starts, once no running pod would lose access.`
-	}
-	return Verdict{State: GroupConflict, Cause: cause, Remedy: remedy + r.share(top)}
-}
-
-func (r Request) moveTo(group uint32, price string) string {
-	return fmt.Sprintf("To move it to group %d, %s. %s %s", group, r.set(AnnotationGroup, fmt.Sprint(group)), price, takesAll)
-}
-
-// share offers the top's present group, if that group has been given all that is in it.
-func (r Request) share(top perms.Top) string {
-	if join := r.JoinGroup(top.GID); join != "" && (Observation{Top: top}).Marked() {
-		return " To share it instead, with no file changed, " + join + "."
-	}
-	return ""
+	return Verdict{State: GroupConflict, Cause: cause, Key: causeKey("claimed", top.GID, group)}
 }
 
 func (r Request) inUse(top perms.Top, group uint32, loser cluster.Mounter) Verdict {
+	pod := r.Claim.Namespace + "/" + loser.Pods[0].Name
 	return Verdict{
-		State: GroupConflict,
-		Cause: fmt.Sprintf("pod %s/%s uses %s through group %d (%s) and would lose its access, so the group was not changed to %d",
-			r.Claim.Namespace, loser.Pods[0].Name, r.noun(), top.GID, top.Attrs, group),
-		Remedy: fmt.Sprintf("The agent continues by itself once that pod has ended, or is recreated with %d in its supplementalGroups. %s%s",
-			group, r.moveTo(group, "That pod then loses its access."), r.share(top)),
+		State:  GroupConflict,
+		Cause:  fmt.Sprintf("pod %s uses %s through group %d (%s), so it gets group %d only once that pod has ended", pod, r.noun(), top.GID, top.Attrs, group),
+		Remedy: fmt.Sprintf("Stop that pod, or recreate it with %d in its supplementalGroups. The agent then continues by itself.", group),
+		Key:    causeKey("in use", pod, top.GID, group),
 	}
 }
 
@@ -170,7 +158,8 @@ func (r Request) pinnedTwice(top perms.Top, group uint32, rival *Request) Verdic
 		State: GroupConflict,
 		Cause: fmt.Sprintf("PersistentVolumes %s and %s point to the same directory, but are set to groups %d and %d, so it stays %s",
 			r.Volume.Name, rival.Volume.Name, group, top.GID, top.Attrs),
-		Remedy: fmt.Sprintf("Give both the same group: to keep group %d, %s.%s", top.GID, r.set(AnnotationGroup, fmt.Sprint(top.GID)), r.share(top)),
+		Remedy: fmt.Sprintf("Give both the same group: to keep group %d, %s.", top.GID, r.set(AnnotationGroup, fmt.Sprint(top.GID))),
+		Key:    causeKey("two pins", rival.Volume.Name, top.GID, group),
 	}
 }
 
@@ -180,19 +169,17 @@ func (r Request) ownedTwice(top perms.Top, owner uint32, rival *Request) Verdict
 		Cause: fmt.Sprintf("PersistentVolumes %s and %s point to the same directory, but are set to owners %d and %d, so it stays %s",
 			r.Volume.Name, rival.Volume.Name, owner, top.UID, top.Attrs),
 		Remedy: fmt.Sprintf("Give both the same owner: to keep user %d, %s.", top.UID, r.set(AnnotationOwner, fmt.Sprint(top.UID))),
+		Key:    causeKey("two owners", rival.Volume.Name, top.UID, owner),
 	}
 }
 
 // Overruled is the Warning for a bystander that a pass has taken access from, as it was asked to.
 func (r Request) Overruled(target perms.Target) Verdict {
-	join := fmt.Sprintf("add %d to the pod's securityContext.supplementalGroups, and recreate the pod. This gives it write access too.", target.Group)
-	asker, remedy := "the setting or annotation rule: Kubelet", "To regain access, "+join
+	asker := "the setting or annotation rule: Kubelet"
+	remedy := fmt.Sprintf("To regain access, add %d to the pod's securityContext.supplementalGroups, and recreate the pod. This gives it write access too.", target.Group)
 	switch f := r.inForce(); {
-	case target.Owner != nil && target.Owner.All:
+	case takesEveryUsers(target):
 		asker, remedy = f.asker(AnnotationOwner, r.annotated().owner != nil), fmt.Sprintf("To regain access, run the pod as user %d.", target.Owner.UID)
-		if !target.KeepGroup {
-			remedy += " Or, for files that are not private, " + join
-		}
 	case f.pin() != nil:
 		asker = f.asker(AnnotationGroup, r.annotated().group != nil)
 	}
@@ -203,13 +190,9 @@ func (r Request) Overruled(target perms.Target) Verdict {
 	}
 }
 
-func (r Request) outsidePin(f inForce, group uint32) Verdict {
-	return Verdict{
-		State: GroupConflict,
-		Cause: fmt.Sprintf("%s sets its group to %d, which the pod is not in",
-			f.asker(AnnotationGroup, r.annotated().group != nil), group),
-		Remedy: "To let the pod in, " + r.JoinGroup(group) + ".",
-	}
+func (r Request) outsidePin(group uint32) Verdict {
+	asker := r.inForce().asker(AnnotationGroup, r.annotated().group != nil)
+	return because(GroupConflict, fmt.Sprintf("%s sets its group to %d, which the pod is not in", asker, group))
 }
 
 // asker names the source of a choice.
@@ -221,17 +204,8 @@ func (f inForce) asker(annotation string, annotated bool) string {
 }
 
 func (r Request) leftPrivate(top *Observation, target perms.Target) Verdict {
-	remedy := "To open it and every private file in it to the group, as kubelet would, " + r.set(AnnotationRule, perms.Kubelet.String()) +
-		". sshd and PostgreSQL refuse to use files that a group can access. " + takesAll
 	pinned := target
 	pinned.Pinned = true
-	pinOpens := !top.ExtendedACL && !r.private(top, pinned)
-	if pinOpens {
-		remedy = fmt.Sprintf("To open it to group %d, %s. %s", target.Group, r.set(AnnotationGroup, fmt.Sprint(target.Group)), takesAll)
-	}
-	if top.UID != 0 {
-		remedy = fmt.Sprintf("Run the pod as its owner, user %d. %s", top.UID, remedy)
-	}
 	var cause string
 	switch {
 	case top.ExtendedACL:
@@ -242,36 +216,36 @@ func (r Request) leftPrivate(top *Observation, target perms.Target) Verdict {
 		cause = "is private: it contains " + top.PrivateMarker
 	case top.closedToAll():
 		cause = "is private: only its owner has access"
-	case pinOpens:
+	case !r.private(top, pinned):
 		cause = fmt.Sprintf("is private: its owner has not opened it to group %d", target.Group)
 	default:
 		cause = "is private: it is named .ssh or .gnupg"
 	}
-	return Verdict{State: Private, Cause: fmt.Sprintf("its top directory (%s) %s", top.Attrs, cause), Remedy: remedy}
+	return Verdict{State: Private, Cause: fmt.Sprintf("its top directory (%s) %s", top.Attrs, cause), Key: causeKey(cause, top.UID)}
 }
 
 func closedHome(top perms.Top) Verdict {
 	return Verdict{
-		State:  Private,
-		Cause:  fmt.Sprintf("its top directory (%s) belongs to user %d, who has closed it to the group", top.Attrs, top.UID),
-		Remedy: fmt.Sprintf("Run the pod as user %d, or have that user open the directory with chmod g+rwx.", top.UID),
+		State: Private,
+		Cause: fmt.Sprintf("its top directory (%s) belongs to user %d, who has closed it to the group", top.Attrs, top.UID),
+		Key:   causeKey("closed by", top.UID),
 	}
 }
 
 func closedAfterStart(top perms.Top) Verdict {
 	return Verdict{
-		State:  Private,
-		Cause:  fmt.Sprintf("its top directory was closed to the group (it is now %s) after this pod had started", top.Attrs),
-		Remedy: "The agent opens it again when the next pod starts. To open it now, run chmod g+rwx on it as its owner.",
+		State: Private,
+		Cause: fmt.Sprintf("its top directory was closed to the group (it is now %s) after this pod had started", top.Attrs),
+		Key:   causeKey("closed after the start"),
 	}
 }
 
 func (r Request) needsConsent(top perms.Top, target perms.Target) Verdict {
 	return Verdict{
-		State: NeedsConsent,
-		Cause: fmt.Sprintf("it is %s (%s), which may have users outside the cluster, so the agent needs an admin's consent", r.StaticKind(), top.Attrs),
-		Remedy: fmt.Sprintf("To let the agent give it to %s, %s. Users outside the cluster may then lose their access.",
-			Describe(target), r.set(AnnotationEnabled, "true")),
+		State:  NeedsConsent,
+		Cause:  fmt.Sprintf("it is %s (%s), so the agent needs an admin's consent to give it to %s", r.StaticKind(), top.Attrs, Describe(target)),
+		Remedy: r.remedyOf(unchanged(), trial{consents: true}).String(),
+		Key:    causeKey("static", Describe(target)),
 	}
 }
 
@@ -284,6 +258,7 @@ func (r Request) wouldFix(f inForce, top perms.Top, target perms.Target) Verdict
 		State:  WouldFix,
 		Cause:  fmt.Sprintf("%s (%s) %s, and would be given to %s, but the agent is in Audit mode", r.noun(), top.Attrs, contents, Describe(target)),
 		Remedy: "To let that happen, " + r.leaveAudit(f) + ".",
+		Key:    causeKey("audit", Describe(target)),
 	}
 }
 
@@ -293,14 +268,6 @@ func (r Request) leaveAudit(f inForce) string {
 		key = f.override + ".mode"
 	}
 	return "change " + setting(key) + " to Fix"
-}
-
-// auditNote ends a remedy that annotations alone cannot bring about.
-func (r Request) auditNote(f inForce) string {
-	if f.mode != config.ModeAudit {
-		return ""
-	}
-	return " The agent is in Audit mode, so an admin must also " + r.leaveAudit(f) + "."
 }
 
 func (r Request) awaitsPod(top perms.Top, target perms.Target) Verdict {
@@ -315,8 +282,8 @@ func (r Request) withoutACLs() Verdict {
 	return Verdict{
 		State: Partial,
 		Cause: "the storage has no POSIX ACLs, so " + AnnotationACL + " has no effect, and the umask may keep the group from writing to new files",
-		Remedy: fmt.Sprintf("To have the agent correct new files instead, run `%s`. Or run the pods under umask 002; "+
-			"or set fsGroupChangePolicy: Always, to correct them at each pod's start; or, on NFS 4.2, give the directories an inheritable GROUP@ entry that allows writing, with nfs4_setfacl.",
+		Remedy: fmt.Sprintf("To have the agent correct new files instead, run `%s`.",
 			r.command(annotation{AnnotationMaintain, "true"}, annotation{AnnotationACL, "false"})),
+		More: "Run the pods under umask 002.\nOn NFS 4.2, give the directories an inheritable GROUP@ entry that allows writing, with nfs4_setfacl.",
 	}
 }

@@ -75,8 +75,11 @@ func (r Request) groupsOfBystanders(top *Observation, group uint32) (groups []ui
 // AsksForMore reports whether a pass for a target may take access from other pods below the
 // top. Only then must they be listed for more than the top: to be spared, or to be told.
 func AsksForMore(target perms.Target) bool {
-	return target.Pinned || target.Rule == perms.Kubelet || target.Owner != nil && target.Owner.All
+	return target.Pinned || target.Rule == perms.Kubelet || takesEveryUsers(target)
 }
+
+// takesEveryUsers reports whether the target's owner is given other users' entries too, and not only root's.
+func takesEveryUsers(target perms.Target) bool { return target.Owner != nil && target.Owner.All }
 
 // NeedsPods reports whether a pass can take access from another pod, so that the claim's pods must be listed first.
 func NeedsPods(top Observation, target perms.Target) bool {
@@ -108,7 +111,7 @@ func (r Request) Losers(top *Observation, target perms.Target, pass perms.Result
 		loses := func(change perms.Loss) bool { return id.Loses(change.Before, change.After) }
 		losesTop := r.seesTop(m) && loses(perms.Loss{Before: pass.Before.Attrs, After: pass.After.Attrs})
 		// A member of the group gets all that it had, unless it owned the entry.
-		mayLose := !id.InGroup(target.Group) || target.Owner != nil && target.Owner.All
+		mayLose := !id.InGroup(target.Group) || takesEveryUsers(target)
 		if mayLose && (losesTop || slices.ContainsFunc(pass.Losses, loses)) {
 			losers = append(losers, m)
 		}

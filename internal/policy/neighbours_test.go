@@ -129,15 +129,14 @@ func TestAdviceThatWasFollowedIsDropped(t *testing.T) {
 		"a gid that came too late":     {append(taken, reported(1000, 0), func(s *scene) { s.Volume.ExtraGroup = new(uint32(200)) }), true},
 		"the group could only read it": {[]edit{top(0o750, 0, 200), data}, false},
 	} {
-		if got := newScene(c.edits...).decide().Remedy; strings.Contains(got, "supplementalGroups") != c.shares {
+		if got := newScene(c.edits...).decide().More; strings.Contains(got, "supplementalGroups") != c.shares {
 			t.Errorf("%s: the remedy is %q", name, got)
 		}
 	}
 }
 
 func TestAPodWithoutRunAsGroupIsInGroupZero(t *testing.T) {
-	s := newScene(noFSGroup, onClaim("group", "0"), top(0o2770, 0, 0))
-	if caveat, lacks := Caveat(s.Request, s.decide().Target, s.top.Top); lacks {
-		t.Error(caveat)
+	if verdict, denied := newScene(noFSGroup, onClaim("group", "0"), top(0o2770, 0, 0)).denied(); denied {
+		t.Error(verdict)
 	}
 }

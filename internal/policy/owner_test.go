@@ -206,16 +206,12 @@ func TestWhatAFinishedScopeStillLacks(t *testing.T) {
 			"a reader that others let in": {top(0o2775, 0, 7), reader, onClaim("group", "7")},
 		},
 		InvalidAnnotation: {"no single user": {finished, ownedByPod, noUser}},
-		GroupConflict:     {"a reader outside the pin": {top(0o2770, 0, 7), reader, onClaim("group", "7")}},
-		NoAccess: {
-			"a writer outside the group": {finished, maintained, noFSGroup, runAsGroup(7)},
-			"not the owner":              {top(0o755, 26, 0), onVolume("owner", "26"), noFSGroup},
-		},
 	} {
 		for name, edits := range cases {
 			s := newScene(edits...)
 			decision := s.decide()
-			if got, _ := Caveat(s.Request, decision.Target, s.top.Top); decision.State != UpToDate || got.State != want {
+			got, _ := Caveat(s.Request, &s.top)
+			if _, denied := s.denied(); denied || decision.State != UpToDate || got.State != want {
 				t.Errorf("%s: %s, with %+v; want %q", name, decision.State, got, want)
 			}
 		}
@@ -243,7 +239,6 @@ func TestMessagesSayWhichThing(t *testing.T) {
 		"is allowed only on the PersistentVolume":       {onClaim("owner", "26")},
 		"(with Helm, the value config.mode) to Fix":     {mode(config.ModeAudit)},
 		"(with Helm, the value config.takeOverDrivers)": {policyNone},
-		"rwx-fsgroup/maintain have no effect":           {ownedByPod, driverPolicy(storagev1.FileFSGroupPolicy)},
 		"belongs to user 5, and owner: runAsUser takes": {ownedByPod, noFSGroup, top(0o755, 5, 0)},
 	} {
 		if got := newScene(edits...).decide(); !strings.Contains(got.Cause+". "+got.Remedy, want) {

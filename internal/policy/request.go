@@ -35,6 +35,8 @@ type Request struct {
 	PassBegun bool
 	// RescanRequested says that the annotation rescan has a value which no pass has answered yet.
 	RescanRequested bool
+	// KubeletDone says that this node's kubelet has finished its own walk for the pod, if it makes one.
+	KubeletDone bool
 	// Neighbours is nil until they have been looked up.
 	Neighbours *Neighbours
 }
@@ -94,7 +96,7 @@ func (r Request) ReadOnly() bool {
 
 // Shared reports whether the volume is of a kind that the agent looks after, whatever this pod asks.
 func (r Request) Shared() bool {
-	return r.DriverPolicy != storagev1.FileFSGroupPolicy && (r.hasMode(corev1.ReadWriteMany) || r.driverIn(r.Settings.TakeOverDrivers))
+	return r.hasMode(corev1.ReadWriteMany) || r.driverIn(r.Settings.TakeOverDrivers)
 }
 
 func (r Request) driverIn(lowerCase []string) bool {

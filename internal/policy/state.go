@@ -2,7 +2,10 @@
 // a directory of a volume that a pod's containers mount.
 package policy
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 // State is where a scope stands for one pod.
 type State string
@@ -54,9 +57,20 @@ type Verdict struct {
 	State  State
 	Cause  string
 	Remedy string
+	// More has the other remedies, one on a line. The record shows them, and an Event does not.
+	More string
+	// Key stands for a Cause that names modes, counts or files. See CauseKey.
+	Key string
 }
+
+// CauseKey is the same for two verdicts of one state if the second deserves no new Event.
+// IDs count: group 200 is another cause than group 300.
+func (v Verdict) CauseKey() string { return cmp.Or(v.Key, v.Cause) }
 
 // NeedsSomeone reports whether a state is one to warn of.
 func (s State) NeedsSomeone() bool {
 	return slices.Contains([]State{InvalidAnnotation, GroupConflict, Private, NeedsConsent, Partial, Refused, Failed, Stalled, Drifted, NoAccess}, s)
 }
+
+// keepsPodOut reports whether a state leaves the top as it is, although the pod asks for it.
+func (s State) keepsPodOut() bool { return s == GroupConflict || s == Private || s == NeedsConsent }

@@ -12,8 +12,9 @@ type groupSource uint8
 const (
 	noSource groupSource = iota
 	fromPin
-	fromPod // Its fsGroup or, if it is given the scope, its runAsGroup.
-	fromTop // A finished top's, for a pod that brings none.
+	fromPod     // Its fsGroup or, if it is given the scope, its runAsGroup.
+	fromKubelet // The one that kubelet has given the top, for this pod or a later one.
+	fromTop     // A finished top's, for a pod that brings none.
 )
 
 // goal is what a scope should become for one pod.
@@ -88,6 +89,10 @@ func (r Request) group(f inForce, owner *perms.Owner, top *Observation) (uint32,
 		return 0, noSource
 	case f.pin() != nil:
 		return *f.pin(), fromPin
+	case r.kubeletWalks() && top != nil && top.Marked():
+		return top.GID, fromKubelet
+	case r.kubeletWalks() && top != nil:
+		return 0, noSource
 	case r.Pod.FSGroup != nil && !r.Pod.Helper:
 		return *r.Pod.FSGroup, fromPod
 	}
@@ -114,7 +119,7 @@ func (r Request) closedByUser(top *Observation, g goal) bool {
 
 // mayBegin reports whether the pod is a reason for a first pass, rather than one that only follows what was done.
 func (r Request) mayBegin(g goal) bool {
-	if g.source == fromPin || g.source == fromPod {
+	if g.source != noSource && g.source != fromTop {
 		return true
 	}
 	user := r.runAsUser()

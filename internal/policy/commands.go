@@ -3,6 +3,7 @@ package policy
 import (
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
@@ -56,6 +57,7 @@ func (r Request) place(a annotation) (on object, key string) {
 		needsVolume = needsVolume || onVolume.maintain != nil
 	case AnnotationRule:
 		needsVolume = needsVolume || onVolume.rule != nil
+	case AnnotationExclude: // The claim's names add to the volume's.
 	case AnnotationRescan:
 		needsVolume, key = needsVolume || onVolume.rescan != "", a.name
 	case cluster.GroupAnnotation:
@@ -69,15 +71,22 @@ func (r Request) place(a annotation) (on object, key string) {
 	return r.claimObject(), key
 }
 
+func pinTo(group uint32) annotation { return annotation{AnnotationGroup, fmt.Sprint(group)} }
+
 func ownerOfPod() annotation { return annotation{AnnotationOwner, config.Owner{OfPod: true}.String()} }
 
 // command returns one line for a shell that sets annotations for this scope alone.
 func (r Request) command(annotations ...annotation) string {
 	var commands []string
+	needsAdmin := r.needsAdmin(annotations)
 	for _, object := range []object{r.volumeObject(), r.claimObject()} {
 		var pairs []string
 		for _, a := range annotations {
-			if on, key := r.place(a); on == object {
+			on, key := r.place(a)
+			if needsAdmin && a.name != AnnotationRescan { // On the volume, rescan would hide the claim's for good.
+				on = r.volumeObject()
+			}
+			if on == object {
 				pairs = append(pairs, key+"="+a.value)
 			}
 		}
@@ -88,10 +97,17 @@ func (r Request) command(annotations ...annotation) string {
 	return strings.Join(commands, " && ")
 }
 
-// set says how to set an annotation. It names it too, for those who keep their objects in Git.
+// needsAdmin reports whether one of some annotations counts only on the volume.
+func (r Request) needsAdmin(annotations []annotation) bool {
+	return slices.ContainsFunc(annotations, func(a annotation) bool {
+		on, _ := r.place(a)
+		return on.kind != claimKind
+	})
+}
+
+// set says how to set an annotation.
 func (r Request) set(name, value string) string {
-	on, key := r.place(annotation{name, value})
-	return fmt.Sprintf("set the annotation %s: %q on %s (`%s`)", key, value, on, on.annotate(key+"="+value))
+	return "run `" + r.command(annotation{name, value}) + "`"
 }
 
 // with returns the request as it would be once annotations are set.
@@ -133,25 +149,7 @@ func (r Request) PluginRescan() string {
 
 // ExplainAdvice is a last sentence that offers the plugin's explain for a pod of the claim's namespace.
 func (r Request) ExplainAdvice(pod string) string {
-	return fmt.Sprintf(" To see why a pod cannot access a file: kubectl rwx-fsgroup explain %s PATH -n %s", pod, r.Claim.Namespace)
-}
-
-// SetAndRescanCommand returns the command that sets an annotation for the scope, and asks for a pass under it.
-func (r Request) SetAndRescanCommand(name, value string) string {
-	return r.command(annotation{name, value}, rescanNow())
-}
-
-// JoinGroup says how a pod gets into a group, or is empty if it is in it already.
-func (r Request) JoinGroup(group uint32) string {
-	if r.inGroup(group) {
-		return ""
-	}
-	how := fmt.Sprintf("add %d to the pod's securityContext.supplementalGroups, and recreate the pod", group)
-	if r.Volume.ExtraGroup != nil || r.SubPath != "" {
-		return how + ". This gives it write access too"
-	}
-	return how + ". Or, for every pod that mounts the volume, " + r.set(cluster.GroupAnnotation, fmt.Sprint(group)) +
-		", which takes effect on a node once no pod there mounts the volume. Either gives write access too"
+	return fmt.Sprintf(" To see why a pod cannot access a file: kubectl rwx-fsgroup explain %s -n %s", pod, r.Claim.Namespace)
 }
 
 // ShellWord quotes a tenant's text for a command that may be pasted. It returns

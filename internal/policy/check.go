@@ -1,0 +1,84 @@
+package policy
+
+import (
+	"fmt"
+	"io/fs"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
+)
+
+// Checked is what a check has found out about a scope.
+type Checked struct {
+	Top      Observation
+	Findings perms.Findings
+	// TopAccess has the storage's own answers for the top, for those of Request.Identities that it was asked about.
+	TopAccess map[IdentityKey]perms.Mode
+}
+
+// IdentityKey is equal for two containers that have the same user and groups, in whichever pod.
+type IdentityKey string
+
+func keyOf(id perms.Identity) IdentityKey {
+	if id.UID == nil {
+		return ""
+	}
+	groups := slices.Compact(slices.Sorted(slices.Values(append([]uint32{id.GID}, id.Groups...))))
+	return IdentityKey(fmt.Sprintf("%d:%d%v", *id.UID, id.GID, groups))
+}
+
+// Identities returns whom to ask the storage about: the scope's containers whose user is known, and is not root.
+func (r Request) Identities() map[IdentityKey]perms.Identity {
+	identities := map[IdentityKey]perms.Identity{}
+	for _, p := range r.processes() {
+		if p.UID != nil {
+			identities[keyOf(p.Identity)] = p.Identity
+		}
+	}
+	return identities
+}
+
+// MayBeDenied reports whether the pod is on a shared volume that is left as it is in this state,
+// and a check could prove that it is denied. It needs no top, so it tells for whom to probe one.
+func (r Request) MayBeDenied(state State) bool {
+	leftAsItIs := state.keepsPodOut() || slices.Contains([]State{ReadOnly, NoGroup, LeftToDriver, LeftToKubelet, UpToDate}, state)
+	shared := r.Shared() || r.hasMode(corev1.ReadOnlyMany)
+	awaitsKubelet := r.kubeletWalks() && !r.KubeletDone
+	canBeCertain := !r.Pod.Helper && r.modesDecide() && len(r.processes()) > 0
+	return leftAsItIs && shared && !awaitsKubelet && canBeCertain
+}
+
+// CheckTarget reports whether a check is made for the pod, and with which target. That has
+// the top's own group, so a reader's check enters the same directories as a writer's.
+func CheckTarget(r Request, top Observation) (perms.Target, bool) {
+	r.Rescan = false
+	d := decide(r, &top)
+	target := d.RepairTarget()
+	target.Pinned = target.Pinned && target.Group == top.GID
+	target.Group = top.GID
+	return target, top.IsDir && r.MayBeDenied(d.State)
+}
+
+// MayDeny picks the entries that Judge needs, for perms.CheckOptions.Matters. Besides those that
+// may deny the pod, these are the directories of a writer without an fsGroup: one may do as its subPath.
+func (r Request) MayDeny(kind fs.FileMode, attrs perms.Attrs) bool {
+	needs := r.needsOf(kind)
+	return slices.ContainsFunc(r.processes(), func(p process) bool {
+		return needs&^p.maxAccess(attrs) != 0 || kind.IsDir() && r.Pod.FSGroup == nil && p.owns(attrs)
+	})
+}
+
+func (p process) owns(entry perms.Attrs) bool { return p.UID != nil && *p.UID == entry.UID }
+
+// toRead returns the bits that it takes to read an entry.
+func toRead(kind fs.FileMode) perms.Mode {
+	if kind.IsDir() {
+		return read | search
+	}
+	return read
+}
+
+// needsOf returns the bits that it takes to use an entry below the top as the pod may use the mount.
+func (r Request) needsOf(kind fs.FileMode) perms.Mode { return toRead(kind) | r.needs()&write }
