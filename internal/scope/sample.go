@@ -110,8 +110,7 @@ func learnSample(s *state, run *Running) sample {
 	}
 	taken := sample{began: run.Began, modified: run.Modified, group: run.Target.Group, recent: last.recent}
 	deniesPod := func(p *pod) bool {
-		_, _, denied := policy.Drift(p.Request, run.Wrong)
-		return wantsSamples(s, p) && denied
+		return wantsSamples(s, p) && judgeSample(s, p, run.Wrong).State != ""
 	}
 	if rescanCures(s, run) == nil && slices.ContainsFunc(s.pods, deniesPod) {
 		taken.wrong = run.Wrong
@@ -133,6 +132,19 @@ func drift(s *state, p *pod) Notice {
 	if len(s.sample.wrong) == 0 || sampleIsOutdated(s, p) {
 		return Notice{}
 	}
-	verdict, warning, found := policy.Drift(p.Request, s.sample.wrong)
-	return Notice{Verdict: verdict, Mild: found && !warning}
+	return judgeSample(s, p, s.sample.wrong)
+}
+
+// judgeSample keeps only Drifted, since a sample does not show all that denies a pod.
+func judgeSample(s *state, p *pod, wrong []perms.WrongEntry) Notice {
+	checked := policy.Checked{Top: s.top.Observation}
+	for _, entry := range wrong {
+		if !entry.NeedsOwner {
+			checked.Findings.Entries = append(checked.Findings.Entries, perms.Finding{Path: entry.Path, Type: entry.Type, Attrs: entry.Attrs, Want: entry.Want})
+		}
+	}
+	if verdict, warns := policy.Judge(p.Request, checked); verdict.State == policy.Drifted {
+		return Notice{Verdict: verdict, Mild: !warns}
+	}
+	return Notice{}
 }

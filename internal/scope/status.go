@@ -229,7 +229,10 @@ func progressNotice(s *state, p *pod, verdict policy.Verdict) Notice {
 
 // caveat returns what a finished scope still lacks for a pod.
 func caveat(s *state, p *pod) Notice {
-	if verdict, lacks := policy.Caveat(p.Request, p.decision.Target, s.top.Top); lacks {
+	if verdict, lacks := policy.Caveat(p.Request, &s.top.Observation); lacks {
+		return Notice{Verdict: verdict}
+	}
+	if verdict, denied := policy.Judge(p.Request, policy.Checked{Top: s.top.Observation}); denied {
 		return Notice{Verdict: verdict}
 	}
 	return drift(s, p)
@@ -237,7 +240,8 @@ func caveat(s *state, p *pod) Notice {
 
 // mayBeDenied reports whether the agent leaves the scope alone for the pod, and can tell whether the top denies it.
 func (p *pod) mayBeDenied() bool {
-	return p.Request.Volume != nil && p.Request.MayBeDenied(p.decision.State)
+	isLeftAlone := p.is(policy.ReadOnly) || p.is(policy.NoGroup) || p.is(policy.LeftToDriver)
+	return isLeftAlone && p.Request.MayBeDenied(p.decision.State)
 }
 
 // canJudgeAccess waits for the pod's driver, and for any pass that is about to open the top.
@@ -253,6 +257,6 @@ func denial(s *state, p *pod) Notice {
 	if !p.mayBeDenied() || !canJudgeAccess(s, p) {
 		return Notice{}
 	}
-	verdict, _ := policy.Denied(p.Request, p.decision.State, s.top.Observation)
+	verdict, _ := policy.Judge(p.Request, policy.Checked{Top: s.top.Observation})
 	return Notice{Verdict: verdict}
 }
