@@ -34,7 +34,8 @@ and the PersistentVolumes that share one export.
 Run it from anywhere, before installing anything. It needs only the right to
 list pods, claims, PersistentVolumes and CSIDrivers (and namespaces, if an
 override selects them by label), and never writes or locks the kubeconfig.
-Findings do not change the exit status.`,
+It judges by the installed agent's settings if it can read them, and otherwise
+by the defaults. Findings do not change the exit status.`,
 		Example: `  # The whole of the current cluster
   nodeagent audit
 
@@ -52,7 +53,8 @@ Findings do not change the exit status.`,
 	flags.StringVar(&f.kubeconfig.Context, "context", "", "kubeconfig context (default the current one)")
 	flags.StringVarP(&f.Namespace, "namespace", "n", "", "audit only this namespace (default all)")
 	flags.BoolP("all-namespaces", "A", false, "audit all namespaces, as is the default")
-	flags.StringVar(&f.configFile, "config", "", "judge by this config `file` instead of the defaults")
+	flags.StringVar(&f.configFile, "config", "", "judge by this config `file` instead of the installed agent's")
+	flags.StringVar(&f.AgentNamespace, "agent-namespace", cluster.AgentName, "the `namespace` in which the agent is installed, if it is")
 	flags.Int64Var(&f.PageSize, "chunk-size", 500, "objects to fetch in one request")
 	flags.DurationVar(&f.timeout, "request-timeout", time.Minute, "how long to wait for one request")
 	f.output = addOutputFlag(cmd)
@@ -70,6 +72,7 @@ func (f *auditFlags) run(cmd *cobra.Command) (err error) {
 	}
 	f.Settings = config.Default()
 	if f.configFile != "" {
+		f.AgentNamespace = ""
 		if f.Settings, err = loadSettings(cmd, f.configFile); err != nil {
 			return err
 		}

@@ -39,6 +39,7 @@ func serveAudit(t *testing.T) string {
 			"pods":                   pods("a", "-old"),
 			"pods-old":               `"kind": "Status", "status": "Failure", "code": 410, "reason": "Expired", "metadata": {"continue": "-new"}`,
 			"pods-new":               pods("b", ""),
+			"rwx-fsgroup":            `"kind": "ConfigMap", "data": {"config.yaml": "mode: OptIn"}`,
 			"persistentvolumeclaims": `"kind": "PersistentVolumeClaimList"`,
 			"persistentvolumes":      `"kind": "PersistentVolumeList"`,
 			"csidrivers":             `"kind": "CSIDriverList"`,
@@ -72,7 +73,7 @@ func TestAuditFindsItsKubeconfigAndOnlyReadsIt(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	const audited = "0 of 2.\nexit 0"
+	const audited = "0 of 2.\n\nThis goes by the settings of the agent in the namespace rwx-fsgroup.\nexit 0"
 	for name, c := range map[string]struct{ file, env, args, want string }{
 		"in the home directory": {want: audited},
 		"in a list":             {file: "other", env: "missing:.kube/other", want: audited},

@@ -29,13 +29,19 @@ The exit status is 0 whether the access is allowed or denied.`,
 	completeFlag(cmd, "access", string(explain.Read), string(explain.Write))
 	format := addOutputFlag(cmd)
 	onlyTrace := cmd.Flags().Bool("trace", false, "print only the facts, for the kubectl plugin")
-	cmd.Flag("trace").Hidden = true
+	survey := cmd.Flags().Bool("survey", false, "choose the path below PATH, for the kubectl plugin")
+	cmd.Flag("trace").Hidden, cmd.Flag("survey").Hidden = true, true
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if args[0] == "" {
 			return usagef("PATH is empty")
 		}
-		trace, err := await(cmd.Context(), func() (explain.Trace, error) { return explain.Follow(cmd.Context(), args[0]) })
+		trace, err := await(cmd.Context(), func() (explain.Trace, error) {
+			if *survey {
+				return explain.FollowWorst(cmd.Context(), args[0], access)
+			}
+			return explain.Follow(cmd.Context(), args[0])
+		})
 		if err != nil {
 			return err
 		}

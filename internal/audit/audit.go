@@ -5,12 +5,18 @@ package audit
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/config"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 )
 
 // Options says what to audit.
@@ -19,6 +25,8 @@ type Options struct {
 	PageSize  int64
 	// Settings are those that the agent would run with.
 	Settings config.Settings
+	// AgentNamespace, if set, is where to look for an installed agent, whose settings then replace those.
+	AgentNamespace string
 	// AssumeVolumes lets the audit go by the claims alone where it may not list what is outside a namespace.
 	AssumeVolumes bool
 }
@@ -26,7 +34,7 @@ type Options struct {
 // Report is the result of an audit.
 type Report struct {
 	Namespace string `json:"namespace,omitempty"`
-	// Pods counts all that were looked at.
+	// Pods counts all that have not ended.
 	Pods     int       `json:"pods"`
 	Findings []Finding `json:"findings"`
 	Shared   []Sharing `json:"shared"`
@@ -65,11 +73,35 @@ type Finding struct {
 
 // Run audits a cluster.
 func Run(ctx context.Context, client *cluster.Client, options Options) (Report, error) {
+	var notes []string
+	if options.AgentNamespace != "" {
+		switch settings, err := InstalledSettings(ctx, client, options.AgentNamespace); {
+		case err == nil:
+			options.Settings, notes = settings, []string{"This goes by the settings of the agent in the namespace " + options.AgentNamespace + "."}
+		case !apierrors.IsNotFound(err):
+			notes = []string{"This goes by the default settings. An installed agent's may differ, and could not be read: " + text.Printable(err.Error())}
+		}
+	}
 	inv, err := fetch(ctx, client, options)
 	if err != nil {
 		return Report{}, err
 	}
-	return inv.report(options), nil
+	report := inv.report(options)
+	report.Notes = append(report.Notes, notes...)
+	return report, nil
+}
+
+// InstalledSettings reads the ConfigMap of the agent in a namespace.
+func InstalledSettings(ctx context.Context, client *cluster.Client, namespace string) (config.Settings, error) {
+	const key = "config.yaml"
+	var configMap corev1.ConfigMap
+	// The client's scheme has only the kinds that the agent reads.
+	result := client.Core.Get().Namespace(namespace).Resource("configmaps").Name(cluster.AgentName).SetHeader("Accept", "application/json").Do(ctx)
+	raw, _ := result.Raw()
+	if err := cmp.Or(result.Error(), json.Unmarshal(raw, &configMap)); err != nil {
+		return config.Settings{}, err
+	}
+	return config.Read(key, strings.NewReader(configMap.Data[key]))
 }
 
 func (inv *inventory) report(options Options) Report {

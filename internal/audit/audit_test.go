@@ -2,6 +2,7 @@ package audit
 
 import (
 	"fmt"
+	"io"
 	"net/http"
 	"slices"
 	"strings"
@@ -95,7 +96,7 @@ func TestFindings(t *testing.T) {
 	}{
 		"ReadWriteMany":      {func(*world) {}, "not ReadWriteOnce: WouldFix", "Without the mount"},
 		"the mode Audit":     {func(w *world) { w.settings.Mode = config.ModeAudit }, "not ReadWriteOnce: WouldFix", ""},
-		"a failed Job":       {func(w *world) { w.pods[0].Status.Phase = corev1.PodFailed }, "not ReadWriteOnce: WouldFix", ""},
+		"a failed Job":       {func(w *world) { w.pods[0].Status.Phase = corev1.PodFailed }, "", "no pods"},
 		"group 0":            {func(w *world) { *w.pods[0].Spec.SecurityContext.FSGroup = 0 }, "not ReadWriteOnce: WouldFix", ""},
 		"static":             {func(w *world) { w.volume.Annotations = nil }, "not ReadWriteOnce: NeedsConsent", ""},
 		"static, consented":  {func(w *world) { w.volume.Annotations = map[string]string{"rwx-fsgroup/enabled": "True"} }, "not ReadWriteOnce: WouldFix", ""},
@@ -133,8 +134,8 @@ func TestFindings(t *testing.T) {
 		"a read-only claim, under File": {func(w *world) {
 			w.runAs(1000)
 			w.pods[0].Spec.Volumes[0].PersistentVolumeClaim.ReadOnly, w.policy = true, "File"
-		}, "read-only: ReadOnly", "mounted read-only"},
-		"only a runAsUser":             {func(w *world) { w.withoutFSGroup(1000) }, "no fsGroup: NoGroup", "rwx-fsgroup/owner=runAsUser"},
+		}, "read-only: ReadOnly", "or on the server"},
+		"only a runAsUser":             {func(w *world) { w.withoutFSGroup(1000) }, "no fsGroup: NoGroup", "fsGroup to 1000"},
 		"only a runAsUser, under File": {func(w *world) { w.withoutFSGroup(1000); w.policy = "File" }, "no fsGroup: NoGroup", "have no fsGroup: 1."},
 		"root":                         {func(w *world) { w.withoutFSGroup(0) }, "", ""},
 		"an owner":                     {func(w *world) { w.withoutFSGroup(1000); w.annotate("owner", "runAsUser") }, "no fsGroup: WouldFix", "runAsUser  shared"},
@@ -218,9 +219,8 @@ team       a    data   -             100    shared        fs.example  not ReadWr
 team       b    data   "x\t\x1b[2J"  100    shared        fs.example  not ReadWriteOnce  NeedsConsent
 team       c    data   -             2000   shared        fs.example  not ReadWriteOnce  NeedsConsent
 
-team/data: NeedsConsent: it is a statically provisioned volume, which needs consent unless it is empty and root's. To let the agent give it to group 100, set the annotation rwx-fsgroup/enabled: "true" on PersistentVolume pvc-1 ('kubectl annotate pv pvc-1 --overwrite rwx-fsgroup/enabled=true'). Users outside the cluster may then lose their access.
-team/data: NeedsConsent: it is a statically provisioned volume, which needs consent unless it is empty and root's. To let the agent give it to group 100, set the annotation rwx-fsgroup/enabled.sha256-750e879b5dcf: "true" on PersistentVolume pvc-1 ('kubectl annotate pv pvc-1 --overwrite rwx-fsgroup/enabled.sha256-750e879b5dcf=true'). Users outside the cluster may then lose their access.
-team/data: NeedsConsent: it is a statically provisioned volume, which needs consent unless it is empty and root's. To let the agent give it to group 2000, set the annotation rwx-fsgroup/enabled: "true" on PersistentVolume pvc-1 ('kubectl annotate pv pvc-1 --overwrite rwx-fsgroup/enabled=true'). Users outside the cluster may then lose their access.
+team/data: NeedsConsent: it is a statically provisioned volume, which needs consent unless it is empty and root's. As an admin, give the agent consent: 'kubectl annotate pv pvc-1 --overwrite rwx-fsgroup/enabled=true'. Users outside the cluster may lose access.
+team/data: NeedsConsent: it is a statically provisioned volume, which needs consent unless it is empty and root's. As an admin, give the agent consent: 'kubectl annotate pv pvc-1 --overwrite rwx-fsgroup/enabled.sha256-750e879b5dcf=true'. Users outside the cluster may lose access.
 
 Shared by pods with different groups:
 CLAIM      GROUP  PODS            OUTCOME
@@ -312,4 +312,42 @@ func TestAnAuditSaysThatItCouldNotListNamespaces(t *testing.T) {
 	if _, err := fetch(t.Context(), client, options); !strings.Contains(fmt.Sprint(err), "listing namespaces") {
 		t.Errorf("an admin's audit gave %v", err)
 	}
+}
+
+func TestAnAuditGoesByTheInstalledAgentsSettings(t *testing.T) {
+	w, api := newWorld(), fakeapi.New()
+	api.Put(w.pods[0], &w.claim, &w.volume)
+	for code, want := range map[int]struct {
+		state policy.State
+		note  string
+	}{
+		http.StatusOK:        {policy.Disabled, "the settings of the agent"},
+		http.StatusForbidden: {policy.WouldFix, "could not be read"},
+		http.StatusNotFound:  {policy.WouldFix, ""},
+	} {
+		connection := api.Connect().Config()
+		connection.Wrap(func(next http.RoundTripper) http.RoundTripper { return configMapServer{next, code} })
+		client, err := cluster.NewClient(connection, "test")
+		if err != nil {
+			t.Fatal(err)
+		}
+		report, err := Run(t.Context(), client, Options{Settings: config.Default(), AgentNamespace: "agents"})
+		noted := strings.Contains(report.String(), "This goes by")
+		if err != nil || report.Findings[0].State != want.state || noted != (want.note != "") || !strings.Contains(report.String(), want.note) {
+			t.Errorf("%d: got %v and\n%v", code, err, report)
+		}
+	}
+}
+
+// configMapServer answers for the agent's ConfigMap, which the fake API does not have.
+type configMapServer struct {
+	next http.RoundTripper
+	code int
+}
+
+func (s configMapServer) RoundTrip(r *http.Request) (*http.Response, error) {
+	if r.URL.Path != "/api/v1/namespaces/agents/configmaps/rwx-fsgroup" {
+		return s.next.RoundTrip(r)
+	}
+	return &http.Response{StatusCode: s.code, Body: io.NopCloser(strings.NewReader(`{"data": {"config.yaml": "mode: OptIn"}}`))}, nil
 }

@@ -65,9 +65,10 @@ func (e *examiner) examineBound(finding Finding, r policy.Request) {
 		decision := predict(r)
 		finding.State, finding.Cause, finding.Remedy = decision.State, decision.Cause, decision.Remedy
 		finding.Pin, finding.Owner, finding.Maintain, finding.Override = decision.Pin(), decision.Annotated.Owner, decision.Maintain, decision.Override
-		finding.MayBeDenied = r.MayBeDenied(decision.State)
+		isLeft := slices.Contains([]policy.State{policy.ReadOnly, policy.NoGroup, policy.LeftToDriver}, decision.State)
+		finding.MayBeDenied = isLeft && r.MayBeDenied(decision.State)
 		if finding.MayBeDenied && !wantsGroup {
-			finding.Remedy = "If the pod is denied: " + r.AccessRemedy(usualTop(r))
+			finding.Remedy = "If the pod is denied: " + r.Remedies(r.DenialByTop(usualTop(r)))[0].String()
 		}
 		asked := (finding.Pin != nil || finding.Owner != "") && decision.State != policy.ReadOnly && decision.State != policy.NoGroup
 		if (wantsGroup || asked || finding.MayBeDenied) && finding.Kubelet != policy.NotSkipped && !leftToDriver {
@@ -97,7 +98,7 @@ func scopes(pod *cluster.Pod, claim string) []string {
 func usualTop(r policy.Request) policy.Observation {
 	top := perms.Top{Attrs: perms.Attrs{Mode: 0o755}, IsDir: true, HoldsData: true}
 	if r.ReadOnly() {
-		top.Mode = 0o750
+		top.Mode = 0o700
 	}
 	return policy.Observation{Top: top}
 }

@@ -62,12 +62,14 @@ func newInventory() *inventory {
 }
 
 func (inv *inventory) addPod(full *corev1.Pod) {
-	inv.podsSeen++
 	pod := cluster.NewPod(full)
+	if pod.Ended {
+		return
+	}
+	inv.podsSeen++
 	if pod.FSGroup != nil && len(pod.Inline) > 0 {
 		inv.podsWithInline++
 	}
-	// A pod that has ended still counts: its Job may have failed for this very reason.
 	if len(pod.Mounts) == 0 || full.DeletionTimestamp != nil || pod.Helper {
 		return
 	}

@@ -10,87 +10,63 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
-// cure says why the agent has not fixed an entry. It finds the remedy by asking the
-// agent's own rule what a pass would make of the entry, under one annotation after another.
+// cure says why the agent has not fixed an entry, and adds the remedies.
 func (q Question) cure(e *Explanation, d denial, a Agent) {
 	e.Notes = append(e.Notes, a.Notes...)
 	if a.Obstacle != nil {
 		e.Agent = "It has not fixed this volume or subPath: " + strings.TrimSuffix(a.Obstacle.Cause, ".") + "."
-		e.Remedy, e.Command = a.Obstacle.Remedy, a.Obstacle.Command
-		return
+		if e.Remedy, e.Command = a.Obstacle.Remedy, a.Obstacle.Command; e.Remedy != "" {
+			return
+		}
+	} else {
+		now := q.chain(d, a).foresee(a.Target)
+		e.Agent = q.whyNotFixed(d, a, now, d.needed&^q.Subject.access(now.Want) == 0)
 	}
 	if d.index < len(q.Steps)-1 || q.End == Blocked {
 		e.Notes = append(e.Notes, "What lies below that directory was not checked. Ask again once it is open.")
 	}
-	chain := q.chain(d, a)
-	subject := q.Subject
-	opens := func(attrs perms.Attrs) bool { return d.needed&^subject.access(attrs) == 0 }
-	cures := func(f foresight) bool { return opens(f.Want) }
-	becomes := func(f foresight) string { return fmt.Sprintf("makes the %s %s", kindOf(d.Step), f.Want) }
-
-	pinned, owned := a.Target, a.Target
-	pinned.Pinned, pinned.SparedGroups = true, nil
-	if uid := q.Subject.UID; uid != nil && *uid != 0 && owned.Owner == nil && (q.Mount.Top.UID == 0 || q.Mount.Top.UID == *uid) {
-		owned.Owner = &perms.Owner{UID: *uid}
+	if q.Subject.isRoot() { // It lacks CAP_DAC_OVERRIDE, and so fares as any other user.
+		a.Request = runningAs(a.Request, perms.Identity{GID: q.Subject.GID, Groups: q.Subject.Groups})
 	}
-	now, withPin, withOwner := chain.foresee(a.Target), chain.foresee(pinned), chain.foresee(owned)
-	e.Agent = q.whyNotFixed(d, a, now, cures(now))
-
-	// Whatever opens an entry to the volume's group does nothing for a pod outside it.
-	group, join := a.Target.Group, ""
-	if !cures(now) && !subject.owns(d.Attrs) && !subject.InGroup(group) && !a.Target.KeepGroup {
-		if join = a.Request.JoinGroup(group); join != "" {
-			subject.Groups = append(slices.Clip(subject.Groups), group)
-		}
-	}
-	switch {
-	case join != "" && opens(d.Attrs):
-	case cures(now):
-		e.Remedy, e.Command = "Ask for a rescan, which "+becomes(now)+".", a.Rescan
-		if !a.Request.CountsOnClaim(policy.AnnotationRescan) {
-			e.Remedy += " For this volume that takes the right to annotate its PersistentVolume."
-		}
-		if !a.Maintains {
-			e.Notes = append(e.Notes, "To have new files fixed as they appear, set the annotation "+policy.AnnotationMaintain+`: "true".`)
-		}
-	case q.Subject.owns(d.Attrs):
-		e.Remedy, e.Command = "Change its mode from within the pod.", onPath(d.Path, "chmod u+"+letters(d.lacking))
-	case cures(withPin):
-		e.Remedy = fmt.Sprintf("Pin group %d, which %s. This lets the group read all that is not private in the volume, and takes it from other groups.", group, becomes(withPin))
-		e.Command = a.Request.SetAndRescanCommand(policy.AnnotationGroup, fmt.Sprint(group))
-	case cures(withOwner):
-		e.Remedy = fmt.Sprintf("Give all that root owns in the volume to the pod's runAsUser, which %s. The pod must set runAsUser.", becomes(withOwner))
-		e.Command = a.Request.SetAndRescanCommand(policy.AnnotationOwner, "runAsUser")
-		join = "" // An owner needs no group.
-	default:
-		e.Remedy = fmt.Sprintf("If it is meant to be shared, its owner, user %d, can open it to group %d from a pod that mounts the claim.", d.UID, group)
-		e.Command = shareCommand(d, group)
-	}
-	if join != "" && e.Remedy == "" {
-		e.Remedy = "To let it in, " + join + "."
-	} else if join != "" {
-		e.Remedy = "It takes two steps. First, " + join + ". " + e.Remedy
-	}
+	e.offer(a.Request, a.Request.Remedies(q.denialOf(d, a)))
 }
 
-func shareCommand(d denial, group uint32) string {
-	switch {
-	case d.ExtendedACL:
-		return onPath(d.Path, fmt.Sprintf("setfacl -m g:%d:%s", group, letters(d.needed)))
-	case d.GID != group:
-		return onPath(d.Path, fmt.Sprint("chgrp ", group), "chmod g+"+letters(d.needed))
-	default:
-		return onPath(d.Path, "chmod g+"+letters(d.lacking))
+// denialOf puts a step as the search for remedies takes it.
+func (q Question) denialOf(d denial, a Agent) policy.Denial {
+	top, chain := policy.Observation{Top: q.Mount.Top}, q.chain(d, a)
+	if len(chain.entries) == 0 {
+		return policy.Denial{Top: top, TopPath: d.Path, TopNeeds: d.needed}
 	}
+	if a.Below != "" { // The scope's top cannot be seen, and is taken to be right.
+		top.Top = perms.Top{Attrs: perms.Attrs{GID: a.Target.Group, Mode: 0o2775}, IsDir: true, HoldsData: true}
+	}
+	return policy.Denial{Top: top, TopNeeds: search, Entries: []policy.Entry{{
+		Path: d.Path, Type: d.Type, Attrs: d.Attrs, ExtendedACL: d.ExtendedACL, Needs: d.needed,
+		After: func(target perms.Target) perms.Attrs { return chain.foresee(target).Want },
+	}}}
 }
 
-// onPath runs programs on a path. It leaves out a name that is not safe to paste.
-func onPath(name string, programs ...string) string {
-	word, safe := policy.ShellWord(name)
-	if !safe {
-		word = "PATH"
+// runningAs returns the request of a pod whose containers all have an identity.
+func runningAs(r policy.Request, id perms.Identity) policy.Request {
+	pod := *r.Pod
+	pod.Groups, pod.Mounts = id.Groups, slices.Clone(pod.Mounts)
+	for i := range pod.Mounts {
+		m := &pod.Mounts[i]
+		m.User, m.Group, m.Reported, m.NonRoot = id.UID, &id.GID, nil, false
 	}
-	return strings.Join(programs, " "+word+" && ") + " " + word
+	r.Pod = &pod
+	return r
+}
+
+// offer gives the plugin's command for a rescan, since that also waits for the result.
+func (e *Explanation) offer(r policy.Request, remedies []policy.Remedy) {
+	for i, remedy := range remedies {
+		if remedy.Kind == policy.Rescan && remedy.For == policy.Tenant {
+			remedies[i].Command = r.PluginRescan()
+		}
+	}
+	first := remedies[0]
+	e.Remedies, e.Remedy, e.Command = remedies, strings.TrimSpace(first.Action+". "+first.Effect), first.Command
 }
 
 func (q Question) whyNotFixed(d denial, a Agent, now foresight, wouldCure bool) string {

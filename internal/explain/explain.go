@@ -16,6 +16,8 @@ type Question struct {
 	Who     string
 	Subject Subject
 	Access  Access
+	// DropsTo is the user that an image which starts as root is told to become, if the pod shows one.
+	DropsTo *perms.Identity
 }
 
 // denial is the first step that lacks some of what the question needs of it.
@@ -41,6 +43,10 @@ func Explain(q Question, agent func(denied Step) Agent) Explanation {
 		}
 	}
 
+	if q.Survey != nil {
+		e.Notes = append(e.Notes, q.Survey.String())
+	}
+
 	d, denied := q.firstDenial()
 	steps := q.Steps
 	if denied {
@@ -53,7 +59,12 @@ func Explain(q Question, agent func(denied Step) Agent) Explanation {
 	for _, step := range steps {
 		e.Steps = append(e.Steps, entryOf(step))
 	}
+	dropped, deniedIfDropped := q.afterDrop()
 	switch {
+	case q.lacksOwnership():
+		q.demandOwnership(&e, agent(q.last()))
+	case deniedIfDropped && (!denied || q.Subject.UID == nil && q.looksAsIfItDrops()):
+		dropped.onlyAsRoot(&e, agent)
 	case denied && d.lacking&write != 0 && q.Mount.ReadOnly:
 		e.Reason, e.Remedy = q.readOnly(), readOnlyRemedy
 	case denied && d.lacking&write != 0 && d.Immutable:
@@ -67,7 +78,7 @@ func Explain(q Question, agent func(denied Step) Agent) Explanation {
 			e.Answer = Unknown
 			e.Reason = fmt.Sprintf("The image's user is not known, and may be root or the %s's owner. If it is neither: %s", kindOf(d.Step), e.Reason)
 		}
-		if _, onMount := q.Mount.Relative(d.Path); !onMount || q.Mount.Point == "/" {
+		if !q.onVolume(d.Step) {
 			e.Agent = "It is not on a volume, so the agent never changes it."
 		} else {
 			q.cure(&e, d, agent(d.Step))
@@ -84,6 +95,11 @@ func Explain(q Question, agent func(denied Step) Agent) Explanation {
 		e.Notes = slices.Concat(e.Notes, q.ownerOnlyCalls(), q.otherCauses(q.last()))
 	}
 	return e
+}
+
+func (q Question) onVolume(step Step) bool {
+	_, onMount := q.Mount.Relative(step.Path)
+	return onMount && q.Mount.Point != "/"
 }
 
 func (q Question) last() Step { return q.Steps[len(q.Steps)-1] }

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -18,6 +19,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/testenv"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
@@ -93,6 +95,16 @@ func ask(t *testing.T, path string, access Access) (q Question) {
 
 func answer(q Question) Explanation { return Explain(q, q.AgentOnDisk) }
 
+// firstCommand passes over changes to the pod, which has one identity in these tests.
+func firstCommand(e Explanation) string {
+	for _, remedy := range e.Remedies {
+		if !slices.Contains([]policy.RemedyKind{policy.SupplementalGroup, policy.VolumeGroup}, remedy.Kind) {
+			return remedy.Command
+		}
+	}
+	return ""
+}
+
 func open(t *testing.T, path string, flags int) error {
 	t.Helper()
 	return asPod(t, func() error {
@@ -122,8 +134,10 @@ func applyRemedy(t *testing.T, top, command string) {
 		pass(t, top, perms.Target{})
 	case strings.Contains(command, "rwx-fsgroup/group=100 rwx-fsgroup/rescan="):
 		pass(t, top, perms.Target{Pinned: true})
-	case strings.Contains(command, "rwx-fsgroup/owner=runAsUser rwx-fsgroup/rescan="):
+	case strings.Contains(command, "rwx-fsgroup/owner=runAsUser"):
 		pass(t, top, perms.Target{Owner: &perms.Owner{UID: 1000}})
+	case strings.Contains(command, "rwx-fsgroup/owner=1000"):
+		pass(t, top, perms.Target{Owner: &perms.Owner{UID: 1000, All: true}})
 	case strings.HasPrefix(command, "chmod "), strings.HasPrefix(command, "chgrp "):
 		must(t, exec.CommandContext(t.Context(), "sh", "-ec", command).Run())
 	default:
@@ -147,8 +161,8 @@ func TestTheFirstDenialIsNamedAndItsCommandCuresIt(t *testing.T) {
 		{"in another group's directory", "a/ 2775 7:33, a/f 0644 7:33", "a/f", "a/f", `does not enter "`, "rwx-fsgroup/group=100"},
 		{"in a home", "a/ 0755 7:7, a/.ssh/ 0700 7:7, a/f 0644 7:7", "a/f", "a/f", "contains .ssh", "chgrp 100 "},
 		{"in a home without keys", "a/ 0755 7:7, a/.bashrc 0644 7:7", "a/.bashrc", "a/.bashrc", "is a home", "chgrp 100 "},
-		{"read-only for its owner too", "f 0444 7:100", "f", "f", "only what the owner has", "chmod g+w "},
-		{"the pod's own", "f 0464 1000:100", "f", "f", "never changes what the owner may do", "chmod u+w "},
+		{"read-only for its owner too", "f 0444 7:100", "f", "f", "only what the owner has", "chmod g+rw "},
+		{"the pod's own", "f 0464 1000:100", "f", "f", "never changes what the owner may do", "chmod u+rw "},
 		{"set-ID", "f 4755 7:7", "f", "f", "set-ID", "chgrp 100 "},
 		{"excluded", ".snapshot/ 0755 0:0, .snapshot/f 0644 0:0", ".snapshot/f", ".snapshot/f", "name is excluded", "chgrp 100 "},
 	} {
@@ -159,10 +173,10 @@ func TestTheFirstDenialIsNamedAndItsCommandCuresIt(t *testing.T) {
 				t.Fatalf("before the remedy: %v", err)
 			}
 			e := answer(ask(t, path, Usual))
-			if e.Answer != Denied || e.DeniedBy.Path != top+"/"+c.deniedBy || !strings.Contains(e.Agent, c.agent) || !strings.Contains(e.Command, c.command) {
+			if e.Answer != Denied || e.DeniedBy.Path != top+"/"+c.deniedBy || !strings.Contains(e.Agent, c.agent) || !strings.Contains(firstCommand(e), c.command) {
 				t.Fatalf("want %s, %q and %q, got:\n%s", c.deniedBy, c.agent, c.command, e)
 			}
-			applyRemedy(t, top, e.Command)
+			applyRemedy(t, top, firstCommand(e))
 			must(t, open(t, path, os.O_RDWR|os.O_CREATE))
 			if e := answer(ask(t, path, Usual)); e.Answer != Allowed || !strings.Contains(e.String(), "SELinux") {
 				t.Errorf("after the remedy:\n%s", e)
@@ -197,7 +211,7 @@ func TestTheAnswerIsTheKernelsAndEachRemedyWorksOnRandomPaths(t *testing.T) {
 			t.Fatalf("%q: it opens: %v\n%s\n%s", tree, opens, e, byModes)
 		}
 		for e.Answer == Denied {
-			applyRemedy(t, top, e.Command)
+			applyRemedy(t, top, firstCommand(e))
 			next := answer(ask(t, path, access))
 			if next.Answer == Denied && len(next.Steps) <= len(e.Steps) {
 				t.Fatalf("%q: this did not help:\n%s\n%s", tree, e, next)
@@ -254,7 +268,7 @@ func TestTheAgentsPartIsToldFromWhatIsKnownOfIt(t *testing.T) {
 		"did not. It was moved":  {"a/g", func(a *Agent) { a.LastPass = time.Now().Add(time.Hour) }},
 		"annotations of its own": {"a/g", func(a *Agent) { a.OwnScope = func(relative string) bool { return relative == "a" } }},
 		"it holds keys":          {"a/g", func(a *Agent) { a.Below = "ann/.ssh/sub" }},
-		"add 200 to the pod's":   {"a/g", func(a *Agent) { a.Target.Group = 200 }},
+		"volume for group 200":   {"a/g", func(a *Agent) { a.Target.Group = 200 }},
 		"another pod reaches it": {"a/f", func(a *Agent) { a.Target.Pinned, a.Target.SparedGroups = true, []uint32{7} }},
 	} {
 		q := ask(t, top+"/"+c.path, Usual)
@@ -270,20 +284,51 @@ func TestTheAgentsPartIsToldFromWhatIsKnownOfIt(t *testing.T) {
 	}
 }
 
-func TestTheRemedyCuresAPodOutsideTheVolumesGroup(t *testing.T) {
-	top := newVolume(t, "shared 0660 7:200", "late 0644 0:0", "private 0600 7:7", "roots 0600 0:0")
-	for name, want := range map[string]struct{ remedy, command string }{
-		"shared":  {"To let it in, add 200", ""},
-		"late":    {"First, add 200", "kubectl rwx-fsgroup rescan CLAIM -n NAMESPACE"},
-		"private": {"First, add 200", "chgrp 200 " + top + "/private && chmod g+rw " + top + "/private"},
-		"roots":   {"Give all that root owns", "kubectl annotate"},
+func TestAPodOutsideTheVolumesGroupIsToldToJoinIt(t *testing.T) {
+	top := newVolume(t, "shared 0660 7:200", "late 0644 0:200")
+	must(t, errors.Join(os.Chown(top, 0, 200), syscall.Chmod(top, 0o2775)))
+	for name, command := range map[string]string{"shared": "", "late": "kubectl rwx-fsgroup rescan CLAIM -n NAMESPACE"} {
+		if e := answer(ask(t, top+"/"+name, Usual)); !strings.HasPrefix(e.Remedy, "Add 200 to the pod's") || e.Command != command {
+			t.Errorf("want the command %q, got:\n%s", command, e)
+		}
+	}
+}
+
+func survey(t *testing.T, top string) Explanation {
+	t.Helper()
+	var q Question
+	must(t, asPod(t, func() (err error) {
+		q.Trace, err = FollowWorst(t.Context(), top, Usual)
+		return err
+	}))
+	q.Who, q.Subject = "The pod", q.Observer
+	return answer(q)
+}
+
+func TestWithoutAPathTheLikeliestCauseIsNamed(t *testing.T) {
+	for name, c := range map[string]struct {
+		tree, path string
+		answer     Answer
+		command    string
+	}{
+		"all is well":             {"mine 0600 1000:100, object 0444 7:100, key 0600 7:7, lost+found/ 0700 0:0", "", Allowed, ""},
+		"root's, however deep":    {"a/ 2775 7:100, b 0644 7:100, a/f 0644 0:0", "/a/f", Denied, "rescan"},
+		"a teammate's":            {"key 0600 7:7, f 0644 7:100", "/f", Denied, "rescan"},
+		"nothing but private":     {"db/ 0700 7:7", "/db", Denied, "chgrp"},
+		"a database in the top":   {"PG_VERSION 0660 0:100", "", NotOwner, "owner=runAsUser"},
+		"root's repository":       {"src/ 2775 0:100, src/.git/ 2775 0:100", "/src", NotOwner, "owner=runAsUser"},
+		"a teammate's repository": {"src/ 2775 7:100, src/.git/ 2775 7:100", "/src", NotOwner, "safe.directory"},
+		"its own repository":      {"src/ 2775 1000:100, src/.git/ 2775 1000:100", "", Allowed, ""},
 	} {
-		q := ask(t, top+"/"+name, Usual)
-		agent := q.AgentOnDisk(Step{})
-		agent.Target.Group = 200
-		if e := Explain(q, func(Step) Agent { return agent }); !strings.HasPrefix(strings.TrimPrefix(e.Remedy, "It takes two steps. "), want.remedy) ||
-			!strings.HasPrefix(e.Command, want.command) || (e.Command == "") != (want.command == "") {
-			t.Errorf("want %q, got:\n%s", want, e)
+		top := newVolume(t, strings.Split(c.tree, ", ")...)
+		e := survey(t, top)
+		if e.Answer != c.answer || e.Path != top+c.path || !strings.Contains(e.Command, c.command) {
+			t.Errorf("%s: got:\n%s", name, e)
+		} else if e.Command != "" && c.command != "safe.directory" {
+			applyRemedy(t, top, e.Command)
+			if after := survey(t, top); after.Answer != Allowed {
+				t.Errorf("%s: after the remedy:\n%s", name, after)
+			}
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 )
 
@@ -11,12 +12,15 @@ import (
 type Answer string
 
 // Absent is for reading what does not exist, and Unknown for a path that the observer
-// could not follow to its end, or a denial that depends on a user who is not known.
+// could not follow to its end, or a denial that depends on a user who is not known. NotOwner is for a
+// directory that a program must own, and OnlyAsRoot for a path that denies the user whom an image drops to.
 const (
-	Allowed Answer = "Allowed"
-	Denied  Answer = "Denied"
-	Absent  Answer = "Absent"
-	Unknown Answer = "Unknown"
+	Allowed    Answer = "Allowed"
+	Denied     Answer = "Denied"
+	Absent     Answer = "Absent"
+	Unknown    Answer = "Unknown"
+	NotOwner   Answer = "NotOwner"
+	OnlyAsRoot Answer = "OnlyAsRoot"
 )
 
 // Explanation is what both commands print.
@@ -34,8 +38,10 @@ type Explanation struct {
 	Agent  string `json:"agent,omitempty"`
 	Remedy string `json:"remedy,omitempty"`
 	// Command is the remedy for a shell.
-	Command string   `json:"command,omitempty"`
-	Notes   []string `json:"notes,omitempty"`
+	Command string `json:"command,omitempty"`
+	// Remedies has all that were tried and work. Remedy and Command are the first.
+	Remedies []policy.Remedy `json:"remedies,omitempty"`
+	Notes    []string        `json:"notes,omitempty"`
 }
 
 // Entry is a directory or a file on the path.
@@ -52,14 +58,18 @@ func (e Entry) owners() string { return fmt.Sprintf("%d:%d", e.UID, e.GID) }
 
 // String lays it out for a terminal.
 func (e Explanation) String() string {
+	const maxShown = 3
 	var b strings.Builder
 	line := func(label, value string) {
 		if value != "" {
 			b.WriteString(text.Printable(fmt.Sprintf("%-10s%s", label, value)) + "\n")
 		}
 	}
-	may := map[Answer]string{Allowed: "may", Denied: "may not", Absent: "cannot", Unknown: "may or may not"}[e.Answer]
-	fmt.Fprintf(&b, "%s %s %s %s.\n\n", e.Who, may, e.Access, text.Quote(e.Path))
+	headline := map[Answer]string{
+		Allowed: "%s may %s %s.", Denied: "%s may not %s %s.", Absent: "%s cannot %s %s.", Unknown: "%s may or may not %s %s.",
+		NotOwner: "%s does not %s %s.", OnlyAsRoot: "%s may %s %s only while it is root.",
+	}[e.Answer]
+	fmt.Fprintf(&b, headline+"\n\n", e.Who, e.Access, text.Quote(e.Path))
 	line("Runs as:", e.Identity)
 	width := 0
 	for _, step := range e.Steps {
@@ -80,6 +90,12 @@ func (e Explanation) String() string {
 	line("Remedy:", e.Remedy)
 	if e.Command != "" {
 		b.WriteString("\n    " + text.Printable(e.Command) + "\n")
+	}
+	if len(e.Remedies) > 1 {
+		b.WriteString("\nThese work too:\n")
+		for _, remedy := range e.Remedies[1:min(len(e.Remedies), maxShown)] {
+			b.WriteString("- " + text.Printable(remedy.String()) + "\n")
+		}
 	}
 	if len(e.Notes) > 0 {
 		b.WriteString("\n")

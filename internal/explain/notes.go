@@ -35,7 +35,7 @@ func (q Question) otherCauses(step Step) (notes []string) {
 	if step.ExtendedACL {
 		notes = append(notes, "It has an ACL, which the mode does not show. See getfacl or nfs4_getfacl.")
 	}
-	if q.Subject.UID != nil && *q.Subject.UID == 0 {
+	if q.Subject.isRoot() {
 		notes = append(notes, "The server may treat root as nobody (root_squash).")
 	}
 	if groups := len(q.Subject.AllGroups()) - 1; nfs && groups > maxAuthSysGroups {

@@ -30,6 +30,8 @@ func (s Subject) equal(other Subject) bool {
 	return ptr.Equal(s.UID, other.UID) && s.IgnoresModes == other.IgnoresModes && slices.Equal(s.AllGroups(), other.AllGroups())
 }
 
+func (s Subject) isRoot() bool { return ptr.Equal(s.UID, new(uint32)) }
+
 func (s Subject) owns(a perms.Attrs) bool { return ptr.Equal(s.UID, &a.UID) }
 
 func (s Subject) access(a perms.Attrs) perms.Mode {
@@ -54,7 +56,7 @@ func (s Subject) String() string {
 	if others := slices.DeleteFunc(s.AllGroups(), func(group uint32) bool { return group == s.GID }); len(others) > 0 {
 		described += ", supplementary groups " + strings.Trim(fmt.Sprint(others), "[]")
 	}
-	if ptr.Equal(s.UID, new(uint32)) && !s.IgnoresModes {
+	if s.isRoot() && !s.IgnoresModes {
 		described += ", without CAP_DAC_OVERRIDE"
 	}
 	return described
@@ -85,16 +87,6 @@ func (a *Access) Set(value string) error {
 
 func (a Access) bits() perms.Mode {
 	return map[Access]perms.Mode{Usual: read | write, Read: read, Write: write}[a]
-}
-
-// letters spells bits as chmod takes them.
-func letters(bits perms.Mode) (spelt string) {
-	for i, bit := range []perms.Mode{read, write, search} {
-		if bits&bit != 0 {
-			spelt += "rwx"[i : i+1]
-		}
-	}
-	return spelt
 }
 
 // verbs spells bits for a sentence.

@@ -18,6 +18,25 @@ type Trace struct {
 	End   End
 	// Mount holds the last step.
 	Mount Mount
+	// OwnerFor names a program that refuses the path unless its user owns it, if one is known to use it.
+	OwnerFor Program `json:",omitempty"`
+	// Survey is set if the path was not asked for, but chosen among the entries of a mount.
+	Survey *Survey `json:",omitempty"`
+}
+
+// Program is one that demands to own its directory.
+type Program string
+
+// The programs whose directories can be told by a name in them.
+const (
+	PostgreSQL Program = "PostgreSQL"
+	Git        Program = "git"
+)
+
+// Survey counts the entries that were read, and those of them that deny the observer.
+type Survey struct {
+	Read, Denied int
+	Complete     bool
 }
 
 // End says where a trace ended.

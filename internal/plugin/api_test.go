@@ -225,7 +225,15 @@ func podList(items []corev1.Pod) corev1.PodList {
 }
 
 func (a *api) servePods(mux *http.ServeMux) {
-	mux.HandleFunc("GET "+pods, func(w http.ResponseWriter, _ *http.Request) { reply(w, podList(a.pods)) })
+	mux.HandleFunc("GET "+pods, func(w http.ResponseWriter, r *http.Request) {
+		selector, _ := labels.Parse(r.FormValue("labelSelector"))
+		reply(w, podList(slices.DeleteFunc(slices.Clone(a.pods), func(pod corev1.Pod) bool { return !selector.Matches(labels.Set(pod.Labels)) })))
+	})
+	for _, workload := range []string{"batch/v1/namespaces/team/jobs/train", "apps/v1/namespaces/team/deployments/web"} {
+		mux.HandleFunc("GET /apis/"+workload, func(w http.ResponseWriter, _ *http.Request) {
+			reply(w, json.RawMessage(fmt.Sprintf(`{"spec": {"selector": {"matchLabels": {"app": %q}}}}`, path.Base(workload))))
+		})
+	}
 	mux.HandleFunc("GET "+pods+"/{name}", func(w http.ResponseWriter, r *http.Request) {
 		all := slices.Concat(a.pods, a.created)
 		if i := slices.IndexFunc(all, func(pod corev1.Pod) bool { return pod.Name == r.PathValue("name") }); i >= 0 {

@@ -17,8 +17,8 @@ func newAuditCommand(o *options) *cobra.Command {
 		Long: `List the pods and claims that kubelet leaves without their fsGroup, what the
 agent would do with each, and the claims that pods with different groups share.
 
-It only reads, and works before the agent is installed. Findings do not change
-the exit status.`,
+It only reads, and works before the agent is installed. Once it is, the audit
+judges by its settings. Findings do not change the exit status.`,
 		Example: `  # The current namespace
   kubectl rwx-fsgroup audit
 
@@ -28,7 +28,7 @@ the exit status.`,
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	all := cmd.Flags().BoolP("all-namespaces", "A", false, "audit all namespaces")
-	configFile := cmd.Flags().String("config", "", "judge by this config `file` instead of the defaults")
+	configFile := cmd.Flags().String("config", "", "judge by this config `file` instead of the installed agent's")
 	pageSize := cmd.Flags().Int64("chunk-size", 500, "objects to fetch in one request")
 	output := addOutputFlag(cmd)
 	cmd.RunE = o.run(func(ctx context.Context, s *session, _ []string) (err error) {
@@ -39,10 +39,10 @@ the exit status.`,
 		if !*all {
 			options.Namespace, options.AssumeVolumes = s.namespace, true
 		}
-		if *configFile != "" {
-			if options.Settings, err = config.Load(*configFile); err != nil {
-				return err
-			}
+		if *configFile == "" {
+			options.AgentNamespace = s.agentNamespace
+		} else if options.Settings, err = config.Load(*configFile); err != nil {
+			return err
 		}
 		report, err := audit.Run(ctx, s.cluster, options)
 		if err != nil {

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"path"
+	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -50,30 +52,78 @@ func mountPoints(mounts []containerMount) (points []string) {
 	return slices.Compact(slices.Sorted(slices.Values(points)))
 }
 
-// findMount takes the named container, or else the first that has the path on a claim, beginning with kubectl's default.
-// The mount has a clean subPath in place of any expression.
-func findMount(pod *corev1.Pod, containerName, name string) (found containerMount, err error) {
+// candidateMounts returns the named container's mounts of claims, or else all, beginning with those of kubectl's default container.
+func candidateMounts(pod *corev1.Pod, containerName string) ([]containerMount, error) {
 	containers := containersOf(pod)
 	preferred := cmp.Or(containerName, pod.Annotations[defaultContainerAnnotation])
 	if i := slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == preferred }); containerName != "" && i < 0 {
-		return found, fmt.Errorf("pod %s has no container %s", pod.Name, text.Quote(containerName))
+		return nil, fmt.Errorf("pod %s has no container %s", pod.Name, text.Quote(containerName))
 	} else if containerName != "" {
 		containers = containers[i : i+1]
 	} else if i > 0 {
 		containers[0], containers[i] = containers[i], containers[0]
 	}
-
 	mounts := claimMountsOf(pod, containers)
 	if mounts == nil {
-		return found, fmt.Errorf("pod %s mounts no claim there, and the agent only works on claims", pod.Name)
+		return nil, fmt.Errorf("pod %s mounts no claim there, and the agent only works on claims", pod.Name)
 	}
+	return mounts, nil
+}
+
+// findMount takes the first that has the path.
+func findMount(mounts []containerMount, name string) (containerMount, error) {
 	i := slices.IndexFunc(mounts, func(m containerMount) bool { return m.holds(name) })
 	if i < 0 {
-		return found, fmt.Errorf("%s is not on a claim: pod %s mounts those at %.1000q", text.Quote(name), pod.Name, mountPoints(mounts))
+		return containerMount{}, fmt.Errorf("%s is not on a claim: pod %s mounts those at %.1000q", text.Quote(name), mounts[0].pod.Name, mountPoints(mounts))
 	}
-	found = mounts[i]
-	found.SubPath, err = found.expandedSubPath()
-	return found, err
+	return mounts[i], nil
+}
+
+// distinctMounts leaves out a container that has completed, unless all have, and a mount that is as an earlier one.
+func distinctMounts(mounts []containerMount) (distinct []containerMount) {
+	allDone := !slices.ContainsFunc(mounts, func(m containerMount) bool { return !m.Done })
+	for _, m := range mounts {
+		same := func(earlier containerMount) bool {
+			earlier.Container, earlier.Index = m.Container, m.Index
+			return reflect.DeepEqual(earlier.ClaimMount, m.ClaimMount)
+		}
+		if (allDone || !m.Done) && !slices.ContainsFunc(distinct, same) {
+			distinct = append(distinct, m)
+		}
+	}
+	return distinct
+}
+
+// env returns the first of some variables that the container's spec gives a plain value.
+func (m containerMount) env(names ...string) string {
+	for _, variable := range m.container.Env {
+		if slices.Contains(names, variable.Name) && variable.Value != "" {
+			return variable.Value
+		}
+	}
+	return ""
+}
+
+// dropsTo returns whom the variables that such images read, as those of linuxserver.io do, tell the container to become.
+func (m containerMount) dropsTo() *perms.Identity {
+	user, err := strconv.ParseUint(m.env("PUID", "USER_ID", "UID"), 10, 31)
+	if err != nil || user == 0 {
+		return nil
+	}
+	group, err := strconv.ParseUint(m.env("PGID", "GROUP_ID", "GID"), 10, 31)
+	if err != nil {
+		group = user
+	}
+	return &perms.Identity{UID: new(uint32(user)), GID: uint32(group)}
+}
+
+// postgresData returns PostgreSQL's data directory, if the container's spec shows one on this mount.
+func (m containerMount) postgresData() string {
+	dir := cmp.Or(m.env("PGDATA"), "/var/lib/postgresql/data")
+	if !path.IsAbs(dir) || !m.holds(dir) {
+		return ""
+	}
+	return path.Clean(dir)
 }
 
 // expandedSubPath returns a clean path in place of any expression.
@@ -142,10 +192,11 @@ func hasDACOverride(security *corev1.SecurityContext) bool {
 }
 
 // standIn returns a helper that traces a path from where the container is, and as it, unless that is root.
-func (m containerMount) standIn(c claim, subject explain.Subject, name string) *corev1.Pod {
+func (m containerMount) standIn(c claim, subject explain.Subject, name string, flags ...string) *corev1.Pod {
 	mount := corev1.VolumeMount{MountPath: m.point, SubPath: m.SubPath, ReadOnly: m.ReadOnly}
 	// Kubelet expands $(NAME) in a command.
-	helper := newHelper(c, mount, "explain", "--trace", "--", strings.ReplaceAll(name, "$", "$$"))
+	helper := newHelper(c, mount, slices.Concat([]string{"explain", "--trace"}, flags, []string{"--", strings.ReplaceAll(name, "$", "$$")})...)
+	helper.Labels[cluster.ExplainLabel] = "true"
 	spec, security := &helper.Spec, helper.Spec.SecurityContext
 	spec.NodeName, spec.Tolerations = m.pod.Spec.NodeName, m.pod.Spec.Tolerations
 	spec.HostUsers, spec.ImagePullSecrets = m.pod.Spec.HostUsers, m.pod.Spec.ImagePullSecrets

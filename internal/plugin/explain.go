@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -30,22 +31,27 @@ type explainCall struct {
 func newExplainCommand(o *options) *cobra.Command {
 	var call explainCall
 	cmd := &cobra.Command{
-		Use:   "explain POD PATH",
-		Short: "Say why a pod is denied a path, and what cures it",
-		Long: `Name the first directory or file on PATH that denies the pod, say why the agent
-has left it or has not seen it, and give the command that cures it.
+		Use:   "explain (POD | job/NAME | deployment/NAME) [PATH]",
+		Short: "Say why a pod is denied its files, and what cures it",
+		Long: `Name the directory or file that denies the pod, say why the agent has left it
+or has not seen it, and give the command that cures it.
+
+Without PATH, it reads up to 10,000 entries of each claim that the pod mounts.
+It also names a directory that PostgreSQL or git must own, and what denies an
+image that drops from root to another user.
 
 PATH is as the container sees it. Nothing runs in the pod itself, so its image
 needs no shell, and it may have ended. A short-lived pod with the same user,
-groups and mount looks at the path. It changes nothing, and reads no file.
+groups and mount looks for it. That changes nothing, and reads no file.
 
 The exit status is 0 whether the access is allowed or denied.`,
-		Example: `  kubectl rwx-fsgroup explain notebook-0 /data/models/best.pt
+		Example: `  kubectl rwx-fsgroup explain job/train
+  kubectl rwx-fsgroup explain notebook-0 /data/models/best.pt
   kubectl rwx-fsgroup explain web-0 /srv/index.html -c nginx --access read`,
-		Args:              cobra.ExactArgs(2),
+		Args:              cobra.RangeArgs(1, 2),
 		ValidArgsFunction: completeArgs(o.completeNames("pods"), o.completeFromPod(claimMountPoints, cobra.ShellCompDirectiveNoSpace)),
 	}
-	cmd.Flags().StringVarP(&call.container, "container", "c", "", "the container's `name` (default the first that has PATH on a claim)")
+	cmd.Flags().StringVarP(&call.container, "container", "c", "", "the container's `name` (default all, or the first that has PATH on a claim)")
 	cmd.Flags().Var(&call.access, "access", "check only this (default both)")
 	completeFlag(cmd, "access", oneOf(string(explain.Read), string(explain.Write)))
 	completeFlag(cmd, "container", o.completeFromPod(containerNames, cobra.ShellCompDirectiveDefault))
@@ -55,7 +61,7 @@ The exit status is 0 whether the access is allowed or denied.`,
 	cmd.RunE = o.run(func(ctx context.Context, s *session, args []string) error {
 		ctx, cancel := withTimeout(ctx, call.timeout)
 		defer cancel()
-		explanation, err := call.run(ctx, s, args[0], args[1])
+		explanation, err := call.run(ctx, s, args[0], args[1:])
 		if err != nil {
 			return err
 		}
@@ -68,18 +74,53 @@ The exit status is 0 whether the access is allowed or denied.`,
 	return cmd
 }
 
-func (call explainCall) run(ctx context.Context, s *session, podName, name string) (none explain.Explanation, _ error) {
-	if !path.IsAbs(name) {
-		return none, cli.Usagef("%s is not an absolute path, as the container sees it", text.Quote(name))
-	} else if !utf8.ValidString(name) {
-		return none, cli.Usagef("%s is not UTF-8, which the API cannot carry: ask about its directory", text.Quote(name))
+// run takes one path, or none.
+func (call explainCall) run(ctx context.Context, s *session, target string, paths []string) (none explain.Explanation, _ error) {
+	for _, name := range paths {
+		if !path.IsAbs(name) {
+			return none, cli.Usagef("%s is not an absolute path, as the container sees it", text.Quote(name))
+		} else if !utf8.ValidString(name) {
+			return none, cli.Usagef("%s is not UTF-8, which the API cannot carry: ask about its directory", text.Quote(name))
+		}
 	}
-	pod, err := s.pod(ctx, podName)
+	pod, err := s.podOf(ctx, target)
 	if err != nil {
 		return none, err
 	}
-	mount, err := findMount(pod, call.container, name)
+	mounts, err := candidateMounts(pod, call.container)
 	if err != nil {
+		return none, err
+	}
+	if len(paths) == 0 {
+		return call.survey(ctx, s, distinctMounts(mounts))
+	}
+	mount, err := findMount(mounts, paths[0])
+	if err != nil {
+		return none, err
+	}
+	return call.ask(ctx, s, mount, paths[0])
+}
+
+// survey stops at the first mount that denies the pod. Where none does, it returns what may, or else the first.
+func (call explainCall) survey(ctx context.Context, s *session, mounts []containerMount) (chosen explain.Explanation, _ error) {
+	for i, mount := range mounts {
+		e, err := call.ask(ctx, s, mount, "")
+		if err != nil || e.Answer == explain.Denied || e.Answer == explain.NotOwner {
+			return e, err
+		}
+		if i == 0 || chosen.Answer == explain.Allowed && e.Answer != explain.Allowed {
+			chosen = e
+		}
+	}
+	if len(mounts) > 1 {
+		chosen.Notes = append(chosen.Notes, fmt.Sprintf("All of these mounts were checked: %.1000q.", mountPoints(mounts)))
+	}
+	return chosen, nil
+}
+
+// ask explains a path of a mount. Without a name, the helper chooses one.
+func (call explainCall) ask(ctx context.Context, s *session, mount containerMount, name string) (none explain.Explanation, err error) {
+	if mount.SubPath, err = mount.expandedSubPath(); err != nil {
 		return none, err
 	}
 	c, err := s.claim(ctx, mount.Claim)
@@ -87,9 +128,29 @@ func (call explainCall) run(ctx context.Context, s *session, podName, name strin
 		return none, err
 	}
 	subject, caveat := mount.subject(c.volume)
-	trace, err := s.trace(ctx, mount.standIn(c, subject, name), "to look at the path as pod "+pod.Name+" sees it")
+	observer, dropsTo := subject, mount.dropsTo()
+	mayBeRoot := subject.UID == nil || *subject.UID == 0
+	if mayBeRoot && dropsTo != nil {
+		observer = explain.Subject{Identity: *dropsTo}
+	}
+	var flags []string
+	if name = cmp.Or(name, mount.postgresData()); name == "" {
+		name, flags = mount.point, []string{"--survey"}
+		if call.access != explain.Usual {
+			flags = append(flags, "--access="+string(call.access))
+		}
+	}
+	trace, err := s.trace(ctx, mount.standIn(c, observer, name, flags...), "to look at "+text.Quote(name)+" as pod "+mount.pod.Name+" sees it")
 	if err != nil {
 		return none, err
+	}
+	if flags != nil {
+		name = trace.Path
+	} else if path.Clean(name) == mount.postgresData() {
+		trace.OwnerFor = explain.PostgreSQL
+	}
+	if flags != nil && !mount.holds(name) { // Another mount hides what the helper has chosen.
+		return call.ask(ctx, s, mount, mount.point)
 	}
 	// The rest is the helper's image.
 	trace.Path, trace.Steps = name, slices.DeleteFunc(trace.Steps, func(step explain.Step) bool {
@@ -101,7 +162,7 @@ func (call explainCall) run(ctx context.Context, s *session, podName, name strin
 		return none, fmt.Errorf("%s leads out of the mount %s through a symbolic link: ask about the link's target", text.Quote(name), text.Quote(mount.point))
 	}
 
-	question := explain.Question{Trace: trace, Who: fmt.Sprintf("Container %s of pod %s", mount.container.Name, pod.Name), Subject: subject, Access: call.access}
+	question := explain.Question{Trace: trace, Who: fmt.Sprintf("Container %s of pod %s", mount.container.Name, mount.pod.Name), Subject: subject, Access: call.access, DropsTo: dropsTo}
 	explanation := explain.Explain(question, func(denied explain.Step) explain.Agent { return s.agentOf(ctx, c, mount, trace.Mount, denied) })
 	if caveat != "" {
 		explanation.Identity += " (" + caveat + ")"

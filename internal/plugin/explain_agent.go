@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path"
@@ -16,7 +17,11 @@ import (
 // agentOf returns what the API tells of the agent's part in a denial. What cannot be
 // read costs a note and no more, since the denial itself is known by then.
 func (s *session) agentOf(ctx context.Context, c claim, m containerMount, seen explain.Mount, denied explain.Step) explain.Agent {
-	request, unread := s.request(ctx, c, cluster.NewPod(m.pod))
+	pod := cluster.NewPod(m.pod)
+	if m.ReadOnly { // Its writers' identities would hide this container's.
+		pod.Mounts = slices.DeleteFunc(pod.Mounts, func(other cluster.ClaimMount) bool { return other.Container != m.Container })
+	}
+	request, unread := s.request(ctx, c, pod)
 	if mounters, err := s.cluster.Mounters(ctx, c.Claim, c.volume); err == nil {
 		request.Neighbours = &policy.Neighbours{Mounters: mounters}
 	} else {
@@ -40,7 +45,7 @@ func judgeAgent(request policy.Request, records record.Records, subPath string, 
 	if request.SubPath = subPath; subPath != "" && hasScope(request.Pod, request.Claim.Name, "") {
 		request.SubPath, agent.Below, top = "", subPath, nil // Another mount of the pod's shows the whole volume.
 	}
-	request.Rescan, request.Served = true, !request.Pod.Starting
+	request.Rescan, request.Served, request.KubeletDone = true, !request.Pod.Starting, true
 	decision := policy.Decide(request, top)
 	// A volume that is finished for a group is rescanned for that group, whatever this pod brings.
 	if top != nil && top.Marked() && denied.Path != seen.Point && slices.Contains([]policy.State{policy.ReadOnly, policy.NoGroup, policy.RunsAsRoot, policy.GroupConflict}, decision.State) {
@@ -49,9 +54,8 @@ func judgeAgent(request policy.Request, records record.Records, subPath string, 
 		decision = policy.Decide(helper, top)
 	}
 
-	agent.Target, agent.Maintains, agent.Request = decision.Target, decision.Maintain, request
+	agent.Target, agent.Request = decision.Target, request
 	agent.OwnScope = func(relative string) bool { return decision.Leave.Name(path.Join(request.SubPath, relative)) }
-	agent.Rescan = fmt.Sprintf("kubectl rwx-fsgroup rescan %s -n %s", request.Claim.Name, request.Claim.Namespace)
 	for _, scope := range records {
 		if at := scope.CompletedAt().Time; record.Within(record.Name(subPath), scope.SubPath) && at.After(agent.LastPass) {
 			agent.LastPass = at
@@ -67,17 +71,14 @@ func judgeAgent(request policy.Request, records record.Records, subPath string, 
 	warning := slices.IndexFunc(scope.Warnings, func(w record.Warning) bool { return stopsPass(w, request.Pod.Name, denied.Path == seen.Point) })
 	switch allowed := decision.State == policy.Fixing || decision.State == policy.Pending; {
 	case slices.ContainsFunc(records.Of("").Holds, held):
-		agent.Obstacle = &explain.Obstacle{Cause: "its changes were undone", Remedy: "Ask for it to be fixed again.", Command: agent.Rescan}
+		agent.Obstacle = &explain.Obstacle{Cause: "its changes were undone", Remedy: "Ask for it to be fixed again.", Command: cmp.Or(request.PluginRescan(), request.RescanCommand())}
 	case warning >= 0:
 		w := scope.Warnings[warning]
 		agent.Obstacle = &explain.Obstacle{Cause: w.Cause, Remedy: w.Remedy}
-	case !allowed:
+	case slices.Contains([]policy.State{policy.Disabled, policy.InvalidAnnotation, policy.WouldFix}, decision.State):
 		agent.Obstacle = &explain.Obstacle{Cause: decision.Cause, Remedy: decision.Remedy}
-		if notice, ok := policy.Denied(request, decision.State, policy.Observation{Top: seen.Top}); ok && top != nil {
-			agent.Obstacle.Remedy = notice.Remedy
-		} else if decision.State == policy.NoGroup {
-			agent.Obstacle.Remedy = "Set securityContext.fsGroup in the pod."
-		}
+	case !allowed:
+		agent.Obstacle = &explain.Obstacle{Cause: decision.Cause}
 	case awaitsPass(scope):
 		agent.Obstacle = &explain.Obstacle{
 			Cause: "a pass is still running, or due", Remedy: "Wait for it.",

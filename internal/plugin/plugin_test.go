@@ -357,7 +357,7 @@ func TestExplainTellsWhyTheAgentHasNotFixedIt(t *testing.T) {
 		status *record.Status
 	}{
 		"kubectl rwx-fsgroup rescan data -n team": {notebook(), finished, warned(policy.UpToDate, "a sample found some")},
-		"makes the file 0664 0:100":               {notebook(noFSGroup, joined), finished, nil},
+		"Ask for a rescan":                        {notebook(noFSGroup, joined), finished, nil},
 		"has no fsGroup":                          {notebook(noFSGroup), closed, nil},
 		"rwx-fsgroup/group=100":                   {notebook(), perms.Attrs{GID: 200, Mode: 0o2770}, nil},
 		"no agent runs on the pod's node":         {notebook(), closed, nil},
@@ -398,7 +398,7 @@ func TestExplainJudgesByTheContainersRealIdentityAndMount(t *testing.T) {
 	a.run("explain", "notebook", "/data/f", "-c", "typo").want(cli.ExitFailed, `no container "typo"`).wantWrites()
 
 	a.pods[0].Status.ContainerStatuses[0].User.Linux.UID = 0
-	a.run("explain", "notebook", "/data/f").want(cli.ExitDone, "may read and write", "root_squash")
+	a.run("explain", "notebook", "/data/f").want(cli.ExitDone, "may read and write", "only while it is root")
 	if user := *a.created[1].Spec.SecurityContext.RunAsUser; user == 0 {
 		t.Error("the helper of a root container is root")
 	}

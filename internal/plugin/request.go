@@ -2,12 +2,12 @@ package plugin
 
 import (
 	"context"
-	"strings"
 
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/audit"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/config"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
@@ -33,7 +33,7 @@ func (s *session) request(ctx context.Context, c claim, pod *cluster.Pod) (_ pol
 			unread = append(unread, "the CSIDriver")
 		}
 	}
-	if settings, err := s.settings(ctx); err == nil {
+	if settings, err := audit.InstalledSettings(ctx, s.cluster, s.agentNamespace); err == nil {
 		r.Settings = &settings
 	} else {
 		unread = append(unread, unreadSettings)
@@ -49,13 +49,4 @@ func (s *session) request(ctx context.Context, c claim, pod *cluster.Pod) (_ pol
 		r.Settings.StaticVolumes = config.StaticFix
 	}
 	return r, unread
-}
-
-func (s *session) settings(ctx context.Context) (config.Settings, error) {
-	const key = "config.yaml"
-	configMap, err := s.core.ConfigMaps(s.agentNamespace).Get(ctx, cluster.AgentName, metav1.GetOptions{})
-	if err != nil {
-		return config.Settings{}, err
-	}
-	return config.Read(key, strings.NewReader(configMap.Data[key]))
 }

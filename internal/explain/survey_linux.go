@@ -1,0 +1,120 @@
+package explain
+
+import (
+	"context"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
+)
+
+// surveySize is as many entries as the agent checks when a pod starts.
+const surveySize = 10_000
+
+// concern orders what a survey finds: a greater one is the likelier reason why someone asks.
+type concern int
+
+const (
+	privateEntry concern = iota + 1
+	teammatesEntry
+	rootsEntry
+	notOwned
+)
+
+// surveyor reads a tree breadth first, with the caller's own rights.
+type surveyor struct {
+	Survey
+	user   uint32
+	wanted perms.Mode
+	queue  []string
+	// usable says that some entry does not deny the caller.
+	usable bool
+
+	worst   concern
+	path    string
+	program Program
+}
+
+// FollowWorst is Follow for the entry of a directory that is most likely to trouble the caller, or else for that directory.
+func FollowWorst(ctx context.Context, dir string, access Access) (Trace, error) {
+	top, err := Follow(ctx, dir)
+	if err != nil || top.End != Reached {
+		return top, err
+	}
+	s := surveyor{user: *top.Observer.UID, wanted: access.bits(), queue: []string{dir}, path: dir}
+	if top.Mount.ReadOnly {
+		s.wanted &^= write
+	}
+	for len(s.queue) > 0 && s.Read < surveySize {
+		if err := ctx.Err(); err != nil {
+			return top, err
+		}
+		next := s.queue[0]
+		s.queue = s.queue[1:]
+		s.list(next)
+	}
+	s.Complete = s.Read < surveySize
+
+	topDenies := (s.wanted|search)&^top.Steps[len(top.Steps)-1].Granted != 0
+	if topDenies && s.path != dir || s.worst == privateEntry && s.usable {
+		s.path, s.program = dir, ""
+	}
+	trace, err := Follow(ctx, s.path)
+	trace.OwnerFor, trace.Survey = s.program, &s.Survey
+	return trace, err
+}
+
+// list passes over what cannot be listed, which has been counted as a denial, and what has vanished.
+func (s *surveyor) list(dir string) {
+	file, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return
+	}
+	defer func() { _ = file.Close() }()
+	entries, _ := file.ReadDir(surveySize - s.Read)
+	for _, entry := range entries {
+		s.Read++
+		if program := map[string]Program{".git": Git, "PG_VERSION": PostgreSQL}[entry.Name()]; program != "" {
+			if info, err := file.Stat(); err == nil && ownerOf(info) != s.user {
+				s.note(notOwned, dir, program)
+			}
+		}
+		holdsData := entry.IsDir() || entry.Type().IsRegular()
+		if info, err := entry.Info(); err == nil && holdsData && !slices.Contains(perms.DefaultExclude(), entry.Name()) {
+			s.examine(path.Join(dir, entry.Name()), info)
+		}
+	}
+}
+
+func (s *surveyor) examine(name string, info fs.FileInfo) {
+	needed := s.wanted & perms.Mode(info.Mode().Perm()>>6) // Nobody is meant to write to 0444.
+	if info.IsDir() {
+		needed |= search
+		s.queue = append(s.queue, name)
+	}
+	if unix.Access(name, uint32(needed)) == nil {
+		s.usable = true
+		return
+	}
+	switch s.Denied++; {
+	case ownerOf(info) == 0:
+		s.note(rootsEntry, name, "")
+	case info.Mode().Perm()&0o077 != 0:
+		s.note(teammatesEntry, name, "")
+	default:
+		s.note(privateEntry, name, "")
+	}
+}
+
+func (s *surveyor) note(found concern, name string, program Program) {
+	if found > s.worst {
+		s.worst, s.path, s.program = found, name, program
+	}
+}
+
+func ownerOf(info fs.FileInfo) uint32 { return info.Sys().(*syscall.Stat_t).Uid }
