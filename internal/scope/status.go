@@ -202,6 +202,10 @@ func notice(s *state, p *pod, verdict policy.Verdict) Notice {
 		if p.Request.HasAccess(s.top.Top) && !refusedBelow {
 			return Notice{}
 		}
+	case policy.RunsAsRoot:
+		if !p.record.Loaded && p.record.Err == nil { // It may have a hold, or a rescan may be unanswered.
+			return Notice{}
+		}
 	case policy.UpToDate:
 		return caveat(s, p)
 	case policy.Fixing:

@@ -224,11 +224,11 @@ func (w *world) checkTurn(o *operation) {
 }
 
 // checkPace is called when a pass is complete. After a whole walk that took t, the next waits for 4t
-// and at least a second. One that someone has asked for waits only for others of its kind.
+// and at least a second. One that someone has asked for waits only for others of its kind. Each claim has its own pauses.
 func (w *world) checkPace(o *operation) {
 	v := o.volume()
 	for _, last := range w.passes {
-		if last == o || o.kind != executor.Walk || !last.isCompletedWalkOf(o.top()) {
+		if last == o || o.kind != executor.Walk || !last.isCompletedWalkOf(o.top()) || last.volume() != v {
 			continue
 		}
 		isOnRecord := v.tampered.Before(last.created) && last.began.After(last.process.node.caughtUp) && !last.process.dead

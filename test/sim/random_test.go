@@ -32,7 +32,7 @@ func TestRandomHistories(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			checkHistories(t, kinds)
+			checkHistories(t, kinds, name == "undos")
 		})
 	}
 }
@@ -47,10 +47,10 @@ func setDefaultFlags(t *testing.T, defaults map[string]string) {
 }
 
 // checkHistories remembers each failure, since rapid can only shrink what fails again.
-func checkHistories(t *testing.T, kinds []stepKind) {
+func checkHistories(t *testing.T, kinds []stepKind, mayShareExport bool) {
 	failed := map[string]*breach{}
 	rapid.Check(t, func(r *rapid.T) {
-		h := rapid.Custom(func(r *rapid.T) history { return drawHistory(r, kinds) }).Draw(r, "history")
+		h := rapid.Custom(func(r *rapid.T) history { return drawHistory(r, kinds, mayShareExport) }).Draw(r, "history")
 		found := failed[h.GoString()]
 		if found == nil {
 			found = simulate(t, nodesInHistory, h.play)
@@ -88,10 +88,14 @@ func (h history) GoString() string {
 	return b.String()
 }
 
-func drawHistory(r *rapid.T, kinds []stepKind) (h history) {
+func drawHistory(r *rapid.T, kinds []stepKind, mayShareExport bool) (h history) {
 	d := dice{T: r, volumes: []string{"v1", "v2"}[:oneOf(r, 1, 1, 2)]}
 	for _, name := range d.volumes {
-		h = append(h, timedStep{step: createVolume(d.volumeSpec(name))})
+		spec := d.volumeSpec(name)
+		if name == "v2" && mayShareExport && oneOf(r, true, false) {
+			spec = volumeSpec{name: name, exportOf: "v1"}
+		}
+		h = append(h, timedStep{step: createVolume(spec)})
 	}
 	// In a hectic history most steps fall into a pass, and in a calm one between two.
 	const ms = time.Millisecond

@@ -16,6 +16,7 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/report"
 )
 
 // rootsData is a tree that a first pass changes all over.
@@ -258,6 +259,14 @@ func TestAnEmptyVolumeGetsItsAttributesBack(t *testing.T) {
 		w.play(deleteNode(1), startPod(member("q", 2, "data")), undo(2, "data"))
 		w.expectUndo(2, "")
 		w.expectOriginal()
+	})
+}
+
+func TestARestartTellsARootPodOfAnUndoneClaimNothing(t *testing.T) {
+	scenario(t, 1, func(w *world) {
+		w.play(seeded("data", 0, slow), startPod(rootPod("p", 100)), undo(1, "data"), restore("data", "f"), killAgent(1, time.Second))
+		w.expectState("p", policy.Disabled)
+		w.expect(len(w.events(w.pod("p"), report.RunsAsRoot)) == 0, "the pod's Events are %v", w.events(w.pod("p")))
 	})
 }
 
