@@ -128,7 +128,7 @@ func New(ctx context.Context, cfg Config) *Agent {
 		Registerer: a.Metrics.Registerer(), Log: a.Log,
 	})
 	a.gate = status.Gate{Inventory: a.inventory, Board: &a.board, Metrics: a.Metrics, Announcer: &a.announcer, Probe: a.probe, Release: a.release}
-	a.Metrics.Observe(&a.board, &a.gate, a.inventory.Cache.Size)
+	a.Metrics.Observe(&a.board, &a.gate, a.inventory.Cache.Size, a.inventory.Settings)
 	a.apply(cfg.InitialSettings)
 	return a
 }

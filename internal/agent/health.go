@@ -65,6 +65,7 @@ func CheckCapabilities() error {
 	var missing []string
 	for bit, name := range [...]string{
 		unix.CAP_CHOWN: "CHOWN", unix.CAP_DAC_READ_SEARCH: "DAC_READ_SEARCH", unix.CAP_FOWNER: "FOWNER", unix.CAP_FSETID: "FSETID",
+		unix.CAP_SETUID: "SETUID", unix.CAP_SETGID: "SETGID",
 	} {
 		if name != "" && sets[0].Effective&(1<<bit) == 0 {
 			missing = append(missing, name)

@@ -93,7 +93,8 @@ func (a *Agent) track(key inventory.Key) *tracked {
 func (a *Agent) facts(key inventory.Key, t *tracked) scope.Facts {
 	f := scope.Facts{
 		Node: a.Node, Namespace: a.Namespace, Settings: a.inventory.Settings(),
-		Key: key, Mounts: a.inventory.Mounts(key), Records: map[types.UID]record.View{}, Repairs: a.maintainer.Repairs(key),
+		Key: key, Mounts: a.inventory.Mounts(key), Departed: a.inventory.Departed(key),
+		Records: map[types.UID]record.View{}, Repairs: a.maintainer.Repairs(key),
 	}
 	// The operations come before the records, which then show all that one which has ended put there.
 	f.AtTop, t.atTop = a.collect(key, t.atTop, f.Mounts)

@@ -8,6 +8,15 @@ import (
 
 func hasEnded(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil || hasRunItsCourse(pod) }
 
+// hasFailed leaves out a pod that was evicted or has passed its deadline, whose containers were killed for that.
+func hasFailed(pod *corev1.Pod) bool {
+	exitedBadly := func(status corev1.ContainerStatus) bool {
+		return status.State.Terminated != nil && status.State.Terminated.ExitCode != 0
+	}
+	endedByItself := pod.DeletionTimestamp == nil && pod.Status.Reason == "" && pod.Status.Phase != corev1.PodSucceeded && hasRunItsCourse(pod)
+	return endedByItself && slices.ContainsFunc(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses), exitedBadly)
+}
+
 // hasRunItsCourse looks at the containers too, since the phase turns only once
 // kubelet has begun to unmount.
 func hasRunItsCourse(pod *corev1.Pod) bool {

@@ -31,13 +31,13 @@ func (c *Client) AnnotationsChanged(ctx context.Context, claim *Claim, volume *V
 	return changed, err
 }
 
-// PodRuns reports whether a node has a pod of that name that has not ended.
-func (c *Client) PodRuns(ctx context.Context, namespace, name, node string) (runs bool, err error) {
+// PodRuns reports whether a node has a pod of that name that has not ended or, with orFailed, that has failed.
+func (c *Client) PodRuns(ctx context.Context, namespace, name, node string, orFailed bool) (runs bool, err error) {
 	if name == "" {
 		return false, nil
 	}
 	err = each(ctx, byName(c.Core, "pods", namespace, name), func(pod *corev1.Pod) error {
-		runs = pod.Spec.NodeName == node && !hasEnded(pod)
+		runs = pod.Spec.NodeName == node && (!hasEnded(pod) || orFailed && hasFailed(pod))
 		return nil
 	})
 	return runs, err

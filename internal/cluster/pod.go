@@ -54,6 +54,8 @@ type Pod struct {
 	// Ended says that the pod is deleted or has run its course, so that kubelet
 	// is about to unmount its volumes.
 	Ended bool
+	// Failed says that it has ended with a container's error, and is not being deleted.
+	Failed bool
 }
 
 // ClaimMount is one container's mount of a claim.
@@ -105,6 +107,7 @@ func NewPod(pod *corev1.Pod) *Pod {
 		Admitted:       pod.Status.StartTime != nil && !mirror,
 		Starting:       pod.Status.Phase == corev1.PodPending,
 		Ended:          hasEnded(pod),
+		Failed:         hasFailed(pod),
 	}
 	if stripped.FSGroup != nil {
 		stripped.Groups = append(stripped.Groups, *stripped.FSGroup)

@@ -51,7 +51,9 @@ type Scope struct {
 	State    policy.State `json:"state"`
 	Cause    string       `json:"cause"`
 	Remedy   string       `json:"remedy,omitempty"`
-	Progress *Progress    `json:"progress,omitempty"`
+	// OtherRemedies would do too, but widen more or need more rights.
+	OtherRemedies []string  `json:"otherRemedies,omitempty"`
+	Progress      *Progress `json:"progress,omitempty"`
 }
 
 // Progress is how far a running pass has come.

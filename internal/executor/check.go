@@ -4,12 +4,14 @@ package executor
 
 import (
 	"context"
+	"errors"
 	"io/fs"
 	"path"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
@@ -25,6 +27,8 @@ type CheckRequest struct {
 	WithoutUser []string
 	// Thorough has it read as many entries as at a start.
 	Thorough bool
+	// Identities are those for which the storage is asked about the top.
+	Identities map[policy.IdentityKey]perms.Identity
 	// Matters is as in perms.CheckOptions.
 	Matters func(fs.FileMode, perms.Attrs) bool
 	// Cures, if set, picks the findings that get a pass.
@@ -41,7 +45,9 @@ func (r *Run) check(ctx context.Context) error {
 		return err
 	}
 	defer r.storage.Close()
-	err = r.probe(ctx)
+	if err = r.probe(ctx); err == nil {
+		err = r.askAccess(ctx)
+	}
 	release()
 	if err != nil {
 		return err
@@ -62,7 +68,7 @@ func (r *Run) check(ctx context.Context) error {
 		}
 	}
 	findings, err := r.storage.Check(ctx, r.op.Target, options)
-	if err != nil {
+	if cannotList := errors.Is(err, perms.ErrRefused); err != nil && !cannotList { // A server that squashes root may still have answered for the pod.
 		return err
 	}
 	r.result.Findings = &findings
@@ -73,6 +79,21 @@ func (r *Run) check(ctx context.Context) error {
 		noteCured(findings.Entries, toCure)
 	}
 	return err
+}
+
+// askAccess holds one slot of the node's budget, so it takes one thread at a time.
+func (r *Run) askAccess(ctx context.Context) error {
+	r.result.TopAccess = map[policy.IdentityKey]perms.Mode{}
+	for key, identity := range r.op.Check.Identities {
+		access, err := r.storage.AccessAs(ctx, identity)
+		if errors.Is(err, perms.ErrCannotAsk) { // The modes decide, as on a kernel before 5.8.
+			return nil
+		} else if err != nil {
+			return err
+		}
+		r.result.TopAccess[key] = access
+	}
+	return nil
 }
 
 func (r *Run) cure(ctx context.Context, paths []string) error {

@@ -45,7 +45,9 @@ type Report struct {
 	// Modified is the top's modification time. Findings are those of a check that has read all that it was to, as they are after its pass.
 	Modified time.Time
 	Findings *perms.Findings
-	Pass     perms.Result
+	// TopAccess has the storage's answers to a check's questions.
+	TopAccess map[policy.IdentityKey]perms.Mode
+	Pass      perms.Result
 	// Advanced says that a walk has got further than the checkpoint that it resumed.
 	Advanced bool
 	// Changes are the first few that a preview would make.

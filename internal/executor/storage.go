@@ -21,7 +21,8 @@ type Storage interface {
 	Probe(context.Context, perms.Target) (policy.Observation, error)
 	// Modified returns the top's modification time as Probe found it, and makes no call.
 	Modified() time.Time
-	// Check comes after a Probe, and FixEntries after a Check.
+	// AccessAs and Check come after a Probe, and FixEntries after a Check.
+	AccessAs(context.Context, perms.Identity) (perms.Mode, error)
 	Check(context.Context, perms.Target, perms.CheckOptions) (perms.Findings, error)
 	FixEntries(_ context.Context, _ perms.Target, paths []string, _ perms.Options) (perms.Result, error)
 	// FixTop is the operation FixEmpty, RestoreTop or OpenTop.
@@ -85,6 +86,10 @@ func (m *mounted) volumeRoot(ctx context.Context) (perms.Attrs, error) {
 }
 
 func (m *mounted) Modified() time.Time { return m.tree.Modified() }
+
+func (m *mounted) AccessAs(ctx context.Context, identity perms.Identity) (perms.Mode, error) {
+	return m.tree.AccessAs(ctx, identity)
+}
 
 func (m *mounted) Check(ctx context.Context, target perms.Target, options perms.CheckOptions) (perms.Findings, error) {
 	options.Progress = &m.progress

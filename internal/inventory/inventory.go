@@ -48,6 +48,7 @@ type Inventory struct {
 	byVolume index[string]
 	byKey    index[Key]
 	scanErr  error
+	departed map[string]map[Key]PodMount // By pod UID.
 	gated    bool
 	requests map[string]map[string]containerRequest // By pod UID and container name.
 }
@@ -73,7 +74,7 @@ func New(ctx context.Context, config Config) *Inventory {
 	i := &Inventory{
 		config: config, queue: workqueue.NewTypedRateLimitingQueue(retries),
 		byPod: index[string]{}, byVolume: index[string]{}, byKey: index[Key]{}, scanErr: errNotScanned,
-		requests: map[string]map[string]containerRequest{},
+		requests: map[string]map[string]containerRequest{}, departed: map[string]map[Key]PodMount{},
 	}
 	config.Cache.Changed = func(api cluster.Change) { i.queue.Add(change{api: api}) }
 	i.Cache = cluster.StartCache(ctx, config.Cache)
@@ -117,6 +118,7 @@ func (i *Inventory) catchUp(c change) bool {
 		return true
 	}
 	readable := true
+	i.followDeparted(c.api.PodUID)
 	for e := range i.byPod[c.api.PodUID].Union(i.byVolume[c.api.Volume]) {
 		i.join(e)
 		readable = readable && !errors.Is(e.Unresolved, errVolumeData)
@@ -173,6 +175,7 @@ func (i *Inventory) add(e *entry) {
 }
 
 func (i *Inventory) remove(e *entry) {
+	i.depart(e)
 	delete(i.entries, e.Place)
 	i.byPod.remove(e.PodUID, e)
 	if len(i.byPod[e.PodUID]) == 0 {

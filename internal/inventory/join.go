@@ -20,6 +20,9 @@ var (
 )
 
 func (i *Inventory) joinAll() {
+	for podUID := range i.departed {
+		i.followDeparted(podUID)
+	}
 	for _, e := range i.entries {
 		i.join(e)
 	}
@@ -33,6 +36,9 @@ func (i *Inventory) join(e *entry) {
 	if i.Cache.Synced() != nil {
 		e.Unresolved = cluster.ErrLoading
 		return
+	}
+	if pod := i.Cache.Pod(e.PodUID); pod != nil && pod.Ended {
+		i.depart(e)
 	}
 	key, err := i.resolve(e)
 	if errors.Is(err, errNoScope) {
@@ -64,6 +70,7 @@ func (i *Inventory) move(e *entry, to Key) {
 		i.config.Changed(e.Key)
 	}
 	if e.Key = to; e.InScope() {
+		delete(i.departed[e.PodUID], to) // Kubelet has mounted it again.
 		i.byKey.add(to, e)
 		i.config.Changed(to)
 	}

@@ -1,9 +1,12 @@
 package policy
 
 import (
+	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"io/fs"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -82,3 +85,25 @@ func toRead(kind fs.FileMode) perms.Mode {
 
 // needsOf returns the bits that it takes to use an entry below the top as the pod may use the mount.
 func (r Request) needsOf(kind fs.FileMode) perms.Mode { return toRead(kind) | r.needs()&write }
+
+// IdentityDigest is equal for two pods whose containers use the scope as the same users, in the same groups.
+func (r Request) IdentityDigest() string {
+	var parts []string
+	for _, m := range r.mounts() {
+		parts = append(parts, string(keyOf(r.identity(m))))
+	}
+	slices.Sort(parts)
+	sum := sha256.Sum256(fmt.Append(nil, r.ReadOnly(), slices.Compact(parts)))
+	return fmt.Sprintf("%x", sum[:6])
+}
+
+// AccessDigest is equal for two requests that Judge answers alike.
+func (r Request) AccessDigest() string {
+	pod := *r.Pod
+	pod.UID, pod.Name, pod.SandboxReady = "", "", time.Time{}
+	// Nothing in them is beyond JSON, which follows pointers as fmt does not.
+	encoded, _ := json.Marshal(Request{Pod: &pod, Claim: r.Claim, Volume: r.Volume, Namespace: r.Namespace})
+	facts := fmt.Appendf(encoded, "%p", r.Settings)
+	sum := sha256.Sum256(fmt.Append(facts, r.DriverPolicy, r.MountReadOnly, r.Served, r.FoundUntouched, r.PassBegun, r.RescanRequested, r.KubeletDone))
+	return string(sum[:])
+}

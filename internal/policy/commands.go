@@ -147,11 +147,6 @@ func (r Request) PluginRescan() string {
 	return fmt.Sprintf("kubectl rwx-fsgroup rescan %s -n %s", r.Claim.Name, r.Claim.Namespace)
 }
 
-// ExplainAdvice is a last sentence that offers the plugin's explain for a pod of the claim's namespace.
-func (r Request) ExplainAdvice(pod string) string {
-	return fmt.Sprintf(" To see why a pod cannot access a file: kubectl rwx-fsgroup explain %s -n %s", pod, r.Claim.Namespace)
-}
-
 // ShellWord quotes a tenant's text for a command that may be pasted. It returns
 // false for text that no quoting keeps harmless in a message.
 func ShellWord(word string) (string, bool) {

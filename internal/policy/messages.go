@@ -126,15 +126,6 @@ func (r Request) rootNeedsNothing(top perms.Top, group uint32) Verdict {
 	}
 }
 
-// ShareAdvice is a last sentence for a pass that has left entries which a pin would share. It is empty for any other.
-func (r Request) ShareAdvice(target perms.Target, pass perms.Result) string {
-	if target.Pinned || target.KeepGroup || pass.LeftBy[perms.CauseClosed]+pass.LeftBy[perms.CauseOtherGroup] == 0 {
-		return ""
-	}
-	return fmt.Sprintf(" To share what was skipped as %s or %s, pin the group: `%s`. Group %d can then read it, and other groups lose it.",
-		perms.CauseClosed, perms.CauseOtherGroup, r.command(pinTo(target.Group), rescanNow()), target.Group)
-}
-
 func (r Request) groupConflict(top perms.Top, group uint32) Verdict {
 	cause := fmt.Sprintf("%s already belongs to group %d (%s), so its group was not changed to %d", r.noun(), top.GID, top.Attrs, group)
 	if r.inGroup(top.GID) && r.HasAccess(top) {

@@ -49,6 +49,7 @@ func (w Warning) Cleaned() Warning {
 
 func (s Standing) cleaned() Standing {
 	s.Cause, s.Remedy = clip(s.Cause, maxSentence), clip(s.Remedy, maxSentence)
+	s.OtherRemedies = each(few(s.OtherRemedies), func(remedy string) string { return clip(remedy, maxSentence) })
 	return s
 }
 

@@ -29,7 +29,7 @@ func (e Edit) Then(next Edit) Edit {
 // Warn sets a node's Warning, or with nil removes it.
 func Warn(node string, warning *Warning) Edit {
 	return Edit{"warning of " + node, func(s *Status) {
-		at := slices.IndexFunc(s.Warnings, func(w Warning) bool { return w.Node == node })
+		at := slices.IndexFunc(s.Warnings, func(w Warning) bool { return w.isOfNode(node) })
 		switch warnings := slices.Clone(s.Warnings); {
 		case warning == nil && at >= 0:
 			s.Warnings = slices.Delete(warnings, at, at+1)
@@ -39,6 +39,31 @@ func Warn(node string, warning *Warning) Edit {
 		case warning != nil:
 			s.Warnings = append(slices.Clip(s.Warnings), *warning)
 		}
+	}}
+}
+
+// WarnOfFailedPod adds a Warning that has FailedAs, in place of that of an earlier pod of the same identity.
+func WarnOfFailedPod(warning Warning) Edit {
+	return Edit{"failed as " + warning.FailedAs, func(s *Status) {
+		s.Warnings = append(s.With(EndFailedPodWarning(warning.FailedAs)).Warnings, warning)
+	}}
+}
+
+// EndFailedPodWarning is for an identity that is no longer denied.
+func EndFailedPodWarning(identity string) Edit {
+	return Edit{"cured for " + identity, func(s *Status) {
+		s.Warnings = without(s.Warnings, func(w Warning) bool { return w.FailedAs == identity })
+	}}
+}
+
+// ReplaceFailedPod is for a failed pod that is deleted. If the record has its Warning, heir takes its place, unless that is nil.
+func ReplaceFailedPod(pod string, heir *Warning) Edit {
+	return Edit{"deleted " + pod, func(s *Status) {
+		rest := without(s.Warnings, func(w Warning) bool { return w.FailedAs != "" && w.Pod == pod })
+		if wasListed := len(rest) < len(s.Warnings); wasListed && heir != nil {
+			rest = append(rest, *heir)
+		}
+		s.Warnings = rest
 	}}
 }
 

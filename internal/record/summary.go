@@ -42,6 +42,12 @@ func (s Standing) Severity() int {
 	return slices.Index(order, anyOther)
 }
 
+// StandingOf words a verdict for the record.
+func StandingOf(verdict policy.Verdict) Standing {
+	others := strings.FieldsFunc(verdict.More, func(r rune) bool { return r == '\n' })
+	return Standing{State: verdict.State, Cause: verdict.Cause, Remedy: verdict.Remedy, OtherRemedies: others}
+}
+
 // Worst returns the first of the worst Warnings, or nil if there is none.
 func Worst(warnings []Warning) *Warning {
 	if len(warnings) == 0 {
@@ -59,13 +65,16 @@ func (s Status) summarized(claim *cluster.Claim, now time.Time) Status {
 		s.Standing, ready.Reason = s.IncompleteUndos[0].standing(s.SubPath, claim), ReasonUndoIncomplete
 	case warning != nil && (!s.IsPending() || warning.Severity() > pending.Severity()):
 		s.Standing, ready.Reason = warning.Standing, reasonOf(warning.Standing)
+		if warning.FailedAs != "" {
+			s.Cause = "pod " + warning.Pod + " has failed: " + s.Cause
+		}
 	case s.IsPending():
 		s.Standing, ready.Reason = pending, reasonPending
 	default:
 		s.Standing, ready.Reason = s.atRest(claim)
 		ready.Status = metav1.ConditionTrue
 	}
-	s.Cause = about(s.SubPath, s.Cause)
+	s.State, s.Cause = cmp.Or(s.Reason, s.State), about(s.SubPath, s.Cause)
 	s.Standing = s.cleaned()
 	ready.Message = strings.TrimSpace(strings.TrimSuffix(s.Cause, ".") + ". " + s.Remedy)
 	s.Conditions = slices.Clone(s.Conditions)
@@ -88,6 +97,7 @@ func (u IncompleteUndo) standing(scope string, claim *cluster.Claim) Standing {
 	}
 	standing := Standing{
 		State:  policy.Disabled,
+		Reason: ReasonUndoIncomplete,
 		Cause:  "an undo has left some changes: " + u.Shortfall,
 		Remedy: "An admin can run " + command + " again, or a rescan applies the group again.",
 	}

@@ -21,15 +21,17 @@ func (w sweeper) sweepOwn() (kept []Ref, err error) {
 			return nil
 		}
 		status := decode(Ref{Claim: claim}, raw).status
-		ref, warning := Ref{claim, status.SubPath}, status.WarningOf(w.store.Node)
-		if warning == nil {
-			return nil
+		ref := Ref{claim, status.SubPath}
+		for _, warning := range without(status.Warnings, func(other Warning) bool { return other.Node != w.store.Node }) {
+			removed, err := w.removeIfEnded(ref, warning)
+			if err != nil {
+				return err
+			}
+			if !removed {
+				kept = append(kept, ref)
+			}
 		}
-		removed, err := w.removeIfEnded(ref, *warning)
-		if !removed {
-			kept = append(kept, ref)
-		}
-		return err
+		return nil
 	})
 	return kept, err
 }
@@ -110,12 +112,14 @@ func (w sweeper) removeEnded(record warned) (removedAll bool) {
 }
 
 func (w sweeper) removeIfEnded(ref Ref, warning Warning) (removed bool, err error) {
-	runs, err := w.store.Client.PodRuns(w.store.ctx, ref.Claim.Namespace, warning.Pod, warning.Node)
+	runs, err := w.store.Client.PodRuns(w.store.ctx, ref.Claim.Namespace, warning.Pod, warning.Node, warning.FailedAs != "")
 	if runs || err != nil {
 		return false, err
 	}
-	w.store.Queue(ref, Edit{"sweep " + warning.Node, func(status *Status) {
-		status.Warnings = without(status.Warnings, func(other Warning) bool { return other.Node == warning.Node && other.Pod == warning.Pod })
+	w.store.Queue(ref, Edit{"sweep " + warning.Node + warning.FailedAs, func(status *Status) {
+		status.Warnings = without(status.Warnings, func(other Warning) bool {
+			return other.Node == warning.Node && other.Pod == warning.Pod && other.FailedAs == warning.FailedAs
+		})
 	}})
 	return true, nil
 }

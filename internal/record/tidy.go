@@ -21,10 +21,14 @@ func (s *Store) tidy() {
 		files = migrateSaved(s, files)
 		own, started = s.start()
 	}
-	sweep := sweeper{s}
+	sweep, hasWarningsFromBefore := sweeper{s}, len(own) > 0
 	for sleep(s.ctx, wait.Jitter(sweepPeriod, 1)) {
 		files = migrateSaved(s, files)
 		sweep.sweepUnfollowed(own)
+		if hasWarningsFromBefore { // No scope of this agent's hears when an earlier agent's failed pod is deleted.
+			kept, err := sweep.sweepOwn()
+			hasWarningsFromBefore = err != nil || len(kept) > 0
+		}
 		own = nil
 		sweep.sweepOthers()
 		sweep.sweepOtherSubPaths()

@@ -11,6 +11,8 @@
 package record
 
 import (
+	"slices"
+
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
@@ -102,26 +104,30 @@ type Status struct {
 type Standing struct {
 	// State is the scope's state for a pod, or the worst of them.
 	State policy.State `json:"state,omitempty"`
-	// Group is the group that the scope should have.
+	// Group is the scope's group: the one that it has, or that the pending pass gives it.
 	// +kubebuilder:validation:Format=int64
 	Group *uint32 `json:"group,omitempty"`
 	// Cause says why the state holds.
 	Cause string `json:"cause,omitempty"`
 	// Remedy says what to do about it.
 	Remedy string `json:"remedy,omitempty"`
+	// OtherRemedies would do too, but widen more or need more rights.
+	OtherRemedies []string `json:"otherRemedies,omitempty"`
 	// Reason names a Warning that is no state of its own: Drifted or NoAccess.
 	Reason policy.State `json:"reason,omitempty"`
 	// Override names the entry of the setting overrides that applies, if one does.
 	Override string `json:"override,omitempty"`
 }
 
-// Warning is a state that needs someone. It ends with its pod.
+// Warning is a state that needs someone. It ends with its pod or, if that has failed, with the pod's deletion or a cure.
 type Warning struct {
 	// Node is the node's name.
 	Node string `json:"node"`
 	// Pod is the pod's name.
 	Pod      string `json:"pod"`
 	Standing `json:",inline"`
+	// FailedAs is set if the pod has failed. It is a hash of its users and groups, for which a later check may find the cause cured.
+	FailedAs string `json:"failedAs,omitempty"`
 	// RescanRefused says that the state keeps a requested rescan from running on that node.
 	RescanRefused bool `json:"rescanRefused,omitempty"`
 }
@@ -298,10 +304,20 @@ func (s *Status) InProgressFor(group uint32) bool {
 	return s.InProgress != nil && s.InProgress.Group == group
 }
 
-// WarningOf returns a node's Warning, or nil.
+func (w Warning) isOfNode(node string) bool { return w.Node == node && w.FailedAs == "" }
+
+// FailedPodWarning returns the Warning of a pod that has failed with that identity, or nil.
+func (s *Status) FailedPodWarning(identity string) *Warning {
+	if at := slices.IndexFunc(s.Warnings, func(w Warning) bool { return w.FailedAs == identity }); at >= 0 {
+		return &s.Warnings[at]
+	}
+	return nil
+}
+
+// WarningOf returns the Warning of a node's running pods, or nil.
 func (s *Status) WarningOf(node string) *Warning {
 	for _, warning := range s.Warnings {
-		if warning.Node == node {
+		if warning.isOfNode(node) {
 			return &warning
 		}
 	}

@@ -5,9 +5,12 @@ package scope
 import (
 	"errors"
 	"io/fs"
+	"maps"
 	"reflect"
 	"slices"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
@@ -22,19 +25,24 @@ import (
 const (
 	// The pause between routine checks doubles while they keep being due.
 	firstCheckPause, longestCheckPause = time.Second, 15 * time.Minute
-	// urgentCheckPause bounds it for a drift that a pass may have cured.
-	urgentCheckPause = 30 * time.Second
-	// maxKept is how many of a check's findings are remembered.
+	// urgentCheckPause bounds it where a pod, the top or a pass has outdated the last check.
+	urgentCheckPause = 5 * time.Second
+	// maxKept is how many findings are remembered. With more, a pod that changes needs another check.
 	maxKept = 300
 )
 
 // check is a scope's latest.
 type check struct {
-	// denying holds the findings that deny some pod.
-	denying []perms.Finding
-	// began is when it did, and group and modified are how the top stood then.
+	// findings is nil once the pods have been judged by them, if they are too many to keep.
+	findings *perms.Findings
+	// asked are the identities that the storage was to be asked about, and topAccess its answers.
+	asked     []policy.IdentityKey
+	topAccess map[policy.IdentityKey]perms.Mode
+	// began is when it did, and top and modified are how the top stood then.
 	began, modified time.Time
-	group           uint32
+	top             perms.Attrs
+	// wasThorough is as in its request, and rescanCures says that maintain's rescan is to cure what it has found.
+	wasThorough, rescanCures bool
 	// foundLarge is when a start's check last stopped short of the scope's end.
 	foundLarge time.Time
 	// recent counts those that have come soon after each other. Its error is the latest one's.
@@ -43,13 +51,23 @@ type check struct {
 
 func (c check) pause() time.Duration { return c.recent.pause(firstCheckPause, longestCheckPause) }
 
+// toRemember drops findings that would take too much memory.
+func (c check) toRemember() check {
+	if c.findings != nil && len(c.findings.Entries) > maxKept {
+		c.findings = nil
+	}
+	return c
+}
+
+// wantsChecks is for a pod of a finished scope, and for any other that the scope may deny, such as a reader.
 func wantsChecks(s *state, p *pod) bool {
-	return p.is(policy.UpToDate) && !p.Request.Pod.Helper && s.top.err() == nil
+	isFinished := p.is(policy.UpToDate) && !p.Request.Pod.Helper
+	return (isFinished || p.mayBeDenied()) && s.top.err() == nil && s.top.IsDir
 }
 
 // mayCure reports whether a pod's start may cause a pass over a finished scope.
 func (p *pod) mayCure() bool {
-	return p.hasGroup() && p.rescan.State == policy.Fixing && !p.Request.NeedsNoCure() && !p.awaitsUser
+	return p.hasGroup() && p.is(policy.UpToDate) && p.rescan.State == policy.Fixing && !p.Request.NeedsNoCure() && !p.awaitsUser
 }
 
 // awaitsCheck reports whether no check has read the scope since the pod's latest start.
@@ -60,11 +78,11 @@ func dueStartCheck(s *state) *executor.Operation {
 	starting := slices.DeleteFunc(byPreference(s.pods), func(p *pod) bool {
 		return !awaitsCheck(s, p) || !p.record.Loaded || s.top.seenAt.Before(p.latestStart())
 	})
-	if len(starting) == 0 || !s.top.HoldsData || s.top.isOutdated(s.Now) {
+	if len(starting) == 0 || s.top.isOutdated(s.Now) {
 		return nil
 	}
 	curing := slices.DeleteFunc(slices.Clone(starting), func(p *pod) bool { return !p.mayCure() })
-	op := checkVia(s, slices.Concat(curing, starting)[0])
+	op := checkVia(s, slices.Concat(curing, writersFirst(starting))[0], starting)
 	op.Check.Starts, op.Check.Thorough = map[string]time.Time{}, true
 	for _, p := range starting {
 		op.Check.Starts[p.PodUID] = p.latestStart()
@@ -88,11 +106,22 @@ func anyOf(tests []func(perms.Finding) bool) func(perms.Finding) bool {
 	}
 }
 
-func checkVia(s *state, via *pod) *executor.Operation {
+// writersFirst is for choosing a check's mount. Through one that is read-only, the storage would deny a writer.
+func writersFirst(pods []*pod) []*pod {
+	isReadOnly := func(p *pod) bool { return p.Request.MountReadOnly }
+	return slices.Concat(slices.DeleteFunc(slices.Clone(pods), isReadOnly), pods)
+}
+
+func checkVia(s *state, via *pod, askedAbout []*pod) *executor.Operation {
+	target := via.decision.RepairTarget()
+	if !via.is(policy.UpToDate) {
+		target, _ = policy.CheckTarget(via.Request, s.top.Observation)
+	}
 	op := &executor.Operation{
-		Kind: executor.Check, Via: via.PodMount, Top: s.top.Observation, Target: via.decision.RepairTarget(), Leave: leave(s, via), Began: s.Now,
-		Override: via.decision.Override, Holds: via.record.Root.Holds, Check: executor.CheckRequest{Matters: mattersToAnyPod(s)},
-		Plan: record.Plan{Group: via.group(), Cause: record.CauseStart, TopFinished: true, Values: valuesOf(via.decision.Annotated)},
+		Kind: executor.Check, Via: via.PodMount, Top: s.top.Observation, Target: target, Leave: leave(s, via), Began: s.Now,
+		Override: via.decision.Override, Holds: via.record.Root.Holds,
+		Check: executor.CheckRequest{Matters: mattersToAnyPod(s), Identities: identitiesOf(askedAbout)},
+		Plan:  record.Plan{Group: via.group(), Cause: record.CauseStart, TopFinished: true, Values: valuesOf(via.decision.Annotated)},
 	}
 	op.Via.Request.Rescan = true
 	return op
@@ -101,11 +130,13 @@ func checkVia(s *state, via *pod) *executor.Operation {
 // mattersToAnyPod picks the entries that may deny a pod and, under maintain, all that may be wrong.
 func mattersToAnyPod(s *state) func(fs.FileMode, perms.Attrs) bool {
 	var tests []func(fs.FileMode, perms.Attrs) bool
+	seen := sets.New[string]()
 	for _, p := range s.pods {
-		if !wantsChecks(s, p) {
+		if !wantsChecks(s, p) || seen.Has(p.Request.AccessDigest()) {
 			continue
 		}
-		tests = append(tests, p.Request.MayNeedCure())
+		seen.Insert(p.Request.AccessDigest())
+		tests = append(tests, p.Request.MayNeedCure(), p.Request.MayDeny)
 		if group := p.group(); p.decision.Maintain {
 			tests = append(tests, func(_ fs.FileMode, entry perms.Attrs) bool {
 				ownerBits, groupBits := entry.Mode>>6&0o7, entry.Mode>>3&0o7
@@ -120,36 +151,34 @@ func mattersToAnyPod(s *state) func(fs.FileMode, perms.Attrs) bool {
 
 // worthChecking leaves out a scope for which a pass is due.
 func worthChecking(s *state, p *pod) bool {
-	return wantsChecks(s, p) && s.top.HoldsData && p.due == notDue && !p.record.IsPending()
+	return wantsChecks(s, p) && p.due == notDue && !p.record.IsPending()
 }
 
-// checkIsOutdated reports whether a pass has put right all that it could since the check, or the pod's group is another.
-func checkIsOutdated(s *state, p *pod) bool {
-	return p.record.CompletedAt().After(s.check.began) || s.check.group != p.group()
-}
-
-func routineCheckVia(s *state) *pod {
-	return pickPod(s.pods, func(p *pod) bool { return worthChecking(s, p) && p.record.Loaded && hasSettled(s, p) })
+// routinelyChecked returns the pods that a routine check is for, the one whose mount suits it best first.
+func routinelyChecked(s *state) []*pod {
+	return writersFirst(slices.DeleteFunc(byPreference(s.pods), func(p *pod) bool {
+		return !worthChecking(s, p) || !p.record.Loaded || !hasSettled(s, p)
+	}))
 }
 
 // nextRoutineCheck returns when one is due, or zero.
 func nextRoutineCheck(s *state) time.Time {
-	via, last := routineCheckVia(s), s.check
-	if via == nil {
+	pods, last := routinelyChecked(s), s.check
+	if len(pods) == 0 {
 		return time.Time{}
 	}
-	drifted := len(last.denying) > 0
+	isDenied := slices.ContainsFunc(pods, func(p *pod) bool { return p.access.State != "" })
 	afterPause := last.recent.at.Add(last.pause())
 	switch {
 	case last.recent.count == 0:
 		return s.Now
 	case last.recent.err != nil:
 		return afterPause
-	case drifted && checkIsOutdated(s, via):
+	case slices.ContainsFunc(pods, func(p *pod) bool { return needsNewCheck(s, p) }):
 		return earliest(afterPause, last.recent.at.Add(urgentCheckPause))
-	case !s.top.modified.Equal(last.modified) && !via.decision.Maintain: // Under maintain, it would only race with the repairs.
+	case !s.top.modified.Equal(last.modified) && !pods[0].decision.Maintain: // Under maintain, it would only race with the repairs.
 		return afterPause
-	case drifted && s.top.seenAt.After(last.recent.at): // A cure by hand gives no sign.
+	case isDenied && s.top.seenAt.After(last.recent.at): // A cure by hand gives no sign.
 		return afterPause
 	default:
 		return time.Time{}
@@ -168,9 +197,13 @@ func dueCheck(s *state) *executor.Operation {
 	if at.IsZero() || s.Now.Before(at) || s.AtTop != nil || routineCheckMustWait(s) {
 		return nil
 	}
-	op := checkVia(s, routineCheckVia(s))
-	// A Warning must not end only because its entries lie deeper than a routine check reads.
-	op.Check.Thorough = slices.ContainsFunc(s.pods, func(p *pod) bool { return wantsChecks(s, p) && judge(p, s.check).Warns() })
+	pods := routinelyChecked(s)
+	op := checkVia(s, pods[0], pods)
+	// A Warning must neither end nor be missed only because its entries lie deeper than a routine check reads.
+	op.Check.Thorough = slices.ContainsFunc(pods, func(p *pod) bool {
+		lostFindings := s.check.wasThorough && needsNewCheck(s, p)
+		return p.access.Warns() || len(p.record.Warnings) > 0 || lostFindings
+	})
 	return op
 }
 
@@ -202,9 +235,10 @@ func learnCheck(s *state, run *Running) Memory {
 		m.top = m.top.probeAt(s.Now)
 		return m
 	}
-	m.pods = make(map[string]podMemory, len(s.pods))
+	m.pods = map[string]podMemory{}
+	maps.Copy(m.pods, s.Memory.pods)
 	for _, p := range s.pods {
-		memory := s.Memory.pods[p.PodUID]
+		memory := m.pods[p.PodUID]
 		if start, wasForPod := run.Check.Starts[p.PodUID]; wasForPod {
 			memory.checked = start
 			lackedUser := slices.Contains(run.Check.WithoutUser, p.PodUID)
@@ -213,6 +247,9 @@ func learnCheck(s *state, run *Running) Memory {
 		m.pods[p.PodUID] = memory
 	}
 	m.check = s.check.after(s, run)
+	if run.Report.Top != nil && run.Report.Top.Attrs != s.top.Attrs {
+		m.top = m.top.probeAt(s.Now)
+	}
 	return m
 }
 
@@ -224,23 +261,17 @@ func (c check) after(s *state, run *Running) check {
 	if run.Findings == nil {
 		return c
 	}
-	c.began, c.modified, c.group, c.denying = run.Began, run.Modified, run.Target.Group, nil
+	if len(run.Check.Starts) == 0 || c.top != run.Report.Top.Attrs { // A start's check asks only about the pods that start.
+		c.asked, c.topAccess = nil, nil
+	}
+	c.asked = slices.Collect(maps.Keys(sets.KeySet(run.Check.Identities).Insert(c.asked...)))
+	answers := map[policy.IdentityKey]perms.Mode{}
+	maps.Copy(answers, c.topAccess)
+	maps.Copy(answers, run.TopAccess)
+	c.began, c.modified, c.top, c.findings, c.topAccess = run.Began, run.Modified, run.Report.Top.Attrs, run.Findings, answers
+	c.wasThorough, c.rescanCures = run.Check.Thorough, rescanCures(s, run) != nil
 	if len(run.Check.Starts) > 0 && !run.Findings.Complete {
 		c.foundLarge = run.Began
-	}
-	if rescanCures(s, run) != nil {
-		return c
-	}
-	var denies []func(perms.Finding) bool
-	for _, p := range s.pods {
-		if wantsChecks(s, p) {
-			denies = append(denies, p.Request.IsCured())
-		}
-	}
-	for _, finding := range run.Findings.Entries {
-		if len(c.denying) < maxKept && anyOf(denies)(finding) {
-			c.denying = append(c.denying, finding)
-		}
 	}
 	return c
 }
@@ -250,19 +281,6 @@ func rescanCures(s *state, run *Running) *pod {
 	curable := run.Findings != nil && slices.ContainsFunc(run.Findings.Entries, func(entry perms.Finding) bool { return entry.Want != entry.Attrs })
 	return pickPod(s.pods, func(p *pod) bool {
 		refusedLastPass := p.record.LastPass != nil && p.record.LastPass.Failed > 0 // It would refuse the next too.
-		return curable && p.decision.Maintain && wantsChecks(s, p) && p.rescan.State == policy.Fixing && !refusedLastPass
+		return curable && p.decision.Maintain && p.is(policy.UpToDate) && wantsChecks(s, p) && p.rescan.State == policy.Fixing && !refusedLastPass
 	})
-}
-
-// drift returns the notice for a pod that some of the check's findings deny. Its start, or its init containers, may yet cure them.
-func drift(s *state, p *pod) Notice {
-	if len(s.check.denying) == 0 || checkIsOutdated(s, p) || awaitsCheck(s, p) || !hasSettled(s, p) {
-		return Notice{}
-	}
-	return judge(p, s.check)
-}
-
-func judge(p *pod, c check) Notice {
-	verdict, warning, found := policy.Drift(p.Request, c.denying)
-	return Notice{Verdict: verdict, Mild: found && !warning}
 }

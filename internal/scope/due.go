@@ -97,7 +97,7 @@ func rescansPeriodically(s *state, p *pod) bool {
 // background so seldom that this takes at most a hundredth of the storage's time.
 func rescansAfterStart(s *state, p *pod) bool {
 	const costFactor, shortestGap = 100, time.Hour
-	if s.check.foundLarge.IsZero() || p.checked.IsZero() || !p.mayCure() {
+	if s.check.foundLarge.IsZero() || p.checked.IsZero() || !p.mayCure() || p.Request.GroupIsKubelets() {
 		return false
 	}
 	last := p.record.Completed

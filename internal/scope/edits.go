@@ -33,9 +33,12 @@ func recordsToFollow(s *state, action Action) (refs []record.Ref) {
 		if p.Unresolved != nil || isEarly(p) || slices.ContainsFunc(refs, func(ref record.Ref) bool { return ref.Claim.UID == p.Request.Claim.UID }) {
 			continue
 		}
-		if p.needsTop || p.mayBeDenied() || p.Request.Pod.Helper || p.Request.Shared() {
+		if p.needsTop || p.mayBeDenied() || p.Request.Pod.Helper || p.Request.Shared() || p.caveat.State != "" {
 			refs = append(refs, p.ref())
 		}
+	}
+	for _, m := range failedStatuses(s) { // Another node may find the cause cured.
+		refs = append(refs, record.RefOf(m.Request.Claim, s.Key.SubPath))
 	}
 	return refs
 }
@@ -65,7 +68,7 @@ func editsAfter(s *state, run *Running) []Edit {
 
 // edits returns where the records differ from what this node knows.
 func edits(s *state, status Status, allowed *Maintenance) []Edit {
-	all := repairEdits(s, allowed)
+	all := append(repairEdits(s, allowed), failedPodEdits(s)...)
 	warned := map[record.Ref]bool{}
 	for _, p := range s.pods {
 		if !p.record.Loaded {
@@ -168,7 +171,8 @@ func resetIsDealtWith(s *state, p *pod) bool {
 // answersRequests reports whether the pod's mount either serves a request, or is a reason to say why it does
 // not. Whoever has started a pod of the plugin waits for that answer, whatever the state.
 func (p *pod) answersRequests() bool {
-	return p.isDecided() || p.Unresolved == nil && !p.needsTop && p.Request.Pod.Helper
+	isAwaited := p.Unresolved == nil && p.Request.Pod.Helper && !p.Request.Pod.OnlyLooks
+	return p.isDecided() || isAwaited && !p.needsTop
 }
 
 func refusesPreview(s *state, p *pod) bool {
@@ -212,27 +216,22 @@ func warningEdits(s *state, of *pod, status Status) []Edit {
 }
 
 func isTooEarlyToSay(s *state, p *pod, state policy.State) bool {
-	awaitsReading := worthChecking(s, p) && (s.check.recent.count == 0 || awaitsCheck(s, p) || !hasSettled(s, p))
-	awaitsAccessCheck := p.mayBeDenied() && !canJudgeAccess(s, p)
-	return state == policy.Pending || state == policy.Fixing || s.top.err() != nil || awaitsReading || awaitsAccessCheck
+	awaitsAnswer := p.mayBeDenied() && (!canJudgeAccess(s, p) || worthChecking(s, p) && s.check.recent.count == 0)
+	awaitsKubelet := state == policy.LeftToKubelet && !p.Request.KubeletDone
+	return state == policy.Pending || state == policy.Fixing || s.top.err() != nil || awaitsAnswer || awaitsKubelet
 }
 
 func warningFor(s *state, p *pod, m MountStatus) (record.Warning, bool) {
-	warning := record.Warning{Node: s.Node, Pod: p.Request.Pod.Name}
-	verdict := m.Notice.Verdict
 	switch {
 	case m.Notice.Warns():
+		return warningOf(s, m, m.Notice.Verdict, p.decision.State), true
 	case refusesRescan(s, p):
-		verdict, warning.RescanRefused = p.rescan, true
-		verdict.Cause = "the requested rescan cannot run: " + verdict.Cause
+		warning := warningOf(s, m, p.rescan, p.decision.State)
+		warning.Cause, warning.RescanRefused = "the requested rescan cannot run: "+warning.Cause, true
+		return warning, true
 	default:
-		return warning, false
+		return record.Warning{}, false
 	}
-	warning.Standing = record.Standing{State: verdict.State, Group: m.Group, Cause: verdict.Cause, Remedy: verdict.Remedy, Override: m.Override}
-	if verdict.State == policy.Drifted || verdict.State == policy.NoAccess {
-		warning.State, warning.Reason = p.decision.State, verdict.State
-	}
-	return warning, true
 }
 
 // refusesRescan reports whether a rescan was asked for that no mount on this node allows, and that no other node has taken on.

@@ -74,7 +74,7 @@ func heldVerdict(p *pod) policy.Verdict {
 	return policy.Verdict{
 		State:  policy.Disabled,
 		Cause:  cause,
-		Remedy: "To apply the group again, run " + rescanAdvice(p.Request),
+		Remedy: "To apply the group again, run `" + p.Request.RescanCommand() + "`.",
 	}
 }
 

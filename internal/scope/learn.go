@@ -121,5 +121,11 @@ func remember(s *state, allowed *Maintenance) Memory {
 		memory.startNoted = memory.startNoted || p.isDecided() && p.record.Loaded && !p.awaitsUser
 		m.pods[p.PodUID] = memory
 	}
+	for _, mount := range s.Departed {
+		if !mount.Request.Pod.Failed {
+			m.pods[mount.PodUID] = s.Memory.pods[mount.PodUID]
+		}
+	}
+	m.check, m.failed = s.check.toRemember(), s.failedPods
 	return m
 }

@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/journal"
@@ -22,6 +24,20 @@ import (
 func fixingBecause(cause string) policy.Verdict {
 	return policy.Verdict{State: policy.Fixing, Cause: cause}
 }
+
+// errorKey is the same for two errors that differ only in a file's name, a count, an address or a time.
+func errorKey(err error) string {
+	if cluster.Unanswered(err) {
+		return "no answer " + string(apierrors.ReasonForError(err))
+	}
+	if errno, isErrno := errors.AsType[syscall.Errno](err); isErrno {
+		return errno.Error()
+	}
+	return lastClause(err.Error())
+}
+
+// lastClause returns the innermost error of a message, such as "operation not permitted".
+func lastClause(message string) string { return message[strings.LastIndex(message, ": ")+1:] }
 
 func stalledVerdict() policy.Verdict {
 	return policy.Verdict{
@@ -35,6 +51,7 @@ func unreadableVerdict(err error) policy.Verdict {
 	return policy.Verdict{
 		State:  policy.Failed,
 		Cause:  "its top directory cannot be read: " + err.Error(),
+		Key:    "top: " + errorKey(err),
 		Remedy: "Check the storage. If the mount is stale, delete and recreate the pod. The agent keeps trying.",
 	}
 }
@@ -50,12 +67,13 @@ func unresolvedVerdict(err error, young bool) policy.Verdict {
 	return policy.Verdict{
 		State:  policy.Failed,
 		Cause:  "nothing was changed, because " + err.Error(),
+		Key:    "unresolved: " + errorKey(err),
 		Remedy: "If this persists, delete the pod so that kubelet mounts the volume again. The agent keeps trying.",
 	}
 }
 
 func apiVerdict(err error) policy.Verdict {
-	verdict := policy.Verdict{State: policy.Failed, Cause: err.Error(), Remedy: "The agent keeps trying."}
+	verdict := policy.Verdict{State: policy.Failed, Cause: err.Error(), Key: "API: " + errorKey(err), Remedy: "The agent keeps trying."}
 	if cluster.Unanswered(err) {
 		verdict.Remedy = "Check the API server and the agent's RBAC rules. " + verdict.Remedy
 	}
@@ -68,7 +86,11 @@ func failureVerdict(s *state, p *pod) policy.Verdict {
 	if errors.Is(err, perms.ErrRefused) || errors.Is(err, perms.ErrIgnored) {
 		return refusedVerdict(p.Request, p.decision.Target, err).WithIDMapping(s.top.Attrs)
 	}
-	remedy := "Check the storage. The agent retries with back-off, and at once if a rescan is requested."
+	return stoppedVerdict(s, s.failure.result, err)
+}
+
+func stoppedVerdict(s *state, result perms.Result, err error) policy.Verdict {
+	remedy := "Check the storage. The agent tries again, and at once if a rescan is requested."
 	switch {
 	case errors.Is(err, journal.ErrOutgrown):
 		remedy = "An admin can raise the agent's setting journalMaxSize, or set it to 0 to go without undo."
@@ -77,7 +99,8 @@ func failureVerdict(s *state, p *pod) policy.Verdict {
 	}
 	return policy.Verdict{
 		State:  policy.Failed,
-		Cause:  fmt.Sprintf("changing its permissions stopped on an error, and is unfinished (files and directories: %s): %v", DescribeCounts(s.failure.result), err),
+		Cause:  fmt.Sprintf("changing its permissions stopped on an error, and is unfinished (%s): %v", brieflyCount(result), err),
+		Key:    "pass: " + errorKey(err),
 		Remedy: remedy,
 	}
 }
@@ -90,8 +113,7 @@ func refusedVerdict(request policy.Request, target perms.Target, err error) poli
 	if !target.KeepGroup {
 		byHand, options = byHand+", with g+rwX, and g+s on directories", append(options, fmt.Sprint("gid=", target.Group))
 	}
-	remedy := "The usual causes are root squash, and a server that forces one identity on every client. " +
-		"Export the share with no_root_squash for the nodes, or set the permissions on the server: " + byHand + "."
+	remedy := "The usual cause is root squash: have the share exported with no_root_squash for the nodes."
 	switch {
 	case errors.Is(err, perms.ErrIgnored):
 		remedy = fmt.Sprintf("Such storage takes owners and modes from its mount options: set %s, and the file and directory modes, "+
@@ -102,66 +124,57 @@ func refusedVerdict(request policy.Request, target perms.Target, err error) poli
 	return policy.Verdict{
 		State:  policy.Refused,
 		Cause:  err.Error(),
-		Remedy: fmt.Sprintf("%s To stop the agent from trying again, run `%s`.", remedy, request.DisableCommand()),
+		Key:    errorKey(err),
+		Remedy: remedy,
+		More:   fmt.Sprintf("Set the permissions on the server: %s.\nTo stop the agent from trying again, run `%s`.", byHand, request.DisableCommand()),
 	}
 }
 
 // partialVerdict goes by the record, so that it outlasts the agent's restart.
-func partialVerdict(s *state, p *pod) policy.Verdict {
-	pass := p.record.LastPass
-	examples := strings.Join(pass.Failures[:min(len(pass.Failures), 3)], "; ")
+func partialVerdict(p *pod) policy.Verdict {
+	pass, example := p.record.LastPass, "some"
+	if len(pass.Failures) > 0 {
+		example = pass.Failures[0]
+	}
 	return policy.Verdict{
-		State: policy.Partial,
-		Cause: fmt.Sprintf("some files could not be changed, such as %s. Files and directories: %d changed, %d already right, %d skipped, %d failed",
-			examples, pass.Changed, pass.AlreadyRight, pass.Left, pass.Failed),
-		Remedy: "Remove the cause (for an immutable file, chattr -i), then request a rescan with " + rescanAdvice(p.Request) + undoAdvice(s, p.Request),
+		State:  policy.Partial,
+		Cause:  fmt.Sprintf("some files could not be changed (%d changed, %d failed), such as %s", pass.Changed, pass.Failed, example),
+		Key:    lastClause(example),
+		Remedy: "Remove the cause (for an immutable file, chattr -i), then run `" + p.Request.RescanCommand() + "`.",
 	}
 }
 
-func fixedMessage(s *state, run *Running) string {
-	request, message := run.Via.Request, describePass(run)+"."
+func fixedVerdict(s *state, run *Running) policy.Verdict {
+	verdict := policy.Verdict{Cause: describePass(run)}
 	if !run.Kind.AtTop() && s.Settings.JournalMaxSize > 0 {
-		message += undoAdvice(s, request)
+		verdict.Remedy = undoAdvice(s, run.Via.Request)
 	}
-	message += request.ShareAdvice(run.Target, run.Pass)
-	if run.Pass.Left > 0 { // What was left may still deny a pod.
-		message += request.ExplainAdvice("POD")
-	}
-	return message
+	return verdict
 }
 
-func givenUpMessage(report executor.Report) string {
-	return fmt.Sprintf("changing its permissions was interrupted because %v, so it is unfinished (files and directories: %s). "+
-		"It resumes where it stopped when another pod mounts the volume, on any node.", report.Err, DescribeCounts(report.Pass))
+func givenUpVerdict(report executor.Report) policy.Verdict {
+	return policy.Verdict{
+		Cause:  fmt.Sprintf("changing its permissions was interrupted because %v, so it is unfinished (%s)", report.Err, brieflyCount(report.Pass)),
+		Remedy: "It resumes where it stopped when another pod mounts the volume, on any node.",
+	}
 }
 
-// undoAdvice gives the command that takes the scope's passes back.
+// undoAdvice gives the command that takes the scope's passes back. Where long names leave no room for it in an Event, it gives the plugin's.
 func undoAdvice(s *state, request policy.Request) string {
-	agentPod := fmt.Sprintf("$(kubectl get pod -n %s -l app.kubernetes.io/name=%s --field-selector spec.nodeName=%s -o name)",
+	const longest = 240
+	agentPod := fmt.Sprintf("$(kubectl get po -n %s -l app.kubernetes.io/name=%s --field-selector spec.nodeName=%s -o name)",
 		s.Namespace, cluster.AgentName, s.Node)
-	plugin := fmt.Sprintf("kubectl rwx-fsgroup undo %s -n %s", request.Claim.Name, request.Claim.Namespace)
 	command := fmt.Sprintf("kubectl exec -n %s %s -- /nodeagent undo %s/%s", s.Namespace, agentPod, request.Claim.Namespace, request.Claim.Name)
-	advice := " To undo this, run `%s`."
+	advice, flag := "To undo, run `%s`.", ""
 	if word, safe := policy.ShellWord(request.SubPath); !safe {
-		advice = " To undo this and the other changes to the claim, run `%s`."
+		advice = "To undo all changes to the claim, run `%s`."
 	} else if word != "" {
-		command, plugin = command+" --subpath="+word, plugin+" --subpath="+word
+		flag = " --subpath=" + word
 	}
-	return fmt.Sprintf(advice, command) + withPlugin(plugin)
-}
-
-// withPlugin offers the shorter way, if there is one, to do what a command before it does. It has no
-// backticks, which promise that a command can be pasted on any machine.
-func withPlugin(command string) string {
-	if command == "" {
-		return ""
+	if len(command+flag) > longest {
+		command = fmt.Sprintf("kubectl rwx-fsgroup undo %s -n %s", request.Claim.Name, request.Claim.Namespace)
 	}
-	return " (With the plugin: " + command + ")"
-}
-
-// rescanAdvice ends a sentence that asks for a rescan.
-func rescanAdvice(request policy.Request) string {
-	return "`" + request.RescanCommand() + "`." + withPlugin(request.PluginRescan())
+	return fmt.Sprintf(advice, command+flag)
 }
 
 func describePass(run *Running) string {
@@ -173,12 +186,24 @@ func describePass(run *Running) string {
 	case run.Kind == executor.RestoreTop || run.Kind == executor.OpenTop:
 		return fmt.Sprintf("its top directory had been reset to %s, and was restored to %s; its contents were not checked", before, after)
 	case run.Kind == executor.Check:
-		return fmt.Sprintf("files that had been added since its last pass denied the pod. Files and directories: %s. It took %s", DescribeCounts(run.Pass), took)
+		return fmt.Sprintf("new files denied the pod: %s, in %s", brieflyCount(run.Pass), took)
 	case before == after:
-		return fmt.Sprintf("its top directory was already right (%s), and its contents were checked. Files and directories: %s. It took %s", after, DescribeCounts(run.Pass), took)
+		return fmt.Sprintf("its contents were checked: %s, in %s", brieflyCount(run.Pass), took)
 	default:
-		return fmt.Sprintf("its top directory was changed from %s to %s. Files and directories: %s. It took %s", before, after, DescribeCounts(run.Pass), took)
+		return fmt.Sprintf("changed from %s to %s: %s, in %s", before, after, brieflyCount(run.Pass), took)
 	}
+}
+
+// brieflyCount is DescribeCounts for an Event. The record's lastPass names what was left.
+func brieflyCount(result perms.Result) string {
+	counts := fmt.Sprintf("%d changed", result.Changed)
+	if result.Left > 0 {
+		counts += fmt.Sprintf(", %d skipped", result.Left)
+	}
+	if result.Failed > 0 {
+		counts += fmt.Sprintf(", %d failed", result.Failed)
+	}
+	return counts
 }
 
 // DescribeCounts says what became of the entries that a pass met, and names some that it left.
@@ -215,8 +240,4 @@ func describeProgress(pass *Running, now time.Time) string {
 func describeCure(check *Running, now time.Time) string {
 	return fmt.Sprintf("setting %s on new files that deny the pod: changed %d in %s",
 		policy.Describe(check.Target), check.Progress.Changed, now.Sub(check.Began).Round(time.Second))
-}
-
-func cureFailedMessage(run *Running) string {
-	return fmt.Sprintf("some files deny the pod, and changing them stopped on an error (%s): %v.", DescribeCounts(run.Pass), run.Err)
 }

@@ -17,9 +17,9 @@ import (
 type PassEnd struct {
 	Pass   *executor.Operation
 	Report executor.Report
-	// Message, if set, is an Event for the pods of these requests. The Node gets one too.
-	Message string
+	// Reason, if set, is that of an Event for the pods of these requests, which Message words. The Node gets one too.
 	Reason  report.Reason
+	Message policy.Verdict
 	For     []policy.Request
 	// Overruled are the bystanders who have lost access, on whichever node.
 	Overruled cluster.Mounters
@@ -48,9 +48,9 @@ func passEnds(s *state, run *Running) []PassEnd {
 	switch result := run.Result(); {
 	case run.Pass.Changed == 0:
 	case result == report.PassFixed && !run.Plan.Cause.IsUpkeep():
-		end.Reason, end.Message, end.For = report.Fixed, fixedMessage(s, run), waitingFor(s, run)
+		end.Reason, end.Message, end.For = report.Fixed, fixedVerdict(s, run), waitingFor(s, run)
 	case result == report.PassInterrupted && isGivenUp(s, run):
-		end.Reason, end.Message, end.For = report.Failed, givenUpMessage(run.Report), []policy.Request{run.Via.Request}
+		end.Reason, end.Message, end.For = report.Failed, givenUpVerdict(run.Report), []policy.Request{run.Via.Request}
 	}
 	return []PassEnd{end}
 }
@@ -68,9 +68,9 @@ func cureEnds(s *state, run *Running) []PassEnd {
 	}
 	switch {
 	case storageFailed(run):
-		end.Reason, end.Message = report.Failed, cureFailedMessage(run)
+		end.Reason, end.Message = report.Failed, stoppedVerdict(s, run.Pass, run.Err)
 	case run.Err == nil && run.Pass.Changed > 0:
-		end.Reason, end.Message = report.Fixed, fixedMessage(s, run)
+		end.Reason, end.Message = report.Fixed, fixedVerdict(s, run)
 	}
 	return []PassEnd{end}
 }

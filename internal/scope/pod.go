@@ -32,6 +32,8 @@ type pod struct {
 	// rescan is the verdict on a pass that does not care whether the top is finished.
 	rescan policy.Verdict
 	due    record.Cause
+	// caveat has no state unless an annotation cannot act.
+	caveat policy.Verdict
 	// blocked says that a pass is due, and that other pods stood in its way at the last try.
 	blocked bool
 }
@@ -50,6 +52,7 @@ type podMemory struct {
 	checked, hadFirstPass time.Time
 	// checkAtRequest says that a check has found entries to cure, for a pod whose user was not known yet.
 	checkAtRequest bool
+	access         access
 }
 
 func (p *pod) is(state policy.State) bool { return p.decision.State == state }
@@ -70,8 +73,10 @@ func decide(facts Facts, memory Memory) *state {
 	for _, mount := range facts.Mounts {
 		s.pods = append(s.pods, newPod(s, mount))
 	}
+	s.failedPods = followFailures(s)
 	// What is known of a top that nobody probes any more would be out of date for the next pod that needs it.
-	if !slices.ContainsFunc(s.pods, func(p *pod) bool { return probesTop(s, p) || p.bringsNoStart() }) {
+	mayYetFail := len(s.Departed) > len(s.failedPods) && len(s.pods) == 0
+	if !mayYetFail && !slices.ContainsFunc(s.pods, func(p *pod) bool { return probesTop(s, p) || p.bringsNoStart() }) {
 		s.top, s.check = top{}, check{}
 	}
 	if slices.ContainsFunc(s.pods, func(p *pod) bool { return p.record.Completed != nil && p.record.Completed.NoACLs }) {
@@ -85,6 +90,10 @@ func decide(facts Facts, memory Memory) *state {
 		if p.isDecided() {
 			decideWithTop(s, p)
 		}
+		if p.Unresolved == nil {
+			followChecks(s, p)
+		}
+		p.caveat = caveatOf(s, p)
 	}
 	s.failure, s.obstacle = s.failure.unlessOver(s), s.obstacle.unlessOver(s)
 	return s
@@ -92,6 +101,7 @@ func decide(facts Facts, memory Memory) *state {
 
 // newPod decides as far as the API can tell.
 func newPod(s *state, mount inventory.PodMount) *pod {
+	mount.Request.KubeletDone = !mount.ContainersSince.IsZero()
 	p := &pod{PodMount: mount, podMemory: s.Memory.pods[mount.PodUID]}
 	p.decision.State = policy.Pending
 	if mount.Request.Volume != nil {
@@ -132,7 +142,6 @@ func decideWithTop(s *state, p *pod) {
 	}
 	p.due = whyDue(s, p)
 	p.blocked = p.is(policy.Fixing) && withNeighbours(s, p).State != policy.Fixing
-	followChecks(s, p)
 }
 
 // withNeighbours is the verdict on a pod with the other pods that the last try at a pass has found, if they stood in its way.

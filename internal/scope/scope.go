@@ -32,6 +32,8 @@ type Facts struct {
 	Key inventory.Key
 	// Mounts has one for each pod, oldest first. A pod leaves it as soon as it is deleted or has ended.
 	Mounts []inventory.PodMount
+	// Departed has the last mounts of the pods that have failed, or whose end the API has yet to tell.
+	Departed []inventory.PodMount
 	// Records has the scope's record for each claim that leads to it, once Output.Follow has named that.
 	Records map[types.UID]record.View
 	// ChangedAt is when a mount, its pod, claim or volume, or a record last changed.
@@ -67,8 +69,9 @@ type Running struct {
 
 // Memory is all that a node keeps of a scope. The zero value is a new scope, and to lose it costs only a retry.
 type Memory struct {
-	top  top
-	pods map[string]podMemory // By UID.
+	top    top
+	pods   map[string]podMemory // By UID.
+	failed map[string]failedPod // By UID.
 	// failure is of the last pass that the storage failed, and obstacle what kept the last one from beginning.
 	failure  *failure
 	obstacle *obstacle
@@ -125,6 +128,8 @@ type state struct {
 	Memory
 	// pods is in the order of the mounts.
 	pods []*pod
+	// failedPods is what the next Sync is to remember of those that have failed.
+	failedPods map[string]failedPod
 }
 
 // Sync takes a scope one step further. It does not change its arguments. After an action, the caller calls it again.
@@ -139,6 +144,7 @@ func Sync(facts Facts, memory Memory) (Memory, Output) {
 		}
 	}
 	s := decide(facts, memory)
+	judgeAccess(s, s.pods)
 	for _, run := range ended {
 		if run != nil && run.Ended {
 			out.PassEnds = append(out.PassEnds, passEnds(s, run)...)
@@ -151,7 +157,7 @@ func Sync(facts Facts, memory Memory) (Memory, Output) {
 	out.Status, out.Maintain, out.Follow = status(s), maintenance(s), recordsToFollow(s, out.Action)
 	out.Edits = append(out.Edits, edits(s, out.Status, out.Maintain)...)
 	out.ResumeUndo = undoToResume(s)
-	out.Forget = len(s.pods) == 0 && cmp.Or(s.AtTop, s.Below, s.Check) == nil && out.Wake.IsZero()
+	out.Forget = len(s.pods)+len(s.Departed) == 0 && cmp.Or(s.AtTop, s.Below, s.Check) == nil && out.Wake.IsZero()
 	return remember(s, out.Maintain), out
 }
 

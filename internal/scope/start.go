@@ -69,6 +69,9 @@ func (p *pod) latestStart() time.Time {
 	default:
 		return time.Time{}
 	}
+	if p.Request.GroupIsKubelets() { // Kubelet has walked by then.
+		starts = append(starts, p.ContainersSince)
+	}
 	if p.checkAtRequest && !p.awaitsUser {
 		starts = append(starts, p.Requested)
 	}
@@ -78,8 +81,7 @@ func (p *pod) latestStart() time.Time {
 // followChecks notes in a pod's memory what its latest start no longer waits for.
 func followChecks(s *state, p *pod) {
 	start := p.latestStart()
-	isEmpty := !s.top.HoldsData && !s.top.seenAt.Before(start)
-	if isEmpty || p.Request.RunsAsRoot() {
+	if p.Request.RunsAsRoot() {
 		p.checked = start
 	}
 	if p.is(policy.Fixing) && p.due != notDue && kindOfPass(s, p) == executor.Walk {

@@ -22,6 +22,8 @@ const (
 // Status is a snapshot of a scope. Nothing changes it afterwards.
 type Status struct {
 	Mounts []MountStatus
+	// Failed has the pods that were denied and have failed, while their Warnings last.
+	Failed []MountStatus
 	// Writing says that a pass is changing the scope, since Began. Undoing says that an undo runs.
 	Writing, Undoing bool
 	Began            time.Time
@@ -37,6 +39,10 @@ type MountStatus struct {
 	policy.Verdict
 	// Group is what the scope should have, if the pod or a pin says, and Owner whom it is given to, if anyone.
 	Group, Owner *uint32
+	// TopGroup is the group that the scope has, if its top has been read.
+	TopGroup *uint32
+	// UndoIncomplete says that an undo of the claim has ended with changes left, or has not ended.
+	UndoIncomplete bool
 	// Override is as in policy.Decision.
 	Override string
 	// InPass says that the pass which is writing is for this pod.
@@ -70,7 +76,7 @@ type Notice struct {
 func (n Notice) Warns() bool { return n.State.NeedsSomeone() && !n.Mild }
 
 func status(s *state) Status {
-	status := Status{Observed: s.top.seenAt, Undoing: s.Below.is(executor.Undo)}
+	status := Status{Failed: failedStatuses(s), Observed: s.top.seenAt, Undoing: s.Below.is(executor.Undo)}
 	if pass := writingPass(s); pass != nil {
 		status.Writing, status.Began, status.Progress = true, pass.Began, pass.Progress
 	} else if status.Undoing {
@@ -102,6 +108,10 @@ func mountStatus(s *state, p *pod) MountStatus {
 		InPass: isInPass(s, p), Starting: p.needsTop && isStarting(s, p),
 	}
 	m.Group, m.Owner = p.wants()
+	m.UndoIncomplete = len(p.record.Root.IncompleteUndos) > 0
+	if !s.top.seenAt.IsZero() {
+		m.TopGroup = new(s.top.GID)
+	}
 	if awaitsFirstPass(s, p) {
 		pass := duePass{p, kindOfPass(s, p), p.due}
 		m.AwaitsFirstPass, m.Brief, m.Elsewhere = true, pass.kind.AtTop(), s.obstacle.leaseHeld() != nil && !m.InPass
@@ -119,9 +129,9 @@ func mountStatus(s *state, p *pod) MountStatus {
 	switch {
 	case m.Notice.State == "", m.Notice.State == m.State, m.State == policy.Fixing:
 	case m.Notice.State == policy.NoAccess: // It gives the state's own cause.
-		m.Cause, m.Remedy = m.Notice.Cause, m.Notice.Remedy
+		m.Cause, m.Remedy, m.More = m.Notice.Cause, m.Notice.Remedy, m.Notice.More
 	default:
-		m.Cause, m.Remedy = m.Cause+", but "+m.Notice.Cause, m.Notice.Remedy
+		m.Cause, m.Remedy, m.More = m.Cause+", but "+m.Notice.Cause, m.Notice.Remedy, m.Notice.More
 	}
 	return m
 }
@@ -130,7 +140,8 @@ func awaitsUserForPass(p *pod) bool { return p.awaitsUser && p.is(policy.Fixing)
 
 // waitsForCheck leaves out a pod that has just waited for a whole pass.
 func waitsForCheck(s *state, p *pod) bool {
-	return awaitsCheck(s, p) && p.mayCure() && !p.hadFirstPass.Equal(p.latestStart())
+	isEmpty := !s.top.HoldsData && !s.top.seenAt.Before(p.latestStart())
+	return awaitsCheck(s, p) && !isEmpty && p.mayCure() && !p.hadFirstPass.Equal(p.latestStart())
 }
 
 // waitsForCure also holds for a pod that has come during another's pass, whose entries are likely to deny it too.
@@ -182,7 +193,7 @@ func verdict(s *state, p *pod) policy.Verdict {
 	case isDue && s.failure != nil:
 		return failureVerdict(s, p)
 	case p.is(policy.UpToDate) && sawPartialPass(s, p):
-		return partialVerdict(s, p)
+		return partialVerdict(p)
 	case !topIsUnfinished:
 		return p.decision.Verdict
 	}
@@ -222,14 +233,16 @@ func notice(s *state, p *pod, verdict policy.Verdict) Notice {
 		// A top that a pass has opened says nothing of the entries that refused below it.
 		refusedBelow := verdict.State == policy.Refused && s.top.GID == p.group()
 		if p.Request.HasAccess(s.top.Top) && !refusedBelow {
+			return accessNotice(s, p)
+		}
+	case policy.RunsAsRoot:
+		if !p.record.Loaded && p.record.Err == nil { // It may have a hold, or a rescan may be unanswered.
 			return Notice{}
 		}
-	case policy.UpToDate:
-		return caveat(s, p)
+	case policy.UpToDate, policy.ReadOnly, policy.NoGroup, policy.LeftToDriver, policy.LeftToKubelet, policy.NotShared:
+		return accessNotice(s, p)
 	case policy.Fixing:
 		return progressNotice(s, p, verdict)
-	case policy.ReadOnly, policy.NoGroup, policy.LeftToDriver:
-		return denial(s, p)
 	default:
 	}
 	return Notice{Verdict: verdict}
@@ -241,44 +254,10 @@ func progressNotice(s *state, p *pod, verdict policy.Verdict) Notice {
 	case !isInPass(s, p), waitsForCure(s, p):
 		return Notice{}
 	case pass.Plan.Cause.IsUpkeep(): // To the pod, nothing has changed.
-		return caveat(s, p)
+		return accessNotice(s, p)
 	case s.Now.Sub(pass.Began) < longPass || pass.Progress.Changed == 0:
 		return Notice{}
 	default:
 		return Notice{Verdict: verdict}
 	}
-}
-
-// caveat returns what a finished scope still lacks for a pod.
-func caveat(s *state, p *pod) Notice {
-	if verdict, lacks := policy.Caveat(p.Request, &s.top.Observation); lacks {
-		return Notice{Verdict: verdict}
-	}
-	if verdict, denied := policy.Judge(p.Request, policy.Checked{Top: s.top.Observation}); denied {
-		return Notice{Verdict: verdict}
-	}
-	return drift(s, p)
-}
-
-// mayBeDenied reports whether the agent leaves the scope alone for the pod, and can tell whether the top denies it.
-func (p *pod) mayBeDenied() bool {
-	isLeftAlone := p.is(policy.ReadOnly) || p.is(policy.NoGroup) || p.is(policy.LeftToDriver)
-	return isLeftAlone && p.Request.MayBeDenied(p.decision.State)
-}
-
-// canJudgeAccess waits for the pod's driver, and for any pass that is about to open the top.
-func canJudgeAccess(s *state, p *pod) bool {
-	isAboutToOpen := func(other *pod) bool {
-		return other.is(policy.Pending) || awaitsFirstPass(s, other) && !s.top.OpenTo(other.group())
-	}
-	return hasSettled(s, p) && !slices.ContainsFunc(s.pods, isAboutToOpen)
-}
-
-// denial is the notice for a pod that the agent does nothing for.
-func denial(s *state, p *pod) Notice {
-	if !p.mayBeDenied() || !canJudgeAccess(s, p) {
-		return Notice{}
-	}
-	verdict, _ := policy.Judge(p.Request, policy.Checked{Top: s.top.Observation})
-	return Notice{Verdict: verdict}
 }

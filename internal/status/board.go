@@ -13,6 +13,7 @@ import (
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/control"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/scope"
 )
 
@@ -72,6 +73,7 @@ func describe(status scope.Status, m scope.MountStatus) control.Scope {
 	described := control.Scope{
 		Namespace: m.Request.Pod.Namespace, Pod: m.Request.Pod.Name, Volume: m.Volume, SubPath: m.Request.SubPath,
 		Group: m.Group, Owner: m.Owner, Override: m.Override, State: m.State, Cause: m.Cause, Remedy: m.Remedy,
+		OtherRemedies: record.StandingOf(m.Verdict).OtherRemedies,
 	}
 	if m.Request.Claim != nil {
 		described.Claim = m.Request.Claim.Name

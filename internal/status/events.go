@@ -5,7 +5,9 @@ package status
 import (
 	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -17,7 +19,7 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/report"
 )
 
-// Announcer sends the scopes' Events, each to its pod and to the Node.
+// Announcer sends the scopes' Events, each to its pod and to the Node, and Warnings to the claim.
 type Announcer struct {
 	Events *report.Events
 	Log    *slog.Logger
@@ -47,7 +49,7 @@ func (a *Announcer) PassEnded(end scope.PassEnd) {
 		"claim", request.Claim.Name, "subPath", request.SubPath, "group", end.Pass.Target.Group,
 		"entries", scope.DescribeCounts(end.Report.Pass), "took", end.Report.Took)
 	a.warnOverruled(end)
-	if end.Message == "" {
+	if end.Reason == noReason {
 		return
 	}
 	event := report.Event{Topic: end.Pass.Via.Key.ID(), Reason: end.Reason, Cause: causeAt(end.Pass.Began)}
@@ -55,17 +57,32 @@ func (a *Announcer) PassEnded(end scope.PassEnd) {
 		if waiting.Pod.Helper {
 			continue
 		}
-		event.Pod, event.Message = podOf(waiting), waiting.Subject()+": "+end.Message
-		a.Events.Send(event)
+		a.sendToPod(event, waiting, end.Message)
 	}
-	event.Pod, event.Message = report.Pod{}, nodePassMessage(end)
+	event.Message = nodePassMessage(end)
 	a.Events.Send(event)
 }
 
 // HoldExpired tells a pod that its container has started although the volume is not ready.
 func (a *Announcer) HoldExpired(mount inventory.PodMount, why string) {
-	message := "A container was let start, since it may be held no longer (see the setting gateMaxHold). It may be denied some files. " + why
-	a.Events.Send(report.Event{Pod: podOf(mount.Request), Topic: mount.Key.ID(), Reason: report.HoldExpired, Message: message})
+	verdict := policy.Verdict{
+		Cause:  "a container was let start before the volume was ready, since its hold has expired: " + strings.TrimPrefix(why, notReady(mount.Request)),
+		Remedy: "If it is denied, restart it once the volume is Ready. An admin can raise the setting gateMaxHold.",
+	}
+	a.sendToPod(report.Event{Topic: mount.Key.ID(), Reason: report.HoldExpired}, mount.Request, verdict)
+}
+
+// sendToPod reports whether the Event is new. A Warning goes to the claim too, which outlasts a Job's pods.
+func (a *Announcer) sendToPod(event report.Event, request policy.Request, verdict policy.Verdict) bool {
+	event.Pod, event.Message = podOf(request), request.EventMessage(verdict)
+	isNew := a.Events.Send(event)
+	if claim := request.Claim; claim != nil && event.IsWarning() {
+		verdict.Cause = "for pod " + request.Pod.Name + ", " + verdict.Cause
+		event.Pod, event.Claim = report.Object{}, report.Object{Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID}
+		event.Message = request.EventMessage(verdict)
+		a.Events.Send(event)
+	}
+	return isNew
 }
 
 // warnOverruled tells the pods, on whichever node, that a pass has taken access from.
@@ -76,26 +93,25 @@ func (a *Announcer) warnOverruled(end scope.PassEnd) {
 	}
 	for pod := range warned {
 		a.Events.Send(report.Event{
-			Pod: report.Pod{Namespace: via.Request.Claim.Namespace, Name: pod.Name, UID: pod.UID}, Topic: via.Key.ID(),
-			Reason: report.GroupConflict, Cause: causeAt(end.Pass.Began), Message: sentence(via.Request, via.Request.Overruled(end.Pass.Target)),
+			Pod: report.Object{Namespace: via.Request.Claim.Namespace, Name: pod.Name, UID: pod.UID}, Topic: via.Key.ID(),
+			Reason: report.GroupConflict, Cause: causeAt(end.Pass.Began), Message: via.Request.EventMessage(via.Request.Overruled(end.Pass.Target)),
 		})
 	}
 }
 
-func sentence(request policy.Request, verdict policy.Verdict) string {
-	return request.Subject() + ": " + strings.TrimSpace(verdict.Cause+". "+verdict.Remedy)
-}
+// causeAt gives each pass Events of its own, by the time at which it began.
+func causeAt(began time.Time) string { return began.UTC().Format(time.RFC3339Nano) }
 
 // States sends the Events of a scope's states. Repeats cost no request, so it is called at every sync.
 func (a *Announcer) States(key inventory.Key, status scope.Status) {
-	for _, m := range status.Mounts {
+	for _, m := range slices.Concat(status.Mounts, status.Failed) {
 		reason := reasonFor(m.Notice.State)
 		if reason == noReason || m.Request.Pod.Helper {
 			continue
 		}
-		toPod := report.Event{
-			Pod: podOf(m.Request), Topic: key.ID(), Reason: reason, Mild: m.Notice.Mild,
-			Cause: stableCause(m.Notice), Message: sentence(m.Request, m.Notice.Verdict),
+		toPod := report.Event{Topic: key.ID(), Reason: reason, Mild: m.Notice.Mild}
+		if m.Notice.Warns() {
+			toPod.Cause = m.Notice.CauseKey()
 		}
 		// The Node's message leaves the cause out, so a new cause would only repeat that message.
 		toNode := report.Event{Topic: toPod.Topic, Reason: reason, Mild: m.Notice.Mild, Message: nodeStateMessage(m)}
@@ -104,8 +120,8 @@ func (a *Announcer) States(key inventory.Key, status scope.Status) {
 			round := fmt.Sprint(causeAt(status.Began), " round ", m.Round)
 			toPod.Cause, toNode.Cause = round, round
 		}
-		if a.Events.Send(toPod) {
-			a.Log.Info("A scope changed state", "state", m.Notice.State, "namespace", toPod.Pod.Namespace, "pod", toPod.Pod.Name,
+		if a.sendToPod(toPod, m.Request, m.Notice.Verdict) {
+			a.Log.Info("A scope changed state", "state", m.Notice.State, "namespace", m.Request.Pod.Namespace, "pod", m.Request.Pod.Name,
 				"volume", m.Volume, "subPath", m.Request.SubPath, "cause", m.Notice.Cause)
 		}
 		a.Events.Send(toNode)
@@ -148,6 +164,6 @@ func reasonFor(state policy.State) report.Reason {
 	}
 }
 
-func podOf(r policy.Request) report.Pod {
-	return report.Pod{Namespace: r.Pod.Namespace, Name: r.Pod.Name, UID: r.Pod.UID}
+func podOf(r policy.Request) report.Object {
+	return report.Object{Namespace: r.Pod.Namespace, Name: r.Pod.Name, UID: r.Pod.UID}
 }

@@ -3,17 +3,22 @@
 package status
 
 import (
+	"slices"
+
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/config"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/scope"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/report"
 )
 
-// Metrics adds the agent's own state to the outcomes that are reported. Every
-// series exists from the start, and no label holds a tenant's words.
+// Metrics adds the agent's own state to the outcomes that are reported. But for
+// claim_warning, every series exists from the start, and no label holds a tenant's words.
 type Metrics struct {
 	*report.Metrics
 	APIErrors prometheus.Counter
@@ -51,7 +56,7 @@ func NewMetrics(version string) *Metrics {
 }
 
 // Observe adds the gauges that are worked out at each scrape.
-func (m *Metrics) Observe(board *Board, gate *Gate, cachedObjects func() int) {
+func (m *Metrics) Observe(board *Board, gate *Gate, cachedObjects func() int, settings func() *config.Settings) {
 	gauge := func(name, help string, value func() int) prometheus.Collector {
 		return prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 { return float64(value()) })
 	}
@@ -59,6 +64,8 @@ func (m *Metrics) Observe(board *Board, gate *Gate, cachedObjects func() int) {
 	m.Registerer().MustRegister(
 		gauge("cached_objects", "API objects that the agent holds or follows.", cachedObjects),
 		gauge("gate_waiting_pods", "Pods that the gate is holding back until their volume is ready.", gate.waitingPods),
+		claimWarnings{board, settings, prometheus.NewDesc("claim_warning", "1 while a claim has a Warning, with the setting claimMetrics.",
+			[]string{"namespace", "persistentvolumeclaim", "reason"}, nil)},
 		census{
 			board:   board,
 			scopes:  prometheus.NewDesc("scopes", "Scopes on this node by state, counted once for each pod that mounts them.", byState, nil),
@@ -66,6 +73,36 @@ func (m *Metrics) Observe(board *Board, gate *Gate, cachedObjects func() int) {
 			running: prometheus.NewDesc("passes_running", "Passes under way on this node.", nil, nil),
 		},
 	)
+}
+
+// claimWarnings is the one metric that names tenants' objects, and so has a setting.
+type claimWarnings struct {
+	board    *Board
+	settings func() *config.Settings
+	desc     *prometheus.Desc
+}
+
+func (c claimWarnings) Describe(descs chan<- *prometheus.Desc) { descs <- c.desc }
+
+func (c claimWarnings) Collect(metrics chan<- prometheus.Metric) {
+	if !c.settings().ClaimMetrics {
+		return
+	}
+	series := sets.New[[3]string]()
+	for _, status := range c.board.All() {
+		for _, m := range slices.Concat(status.Mounts, status.Failed) {
+			claim := m.Request.Claim
+			if claim != nil && m.Notice.Warns() {
+				series.Insert([3]string{claim.Namespace, claim.Name, string(m.Notice.State)})
+			}
+			if claim != nil && m.UndoIncomplete {
+				series.Insert([3]string{claim.Namespace, claim.Name, record.ReasonUndoIncomplete})
+			}
+		}
+	}
+	for labels := range series {
+		metrics <- prometheus.MustNewConstMetric(c.desc, prometheus.GaugeValue, 1, labels[:]...)
+	}
 }
 
 // census counts the board's scopes.

@@ -70,6 +70,8 @@ func (g *Gate) scopeAt(place kubeletdir.Place) (inventory.PodMount, bool) {
 	return g.wholeOf(place)
 }
 
+func notReady(request policy.Request) string { return request.Subject() + " is not ready: " }
+
 // heldSince returns when a pod's hold began: at the runtime's request, however long the image or an init container has taken.
 func heldSince(mount, whole inventory.PodMount) time.Time {
 	sandbox := mount.Request.Pod.SandboxReady
@@ -87,7 +89,7 @@ func (g *Gate) obstacle(place kubeletdir.Place, asked time.Time) obstacle {
 	mount, _ := g.scopeAt(place)
 	maxHold := g.Inventory.Settings().GateMaxHold
 	undecided := func(message string) obstacle {
-		return obstacle{place: place, message: message, until: mount.Since.Add(min(maxHold, executor.StalledAfter)), brief: true}
+		return obstacle{place: place, message: message, until: cmp.Or(mount.Requested, mount.Since).Add(min(maxHold, executor.StalledAfter)), brief: true}
 	}
 	if !mount.InScope() {
 		isStaticPod := !strings.Contains(place.PodUID, "-") // It is never in the API.
@@ -97,7 +99,7 @@ func (g *Gate) obstacle(place kubeletdir.Place, asked time.Time) obstacle {
 		return undecided("the agent has not seen the pod yet")
 	}
 
-	status, notReady := g.Board.Get(mount.Key), mount.Request.Subject()+" is not ready: "
+	status, notReady := g.Board.Get(mount.Key), notReady(mount.Request)
 	at := slices.IndexFunc(status.Mounts, func(m scope.MountStatus) bool { return m.PodUID == place.PodUID })
 	if at < 0 {
 		return undecided(notReady + "it has just been mounted")

@@ -53,7 +53,7 @@ func (a *flakyAPI) fail(err error, namespaces ...string) {
 
 func (a *flakyAPI) send(namespace string, messages ...string) {
 	for _, message := range messages {
-		a.events.Send(Event{Pod: Pod{namespace, "pod", "uid"}, Topic: namespace + message, Reason: Fixed, Message: message})
+		a.events.Send(Event{Pod: Object{namespace, "pod", "uid"}, Topic: namespace + message, Reason: Fixed, Message: message})
 	}
 	synctest.Wait()
 }
@@ -148,7 +148,7 @@ func TestAFullQueueOfSingleEventsRefusesTheNewOne(t *testing.T) {
 		api := startFlakyAPI(t)
 		for i := range queueSize {
 			api.fail(serverError(), fmt.Sprint(i))
-			api.events.Send(Event{Pod: Pod{fmt.Sprint(i), "pod", "uid"}, Topic: fmt.Sprint(i), Reason: Fixed})
+			api.events.Send(Event{Pod: Object{fmt.Sprint(i), "pod", "uid"}, Topic: fmt.Sprint(i), Reason: Fixed})
 		}
 		api.send("late", "1")
 		api.want(t, 1, "late")

@@ -2,6 +2,7 @@
 package report
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -21,16 +22,16 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 )
 
-// Pod names the pod that an Event is for.
-type Pod struct {
+// Object names the pod or the claim that an Event is for.
+type Object struct {
 	Namespace, Name string
 	UID             types.UID
 }
 
 // Event is one thing to report.
 type Event struct {
-	// Pod gets the Event. If it is zero, the Node does.
-	Pod Pod
+	// Pod or Claim gets the Event. If both are zero, the Node does.
+	Pod, Claim Object
 	// Topic is what the Event is about, such as a scope. It keys the limit.
 	Topic  string
 	Reason Reason
@@ -42,8 +43,11 @@ type Event struct {
 	Mild bool
 }
 
+// IsWarning reports whether it is sent as one.
+func (e Event) IsWarning() bool { return e.Reason.IsWarning() && !e.Mild }
+
 func (e Event) eventType() string {
-	if e.Reason.IsWarning() && !e.Mild {
+	if e.IsWarning() {
 		return corev1.EventTypeWarning
 	}
 	return corev1.EventTypeNormal
@@ -95,7 +99,7 @@ type waitingEvent struct {
 }
 
 type limitKey struct {
-	pod    types.UID
+	object types.UID
 	topic  string
 	reason Reason
 }
@@ -119,7 +123,7 @@ func (e *Events) Send(event Event) (queued bool) {
 		e.lastSend[name] = time.Now()
 		return false
 	}
-	key := limitKey{event.Pod.UID, event.Topic, event.Reason}
+	key := limitKey{cmp.Or(event.Pod, event.Claim).UID, event.Topic, event.Reason}
 	if e.limits[key] == nil {
 		e.limits[key] = rate.NewLimiter(rate.Every(refill), burst)
 	}
@@ -182,7 +186,11 @@ func (e *Events) prune() {
 
 // name is the same for the same Event, also after a restart of the agent.
 func (e *Events) name(event Event) string {
-	parts := []string{e.config.Node, string(event.Pod.UID), event.Topic, string(event.Reason), event.eventType(), event.Cause}
+	origin := []string{e.config.Node, string(event.Pod.UID)}
+	if event.Claim != (Object{}) { // A hundred nodes give a claim one Event.
+		origin = []string{string(event.Claim.UID)}
+	}
+	parts := append(origin, event.Topic, string(event.Reason), event.eventType(), event.Cause)
 	sum := sha256.Sum256([]byte(strings.Join(parts, "\x00")))
 	return fmt.Sprintf("%s.%x", component, sum[:16])
 }
@@ -191,9 +199,11 @@ func (e *Events) object(name string, event Event) *corev1.Event {
 	// kubectl describe node accepts the name as UID, which spares reading the Node.
 	about := corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: e.config.Node, UID: types.UID(e.config.Node)}
 	namespace := metav1.NamespaceDefault
-	if pod := event.Pod; pod != (Pod{}) {
-		about = corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID}
-		namespace = pod.Namespace
+	for kind, object := range map[string]Object{"Pod": event.Pod, "PersistentVolumeClaim": event.Claim} {
+		if object != (Object{}) {
+			about = corev1.ObjectReference{APIVersion: "v1", Kind: kind, Namespace: object.Namespace, Name: object.Name, UID: object.UID}
+			namespace = object.Namespace
+		}
 	}
 	now := metav1.Now()
 	return &corev1.Event{

@@ -58,7 +58,7 @@ func TestTheNameDependsOnAllButTheMessage(t *testing.T) {
 	nameOf := func(event Event) string {
 		return deliver(t, nil, func(events *Events) { events.Send(event) })[0].Name
 	}
-	base := Event{Pod: Pod{"team", "nb", "u"}, Topic: "scope", Reason: Drifted, Cause: "cause", Message: "1 file"}
+	base := Event{Pod: Object{"team", "nb", "u"}, Topic: "scope", Reason: Drifted, Cause: "cause", Message: "1 file"}
 	for field, change := range map[string]func(*Event){
 		"message": func(e *Event) { e.Message = "2 files" },
 		"pod":     func(e *Event) { e.Pod.UID = "v" },
@@ -93,7 +93,7 @@ func TestAnEventOutlastsAnOutageButNotARejection(t *testing.T) {
 	answers := []error{apierrors.NewBadRequest("no"), errors.New("connection refused"), apierrors.NewTooManyRequests("busy", 1)}
 	stored := deliver(t, answers, func(events *Events) {
 		events.Send(Event{Reason: Fixed, Message: "rejected"})
-		events.Send(Event{Pod: Pod{"team", "nb", "u"}, Reason: Private, Message: "a\x1b[2J\nb"})
+		events.Send(Event{Pod: Object{"team", "nb", "u"}, Reason: Private, Message: "a\x1b[2J\nb"})
 	})
 	if len(stored) != 1 {
 		t.Fatalf("stored %v", stored)

@@ -229,7 +229,8 @@ spec:
                     type: string
                 type: object
               group:
-                description: Group is the group that the scope should have.
+                description: 'Group is the scope''s group: the one that it has, or
+                  that the pending pass gives it.'
                 format: int64
                 type: integer
               holds:
@@ -515,6 +516,12 @@ spec:
                 description: ObservedStale is the last token of stale that a pass
                   has completed for.
                 type: string
+              otherRemedies:
+                description: OtherRemedies would do too, but widen more or need more
+                  rights.
+                items:
+                  type: string
+                type: array
               otherSubPaths:
                 description: OtherSubPaths is written only by older agents.
                 type: integer
@@ -636,9 +643,16 @@ spec:
                     description: Cause says why the state holds.
                     type: string
                   group:
-                    description: Group is the group that the scope should have.
+                    description: 'Group is the scope''s group: the one that it has,
+                      or that the pending pass gives it.'
                     format: int64
                     type: integer
+                  otherRemedies:
+                    description: OtherRemedies would do too, but widen more or need
+                      more rights.
+                    items:
+                      type: string
+                    type: array
                   override:
                     description: Override names the entry of the setting overrides
                       that applies, if one does.
@@ -694,18 +708,31 @@ spec:
                   warnings:
                     items:
                       description: Warning is a state that needs someone. It ends
-                        with its pod.
+                        with its pod or, if that has failed, with the pod's deletion
+                        or a cure.
                       properties:
                         cause:
                           description: Cause says why the state holds.
                           type: string
+                        failedAs:
+                          description: FailedAs is set if the pod has failed. It is
+                            a hash of its users and groups, for which a later check
+                            may find the cause cured.
+                          type: string
                         group:
-                          description: Group is the group that the scope should have.
+                          description: 'Group is the scope''s group: the one that
+                            it has, or that the pending pass gives it.'
                           format: int64
                           type: integer
                         node:
                           description: Node is the node's name.
                           type: string
+                        otherRemedies:
+                          description: OtherRemedies would do too, but widen more
+                            or need more rights.
+                          items:
+                            type: string
+                          type: array
                         override:
                           description: Override names the entry of the setting overrides
                             that applies, if one does.
@@ -790,9 +817,16 @@ spec:
                       description: Cause says why the state holds.
                       type: string
                     group:
-                      description: Group is the group that the scope should have.
+                      description: 'Group is the scope''s group: the one that it has,
+                        or that the pending pass gives it.'
                       format: int64
                       type: integer
+                    otherRemedies:
+                      description: OtherRemedies would do too, but widen more or need
+                        more rights.
+                      items:
+                        type: string
+                      type: array
                     override:
                       description: Override names the entry of the setting overrides
                         that applies, if one does.
@@ -848,19 +882,31 @@ spec:
                     warnings:
                       items:
                         description: Warning is a state that needs someone. It ends
-                          with its pod.
+                          with its pod or, if that has failed, with the pod's deletion
+                          or a cure.
                         properties:
                           cause:
                             description: Cause says why the state holds.
                             type: string
+                          failedAs:
+                            description: FailedAs is set if the pod has failed. It
+                              is a hash of its users and groups, for which a later
+                              check may find the cause cured.
+                            type: string
                           group:
-                            description: Group is the group that the scope should
-                              have.
+                            description: 'Group is the scope''s group: the one that
+                              it has, or that the pending pass gives it.'
                             format: int64
                             type: integer
                           node:
                             description: Node is the node's name.
                             type: string
+                          otherRemedies:
+                            description: OtherRemedies would do too, but widen more
+                              or need more rights.
+                            items:
+                              type: string
+                            type: array
                           override:
                             description: Override names the entry of the setting overrides
                               that applies, if one does.
@@ -930,18 +976,30 @@ spec:
                   few nodes.
                 items:
                   description: Warning is a state that needs someone. It ends with
-                    its pod.
+                    its pod or, if that has failed, with the pod's deletion or a cure.
                   properties:
                     cause:
                       description: Cause says why the state holds.
                       type: string
+                    failedAs:
+                      description: FailedAs is set if the pod has failed. It is a
+                        hash of its users and groups, for which a later check may
+                        find the cause cured.
+                      type: string
                     group:
-                      description: Group is the group that the scope should have.
+                      description: 'Group is the scope''s group: the one that it has,
+                        or that the pending pass gives it.'
                       format: int64
                       type: integer
                     node:
                       description: Node is the node's name.
                       type: string
+                    otherRemedies:
+                      description: OtherRemedies would do too, but widen more or need
+                        more rights.
+                      items:
+                        type: string
+                      type: array
                     override:
                       description: Override names the entry of the setting overrides
                         that applies, if one does.
