@@ -75,8 +75,8 @@ func decide(facts Facts, memory Memory) *state {
 	}
 	s.failedPods = followFailures(s)
 	// What is known of a top that nobody probes any more would be out of date for the next pod that needs it.
-	mayYetFail := len(s.Departed) > len(s.failedPods) && len(s.pods) == 0
-	if !mayYetFail && !slices.ContainsFunc(s.pods, func(p *pod) bool { return probesTop(s, p) || p.bringsNoStart() }) {
+	awaitsJudgement := slices.ContainsFunc(s.Departed, func(m inventory.PodMount) bool { _, judged := memory.failed[m.PodUID]; return !judged })
+	if !awaitsJudgement && !slices.ContainsFunc(s.pods, func(p *pod) bool { return probesTop(s, p) || p.bringsNoStart() }) {
 		s.top, s.check = top{}, check{}
 	}
 	if slices.ContainsFunc(s.pods, func(p *pod) bool { return p.record.Completed != nil && p.record.Completed.NoACLs }) {
