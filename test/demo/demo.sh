@@ -21,6 +21,7 @@ await() {
 	done
 }
 ready() { kubectl wait --for condition=Ready --timeout "${patience}s" "pod/$1" >/dev/null; }
+completed() { kubectl wait --for condition=Complete --timeout "${patience}s" "job/$1" >/dev/null; }
 fixed() { [ "$(kubectl get events --field-selector "involvedObject.name=$1,reason=VolumeOwnershipFixed" -o name)" ]; }
 
 finish() {
@@ -79,7 +80,16 @@ show "kubectl apply -f test/demo/teammate.yaml"
 ready teammate
 show "kubectl exec teammate -- sh -c 'cat /shared/results; touch /shared/review; ls -ln /shared /new'"
 
-chapter "7. A file made under umask 022 is its creator's alone, until the volume is maintained"
+chapter "7. A Job that may not fail starts on existing data: 1,000 files that root has restored"
+show "kubectl apply -f test/demo/restore.yaml"
+completed restore
+show "kubectl logs job/restore"
+show "kubectl apply -f test/demo/train.yaml"
+completed train
+show "kubectl logs job/train"
+show "kubectl get jobs"
+
+chapter "8. For a pod that already runs, a file made under umask 022 is its creator's alone, until the volume is maintained"
 show "kubectl exec notebook -- sh -c 'umask 022; echo draft >/shared/paper'"
 if show "kubectl exec teammate -- sh -c 'echo edit >>/shared/paper'" 2>&1; then
 	echo "demo: this write should have failed" >&2
@@ -89,12 +99,12 @@ show "kubectl annotate pvc shared rwx-fsgroup/maintain=true"
 await "the volume to be maintained" kubectl exec teammate -- test -w /shared/paper
 show "kubectl exec teammate -- sh -c 'echo edit >>/shared/paper'"
 
-chapter "8. From now on, what one node writes is corrected within a moment, and what is private stays so"
+chapter "9. From now on, what one node writes is corrected within a moment, and what is private stays so"
 show "kubectl exec notebook -- sh -c 'umask 022; mkdir /shared/src; echo v1 >/shared/src/train.py; touch /shared/token; chmod 600 /shared/token'"
 await "the repair" kubectl exec teammate -- test -w /shared/src/train.py
 show "kubectl exec teammate -- sh -c 'echo v2 >>/shared/src/train.py; ls -ln /shared/src/train.py /shared/token'"
 
-chapter "9. What an administrator sees"
+chapter "10. What an administrator sees"
 await "the Event" fixed node2
 show "kubectl get events --field-selector reason=VolumeOwnershipFixed -o custom-columns=ON:involvedObject.name,MESSAGE:message"
 agent=$(kubectl -n rwx-fsgroup get pods --field-selector spec.nodeName=node2 -o 'jsonpath={.items[0].metadata.name}')

@@ -34,7 +34,7 @@ func TestConfigChangesTakeEffectWithoutARestart(t *testing.T) {
 	awaitMetric(good, 1)
 	large := a.Volume(harness.VolumeSpec{})
 	large.Fill("data", 5000)
-	pod := a.starts(harness.PodSpec{FSGroup: 100}, large)
+	pod := mountOn(a.Cluster, "node1", large)
 	awaitProgress := func() {
 		t.Helper()
 		var first int64

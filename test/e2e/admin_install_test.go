@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/control"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/testenv"
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/harness"
 )
@@ -38,13 +39,16 @@ func TestHelmUpgradesInPlaceAndUninstallsWithoutATrace(t *testing.T) {
 	_, err := a.try("make deploy IMAGE=localhost/rwx-fsgroup:dev")
 	a.sees(fmt.Sprint(err), "use helm upgrade")
 
-	t.Log("An upgrade of the pods keeps the settings")
-	helm("upgrade rwx-fsgroup deploy/chart --reset-then-reuse-values --set gate.enabled=true")
+	for _, node := range a.Nodes() {
+		awaitGateConnected(a.Cluster, node, true)
+	}
+
+	t.Log("An upgrade of the pods keeps the settings. Without the gate, the right to release a pod goes too")
+	helm("upgrade rwx-fsgroup deploy/chart --reset-then-reuse-values --set gate.enabled=false")
 	a.types(rollout)
-	a.Eventually("the gates", func() error {
-		connected := a.Metric("gate_connected")
-		return harness.Unless(int(connected) == len(a.Nodes()), "%v are connected", connected)
-	})
+	wantGateState(a.Cluster, pod.Node, control.GateOff)
+	answer, _ := a.try("kubectl auth can-i patch pods --subresource=status --as=system:serviceaccount:rwx-fsgroup:rwx-fsgroup")
+	a.Must(harness.Unless(answer == "no\n", "may the agent patch a pod's status? %s", answer))
 	empty.WantTree("/ 0750 0:0")
 
 	t.Log("An upgrade of the settings keeps the pods")

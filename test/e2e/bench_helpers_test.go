@@ -24,6 +24,10 @@ func percentiles(times []time.Duration) string {
 	return millis(times[n/2]) + " | " + millis(p99(times)) + " | " + millis(times[n-1])
 }
 
+func median(times []time.Duration) time.Duration {
+	return slices.Sorted(slices.Values(times))[len(times)/2]
+}
+
 func p99(times []time.Duration) time.Duration {
 	return slices.Sorted(slices.Values(times))[(99*len(times)-1)/100]
 }

@@ -27,16 +27,19 @@ func pasteRescan(t *testing.T, c *harness.Cluster, event corev1.Event) {
 	t.Fatalf("the Event offers no rescan: %s", event.Message)
 }
 
-func TestWhatARootInitContainerAddsIsToldAndCuredByARescan(t *testing.T) {
+// rootAddsAppsFirst is an Edit that has an init container make /data/apps as root.
+func rootAddsAppsFirst(pod *corev1.Pod) {
+	pod.Spec.InitContainers = []corev1.Container{{
+		Name: "restore", Image: harness.Image, Command: []string{"sh", "-ec", "umask 022; mkdir /data/apps"},
+		VolumeMounts: pod.Spec.Containers[0].VolumeMounts, SecurityContext: &corev1.SecurityContext{RunAsUser: new(int64(0))},
+	}}
+}
+
+func TestUnderOnRootMismatchWhatARootInitContainerAddsIsToldAndCuredByARescan(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
 	data := c.Volume(harness.VolumeSpec{Tree: []string{"/ " + finishedTop, "config 0664 0:100"}})
-	pod := c.Run(harness.PodSpec{Node: "node2", FSGroup: 100, Mounts: []harness.Mount{data.At("/data")}, Edit: func(pod *corev1.Pod) {
-		pod.Spec.InitContainers = []corev1.Container{{
-			Name: "restore", Image: harness.Image, Command: []string{"sh", "-ec", "umask 022; mkdir /data/apps"},
-			VolumeMounts: pod.Spec.Containers[0].VolumeMounts, SecurityContext: &corev1.SecurityContext{RunAsUser: new(int64(0))},
-		}}
-	}})
+	pod := c.Run(harness.PodSpec{Node: "node2", FSGroup: 100, ChangePolicy: onRootMismatch, Mounts: []harness.Mount{data.At("/data")}, Edit: rootAddsAppsFirst})
 	pod.Cannot("touch /data/apps/plugin")
 
 	event := pod.AwaitEvent("Drifted")
@@ -53,13 +56,13 @@ func TestWhatARootInitContainerAddsIsToldAndCuredByARescan(t *testing.T) {
 	pod.Can("touch /data/apps/plugin")
 }
 
-func TestATaskThatAnEarlierOnesUmaskDeniesIsToldAndCuredByARescan(t *testing.T) {
+func TestUnderOnRootMismatchATaskThatAnEarlierOnesUmaskDeniesIsToldAndCuredByARescan(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
 	workspace := c.Volume(harness.VolumeSpec{Store: harness.CephFS, Tree: []string{"/ " + finishedTop}})
 	mounts := []harness.Mount{workspace.At("/workspace")}
 	c.Run(harness.PodSpec{Node: "node2", User: 1001, FSGroup: 100, Mounts: mounts, Exit: true, Script: "umask 022; mkdir /workspace/source"})
-	build := c.Run(harness.PodSpec{Node: "node3", User: 1002, FSGroup: 100, Mounts: mounts})
+	build := c.Run(harness.PodSpec{Node: "node3", User: 1002, FSGroup: 100, ChangePolicy: onRootMismatch, Mounts: mounts})
 	build.Cannot("touch /workspace/source/built")
 
 	event := build.AwaitEvent("Drifted")

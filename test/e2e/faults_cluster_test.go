@@ -26,7 +26,7 @@ func TestAgentWithANodeToItself(t *testing.T) {
 
 func walkOutlivesKubeletAndContainerd(t *testing.T, c *harness.Cluster, node harness.Node) {
 	data := c.SlowVolume(harness.VolumeSpec{})
-	c.Run(harness.PodSpec{Node: node.Name, FSGroup: 100, Mounts: harness.MountAll(data.Volume)})
+	startBeforePass(c, harness.PodSpec{Node: node.Name, FSGroup: 100, Mounts: harness.MountAll(data.Volume)})
 	data.AwaitWalk(100)
 	before := node.Agent().PID()
 

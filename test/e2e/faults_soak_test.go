@@ -26,9 +26,10 @@ func TestSoakThousandPodsLeaveNothingBehind(t *testing.T) {
 }
 
 // Half of the pods mount their new volume whole, and half a subPath of it.
-func TestSoakTwoHundredStartsWriteAtOnce(t *testing.T) {
+func TestSoakTwoHundredStartsWriteAtOnceWithoutTheGate(t *testing.T) {
 	const starts, atOnce = 200, 10
 	c := harness.New(t)
+	c.Install(harness.Install{Gate: harness.GateOff})
 	failed := 0
 	for range starts / atOnce {
 		var pods []*harness.Pod

@@ -52,7 +52,7 @@ func TestHungAndStaleVolumesLeaveTheHealthyOneServed(t *testing.T) {
 // does not hang on the machine's load: the agent lets go, then kubelet unmounts.
 func deleteInMidWalk(t *testing.T, c *harness.Cluster, v harness.SlowVolume, node string) {
 	t.Helper()
-	pod := c.Start(harness.PodSpec{Node: node, FSGroup: 100, Mounts: harness.MountAll(v.Volume), Exit: true,
+	pod := startBeforePass(c, harness.PodSpec{Node: node, FSGroup: 100, Mounts: harness.MountAll(v.Volume), Exit: true,
 		Script: "echo started; until [ -e /dev/shm/end ]; do sleep 0.2; done",
 		Edit:   func(pod *corev1.Pod) { pod.Spec.TerminationGracePeriodSeconds = new(int64(600)) },
 	})
@@ -65,7 +65,6 @@ func deleteInMidWalk(t *testing.T, c *harness.Cluster, v harness.SlowVolume, nod
 		}
 	}()
 	v.AwaitWalk(100)
-	c.Eventually("the container", func() error { return harness.Unless(pod.Get().Status.Phase == corev1.PodRunning, "it has not started") })
 
 	pod.StartDelete()
 	v.AwaitWalkers()
@@ -88,8 +87,9 @@ func TestPodThatCompletesInMidWalkIsUnmounted(t *testing.T) {
 	c := harness.New(t)
 	data := c.SlowVolume(harness.VolumeSpec{})
 
-	pod := c.Run(harness.PodSpec{Node: "node3", FSGroup: 100, Mounts: []harness.Mount{data.At("/data")}, Exit: true,
+	pod := startBeforePass(c, harness.PodSpec{Node: "node3", FSGroup: 100, Mounts: []harness.Mount{data.At("/data")}, Exit: true,
 		Script: "until [ -w /data/d ]; do sleep 0.2; done"})
+	pod.AwaitSuccess()
 
 	c.Eventually("the unmount", func() error { return harness.Unless(!pod.Mounted(), "the volume is mounted") })
 	data.WantUnfinished()

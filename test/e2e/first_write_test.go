@@ -13,8 +13,8 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/harness"
 )
 
-// The first instruction races the agent, so no other test may load the storage meanwhile.
 func TestNotebookWritesToItsSharedVolumeOnCephFS(t *testing.T) {
+	t.Parallel()
 	c := harness.New(t)
 	own := harness.VolumeSpec{Store: harness.CephFS, FSType: "ext4", Modes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}}
 	home, scratch, shared := c.Volume(own), c.Volume(own), c.Volume(harness.VolumeSpec{Store: harness.CephFS})
@@ -23,7 +23,7 @@ func TestNotebookWritesToItsSharedVolumeOnCephFS(t *testing.T) {
 	notebook := c.Run(harness.PodSpec{
 		User: 1000, FSGroup: 100,
 		Mounts: []harness.Mount{home.At("/home/jovyan"), scratch.At("/home/jovyan/scratch"), shared.At("/home/jovyan/shared")},
-		Script: "umask 002; echo 42 >/home/jovyan/shared/result", // Under 022, the teammate would be told that it can only read.
+		Script: "umask 002; echo 42 >/home/jovyan/shared/result", // Under 022, the teammate's start would change the file.
 	})
 
 	shared.WantTree("/ 2770 0:100", "result 0664 1000:100")
@@ -76,8 +76,8 @@ func TestEmptyVolumeIsFixedAndBothPodAndNodeAreTold(t *testing.T) {
 	}
 }
 
-// It runs alone, since its first instruction races the agent.
 func TestGenericEphemeralVolumeIsFixed(t *testing.T) {
+	t.Parallel()
 	c := harness.New(t)
 	c.Apply(`
 apiVersion: v1
@@ -104,7 +104,7 @@ spec:
 	c.Claim("worker-scratch").WantTree("/ 2770 0:100", "first 0644 1000:100")
 }
 
-func TestHundredStartsOnNewVolumesAllWriteAtOnce(t *testing.T) {
+func hundredStartsOnNewVolumesAllWriteAtOnce(t *testing.T) {
 	const starts, atATime = 100, 6
 	c := harness.New(t)
 	specs := make([]harness.VolumeSpec, starts)

@@ -22,11 +22,7 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/harness"
 )
 
-const (
-	releasedKey = "rwx-fsgroup/released"
-	// policyTestAgent is the user agent of this file's requests, which the audit log lists among the agent's.
-	policyTestAgent = "gate-policy-test"
-)
+const releasedKey = "rwx-fsgroup/released"
 
 // clientWithAgentsToken has a token like the one that kubelet gives to that pod. With nil, the token names no pod and no node.
 func clientWithAgentsToken(t *testing.T, c *harness.Cluster, agent *corev1.Pod) kubernetes.Interface {

@@ -9,10 +9,10 @@ import (
 	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
-	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/control"
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/harness"
 )
 
@@ -29,7 +29,8 @@ func avoidNoAgentLabel(ds *appsv1.DaemonSet) {
 
 func TestGate(t *testing.T) {
 	c := harness.New(t)
-	installGate(c, harness.Install{Edit: avoidNoAgentLabel})
+	c.Install(harness.Install{Edit: avoidNoAgentLabel})
+	wantGateState(c, c.Node("node1"), control.GateConnected)
 
 	// The last two disturb a node each, and the others share node1.
 	t.Run("with the API", func(t *testing.T) {
@@ -46,8 +47,8 @@ func gateHoldsAJobAndNothingElse(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
 	data := c.SlowVolume(harness.VolumeSpec{Tree: []string{"input 0644 0:0"}})
-	job := startJob(t, c, "train", harness.PodSpec{
-		FSGroup: 100, Mounts: []harness.Mount{data.At("/data")}, Exit: true,
+	job := c.StartJob(harness.PodSpec{
+		Name: "train", FSGroup: 100, Mounts: []harness.Mount{data.At("/data")},
 		Script: "find /data ! -group 100 -o ! -perm -060; echo done >>/data/input",
 	})
 	awaitTurnedBack(c, job)
@@ -70,26 +71,16 @@ func gateHoldsAJobAndNothingElse(t *testing.T) {
 	if wrong := job.AwaitSuccess(); wrong != "" {
 		t.Errorf("the Job started with wrong entries:\n%s", wrong)
 	}
+	// Kubelet tries again at any change of an annotation, and by itself only after 11 to 15 s.
+	c.Eventually("the release", func() error {
+		annotations := job.Get().Annotations
+		return harness.Unless(annotations[cluster.ReleasedAnnotation] != "", "the pod has the annotations %v", annotations)
+	})
+	job.WantNoWarning()
 	c.Kubectl("wait", "job/train", "--for=condition=Complete", "--timeout", harness.Patience.String())
 	if pods, restarts := c.Pods("job-name=train"), job.Get().Status.ContainerStatuses[0].RestartCount; len(pods) != 1 || restarts != 0 {
 		t.Errorf("the Job took %d pods and %d restarts", len(pods), restarts)
 	}
-}
-
-// startJob creates a Job that may not fail even once, and returns its pod.
-func startJob(t *testing.T, c *harness.Cluster, name string, spec harness.PodSpec) *harness.Pod {
-	t.Helper()
-	_, err := c.Client.BatchV1().Jobs(c.Namespace).Create(t.Context(), &batchv1.Job{
-		ObjectMeta: metav1.ObjectMeta{Name: name},
-		Spec:       batchv1.JobSpec{BackoffLimit: new(int32(0)), Template: corev1.PodTemplateSpec{Spec: c.Build(spec).Spec}},
-	}, metav1.CreateOptions{})
-	c.Must(err)
-	var pods []*harness.Pod
-	c.Eventually("the Job's pod", func() error {
-		pods = c.Pods("job-name=" + name)
-		return harness.Unless(len(pods) > 0, "there is none")
-	})
-	return pods[0]
 }
 
 // likeTheAgent gives a pod the agent's image and its view of the node, and so of
@@ -140,12 +131,15 @@ func gateHoldsAgainAfterContainerdRestarts(t *testing.T) {
 	c := harness.New(t)
 	node := c.Node("node2")
 	agent := node.Agent().PID()
+	data, held := startHeldPod(c, node.Name)
 
 	start := node.Stop(harness.Containerd)
 	awaitGateConnected(c, node, false)
 	start()
 
 	awaitGateConnected(c, node, true)
+	data.SpeedUp()
+	held.AwaitSuccess()
 	startHeldPod(c, node.Name)
 	if now := node.Agent().PID(); now != agent {
 		t.Errorf("the agent was process %d, and is now %d", agent, now)

@@ -167,8 +167,9 @@ func TestNewSetgidTopIsNobodysUnlessAPodWouldLoseIt(t *testing.T) {
 	pod.Can("touch /in-use/a")
 }
 
-// As in red-hat-storage/odf-operator#324. It runs alone, since its first instruction races the agent.
+// As in red-hat-storage/odf-operator#324.
 func TestPodWithoutRunAsGroupCountsAsInGroupZero(t *testing.T) {
+	t.Parallel()
 	a := newAdmin(t)
 	data := a.Volume(harness.VolumeSpec{Name: "data", Tree: []string{"/ 0755 0:0"}, Annotations: map[string]string{policy.AnnotationGroup: "0"}})
 

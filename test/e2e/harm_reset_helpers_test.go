@@ -30,13 +30,12 @@ func wantStartsOnResetTopsToWrite(t *testing.T, c *harness.Cluster, lanes, round
 	}
 
 	// Only a walk would find the canary, which comes after the first pass.
-	const canary = "0644 0:0"
 	first := mountOn(c, "node1", volumes...)
 	for lane := range lanes {
 		data := volumes[2*lane+1]
 		first.AwaitEventAbout("Fixed", data)
 		c.Kubectl("wait", "--for=condition=Ready", "--timeout="+harness.Patience.String(), "volumeownership/"+data.Claim)
-		data.Seed("canary " + canary)
+		data.Seed("canary " + walkWitness)
 	}
 	first.Delete()
 
@@ -61,6 +60,6 @@ func wantStartsOnResetTopsToWrite(t *testing.T, c *harness.Cluster, lanes, round
 	}
 	t.Logf("%d of %d starts could write", lanes*rounds-denied, lanes*rounds)
 	for lane := range lanes {
-		volumes[2*lane+1].WantTree("/ "+finishedTop, "notes 0664 0:100", "canary "+canary)
+		volumes[2*lane+1].WantTree("/ "+finishedTop, "notes 0664 0:100", "canary "+walkWitness)
 	}
 }

@@ -10,10 +10,10 @@ import (
 
 func TestSoakTwoHundredStartsOnResetTopsWriteAtOnce(t *testing.T) {
 	const lanes, rounds = 8, 25
-	t.Run("without the gate", func(t *testing.T) { wantStartsOnResetTopsToWrite(t, harness.New(t), lanes, rounds) })
-	t.Run("with the gate", func(t *testing.T) {
+	t.Run("with the gate", func(t *testing.T) { wantStartsOnResetTopsToWrite(t, harness.New(t), lanes, rounds) })
+	t.Run("without the gate", func(t *testing.T) {
 		c := harness.New(t)
-		installGate(c, harness.Install{})
+		c.Install(harness.Install{Gate: harness.GateOff})
 		wantStartsOnResetTopsToWrite(t, c, lanes, rounds)
 	})
 }

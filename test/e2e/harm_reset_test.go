@@ -8,8 +8,8 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/harness"
 )
 
-// The first instruction races the agent, so no other test may load the storage or the API meanwhile.
 func TestDriversChmodIsCorrectedBeforeTheFirstInstruction(t *testing.T) {
+	t.Parallel()
 	wantStartsOnResetTopsToWrite(t, harness.New(t), 2, 3)
 }
 
@@ -20,7 +20,7 @@ func TestDriversChmodForAPodThatClaimsNothingLocksNoWriterOut(t *testing.T) {
 	writer := c.Run(harness.PodSpec{Node: "node1", FSGroup: 100, Mounts: harness.MountAll(data)})
 	c.Kubectl("wait", "--for=create", "--timeout="+harness.Patience.String(), "volumeownership/data")
 	c.Kubectl("wait", "--for=condition=Ready", "--timeout="+harness.Patience.String(), "volumeownership/data")
-	data.Seed("canary 0644 0:0")
+	data.Seed("canary " + walkWitness)
 
 	// However many resets came before, the next must not have to wait.
 	var earlier []*harness.Pod
@@ -43,11 +43,11 @@ func TestDriversChmodForAPodThatClaimsNothingLocksNoWriterOut(t *testing.T) {
 		data.AwaitStat("/", finishedTop)
 		writer.Can("touch /data/new; rm /data/new")
 	}
-	data.WantTree("/ "+finishedTop, "notes 0664 0:100", "canary 0644 0:0")
+	data.WantTree("/ "+finishedTop, "notes 0664 0:100", "canary "+walkWitness)
 }
 
 // On storage this slow no correction comes before the first instruction, so the pods try again.
-func TestDriversChmodInMidPassIsCorrectedBeforeThePassEnds(t *testing.T) {
+func driversChmodInMidPassIsCorrectedBeforeThePassEnds(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
 	data := c.SlowVolume(harness.VolumeSpec{Name: "data", Habits: resetAtEachMount()})

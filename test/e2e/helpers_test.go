@@ -48,13 +48,54 @@ func volumesOnOneServer(c *harness.Cluster, server *faultfs.FS, count, files int
 
 // mountOn has kubelet mount the volumes for a pod with the fsGroup 100, which it never starts.
 func mountOn(c *harness.Cluster, node string, volumes ...*harness.Volume) *harness.Pod {
-	pod := c.Start(harness.PodSpec{Node: node, FSGroup: 100, Mounts: harness.MountAll(volumes...), Edit: harness.NeverStart})
+	return mountUnder(c, "", node, volumes...)
+}
+
+func mountUnder(c *harness.Cluster, change corev1.PodFSGroupChangePolicy, node string, volumes ...*harness.Volume) *harness.Pod {
+	pod := c.Start(harness.PodSpec{Node: node, FSGroup: 100, ChangePolicy: change, Mounts: harness.MountAll(volumes...), Edit: harness.NeverStart})
 	c.Eventually("the mounts of "+pod.Name, func() error {
 		table := pod.Node.MountTable()
 		missing := slices.ContainsFunc(volumes, func(v *harness.Volume) bool { return !strings.Contains(table, pod.MountPoint(v)) })
 		return harness.Unless(!missing, "some are missing")
 	})
 	return pod
+}
+
+// startBeforePass returns a pod whose container runs while its volumes' first passes begin, as when
+// the agent is installed later. The gate would hold one that came after them.
+func startBeforePass(c *harness.Cluster, spec harness.PodSpec) *harness.Pod {
+	for _, mount := range spec.Mounts {
+		mount.Volume.AnnotateClaim(policy.AnnotationEnabled, "false")
+	}
+	pod := c.Start(spec)
+	c.Eventually("the container of "+pod.Name, func() error {
+		return harness.Unless(pod.Get().Status.Phase == corev1.PodRunning, "it has not started")
+	})
+	for _, mount := range spec.Mounts {
+		mount.Volume.AnnotateClaim(policy.AnnotationEnabled, "")
+	}
+	return pod
+}
+
+// onRootMismatch keeps a pod's start from causing any pass but the first.
+const onRootMismatch = corev1.FSGroupChangeOnRootMismatch
+
+// walkWitness is for a file that any walk would change, and that no start does, since it is the pods' own.
+const walkWitness = "0644 1000:0"
+
+// rootPodsSlowVolume is finished on top, and pinned so that a root pod can cause a rescan. Nothing denies such a pod, so no start cures anything first.
+func rootPodsSlowVolume(c *harness.Cluster) harness.SlowVolume {
+	return c.SlowVolume(harness.VolumeSpec{Tree: []string{"/ " + finishedTop}, Annotations: pinned()})
+}
+
+func pinned() map[string]string { return map[string]string{policy.AnnotationGroup: "100"} }
+
+// startAlwaysAsRoot has kubelet mount the volumes for a root pod that asks for a rescan, and never starts.
+func startAlwaysAsRoot(c *harness.Cluster, node string, volumes ...*harness.Volume) *harness.Pod {
+	return c.Start(harness.PodSpec{Node: node, FSGroup: 100, ChangePolicy: corev1.FSGroupChangeAlways, Mounts: harness.MountAll(volumes...), Edit: func(pod *corev1.Pod) {
+		harness.AsRoot(pod)
+		harness.NeverStart(pod)
+	}})
 }
 
 func bindMount(dir, point string) error { return unix.Mount(dir, point, "", unix.MS_BIND, "") }

@@ -106,7 +106,7 @@ func TestWalkStopsWhenTheDriverTurnsToFile(t *testing.T) {
 	c := harness.New(t)
 	driver := c.AddDriver(harness.DriverSpec{})
 	data := c.SlowVolume(harness.VolumeSpec{Driver: driver})
-	pod := c.Run(harness.PodSpec{Node: "node3", FSGroup: 100, Mounts: []harness.Mount{data.At("/data")}})
+	pod := startBeforePass(c, harness.PodSpec{Node: "node3", FSGroup: 100, Mounts: []harness.Mount{data.At("/data")}})
 	data.AwaitWalk(100)
 
 	c.SetPolicy(driver, "File")

@@ -199,7 +199,7 @@ func TestAgentAsksOnlyForItsOwnAndSignsAllItMakes(t *testing.T) {
 
 	// The audit log holds the requests of all tests so far.
 	for _, r := range c.Requests(time.Time{}) {
-		if r.Node() != "" && (!strings.HasPrefix(r.UserAgent, "rwx-fsgroup/") || !keepsToItsOwn(r)) {
+		if r.Node() != "" && r.UserAgent != policyTestAgent && (!strings.HasPrefix(r.UserAgent, "rwx-fsgroup/") || !keepsToItsOwn(r)) {
 			t.Fatalf("%v, by %s", r, r.UserAgent)
 		}
 	}
@@ -214,7 +214,8 @@ func keepsToItsOwn(r harness.Request) bool {
 	case "csidrivers":
 		return !r.IsWrite()
 	case "pods":
-		return !r.IsWrite() && (strings.HasPrefix(selector, "spec.nodeName=") || r.Verb == "list" && r.ObjectRef.Namespace != "")
+		isRelease := r.Verb == "patch" && strings.HasSuffix(uri.Path, "/status")
+		return isRelease || !r.IsWrite() && (strings.HasPrefix(selector, "spec.nodeName=") || r.Verb == "list" && r.ObjectRef.Namespace != "")
 	case "volumeownerships":
 		labels := uri.Query().Get("labelSelector")
 		if r.ObjectRef.Namespace == "" { // At its start, the agent looks for its own Warnings.

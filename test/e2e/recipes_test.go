@@ -13,6 +13,7 @@ import (
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/control"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/harness"
 )
 
@@ -160,10 +161,17 @@ func TestRecipeForARestore(t *testing.T) {
 	restore()
 	_, err := u.try("app-0", "cat /data/config/settings")
 	wantText(t, "reading before the rescan", fmt.Sprint(err), "Permission denied")
-	u.Kubectl("delete", "pod", "app-0")
-	u.AwaitEvent("Drifted", func() harness.Events { return u.Events().Warnings().Reason("Drifted") })
 	data.AnnotateClaim("rwx-fsgroup/rescan", "1")
 	wantReadableAndPrivate()
+
+	t.Log("The pod's next start needs no rescan")
+	data.AwaitRecord("to have observed the rescan", func(s record.Status) bool { return s.ObservedRescan == "1" })
+	restore()
+	u.Kubectl("delete", "pod", "app-0")
+	wantReadableAndPrivate()
+	if restarts := u.Pod("app-0").Get().Status.ContainerStatuses[0].RestartCount; restarts != 0 {
+		t.Errorf("the application failed %d times before it could read its settings", restarts)
+	}
 
 	t.Log("Into a volume that is maintained")
 	data.AnnotateClaim("rwx-fsgroup/maintain", "true")

@@ -67,3 +67,15 @@ func wantText(t testing.TB, what, text string, phrases ...string) {
 		}
 	}
 }
+
+// putRecord writes the whole volume's record in place of an agent.
+func putRecord(c *harness.Cluster, v *harness.Volume, status string) {
+	c.Apply(fmt.Sprintf(`
+apiVersion: rwx-fsgroup.github.io/v1alpha1
+kind: VolumeOwnership
+metadata:
+  name: %[1]s
+  ownerReferences: [{apiVersion: v1, kind: PersistentVolumeClaim, name: %[1]s, uid: %[2]s}]
+status: %[3]s
+`, v.Claim, c.Kubectl("get", "pvc", v.Claim, "-o", "jsonpath={.metadata.uid}"), status))
+}

@@ -15,8 +15,6 @@ import (
 	"testing"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/faultfs"
@@ -27,12 +25,11 @@ import (
 func TestRescanThatLosesItsPodOrFailsIsFinishedOnAnotherNode(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
-	server, finished := c.FaultFS(), []string{"/ " + finishedTop}
-	slow, broken := c.SlowVolume(harness.VolumeSpec{Tree: finished}), c.Volume(harness.VolumeSpec{FaultFS: server, Tree: finished})
+	server := c.FaultFS()
+	slow, broken := rootPodsSlowVolume(c), c.Volume(harness.VolumeSpec{FaultFS: server, Tree: []string{"/ " + finishedTop}, Annotations: pinned()})
 	broken.Fill("", 200)
 	c.Must(server.Set(faultfs.Faults{Failures: []faultfs.Failure{{Name: "f42", Errno: syscall.EIO}}}))
-	mounts := harness.MountAll(slow.Volume, broken)
-	first := c.Start(harness.PodSpec{Node: "node1", FSGroup: 100, ChangePolicy: corev1.FSGroupChangeAlways, Mounts: mounts, Edit: harness.NeverStart})
+	first := startAlwaysAsRoot(c, "node1", slow.Volume, broken)
 	slow.AwaitWalk(100)
 	broken.AwaitRecord("to say Failed", func(s record.Status) bool { return s.State == policy.Failed && !harness.IsReady(s) })
 
@@ -45,13 +42,13 @@ func TestRescanThatLosesItsPodOrFailsIsFinishedOnAnotherNode(t *testing.T) {
 		awaitUnfinished(t, v, record.CauseStale)
 		c.Must(harness.Unless(len(entriesLeftWrong(v)) > 0, "nothing is left to do in %s", v.Claim))
 	}
-	second := c.Start(harness.PodSpec{Node: "node2", FSGroup: 100, Mounts: mounts})
+	second := c.Start(harness.PodSpec{Node: "node2", FSGroup: 100, ChangePolicy: onRootMismatch, Mounts: harness.MountAll(slow.Volume, broken)})
 	wantReadyAndWhole(t, slow.Volume)
 	wantReadyAndWhole(t, broken)
 	wantWritable(t, second, broken)
 }
 
-func TestWaitOnASubPathHoldsUntilItIsDoneThoughTheRootsPassHasReachedIt(t *testing.T) {
+func waitOnASubPathHoldsUntilItIsDoneThoughTheRootsPassHasReachedIt(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
 	data := c.SlowVolume(harness.VolumeSpec{Name: "shared"})
@@ -146,7 +143,7 @@ func TestFilesRenamedFromTheTopDuringAFirstPassAllGetTheGroup(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
 	data := c.SlowVolume(harness.VolumeSpec{Tree: []string{"out/ 0755 0:0"}})
-	writer := c.Start(harness.PodSpec{Node: "node3", FSGroup: 100, Mounts: []harness.Mount{data.At("/data")}, Script: `umask 007; i=0
+	writer := startBeforePass(c, harness.PodSpec{Node: "node3", FSGroup: 100, Mounts: []harness.Mount{data.At("/data")}, Script: `umask 007; i=0
 		until [ -g /data ]; do
 			if touch /data/.tmp && mv /data/.tmp /data/out/$i; then i=$((i + 1)); fi
 			sleep 0.02
@@ -172,7 +169,7 @@ func TestWhatAPodWithOnlyARunAsUserCreatesInMidPassIsItsTeams(t *testing.T) {
 	c := harness.New(t)
 	data := c.SlowVolume(harness.VolumeSpec{Name: "data", Tree: []string{"d/old 0664 1000:0"}})
 	mounts := harness.MountAll(data.Volume)
-	writer := c.Run(harness.PodSpec{Node: "node1", FSGroup: 100, Mounts: mounts, Edit: harness.NoRunAsGroup})
+	writer := startBeforePass(c, harness.PodSpec{Node: "node1", FSGroup: 100, Mounts: mounts, Edit: harness.NoRunAsGroup})
 	teammate := c.Start(harness.PodSpec{Node: "node1", User: 1001, FSGroup: 100, Mounts: mounts})
 	data.AwaitStat("d/d/d", "0775 0:100")
 
@@ -231,7 +228,7 @@ func TestDriversResetOfTheTopCostsNoWalk(t *testing.T) {
 		c.Eventually(v.Claim+" to leave its node", func() error {
 			return harness.Unless(!strings.Contains(first.Node.MountTable(), v.Handle), "it is staged")
 		})
-		v.Seed("witness 0644 0:0") // Any walk would change it.
+		v.Seed("witness " + walkWitness)
 		reopenings[v] = len(logged(c, v, reopenedMessage))
 	}
 	awaitReopened := func(v *harness.Volume, top string) {
@@ -255,7 +252,7 @@ func TestDriversResetOfTheTopCostsNoWalk(t *testing.T) {
 	c.Must(err)
 
 	for _, v := range volumes {
-		v.AwaitRecord("to have no pass pending", func(s record.Status) bool { return !s.IsPending() && s.TopResetBy == "" }) // The witness keeps it from being Ready.
-		v.WantTree("/ "+v.Stat("/"), "notes 0664 0:100", "witness 0644 0:0", "new 0644 1000:100")
+		v.AwaitRecord("to have no pass pending", func(s record.Status) bool { return !s.IsPending() && s.TopResetBy == "" })
+		v.WantTree("/ "+v.Stat("/"), "notes 0664 0:100", "witness "+walkWitness, "new 0644 1000:100")
 	}
 }

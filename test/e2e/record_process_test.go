@@ -8,8 +8,6 @@ import (
 	"syscall"
 	"testing"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/faultfs"
@@ -21,12 +19,11 @@ func killedAgentsPassesAreFinishedAndNoMore(t *testing.T, c *harness.Cluster, no
 	server := c.FaultFS()
 	c.Must(server.Set(faultfs.Faults{Failures: []faultfs.Failure{{Ops: []faultfs.Op{faultfs.Setxattr}, Errno: syscall.EOPNOTSUPP}}}))
 	noACLs := c.Volume(harness.VolumeSpec{FaultFS: server, Tree: []string{"notes 0644 0:0"}, Annotations: map[string]string{policy.AnnotationACL: "true"}})
-	finished := harness.VolumeSpec{Tree: []string{"/ " + finishedTop}}
-	always, requested := c.SlowVolume(finished), c.SlowVolume(finished)
+	always, requested := rootPodsSlowVolume(c), c.SlowVolume(harness.VolumeSpec{Tree: []string{"/ " + finishedTop}})
 	first := node.StartAgent("")
 	first.AwaitReady()
-	c.Start(harness.PodSpec{Node: node.Name, FSGroup: 100, ChangePolicy: corev1.FSGroupChangeAlways, Mounts: harness.MountAll(always.Volume), Edit: harness.NeverStart})
-	mountOn(c, node.Name, requested.Volume, noACLs)
+	startAlwaysAsRoot(c, node.Name, always.Volume)
+	mountUnder(c, onRootMismatch, node.Name, requested.Volume, noACLs)
 	requested.AnnotateClaim(policy.AnnotationRescan, "1")
 	always.AwaitWalk(100)
 	requested.AwaitWalk(100)

@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"fmt"
 	"maps"
 	"testing"
 	"time"
@@ -39,18 +38,6 @@ func TestLongPassWritesItsRecordSeldomAndOutlivesItsDeletion(t *testing.T) {
 	c.Must(server.Set(faultfs.Faults{}))
 	wantReadyAndWhole(t, data)
 	data.WantNoMorePasses(1)
-}
-
-// putRecord writes the whole volume's record as no agent would.
-func putRecord(c *harness.Cluster, v *harness.Volume, status string) {
-	c.Apply(fmt.Sprintf(`
-apiVersion: rwx-fsgroup.github.io/v1alpha1
-kind: VolumeOwnership
-metadata:
-  name: %[1]s
-  ownerReferences: [{apiVersion: v1, kind: PersistentVolumeClaim, name: %[1]s, uid: %[2]s}]
-status: %[3]s
-`, v.Claim, c.Kubectl("get", "pvc", v.Claim, "-o", "jsonpath={.metadata.uid}"), status))
 }
 
 func TestRecordOfNonsenseAllowsNoPassAndStopsOneOnlyIfItIsUnreadable(t *testing.T) {

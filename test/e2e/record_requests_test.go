@@ -17,8 +17,8 @@ func TestPreviewThenRescanByAnnotateAndWait(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
 	data := c.Volume(harness.VolumeSpec{Store: harness.CephFS, Tree: []string{"/ " + finishedTop, "restored 0755 0:0", "restored/table 0644 0:0", "key 0600 0:0"}})
-	pod := c.Run(harness.PodSpec{Node: "node2", FSGroup: 100, Mounts: []harness.Mount{data.At("/data")}})
-	mountOn(c, "node3", data).AwaitState(data, policy.UpToDate)
+	pod := c.Run(harness.PodSpec{Node: "node2", FSGroup: 100, ChangePolicy: onRootMismatch, Mounts: []harness.Mount{data.At("/data")}})
+	mountUnder(c, onRootMismatch, "node3", data).AwaitState(data, policy.UpToDate)
 	data.AwaitRecord("to warn of the restored files", func(s record.Status) bool { return s.Reason == policy.Drifted })
 	before := data.ChangeTimes()
 

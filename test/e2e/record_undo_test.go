@@ -44,8 +44,8 @@ func TestUndoOfASubPathOrOfAllStaysUndoneUntilItIsAskedForAgain(t *testing.T) {
 		c.Apply(fmt.Sprintf(`{"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "homes", "annotations": {
 			"rwx-fsgroup/enabled": "true", "rwx-fsgroup/group": "100", "rwx-fsgroup/rescan": %q, "gitops.example/revision": "%d"}}}`, rescan, revision))
 	}
-	startAlways := func(node string) *harness.Pod {
-		return c.Start(harness.PodSpec{Node: node, FSGroup: 100, ChangePolicy: corev1.FSGroupChangeAlways, Mounts: harness.MountAll(data)})
+	startAlways := func(node string, user int64) *harness.Pod {
+		return c.Start(harness.PodSpec{Node: node, User: user, FSGroup: 100, ChangePolicy: corev1.FSGroupChangeAlways, Mounts: harness.MountAll(data)})
 	}
 	sync(1, "a")
 	walker := mountOn(c, "node3", data)
@@ -63,14 +63,14 @@ func TestUndoOfASubPathOrOfAllStaysUndoneUntilItIsAskedForAgain(t *testing.T) {
 	t.Log("A rescan of the root leaves the subPath")
 	sync(2, "a")
 	data.Seed("bob/notes 0644 8:100")
-	startAlways("node3").AwaitEvent("Fixed")
+	startAlways("node3", 8).AwaitEvent("Fixed") // The file is this user's, so only the rescan changes it.
 	data.WantTree(partlyUndone...)
 
 	undo()
 
 	data.WantTree(original...)
 	sync(3, "a")
-	newcomer := startAlways("node1")
+	newcomer := startAlways("node1", 1000)
 	newcomer.AwaitSuccess()
 	newcomer.AwaitState(data, policy.Disabled)
 	walker.AwaitState(data, policy.Disabled)

@@ -117,7 +117,7 @@ func TestOldAndNewAgentsShareAClaimDuringARollout(t *testing.T) {
 	}})
 	original := homes.Tree()
 	start := func(node, subPath string) *harness.Pod {
-		return a.Start(harness.PodSpec{Node: node, FSGroup: 100, Mounts: []harness.Mount{homes.SubPathAt(subPath, "/data")}})
+		return a.Start(harness.PodSpec{Node: node, FSGroup: 100, ChangePolicy: onRootMismatch, Mounts: []harness.Mount{homes.SubPathAt(subPath, "/data")}})
 	}
 
 	t.Log("The release leaves a hold, and on each of two nodes a journal: one of each version")

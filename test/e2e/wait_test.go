@@ -14,7 +14,7 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/harness"
 )
 
-func TestWaitHoldsARestrictedPodUntilThePassEnds(t *testing.T) {
+func waitHoldsARestrictedPodUntilThePassEnds(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
 	data := c.SlowVolume(harness.VolumeSpec{Name: "shared"})

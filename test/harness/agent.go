@@ -56,6 +56,19 @@ func (b testbed) agentReady(ctx context.Context, node string) error {
 	return errors.Join(err, Unless(status == http.StatusOK, "/readyz: %d %s", status, body))
 }
 
+// agentServes is agentReady, and also wants a gate that is on to be connected.
+func (b testbed) agentServes(ctx context.Context, node string, gate Gate) error {
+	if err := b.agentReady(ctx, node); err != nil || gate != GateOn {
+		return err
+	}
+	pod, err := b.agentPod(ctx, node)
+	if err != nil {
+		return err
+	}
+	_, metrics, err := get(ctx, pod.Status.PodIP, "/metrics")
+	return errors.Join(err, Unless(strings.Contains(metrics, "\nrwx_fsgroup_gate_connected 1\n"), "its gate is not connected"))
+}
+
 func get(ctx context.Context, ip, path string) (status int, body string, err error) {
 	if ip == "" {
 		return 0, "", errors.New("the pod has no address yet")

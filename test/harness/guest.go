@@ -22,7 +22,7 @@ const (
 	// KernelCephFS is CephFS, for the kernel's client. A pod that names another node gets ceph-fuse.
 	KernelCephFS Store = "kernel-cephfs"
 
-	// These volumes are static, and of kubelet's in-tree NFS type.
+	// These volumes are of kubelet's in-tree NFS type, and static unless Provision makes them.
 	NFS3    Store = "nfs3"    // the kernel's server
 	NFS42   Store = "nfs42"   // the kernel's server
 	Ganesha Store = "ganesha" // NFS 4.1, with numeric owners
@@ -54,18 +54,25 @@ func (c *Cluster) guestVolume(spec VolumeSpec) *Volume {
 	if !c.hasGuest() {
 		c.t.Fatalf("the store %s needs a package whose TestMain calls MainWithGuest", spec.Store)
 	}
-	server, isNFS := spec.Store.nfsServer()
-	if !isNFS {
+	if _, isNFS := spec.Store.nfsServer(); !isNFS {
 		spec.Store = CephFS
 		return &Volume{Claim: c.createClaim(spec), node: Guest, c: c}
 	}
 
 	spec.Name = cmp.Or(spec.Name, c.newName("claim"))
+	spec, files := c.exportInGuest(spec, c.Namespace+"-"+spec.Name)
+	return &Volume{Claim: c.createClaim(spec), node: Guest, inGuest: files, c: c}
+}
+
+// exportInGuest makes a directory on the spec's NFS store, and returns the spec of a PV for it.
+func (c *Cluster) exportInGuest(spec VolumeSpec, directory string) (VolumeSpec, *guestFiles) {
+	c.t.Helper()
+	server, _ := spec.Store.nfsServer()
 	export := "trusting"
 	if spec.RootSquash {
 		export = "squashing"
 	}
-	name := path.Join(export, c.Namespace+"-"+spec.Name)
+	name := path.Join(export, directory)
 	files := guestFiles{c.Node(Guest), path.Join(server.dir, name)}
 	_, err := files.node.Exec("mkdir -m 750 " + quote(files.dir))
 	c.Must(err)
@@ -78,7 +85,7 @@ func (c *Cluster) guestVolume(spec VolumeSpec) *Volume {
 			edit(pv)
 		}
 	}
-	return &Volume{Claim: c.createClaim(spec), node: Guest, inGuest: &files, c: c}
+	return spec, &files
 }
 
 func (s Store) needsGuest() bool {

@@ -49,9 +49,14 @@ func (c *Cluster) Provision(spec VolumeSpec) *Volume {
 	claim, err := c.Client.CoreV1().PersistentVolumeClaims(c.Namespace).Create(c.ctx(), claim, metav1.CreateOptions{})
 	c.Must(err)
 
+	v, pvName := &Volume{Claim: claim.Name, c: c}, "pvc-"+string(claim.UID)
+	if _, isNFS := spec.Store.nfsServer(); isNFS {
+		v.node = Guest
+		spec, v.inGuest = c.exportInGuest(spec, pvName)
+	}
 	edit := spec.EditPV
 	spec.EditPV = func(pv *corev1.PersistentVolume) {
-		pv.Name, pv.Spec.StorageClassName = "pvc-"+string(claim.UID), class
+		pv.Name, pv.Spec.StorageClassName = pvName, class
 		pv.Annotations["pv.kubernetes.io/provisioned-by"] = spec.Driver
 		pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: claim.Namespace, Name: claim.Name, UID: claim.UID}
 		if edit != nil {
@@ -59,7 +64,6 @@ func (c *Cluster) Provision(spec VolumeSpec) *Volume {
 		}
 	}
 	c.createPV(claim.Name, spec)
-	v := &Volume{Claim: claim.Name, c: c}
 	v.prepare(spec)
 	return v
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -28,11 +29,23 @@ const (
 	configKey     = "config.yaml"
 )
 
+// Gate is how an installation's gate differs from the manifest's.
+type Gate int
+
+const (
+	// GateOn is as it ships. Install waits until it is connected on every node.
+	GateOn Gate = iota
+	// GateOff gives the agent no socket, as the chart's gate.enabled=false does.
+	GateOff
+	// GateWithoutSocket leaves the socket's directory empty, as on a node without NRI.
+	GateWithoutSocket
+)
+
 // Install says how an installation differs from deploy/daemonset.yaml.
 type Install struct {
 	Config   string   // replaces config.yaml
 	Args     []string // added to the container's
-	Gate     bool     // mounts the runtime's NRI socket, and names it
+	Gate     Gate
 	Edit     func(*appsv1.DaemonSet)
 	NotReady bool // wait only until the pods exist
 }
@@ -45,7 +58,7 @@ func (c *Cluster) Install(how Install) {
 	ctx, cancel := context.WithTimeout(c.ctx(), c.patience())
 	defer cancel()
 	c.Must(c.install(ctx, how))
-	c.agentChanged = how.Config != "" || how.Args != nil || how.Gate || how.Edit != nil
+	c.agentChanged = how.Config != "" || how.Args != nil || how.Gate != GateOn || how.Edit != nil
 }
 
 // StopAgents leaves the nodes without an agent, until Install or the end of the test.
@@ -124,7 +137,7 @@ func (b testbed) install(ctx context.Context, how Install) error {
 		return err
 	}
 	for _, node := range b.nodeNames() {
-		if err := poll(ctx, "the agent on "+node, func() error { return b.agentReady(ctx, node) }); err != nil {
+		if err := poll(ctx, "the agent on "+node, func() error { return b.agentServes(ctx, node, how.Gate) }); err != nil {
 			logs, _ := run(context.WithoutCancel(ctx), "", "kubectl", "-n", AgentNamespace, "logs", "-l", agentSelector, "--prefix")
 			return fmt.Errorf("%w\n%s", err, logs)
 		}
@@ -175,7 +188,7 @@ func (b testbed) render(how Install) (string, error) {
 		switch {
 		case strings.Contains(document, "\nkind: ConfigMap\n") && strings.Contains(document, "\n  "+configKey+":") && how.Config != "":
 			documents[i], err = edit(document, func(cm *corev1.ConfigMap) { cm.Data[configKey] = how.Config })
-		case strings.Contains(document, "\nkind: DaemonSet\n") && (how.Args != nil || how.Gate || how.Edit != nil):
+		case strings.Contains(document, "\nkind: DaemonSet\n") && (how.Args != nil || how.Gate != GateOn || how.Edit != nil):
 			documents[i], err = edit(document, how.editDaemonSet)
 		}
 		if err != nil {
@@ -198,11 +211,16 @@ func edit[T any](document string, change func(*T)) (string, error) {
 func (how Install) editDaemonSet(ds *appsv1.DaemonSet) {
 	pod := &ds.Spec.Template.Spec
 	agent := &pod.Containers[0]
-	if how.Gate {
-		const dir = "/var/run/nri"
-		pod.Volumes = append(pod.Volumes, corev1.Volume{Name: "nri", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: dir}}})
-		agent.VolumeMounts = append(agent.VolumeMounts, corev1.VolumeMount{Name: "nri", MountPath: dir})
-		agent.Args = append(agent.Args, "--nri-socket="+dir+"/nri.sock")
+	const socketVolume = "nri"
+	at := slices.IndexFunc(pod.Volumes, func(v corev1.Volume) bool { return v.Name == socketVolume })
+	switch how.Gate {
+	case GateOn:
+	case GateOff:
+		pod.Volumes = slices.Delete(pod.Volumes, at, at+1)
+		agent.VolumeMounts = slices.DeleteFunc(agent.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == socketVolume })
+		agent.Args = slices.DeleteFunc(agent.Args, func(arg string) bool { return strings.HasPrefix(arg, "--nri-socket=") })
+	case GateWithoutSocket:
+		pod.Volumes[at].HostPath.Path = "/var/run/no-nri"
 	}
 	agent.Args = append(agent.Args, how.Args...)
 	if how.Edit != nil {

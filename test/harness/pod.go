@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/faultfs"
 )
 
@@ -94,6 +95,16 @@ func (p *Pod) AwaitSuccess() string {
 		p.c.t.Fatalf("pod %s failed: %s %s", p.Name, p.Logs(), p.Get().Status.Message)
 	}
 	return p.Logs()
+}
+
+// WasHeld tells whether the gate has turned back one of the containers of a pod that has started since.
+func (p *Pod) WasHeld() bool {
+	p.c.t.Helper()
+	events, err := p.c.Client.CoreV1().Events(p.c.Namespace).List(p.c.ctx(), metav1.ListOptions{FieldSelector: "reason=Failed,involvedObject.uid=" + string(p.UID)})
+	p.c.Must(err)
+	// Kubelet's Event may be late, and its own retry may come before the release.
+	_, released := p.Get().Annotations[cluster.ReleasedAnnotation]
+	return released || len(Events(events.Items).Containing(agentName+": ")) > 0
 }
 
 // Logs returns the output of the container "main" so far.

@@ -27,6 +27,17 @@ func (c *Cluster) WithPrograms() func(*corev1.Pod) {
 	return func(pod *corev1.Pod) { pod.Spec.Containers[0].Image = image }
 }
 
+// LoadNonRootImage gives every node a busybox whose own user is 1000, and returns its name.
+func (c *Cluster) LoadNonRootImage() (image string) {
+	c.t.Helper()
+	image, archive := "localhost/non-root:test", filepath.Join(c.t.TempDir(), "non-root.tar")
+	_, err := c.Paste("RUN_AS=1000 " + quote(filepath.Join(c.Checkout, "test", "testbed", "mkimage.sh")) + " " + image + " sh >" + quote(archive))
+	c.Must(err)
+	_, err = c.testbedCommand("load", archive)
+	c.Must(err)
+	return image
+}
+
 // EnforcePodSecurity has the test's namespace refuse pods that do not meet a Pod Security Standard.
 func (c *Cluster) EnforcePodSecurity(standard Standard) {
 	c.t.Helper()

@@ -64,6 +64,39 @@ func IsReady(status record.Status) bool {
 	return meta.IsStatusConditionTrue(status.Conditions, record.Ready)
 }
 
+// WatchReady follows the whole volume's record, which must exist. Calling stop returns each version so far that was not Ready.
+func (v *Volume) WatchReady() (stop func() (notReady []record.Status)) {
+	v.c.t.Helper()
+	resource := cluster.RecordResource()
+	stream, err := v.c.Client.Discovery().RESTClient().Get().
+		AbsPath("/apis", resource.Group, resource.Version, "namespaces", v.c.Namespace, resource.Resource).
+		Param("watch", "true").Param("fieldSelector", "metadata.name="+v.Claim).Timeout(0).Param("timeoutSeconds", "86400").Stream(v.c.t.Context())
+	v.c.Must(err)
+	var notReady []record.Status
+	ended := make(chan error, 1)
+	go func() {
+		for decoder := json.NewDecoder(stream); ; {
+			var event struct{ Object record.VolumeOwnership }
+			if err := decoder.Decode(&event); err != nil {
+				ended <- err
+				return
+			}
+			if !IsReady(event.Object.Status) {
+				notReady = append(notReady, event.Object.Status)
+			}
+		}
+	}()
+	return func() []record.Status {
+		v.c.t.Helper()
+		if len(ended) > 0 {
+			v.c.t.Fatalf("the watch of %s ended early: %v", v.Claim, <-ended)
+		}
+		v.c.Must(stream.Close())
+		<-ended
+		return notReady
+	}
+}
+
 // RecordWrites returns the agents' writes of the records of the whole volume and of these subPaths since then.
 func (v *Volume) RecordWrites(since time.Time, subPaths ...string) []Request {
 	v.c.t.Helper()

@@ -38,7 +38,8 @@ func (c *Cluster) Purge() {
 	c.t.Helper()
 	c.restoreAgentAtEnd()
 	c.Kubectl("--namespace", AgentNamespace, "delete", "--ignore-not-found", "--selector", agentSelector,
-		"daemonsets,configmaps,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,crds")
+		"daemonsets,configmaps,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,crds,"+
+			"podtemplates,validatingadmissionpolicies,validatingadmissionpolicybindings")
 	c.Eventually("the agents to go", func() error {
 		pods, err := c.Client.CoreV1().Pods(AgentNamespace).List(c.ctx(), metav1.ListOptions{LabelSelector: agentSelector})
 		if err != nil {

@@ -71,6 +71,17 @@ func (v *Volume) Fill(dir string, files int) {
 	}
 }
 
+// FillFinished is Fill below a directory with setgid: the entries get its group, and the modes 0664 and 2775.
+func (v *Volume) FillFinished(dir string, files int) {
+	v.c.t.Helper()
+	const directoriesInOneShell = 50 // On CephFS, many more would outlast its patience.
+	directories := files / 100
+	for first := 0; first < directories; first += directoriesInOneShell {
+		v.Shell(fmt.Sprintf(`umask 002; mkdir -p ./%[1]s/%[2]s; for file in ./%[1]s/%[2]s/f{00..99}; do : >"$file"; done`,
+			quote(dir), fmt.Sprintf("d{%04d..%04d}", first, min(first+directoriesInOneShell, directories)-1)))
+	}
+}
+
 // Stat returns one entry's "MODE UID:GID".
 func (v *Volume) Stat(name string) string {
 	v.c.t.Helper()

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/harness"
 )
@@ -72,7 +74,7 @@ func TestInheritedGroupEntryOnNFS4NeedsNoWarning(t *testing.T) {
 	c.AwaitEvent("for the volume without the entry", func() harness.Events { return ann.Events().Warnings().About(plain) })
 	wantAllowed(t, ann, "umask 022; touch /inheriting/draft /plain/draft")
 
-	bob := c.Run(harness.PodSpec{User: 1002, FSGroup: 100, Mounts: []harness.Mount{inheriting.At("/inheriting"), plain.At("/plain")}})
+	bob := c.Run(harness.PodSpec{User: 1002, FSGroup: 100, ChangePolicy: corev1.FSGroupChangeOnRootMismatch, Mounts: []harness.Mount{inheriting.At("/inheriting"), plain.At("/plain")}})
 	wantAllowed(t, bob, "echo edit >>/inheriting/draft")
 	wantDenied(t, bob, "echo edit >>/plain/draft")
 	if warnings := c.Events().Warnings().About(inheriting); len(warnings) > 0 {

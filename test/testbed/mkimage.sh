@@ -1,5 +1,5 @@
 #!/bin/bash
-# usage: [FILES=DIR] mkimage.sh NAME:TAG [CMD...] >image.tar
+# usage: [FILES=DIR] [RUN_AS=USER] mkimage.sh NAME:TAG [CMD...] >image.tar
 # Packs the machine's static busybox as a one-layer image, with the files in DIR.
 set -euo pipefail
 name=${1:?usage: mkimage.sh NAME:TAG [CMD...]}
@@ -20,7 +20,7 @@ command=
 for word; do command+="${command:+,}\"$word\""; done
 cat >config.json <<EOF
 {"architecture":"$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')","os":"linux",
- "config":{"Env":["PATH=/bin:/usr/bin"],"Cmd":[$command]},
+ "config":{"User":"${RUN_AS-}","Env":["PATH=/bin:/usr/bin"],"Cmd":[$command]},
  "rootfs":{"type":"layers","diff_ids":["sha256:$(sha256sum <layer.tar | cut -d' ' -f1)"]}}
 EOF
 echo "[{\"Config\":\"config.json\",\"RepoTags\":[\"$name\"],\"Layers\":[\"layer.tar\"]}]" >manifest.json
