@@ -26,17 +26,22 @@ import (
 
 // BenchmarkHistoryInEtcd drives a node's Keeper as passes do, without pods. The second case is a pass a minute for a day.
 func BenchmarkHistoryInEtcd(b *testing.B) {
-	c := harness.New(b)
 	printTable("Claims | Passes of each | One journal | Objects | Live bytes | Growth before compaction | After",
-		historyInEtcd(b, c, 1000, 1), historyInEtcd(b, c, 1, 1440))
+		historyInEtcd(b, 1000, 1), historyInEtcd(b, 1, 1440))
 }
 
-func historyInEtcd(b *testing.B, c *harness.Cluster, claims, passes int) (row string) {
+func historyInEtcd(b *testing.B, claims, passes int) (row string) {
 	const passesDir = "/registry/rwx-fsgroup.github.io/volumeownershippasses"
+	c := harness.New(b)
+	// Each list reads all passes of its namespace, which would take most of the time. The size is the same in any.
+	var namespaces []string
+	for range 1 + claims/50 {
+		namespaces = append(namespaces, harness.New(b).Namespace)
+	}
 	journals, err := journal.OpenStore(b.TempDir(), 256<<20)
 	c.Must(err)
 	keeper := history.NewKeeper(history.KeeperConfig{
-		Store: c.HistoryStore(), Node: "bench", Journals: journals, Log: slog.Default(), Failed: func() { b.Error("a pass's end was not written") },
+		Node: "bench", Journals: journals, Log: slog.Default(), Failed: func() { b.Error("a pass's end was not written") },
 	})
 	volumes, changes, etcd := unboundVolumes(b, c, claims), changedFiles(1000), c.Etcd()
 	etcd.Compact()
@@ -44,10 +49,12 @@ func historyInEtcd(b *testing.B, c *harness.Cluster, claims, passes int) (row st
 	objectsBefore, liveBefore := etcd.Live(passesDir)
 
 	var journalSize int64
-	for _, volume := range volumes {
+	for n, volume := range volumes {
 		claim := &cluster.Claim{Namespace: c.Namespace, Name: "shared", UID: uuid.NewUUID()}
 		key := inventory.Key{Volume: inventory.Volume{Driver: volume.Driver, Handle: volume.Name}}
 		for i := range passes {
+			// A new client does not wait for the rate limit.
+			keeper.Store = history.Store{Client: c.HistoryStore().Client, Namespace: namespaces[n%len(namespaces)]}
 			earlier, err := keeper.Overlapping(b.Context(), key)
 			c.Must(err)
 			pass := history.NewPass(key, claim, volume, fmt.Sprint(i))

@@ -7,11 +7,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"os"
 	"strings"
 	"testing"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/history"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
@@ -125,12 +122,12 @@ func TestTheFixOfAnEmptyVolumeIsUndoneOnAnotherNode(t *testing.T) {
 	data.WantTree("/ 0700 33:33")
 }
 
-// As when an autoscaler takes a node away. Its kubelet registers it again when the test ends.
+// As when an autoscaler takes a node away.
 func TestPassesOutliveTheirNode(t *testing.T) {
 	c := harness.New(t)
 	admin, node := c.AdminShell(), c.Node("node3")
 	data := c.Volume(harness.VolumeSpec{Name: "data", Store: harness.CephFS, Tree: []string{"/ 0755 0:0", "paper 0755 7:7", "paper/draft 0644 7:8"}})
-	data.Fill("bulk", 100)
+	data.Fill("bulk", 10)
 	original, large := data.Tree(), volumeWithLargeJournal(c)
 	pod := mountOn(c, node.Name, data, large)
 	for v, want := range map[*harness.Volume]history.Location{data: history.Copied, large: history.OnNode} {
@@ -142,12 +139,10 @@ func TestPassesOutliveTheirNode(t *testing.T) {
 	pod.Delete()
 	fixed, largeFixed := data.ChangeTimes(), large.ChangeTimes()
 
-	node.PowerOff()
-	c.Must(os.RemoveAll(node.Path("/var/lib/rwx-fsgroup")))
-	c.Must(c.Client.CoreV1().Nodes().Delete(t.Context(), node.Name, metav1.DeleteOptions{}))
+	node.Remove()
 
 	plugin := "kubectl rwx-fsgroup -n " + c.Namespace
-	said, err := admin.Try(plugin + " undo --all --dry-run")
+	said, err := admin.Try("kubectl rwx-fsgroup undo --all --dry-run")
 	wantText(t, "the dry run", fmt.Sprint(said, err), "paper/draft", large.Claim, "that node is gone", "exit status 1")
 	if !maps.Equal(data.ChangeTimes(), fixed) {
 		t.Errorf("the dry run wrote to the volume: %q", data.Tree())

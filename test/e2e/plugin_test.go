@@ -97,7 +97,7 @@ func TestAnAdminUndoesWhatTwoNodesDidWithTheEventsGoneAndThePodMoved(t *testing.
 	wantText(t, "the claim's row", row, " data ", "UpToDate", "node1,node2")
 	undo := "kubectl rwx-fsgroup undo " + strings.Fields(row)[1] + " -n " + strings.Fields(row)[0]
 
-	wantText(t, "the undo", admin.Run(undo), "Undone.")
+	wantText(t, "the undo", admin.Run(undo), "1. node node2", "2. node node1", "on node node3, where a pod mounts the claim", "Undone.")
 
 	data.WantTree(original...)
 	var explanation explain.Explanation

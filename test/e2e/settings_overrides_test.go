@@ -69,7 +69,7 @@ func rollOutByClassAndLabel(t *testing.T) {
 	if status, err := shared.Record(); err != nil || len(status.Holds) > 0 {
 		t.Errorf("the record has the holds %+v (%v)", status.Holds, err)
 	}
-	if !strings.Contains(said, "No hold") || strings.Contains(said, "leave") {
+	if !strings.Contains(said, "No hold is set") || strings.Contains(said, "rwx-fsgroup rescan") {
 		t.Errorf("the undo does not say that the claim has no hold:\n%s", said)
 	}
 }

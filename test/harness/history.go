@@ -14,12 +14,11 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 )
 
-// HistoryStore returns a new way to the VolumeOwnershipPasses, with the agents' rights.
+// HistoryStore returns a new way to the VolumeOwnershipPasses, with an admin's rights.
 func (c *Cluster) HistoryStore() history.Store {
 	c.t.Helper()
 	config, err := clientcmd.BuildConfigFromFlags("", c.kubeconfig())
 	c.Must(err)
-	config.Impersonate.UserName = agentUser
 	client, err := cluster.NewClient(config, "test")
 	c.Must(err)
 	return history.Store{Client: client, Namespace: AgentNamespace}

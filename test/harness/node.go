@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -141,6 +142,19 @@ func (n Node) awaitDaemon(daemon Daemon) {
 func (n Node) PowerOff() (boot func()) {
 	n.c.t.Helper()
 	return n.c.disturb("stop", "start", []string{controlPlane, n.Name}, n.awaitReady)
+}
+
+// Remove ends the node's kubelet and agent, and deletes the agent's state directory and the Node.
+// The end of the test has kubelet register it again. Unlike PowerOff it spares the CephFS client,
+// for whose capabilities other nodes would wait a minute.
+func (n Node) Remove() {
+	c := n.c
+	c.t.Helper()
+	agent := n.Agent().PID()
+	c.disturb("stop", "start", []string{n.Name, string(Kubelet)}, n.awaitReady)
+	c.Must(syscall.Kill(agent, syscall.SIGKILL))
+	c.Must(os.RemoveAll(n.Path("/var/lib/" + agentName)))
+	c.Must(c.Client.CoreV1().Nodes().Delete(c.ctx(), n.Name, metav1.DeleteOptions{}))
 }
 
 func (n Node) awaitReady() {
