@@ -153,7 +153,7 @@ func waitsForPause(s *state, p *pod) bool {
 
 // topIsCurrent reports whether the top has been read since the last change of anything else, the record included.
 func topIsCurrent(s *state) bool {
-	return s.Probe != Prompt && s.AtTop == nil && !s.top.isOutdated(s.Now)
+	return s.Probe != Prompt && s.AtTop == nil && !s.top.isOutdated(s.Now) && s.top.failures.count == 0
 }
 
 // resetIsDealtWith reports whether a top that another pod's mount has reset is finished again, or may not be opened.

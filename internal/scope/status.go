@@ -195,15 +195,16 @@ func notice(s *state, p *pod, verdict policy.Verdict) Notice {
 	if p.Request.Pod.Helper && !passFellShort { // Whoever started it waits for a result, and no more.
 		return Notice{}
 	}
+	// After a restart the top is read before the record, whose hold would overrule what the top suggests.
+	awaitsRecord := p.isDecided() && !p.record.Loaded && p.record.Err == nil
+	if awaitsRecord && p.is(verdict.State) && !p.is(policy.Fixing) {
+		return Notice{}
+	}
 	switch verdict.State {
 	case policy.GroupConflict, policy.Private, policy.NeedsConsent, policy.Refused:
 		// A top that a pass has opened says nothing of the entries that refused below it.
 		refusedBelow := verdict.State == policy.Refused && s.top.GID == p.group()
 		if p.Request.HasAccess(s.top.Top) && !refusedBelow {
-			return Notice{}
-		}
-	case policy.RunsAsRoot:
-		if !p.record.Loaded && p.record.Err == nil { // It may have a hold, or a rescan may be unanswered.
 			return Notice{}
 		}
 	case policy.UpToDate:

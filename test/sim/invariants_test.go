@@ -159,10 +159,20 @@ func (w *world) checkWalk(o *operation) {
 	asked := v.wasAnnotated("rescan") || v.wasAnnotated("maintain") || v.wasAnnotated("owner") || v.annotatedSince(time.Time{}, "group") ||
 		slices.ContainsFunc(w.pods, func(p *pod) bool { return p.top == o.top() && p.always }) ||
 		slices.ContainsFunc(w.passes, func(other *operation) bool { return other.top() == o.top() && other.kind == executor.FixEmpty }) ||
-		o.reached != nil // A first pass may stop after its mark.
+		o.reached != nil || w.resumesFromTheTop(o) // A first pass may stop after its mark.
 	if o.kind == executor.Walk && finishedFor(o.found.Attrs, o.target.Group) && !asked && v.tampered.IsZero() {
 		w.broke(writesOnlyWhatIsDue, "%s is a rescan that nobody asked for", o)
 	}
+}
+
+// resumesFromTheTop reports whether the claim's last walk of the scope was cut short, or killed before its end was on record.
+func (w *world) resumesFromTheTop(o *operation) bool {
+	for _, last := range slices.Backward(w.walks()) {
+		if last != o && last.top() == o.top() && last.volume() == o.volume() {
+			return !last.completed || last.process.dead && last.process.stopped.Before(last.ended.Add(recordLag))
+		}
+	}
+	return false
 }
 
 // checkMark is called when an agent has made a directory look finished.
@@ -178,7 +188,7 @@ func (w *world) checkMark(o *operation, dir *entry) {
 		}
 	}
 	seenTo := func(e *entry) bool {
-		return e.visitor != nil && (e.visitor.target.Group == dir.GID || e.visitor.top() != o.top())
+		return e.visitor != nil && (e.visitor.target.Group == dir.GID || cmp.Or(e.visitor.undone, e.visitor.top()) != o.top())
 	}
 	if missed := dir.missed(vouchedFrom, seenTo); missed != nil {
 		w.broke(marksTruly, "%s marks %s, and %s is %s", o, dir, missed, missed.Attrs)

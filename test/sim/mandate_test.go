@@ -134,7 +134,9 @@ func (p *pod) entitled() (mandate, bool) {
 		return m, false
 	}
 	needsNothing := m.needsNothing || m.needsOnlyRescan && p.rescanWasMade()
-	if _, forbidden := m.forbids(p, observe(p.volume, top), top.changed.Before(p.created)); forbidden || !allowed || needsNothing && top.holdsData() {
+	// A restart is no start for a pod that can use the top as it is.
+	starting := top.changed.Before(p.created) && (!p.predatesAgent() || !p.canWrite(top))
+	if _, forbidden := m.forbids(p, observe(p.volume, top), starting); forbidden || !allowed || needsNothing && top.holdsData() {
 		return m, false
 	}
 	closed := top.GID == m.group && !openTo(top.Attrs, m.group)
@@ -148,7 +150,8 @@ func (p *pod) entitled() (mandate, bool) {
 func (p *pod) rescanWasMade() bool {
 	return slices.ContainsFunc(p.host.world.passes, func(o *operation) bool {
 		coversScope := o.top() == p.top || o.top() == p.volume.root
-		return o.completed && !o.dryRun && coversScope && !p.volume.annotatedSince(o.origin, "rescan")
+		knewIt := !p.volume.annotatedSince(o.origin, "rescan") || p.volume.repeatsValue(o.origin, "rescan")
+		return o.completed && !o.dryRun && coversScope && knewIt
 	})
 }
 

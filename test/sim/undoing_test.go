@@ -262,12 +262,18 @@ func TestAnEmptyVolumeGetsItsAttributesBack(t *testing.T) {
 	})
 }
 
-func TestARestartTellsARootPodOfAnUndoneClaimNothing(t *testing.T) {
-	scenario(t, 1, func(w *world) {
-		w.play(seeded("data", 0, slow), startPod(rootPod("p", 100)), undo(1, "data"), restore("data", "f"), killAgent(1, time.Second))
-		w.expectState("p", policy.Disabled)
-		w.expect(len(w.events(w.pod("p"), report.RunsAsRoot)) == 0, "the pod's Events are %v", w.events(w.pod("p")))
-	})
+func TestARestartSendsNoEventOverAnUndoneClaim(t *testing.T) {
+	for name, spec := range map[string]podSpec{"to a pod that runs as root": rootPod("p", 100), "for want of consent": member("p", 1, "data")} {
+		t.Run(name, func(t *testing.T) {
+			scenario(t, 1, func(w *world) {
+				empty := volumeSpec{name: "data", static: true, latency: slow, tree: []string{"/ 0755 0:0"}}
+				w.play(createVolume(empty), startPod(spec), undo(1, "data"), restore("data", "f"), killAgent(1, time.Second))
+				w.expectState("p", policy.Disabled)
+				told := w.events(w.pod("p"))
+				w.expect(len(told) == 1 && told[0].Reason == string(report.Fixed), "the pod's Events are %v", told)
+			})
+		})
+	}
 }
 
 func TestAPassThatCannotBeRecordedChangesNothing(t *testing.T) {
