@@ -145,7 +145,7 @@ func (w *world) checkBystanders(o *operation, e *entry, to perms.Attrs, change s
 		switch {
 		case !p.created.Before(o.created) || !p.reaches(e) || !p.loses(e.Attrs, to):
 		case newSubPath && p.subPath != o.mount.pod.subPath: // It is for the pod that kubelet made it for.
-		case overrules && p.volume != o.volume(): // The agent knows only the pods of the claim, and cannot warn another's.
+		case p.volume != o.volume(): // The agent lists only the claim's own pods.
 		case overrules:
 			w.losses = append(w.losses, loss{p, o})
 		default:
