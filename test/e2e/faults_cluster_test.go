@@ -119,8 +119,8 @@ func busyAPIServerIsGivenTime(t *testing.T, c *harness.Cluster, node harness.Nod
 	c.Eventually("the agent to be rejected again and again", func() error {
 		return harness.Unless(api.Rejected.Load() >= 5, "it was %d times", api.Rejected.Load())
 	})
-	// The claim's look-up, and at most the three requests that an agent starts with.
-	if rejected, seconds := api.Rejected.Load(), int64(time.Since(began)/time.Second); rejected > 4*(1+seconds) {
+	// The claim's look-up, and at most the four requests that an agent starts with.
+	if rejected, seconds := api.Rejected.Load(), int64(time.Since(began)/time.Second); rejected > 5*(1+seconds) {
 		t.Errorf("the agent does not heed Retry-After: %d requests in %d s", rejected, seconds)
 	}
 	agent.AwaitReady()

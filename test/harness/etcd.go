@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"slices"
 )
 
 // etcdURL is the test bed's own, in the control plane's network namespace, where the tests run.
@@ -68,10 +69,20 @@ func (e Etcd) HasRevision(revision int64) bool {
 // Live counts the keys below a directory such as /registry/pods, and the bytes of those keys and their values.
 func (e Etcd) Live(dir string) (keys, size int) {
 	e.c.t.Helper()
-	var found struct{ Kvs []struct{ Key, Value []byte } }
-	e.c.Must(e.call("kv/range", map[string]any{"key": []byte(dir + "/"), "range_end": []byte(dir + "0")}, &found)) // "0" follows "/".
-	for _, pair := range found.Kvs {
-		size += len(pair.Key) + len(pair.Value)
+	from, end := []byte(dir+"/"), []byte(dir+"0") // "0" follows "/".
+	for {
+		var page struct {
+			Kvs  []struct{ Key, Value []byte }
+			More bool
+		}
+		// An answer may have 4 MiB.
+		e.c.Must(e.call("kv/range", map[string]any{"key": from, "range_end": end, "limit": 10}, &page))
+		for _, pair := range page.Kvs {
+			keys, size = keys+1, size+len(pair.Key)+len(pair.Value)
+			from = slices.Concat(pair.Key, []byte{0})
+		}
+		if !page.More {
+			return keys, size
+		}
 	}
-	return len(found.Kvs), size
 }
