@@ -148,7 +148,8 @@ func TestAnInterruptedUndoIsWholeOrHasNotBegun(t *testing.T) {
 				case r.isReady():
 					w.expectEntry("data", "f", "0664 0:200")
 				default:
-					w.expect(name == "a stale mount" && r.unreadyFor() == record.ReasonUndoIncomplete, "the record says %s", r)
+					needsAnAdmin := name == "a stale mount" || name == "a lost state directory"
+					w.expect(needsAnAdmin && r.unreadyFor() == record.ReasonUndoIncomplete, "the record says %s", r)
 				}
 				w.play(undo(1, "data"))
 				w.expectUndo(1, "")
