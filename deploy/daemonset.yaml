@@ -1208,6 +1208,10 @@ spec:
                         items:
                           type: string
                         type: array
+                      tried:
+                        description: Tried says that such an agent has gone through
+                          them out of turn, and marked them as undone all the same.
+                        type: boolean
                       until:
                         description: Until leaves out those that were written since.
                         format: date-time

@@ -96,7 +96,13 @@ func (u *undoing) run(ctx context.Context) (reports []control.UndoReport, err er
 		return nil, fmt.Errorf("no pass over claim %s/%s is on record: the agent has changed nothing there but empty subPaths, "+
 			"or its %ses were deleted", u.request.Namespace, u.request.Claim, cluster.PassKind)
 	}
+	if why := u.whyNotResumed(steps); u.resumed && why != "" {
+		return nil, errors.Join(errors.New(why), u.end(ctx, false, why))
+	}
 	groupsByDir := u.dirsToHold(steps)
+	if !u.resumed && !u.request.DryRun && len(groupsByDir) > 0 {
+		u.writeMarker(passes)
+	}
 	if err := u.begin(ctx, groupsByDir); err != nil {
 		err = fmt.Errorf("nothing was undone, since the undo cannot be put on record: %w", err)
 		return nil, errors.Join(err, u.end(ctx, false, err.Error()))
@@ -114,13 +120,19 @@ func (u *undoing) run(ctx context.Context) (reports []control.UndoReport, err er
 			report.Error = ended.Err.Error()
 		}
 		reports = append(reports, report)
-		changed = changed || ended.Writing && (ended.Err == nil || ended.Interrupted() || ended.Undone.Passes > 0)
+		changed = changed || mayHaveRestored(ended)
 		interrupted = interrupted || ended.Interrupted() || ended.LackedAPI()
 	}
 	for i := range reports {
 		reports[i].Result.Held = u.isHeld(changed)
 	}
 	return reports, u.conclude(ctx, changed, interrupted)
+}
+
+// mayHaveRestored is false for an undo that has failed before it found any pass's directory, as with another volume's journal.
+func mayHaveRestored(undo executor.Report) bool {
+	failedAtOnce := undo.Err != nil && !undo.Interrupted() && undo.Undone.Passes == 0
+	return undo.Writing && !failedAtOnce
 }
 
 // conclude finds out what is left, puts that on record, and returns it.

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"time"
 
@@ -149,6 +150,7 @@ func (u *undoing) end(ctx context.Context, changed bool, shortfall string) error
 	if err := errors.Join(append(errs, u.updateRecords(ctx, edit))...); err != nil {
 		return fmt.Errorf("the undo's end cannot be put on record: %w", err)
 	}
+	_ = os.Remove(u.markerPath())
 	return nil
 }
 

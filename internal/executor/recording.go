@@ -30,12 +30,13 @@ func (r *Run) readHistory(ctx context.Context) (passes history.Passes, err error
 	return passes, err
 }
 
-// beginRecording is given the scope's record as it was before the pass.
-func (r *Run) beginRecording(earlier history.Passes, before record.Status) *history.Recording {
-	request, plan := r.op.Via.Request, r.op.Plan
+// beginRecording is given the passes and the records as they were before the pass.
+func (r *Run) beginRecording(earlier history.Passes, records record.Records) *history.Recording {
+	request, plan, before := r.op.Via.Request, r.op.Plan, records.Of(r.op.Ref().SubPath)
 	pass := history.NewPass(r.op.Via.Key, request.Claim, request.Volume, record.NewToken(r.executor.Node, r.op.Began))
 	pass.Cause, pass.Pod, pass.Values, pass.Group = plan.Cause, request.Pod.Name, plan.Values, &plan.Group
 	pass.ChangesTop, pass.Resumes = !plan.TopFinished, before.InProgressFor(plan.Group)
+	pass.Order = history.OrderAfter(records)
 	if plan.Rescan != before.ObservedRescan {
 		pass.Request = record.Name(plan.Rescan)
 	}

@@ -74,8 +74,23 @@ func (r *Run) undo(ctx context.Context) error {
 		case <-ctx.Done(): // A slow reader must not keep the volume from being unmounted.
 		}
 	}
-	r.result.Undone.UndoResult, err = r.storage.Undo(ctx, records, options)
+	r.result.Undone.UndoResult, err = r.restore(ctx, records, options)
 	return err
+}
+
+// restore knows that the records are of this volume. If none has its top, and none of their
+// entries is here, those were all deleted, as when a workspace is cleaned after a rescan.
+func (r *Run) restore(ctx context.Context, records []perms.Record, options perms.UndoOptions) (perms.UndoResult, error) {
+	result, err := r.storage.Undo(ctx, records, options)
+	if !errors.Is(err, perms.ErrOtherTree) || slices.ContainsFunc(records, func(record perms.Record) bool { return len(record.Top) > 0 }) {
+		return result, err
+	}
+	result = perms.UndoResult{Passes: len(records)}
+	for _, record := range records {
+		result.Left += record.Count
+	}
+	result.LeftBy = map[perms.UndoCause]int64{perms.UndoGone: result.Left}
+	return result, nil
 }
 
 // undoneDir is the directory of the volume that the undo restores through this mount.
@@ -128,7 +143,8 @@ func (r *Run) undoUnderLease(ctx context.Context) error {
 	}
 	if restoredNothing := r.writing.Load() && r.result.Undone.Passes == 0 && len(failed) == len(passes); restoredNothing {
 		// Its holds are taken back, as after a misspelt subPath, so no later claim may join them.
-		errs = append(errs, r.noteHeld(ctx, passes, func(pass history.Pass) []history.Claim { return pass.Undo.Held }))
+		asBeforeThisUndo := func(pass history.Pass) []history.Claim { return pass.Undo.Held }
+		errs = append(errs, r.noteHeld(ctx, passes, asBeforeThisUndo))
 	}
 	return errors.Join(errs...)
 }
@@ -203,7 +219,7 @@ func (r *Run) undoPass(ctx context.Context, pass history.Pass, announce func() e
 	}
 
 	r.writing.Store(true)
-	result, err := r.storage.Undo(ctx, source.Records, r.undoOptions())
+	result, err := r.restore(ctx, source.Records, r.undoOptions())
 	r.result.Undone.Add(result)
 	r.result.Undone.Unended += source.Unended()
 	r.result.Undone.Lacks(undone.Shortfall)

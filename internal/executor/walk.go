@@ -173,7 +173,7 @@ func (r *Run) fix(ctx context.Context, target perms.Target, options perms.Option
 	}
 
 	options.Resume = perms.Checkpoint(progress.Checkpoint)
-	recording := r.beginRecording(earlier, before)
+	recording := r.beginRecording(earlier, records)
 	walking, walkEnded := context.WithCancel(ctx)
 	go r.keepCheckpoints(walking, progress)
 	r.changeRecorded(ctx, recording, options, func(options perms.Options) (perms.Result, error) { return r.storage.Walk(ctx, target, options) })

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/util/workqueue"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
@@ -55,7 +56,7 @@ func NewKeeper(config KeeperConfig) *Keeper {
 	return &Keeper{KeeperConfig: config, queue: workqueue.NewTypedRateLimitingQueue(retries), unended: map[string]*ending{}}
 }
 
-// Run calls Sync until ctx ends: at the start, for an end that could not be written, and when a journal is dropped. It calls synced after each.
+// Run calls Sync until ctx ends: at the start, for an end that could not be written, and when the journals' space is short. It calls synced after each.
 func (k *Keeper) Run(ctx context.Context, synced func()) {
 	go func() {
 		defer k.queue.ShutDown()
@@ -98,8 +99,17 @@ func (k *Keeper) Ready() error {
 func (k *Keeper) Sync(ctx context.Context) error {
 	k.mu.Lock()
 	endings := slices.Collect(maps.Values(k.unended))
+	orphans := sets.New(k.Journals.Needed()...).Difference(sets.KeySet(k.unended))
 	k.mu.Unlock()
 	passes, err := k.List(ctx, nodeLabel+"="+record.ShortHash(k.Node))
+	if err == nil {
+		for _, pass := range passes {
+			orphans.Delete(pass.Name)
+		}
+		for name := range orphans { // Its PersistentVolume was deleted, or another node has dropped it.
+			k.Journals.MarkUndone(name)
+		}
+	}
 	for _, end := range endings {
 		if end != nil {
 			err = errors.Join(err, k.end(ctx, *end))
@@ -124,7 +134,7 @@ func (k *Keeper) syncPass(ctx context.Context, pass Pass) error {
 	case pass.Ended.IsZero():
 		return k.end(ctx, ending{pass: pass, Outcome: Outcome{Result: string(report.PassInterrupted)}, at: time.Now()})
 	}
-	if _, _, err := k.ownFiles(pass); !errors.Is(err, journal.ErrNoJournal) {
+	if _, _, err := k.ownFiles(pass); pass.Journal.Location != OnNode || !errors.Is(err, journal.ErrNoJournal) {
 		return nil
 	}
 	k.Log.Warn("The journal of a pass is lost", "pass", pass.Name, "namespace", pass.Claim.Namespace, "claim", pass.Claim.Name)

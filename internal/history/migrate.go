@@ -46,7 +46,7 @@ func (s Storage) FromRecords(records record.Records, mounted []string) (passes P
 			pass := s.LegacyPass(entry.Node, subPath, entry.Began())
 			pass.Order, pass.Journal.Legacy.Gap = order, entry.Lost
 			pass.Journal.Legacy.From, pass.Journal.Legacy.Until = boundsOf(status.Journals, i)
-			pass.ChangesTop = !entry.Upkeep
+			pass.ChangesTop, pass.Journal.Legacy.Tried = !entry.Upkeep, entry.Tried != nil
 			for _, dir := range entry.Undone {
 				pass.Undo.Within = append(pass.Undo.Within, record.Dir{SubPath: dir})
 			}
@@ -108,4 +108,17 @@ func (s Storage) fromEmptyTop(top record.EmptyTop) (Pass, error) {
 	encoded, err := journal.Encode(change)
 	pass.Journal = Journal{Location: Copied, Size: int64(len(encoded)), Copy: encoded}
 	return pass, err
+}
+
+// OrderAfter returns the least order that comes after all the passes which FromRecords would find.
+func OrderAfter(records record.Records) (order int64) {
+	for _, status := range records {
+		if status.EmptyTop != nil {
+			order = max(order, status.EmptyTop.At.UnixMicro()+1)
+		}
+		for _, entry := range status.Journals {
+			order = max(order, entry.Began().UnixMicro()+int64(len(status.Journals)))
+		}
+	}
+	return order
 }

@@ -127,3 +127,56 @@ func TestAJournalThatNoRecordListsIsUndoneOnce(t *testing.T) {
 		t.Errorf("it is adopted again: %+v", passes)
 	}
 }
+
+func TestAJournalUnderAFormerIDIsAdoptedOnce(t *testing.T) {
+	dir := t.TempDir()
+	encoded, err := journal.Encode(perms.Change{Path: "f", Inode: 5, After: perms.Attrs{GID: 100}})
+	must(t, err)
+	must(t, os.WriteFile(filepath.Join(dir, storage().scopeIDs("")[1]+".1.journal"), encoded, 0o600))
+	n := newWorld(t).nodeIn("a", dir)
+	must(t, n.AdoptUnlisted(t.Context(), storage(), "", nil))
+	must(t, n.Client.DeletePass(t.Context(), namespace, n.newest().Name))
+	must(t, n.AdoptUnlisted(t.Context(), storage(), "", nil))
+	if passes := n.passes(""); len(passes) > 0 {
+		t.Errorf("it is adopted again: %+v", passes)
+	}
+}
+
+func TestWhatAnOlderAgentHasUndoneIsNotReplayedUnlessItWasOutOfTurn(t *testing.T) {
+	dir := t.TempDir()
+	encoded, err := journal.Encode(perms.Change{Path: "f", Inode: 5, After: perms.Attrs{GID: 100}})
+	must(t, err)
+	must(t, os.WriteFile(filepath.Join(dir, storage().Key.ID()+".1.undone"), encoded, 0o600))
+	n := newWorld(t).nodeIn("a", dir)
+	for tried, want := range map[*string]int64{nil: 0, new(""): 1} {
+		passes, err := storage().FromRecords(record.Records{{Journals: []record.LegacyJournal{{Node: "a", Tried: tried}}}}, nil)
+		must(t, err)
+		source, err := n.Open(t.Context(), passes[0], "")
+		must(t, err)
+		if source.Close(); source.Count() != want {
+			t.Errorf("tried is %v, and %d changes are to be undone, want %d", tried, source.Count(), want)
+		}
+	}
+}
+
+func TestAPassComesAfterWhatOnlyRecordsKnowWhateverTheClocksSay(t *testing.T) {
+	ahead := record.Micro(time.Now().Add(time.Hour))
+	records := record.Records{{Journals: []record.LegacyJournal{{Node: "b", Since: &ahead}, {Node: "c"}}}}
+	listed, err := storage().FromRecords(records, nil)
+	must(t, err)
+	pass := newPass("", "late")
+	pass.Order = OrderAfter(records)
+	if order := newWorld(t).node("a").Begin(pass, nil).pass.Order; order <= listed[len(listed)-1].Order {
+		t.Errorf("its order is %d, and the listed passes are %+v", order, listed)
+	}
+}
+
+func TestAJournalWhosePassIsDeletedMakesRoomFirst(t *testing.T) {
+	n := newWorld(t).node("a")
+	kept, deleted := n.pass("kept", 8000), n.pass("deleted", 8000) // Too large to be copied.
+	must(t, n.Client.DeletePass(t.Context(), namespace, deleted.Name))
+	must(t, n.Sync(t.Context()))
+	if needed := n.Journals.Needed(); len(needed) != 1 || needed[0] != kept.Name {
+		t.Errorf("the node needs %v, want only %s, which is %s", needed, kept.Name, kept.Journal.Location)
+	}
+}

@@ -23,7 +23,7 @@ type Recording struct {
 // Begin is for a pass that comes after the given ones, which are all that overlap its scope.
 func (k *Keeper) Begin(pass Pass, earlier Passes) *Recording {
 	now := time.Now()
-	pass.Node, pass.Started, pass.Order, pass.Journal.Location = k.Node, metav1.NewTime(now), earlier.nextOrder(now), None
+	pass.Node, pass.Started, pass.Order, pass.Journal.Location = k.Node, metav1.NewTime(now), max(pass.Order, earlier.nextOrder(now)), None
 	r := &Recording{keeper: k, pass: pass}
 	if !k.Journals.IsOff() {
 		r.pass.Journal.Location = OnNode

@@ -138,7 +138,7 @@ func (s Store) put(ctx context.Context, pass Pass) error {
 	maps.Copy(raw.Labels, pass.meta.Labels)
 	delete(raw.Labels, nodeLabel)
 	delete(raw.Labels, copySizeLabel)
-	if isOnlyOnNode := pass.Journal.Location == OnNode && !pass.Undo.Done; isOnlyOnNode || pass.Ended.IsZero() {
+	if needsFile := pass.NeedsItsNode() && !pass.Undo.Done; needsFile || pass.Ended.IsZero() {
 		raw.Labels[nodeLabel] = record.ShortHash(pass.Node)
 	}
 	if size := roomFor(int64(len(pass.Journal.Copy))); size > 0 {

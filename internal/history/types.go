@@ -147,6 +147,8 @@ type Legacy struct {
 	Until metav1.MicroTime `json:"until,omitzero"`
 	// Gap says that the agent could not record all that it changed.
 	Gap bool `json:"gap,omitempty"`
+	// Tried says that such an agent has gone through them out of turn, and marked them as undone all the same.
+	Tried bool `json:"tried,omitempty"`
 }
 
 // Undo is what undos have done with a pass. None goes through the same part of it twice.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -56,6 +57,9 @@ func (k *Keeper) openOwn(ctx context.Context, pass Pass) (*Source, error) {
 	paths, legacy, err := k.ownFiles(pass)
 	if err != nil {
 		return nil, err
+	}
+	if listed := pass.Journal.Legacy; listed != nil && !listed.Tried && legacy.FirstNotUndone.IsZero() {
+		paths = nil // The older agent has undone them itself, during the rollout.
 	}
 	source := &Source{Gap: legacy.Gap, legacy: legacy}
 	if source.Journal, err = journal.Open(ctx, paths...); err != nil {
@@ -154,15 +158,25 @@ func (k *Keeper) Adopt(ctx context.Context, storage Storage, store *record.Store
 	return errors.Join(err, store.UpdateEach(ctx, storage.Claim, records, func(s record.Status) record.Edit { return record.DropLegacyJournals(s.Journals) }))
 }
 
-// AdoptUnlisted makes an object of an older agent's journals of a scope that no record lists, as when that was deleted.
-func (k *Keeper) AdoptUnlisted(ctx context.Context, storage Storage, subPath string, known Passes) error {
-	if slices.ContainsFunc(known.Of(subPath), func(p Pass) bool { return p.Node == k.Node && p.Journal.Legacy != nil }) {
+// AdoptUnlisted makes an object of an older agent's journals of a scope that no record lists, as when that was
+// deleted. It does so once, or a pass whose object is dropped or deleted would come back.
+func (k *Keeper) AdoptUnlisted(ctx context.Context, storage Storage, subPath string, known Passes) (err error) {
+	scopeIDs := storage.scopeIDs(subPath)
+	marker := filepath.Join(k.Journals.Dir(), scopeIDs[0]+".adopted")
+	if _, err := os.Lstat(marker); err == nil {
 		return nil
 	}
-	scopeIDs := storage.scopeIDs(subPath)
 	files, err := journal.FindLegacy(k.Journals.Dir(), scopeIDs, time.Time{}, time.Time{})
 	if err != nil || files.FirstNotUndone.IsZero() {
 		return err
+	}
+	defer func() {
+		if err == nil {
+			_ = os.WriteFile(marker, nil, 0o600) // Without it, the object still counts for as long as it is kept.
+		}
+	}()
+	if slices.ContainsFunc(known.Of(subPath), func(p Pass) bool { return p.Node == k.Node && p.Journal.Legacy != nil }) {
+		return nil
 	}
 	pass := storage.LegacyPass(k.Node, subPath, files.FirstNotUndone)
 	if len(files.Paths) > 0 {

@@ -113,8 +113,21 @@ func (s *Store) IsOff() bool {
 	return s.maxSize == 0
 }
 
-// Dropped gets a signal when the only copy of some journal has had to make room.
+// Dropped gets a signal when the only copy of some journal has had to make room, and when
+// three quarters of the space have filled, so that this may come soon.
 func (s *Store) Dropped() <-chan struct{} { return s.dropped }
+
+// Needed names the passes that have ended, and whose journals are marked neither as copied nor as undone.
+func (s *Store) Needed() (passes []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, file := range s.files {
+		if pass, needed := strings.CutSuffix(file.name, suffixPass); needed && !file.writing {
+			passes = append(passes, pass)
+		}
+	}
+	return passes
+}
 
 // Size asks the disk for the size of a pass's journal. The error may be ErrNoJournal.
 func (s *Store) Size(pass string) (int64, error) {
@@ -197,6 +210,9 @@ func (s *Store) named(name string) *storedFile {
 
 // makeRoom drops journals until n more bytes fit.
 func (s *Store) makeRoom(n int64) error {
+	if nearlyFull := s.maxSize / 4 * 3; s.used <= nearlyFull && s.used+n > nearlyFull {
+		s.signal()
+	}
 	for s.used+n > s.maxSize {
 		file := s.nextToDrop()
 		if file == nil {
@@ -206,13 +222,17 @@ func (s *Store) makeRoom(n int64) error {
 			return err
 		}
 		if !file.isDispensable() {
-			select {
-			case s.dropped <- struct{}{}:
-			default:
-			}
+			s.signal()
 		}
 	}
 	return nil
+}
+
+func (s *Store) signal() {
+	select {
+	case s.dropped <- struct{}{}:
+	default:
+	}
 }
 
 // nextToDrop picks the oldest journal that is copied or undone, or else the oldest. One that

@@ -187,6 +187,9 @@ func TestCopiedAndUndoneJournalsAreDroppedFirstAndThenTheOldest(t *testing.T) {
 	}
 	store.MarkCopied("a")
 	store.MarkUndone("b")
+	if !signalsADrop(store) {
+		t.Error("that the store is nearly full is not signalled")
+	}
 	store = reopen(t, store)
 	must(t, tryPass(store, "e", 0, 1))
 	wantNames(t, store, "a.copied", "c.pass", "d.pass", "e.pass", "notes.txt")

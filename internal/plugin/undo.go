@@ -224,7 +224,7 @@ func (c *undoCall) whatIsLeft(h volumeHistory, left []history.Step) error {
 		return s.JournalsIncomplete && record.Overlap(s.SubPath, record.Name(c.subPath))
 	}
 	if slices.ContainsFunc(h.records, lacksOldest) {
-		errs = append(errs, errors.New("the VolumeOwnership no longer lists the oldest passes of an earlier release, so they may not be undone"))
+		c.progress.say("An earlier release did not list its oldest passes, so those may not be undone.")
 	}
 	return errors.Join(errs...)
 }

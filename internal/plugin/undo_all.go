@@ -151,7 +151,7 @@ func (s *session) changedClaims(ctx context.Context) ([]changedClaim, error) {
 		if status.EmptyTop != nil {
 			passes++
 		}
-		if passes > 0 || unreadable != nil || len(status.IncompleteUndos) > 0 || status.JournalsIncomplete {
+		if passes > 0 || unreadable != nil || len(status.IncompleteUndos) > 0 {
 			add(claimOf(object), "", passes)
 		}
 		return nil

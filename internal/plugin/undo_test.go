@@ -86,7 +86,7 @@ func TestUndoFindsWhatOnlyRecordsKnowThroughEveryClaim(t *testing.T) {
 
 	a.subPaths = []record.Status{{SubPath: "ann", JournalsIncomplete: true}}
 	a.run("undo", "data", "--subpath=bob").want(cli.ExitDone)
-	a.run("undo", "data").want(cli.ExitFailed, "no longer lists the oldest passes")
+	a.run("undo", "data").want(cli.ExitDone, "did not list its oldest passes")
 }
 
 func TestALostPassFailsEachUndoUntilItIsDeleted(t *testing.T) {

@@ -97,7 +97,9 @@ func TestUndoFollowsARenamedAt(t *testing.T) {
 			r, err := openTreeAt(t, root).Undo(t.Context(), []Record{record}, UndoOptions{Within: "a"})
 			must(t, err)
 			expectSame(t, "after an undo within the old name", snapshot(t, root), was)
-			expectUndoLeft(t, r, map[UndoCause]int64{UndoGone: int64(len(changesIn(record)))})
+			if r.Failed == 0 {
+				t.Errorf("an undo within the old name takes the directory for deleted: %+v", r)
+			}
 
 			expectUndoLeft(t, mustUndo(t, root, record), map[UndoCause]int64{UndoGone: 2})
 			expect(t, root, "old/b/ "+c.top, "old/b/f 0644 0:0", "old/b/e/f 0644 0:0", "a/ 2775 0:100", "a/f 0664 0:100", "out/f 0664 0:100")

@@ -390,6 +390,14 @@ func TestARescanOverrulesAKilledUndo(t *testing.T) {
 	}
 }
 
+func TestANodeResumesNoUndoThatItDoesNotKnowItBegan(t *testing.T) {
+	scenario(t, 1, func(w *world) {
+		w.play(createVolume(rootsData(quick)), startPod(member("p", 1, "data")))
+		w.play(overwriteRecord("data", `{"incompleteUndos": [{"node": "node1"}]}`))
+		w.expectEntry("data", "f", "0664 0:100")
+	})
+}
+
 func TestAKilledUndoHoldsAClaimThatComesLater(t *testing.T) {
 	scenario(t, 2, func(w *world) {
 		data, other := w.sharedExport(100 * time.Millisecond)

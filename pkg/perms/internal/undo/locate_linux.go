@@ -91,8 +91,12 @@ func locate(ctx context.Context, tree fd.Handle, pass Record, within string) (lo
 		return located{}, fmt.Errorf("%s: %w", text.Quote(pass.At), err)
 	case from != foreign:
 		return located{Record: pass, path: pass.At, identity: st.Identity()}, nil
-	case covers(pass.At, within): // Wherever it is now, that is outside within.
-		return located{Record: pass, path: pass.At, gone: true}, nil
+	case covers(pass.At, within): // Wherever it is now, that is outside within. But it must not pass for deleted.
+		path, _, err := findRenamedTop(ctx, &f, pass, "")
+		if path != "" {
+			err = fmt.Errorf("it seems to be %s now: rename it back, or undo the whole volume", text.Quote(path))
+		}
+		return located{Record: pass, path: pass.At, gone: true, err: err}, ctx.Err()
 	}
 
 	path, st, err := findRenamedTop(ctx, &f, pass, within)
