@@ -78,7 +78,12 @@ func Release(hold Hold) Edit {
 	return Edit{"release " + hold.SubPath, func(s *Status) {
 		if current := s.HoldOn(hold.SubPath); current != nil && current.At.Equal(hold.At) {
 			s.Holds = without(s.Holds, func(h Hold) bool { return h.SubPath == hold.SubPath })
-			s.IncompleteUndos = without(s.IncompleteUndos, func(u IncompleteUndo) bool { return Overlap(u.SubPath, hold.SubPath) })
+			s.IncompleteUndos = without(s.IncompleteUndos, func(u IncompleteUndo) bool { return Within(u.SubPath, hold.SubPath) })
+			for i, wider := range s.IncompleteUndos {
+				if wider.Shortfall == "" && Within(hold.SubPath, wider.SubPath) {
+					s.IncompleteUndos[i].Shortfall = "a hold in it was ended before the undo was"
+				}
+			}
 		}
 	}}
 }
