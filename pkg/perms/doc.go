@@ -20,6 +20,9 @@
 // A pass never skips a directory for its mark. To go on where another stopped,
 // it takes that one's [Checkpoint].
 //
+// Check reads a bounded part of a tree and changes nothing. FixEntries is a pass
+// over the entries that it has found, under a top that is finished.
+//
 // No path leads a pass out of the tree. Each entry that needs a change is
 // opened by its single name without following a link or crossing a mount,
 // judged by that descriptor's own attributes, and changed through that
