@@ -10,7 +10,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
@@ -93,7 +92,7 @@ func (r *Run) cure(ctx context.Context, paths []string) error {
 	if err := r.followUndos(ctx, records.Of(""), earlier); err != nil {
 		return err
 	}
-	recording := r.beginRecording(earlier, record.Status{})
+	recording := r.beginRecording(earlier, records)
 	r.changeRecorded(ctx, recording, r.walkOptions(r.op.leaveAmong(records)), func(options perms.Options) (perms.Result, error) {
 		return r.storage.FixEntries(ctx, r.op.Target, paths, options)
 	})

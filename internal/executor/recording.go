@@ -35,7 +35,7 @@ func (r *Run) beginRecording(earlier history.Passes, records record.Records) *hi
 	request, plan, before := r.op.Via.Request, r.op.Plan, records.Of(r.op.Ref().SubPath)
 	pass := history.NewPass(r.op.Via.Key, request.Claim, request.Volume, record.NewToken(r.executor.Node, r.op.Began))
 	pass.Cause, pass.Pod, pass.Values, pass.Group = plan.Cause, request.Pod.Name, plan.Values, &plan.Group
-	pass.ChangesTop, pass.Resumes = !plan.TopFinished, before.InProgressFor(plan.Group)
+	pass.ChangesTop, pass.Resumes = !plan.TopFinished, r.op.Kind == Walk && before.InProgressFor(plan.Group)
 	pass.Order = history.OrderAfter(records)
 	if plan.Rescan != before.ObservedRescan {
 		pass.Request = record.Name(plan.Rescan)
