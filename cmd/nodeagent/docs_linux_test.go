@@ -53,7 +53,7 @@ func tables(page, column string) (rows string) {
 func TestTheDocsListWhatTheCodeHas(t *testing.T) {
 	scrape := httptest.NewRecorder()
 	metrics := status.NewMetrics("test")
-	metrics.Observe(&status.Board{}, &status.Gate{}, func() int { return 0 })
+	metrics.Observe(&status.Board{}, &status.Gate{}, func() int { return 0 }, func() *config.Settings { return new(config.Default()) })
 	maintain.New(t.Context(), maintain.Config{Registerer: metrics.Registerer()})
 	metrics.Handler(nil, nil).ServeHTTP(scrape, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/metrics", nil))
 
