@@ -1652,10 +1652,11 @@ items:
             apiVersions: [v1]
             operations: [UPDATE]
             resources: [pods/status]
-      # Nothing below is evaluated for kubelet, or for anyone else.
+      # Nothing below is evaluated for kubelet, or for anyone else. Any namespace counts,
+      # since Kustomize can move the account, and does not rewrite this.
       matchConditions:
         - name: from-the-agent
-          expression: request.userInfo.username == "system:serviceaccount:rwx-fsgroup:rwx-fsgroup"
+          expression: request.userInfo.username.matches("^system:serviceaccount:[^:]+:rwx-fsgroup$")
       variables:
         - name: key
           expression: '"rwx-fsgroup/released"'

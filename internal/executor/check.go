@@ -3,9 +3,11 @@
 package executor
 
 import (
+	"cmp"
 	"context"
 	"io/fs"
 	"path"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -52,6 +54,7 @@ func (r *Run) check(ctx context.Context) error {
 		options.Size, options.Workers = routineCheckSize, 1
 	}
 	options.OnFinding = func(finding perms.Finding) {
+		r.noteCurable(finding)
 		if asked.Cures == nil || !asked.Cures(finding) {
 			return
 		}
@@ -72,6 +75,17 @@ func (r *Run) check(ctx context.Context) error {
 		noteCured(findings.Entries, toCure)
 	}
 	return err
+}
+
+// noteCurable keeps one finding for each set of attributes, which is all that decides whom it denies.
+func (r *Run) noteCurable(finding perms.Finding) {
+	const maxExamples = 64
+	known := *cmp.Or(r.curable.Load(), new([]perms.Finding))
+	isAlike := func(other perms.Finding) bool { return other.Attrs == finding.Attrs && other.Want == finding.Want }
+	if finding.Want != finding.Attrs && len(known) < maxExamples && !slices.ContainsFunc(known, isAlike) {
+		r.curable.Store(new(append(slices.Clip(known), perms.Finding{Attrs: finding.Attrs, Want: finding.Want})))
+		r.executor.Changed(r.op.Via.Key)
+	}
 }
 
 func (r *Run) cure(ctx context.Context, paths []string) error {
@@ -97,6 +111,7 @@ func (r *Run) cure(ctx context.Context, paths []string) error {
 		return r.storage.FixEntries(ctx, r.op.Target, paths, options)
 	})
 	r.curing.Store(false)
+	r.curable.Store(nil)
 	r.executor.Changed(r.op.Via.Key) // The containers need not wait for the API.
 	ctx, cancel := contextForEnd(ctx)
 	defer cancel()

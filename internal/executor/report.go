@@ -35,6 +35,8 @@ type Report struct {
 	Writing bool
 	// Curing says that a check has found entries to cure, and has not cured them yet.
 	Curing bool
+	// Curable has examples of the findings so far that a pass would change, for a pod whose user the check did not know.
+	Curable []perms.Finding
 
 	// Ended says that the operation is over, and that the rest is filled in.
 	Ended bool

@@ -5,6 +5,8 @@ package executor
 import (
 	"context"
 	"sync/atomic"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
 // Run is an operation that has been started. Its goroutine may never come back.
@@ -21,6 +23,7 @@ type Run struct {
 	watchdog *watchdog
 
 	writing, curing atomic.Bool
+	curable         atomic.Pointer[[]perms.Finding]
 	// result is the goroutine's until done is closed.
 	result Report
 	done   chan struct{}
@@ -46,6 +49,9 @@ func (r *Run) Report() Report {
 	}
 	report.Progress, _ = r.storage.Progress()
 	report.Writing, report.Curing = r.writing.Load(), r.curing.Load()
+	if curable := r.curable.Load(); curable != nil {
+		report.Curable = *curable
+	}
 	return report
 }
 

@@ -5,6 +5,7 @@ package scope
 import (
 	"errors"
 	"io/fs"
+	"maps"
 	"reflect"
 	"slices"
 	"time"
@@ -24,6 +25,8 @@ const (
 	firstCheckPause, longestCheckPause = time.Second, 15 * time.Minute
 	// urgentCheckPause bounds it for a drift that a pass may have cured.
 	urgentCheckPause = 30 * time.Second
+	// A start's check that the API or a change of the top has thwarted is made up to maxTries times, retryPause apart.
+	maxTries, retryPause = 3, 300 * time.Millisecond
 	// maxKept is how many of a check's findings are remembered.
 	maxKept = 300
 )
@@ -35,6 +38,10 @@ type check struct {
 	// began is when it did, and group and modified are how the top stood then.
 	began, modified time.Time
 	group           uint32
+	// curable is as in executor.Report, of the last one that began at triedAt, however that ended. tries counts those in a row that were thwarted.
+	curable []perms.Finding
+	triedAt time.Time
+	tries   int
 	// foundLarge is when a start's check last stopped short of the scope's end.
 	foundLarge time.Time
 	// recent counts those that have come soon after each other. Its error is the latest one's.
@@ -53,21 +60,45 @@ func (p *pod) mayCure() bool {
 }
 
 // awaitsCheck reports whether no check has read the scope since the pod's latest start.
-func awaitsCheck(s *state, p *pod) bool { return wantsChecks(s, p) && p.latestStart().After(p.checked) }
+func awaitsCheck(s *state, p *pod) bool { return wantsChecks(s, p) && p.start.After(p.checked) }
+
+// startCheckIsDue waits for the record, which may hold the scope, and for a look at the top.
+func startCheckIsDue(s *state, p *pod) bool {
+	return awaitsCheck(s, p) && p.record.Loaded && !s.top.seenAt.Before(p.start)
+}
+
+// foundCurable reports whether a check since the pod's mount has found an entry that denies it, and that is not cured yet.
+func foundCurable(s *state, p *pod) bool {
+	var found []perms.Finding
+	if s.Check != nil {
+		found = s.Check.Curable
+	}
+	isCuredSince := s.Check != nil && s.Check.Writing || p.record.CompletedAt().After(s.check.triedAt)
+	if !isCuredSince && !s.check.triedAt.Before(p.Since) {
+		found = slices.Concat(found, s.check.curable)
+	}
+	return len(found) > 0 && slices.ContainsFunc(found, p.Request.IsCured())
+}
+
+// retryAt returns when the next start's check may begin.
+func (c check) retryAt() time.Time {
+	if c.tries == 0 {
+		return time.Time{}
+	}
+	return c.recent.at.Add(retryPause)
+}
 
 // dueStartCheck returns one check for all the pods that have started since the last.
 func dueStartCheck(s *state) *executor.Operation {
-	starting := slices.DeleteFunc(byPreference(s.pods), func(p *pod) bool {
-		return !awaitsCheck(s, p) || !p.record.Loaded || s.top.seenAt.Before(p.latestStart())
-	})
-	if len(starting) == 0 || !s.top.HoldsData || s.top.isOutdated(s.Now) {
+	starting := slices.DeleteFunc(byPreference(s.pods), func(p *pod) bool { return !startCheckIsDue(s, p) })
+	if len(starting) == 0 || !s.top.HoldsData || s.top.isOutdated(s.Now) || s.Now.Before(s.check.retryAt()) {
 		return nil
 	}
 	curing := slices.DeleteFunc(slices.Clone(starting), func(p *pod) bool { return !p.mayCure() })
 	op := checkVia(s, slices.Concat(curing, starting)[0])
 	op.Check.Starts, op.Check.Thorough = map[string]time.Time{}, true
 	for _, p := range starting {
-		op.Check.Starts[p.PodUID] = p.latestStart()
+		op.Check.Starts[p.PodUID] = p.start
 		if p.awaitsUser {
 			op.Check.WithoutUser = append(op.Check.WithoutUser, p.PodUID)
 		}
@@ -88,9 +119,16 @@ func anyOf(tests []func(perms.Finding) bool) func(perms.Finding) bool {
 	}
 }
 
+func cureTarget(s *state, via *pod) perms.Target {
+	target := via.decision.RepairTarget()
+	// Some storage shows that it has no ACLs only when one is set, and its top would look unfinished.
+	target.ACL = target.ACL && s.top.DefaultACL != perms.ACLUnsupported
+	return target
+}
+
 func checkVia(s *state, via *pod) *executor.Operation {
 	op := &executor.Operation{
-		Kind: executor.Check, Via: via.PodMount, Top: s.top.Observation, Target: via.decision.RepairTarget(), Leave: leave(s, via), Began: s.Now,
+		Kind: executor.Check, Via: via.PodMount, Top: s.top.Observation, Target: cureTarget(s, via), Leave: leave(s, via), Began: s.Now,
 		Override: via.decision.Override, Holds: via.record.Root.Holds, Check: executor.CheckRequest{Matters: mattersToAnyPod(s)},
 		Plan: record.Plan{Group: via.group(), Cause: record.CauseStart, TopFinished: true, Values: valuesOf(via.decision.Annotated)},
 	}
@@ -180,39 +218,58 @@ func routineCheckMustWait(s *state) bool {
 
 func reasonToStopCheck(s *state, run *Running, via *pod) error {
 	isRoutine := len(run.Check.Starts) == 0
+	// The gate waits only 150 ms, which must not go on entries that were read before the container's start.
+	isLeftOut := func(p *pod) bool {
+		isAtGate := waitsForCheck(s, p) && !p.Requested.IsZero()
+		return isAtGate && startCheckIsDue(s, p) && !run.Check.Starts[p.PodUID].Equal(p.start)
+	}
 	switch {
+	case !run.Curing && !run.Writing && slices.ContainsFunc(s.pods, isLeftOut):
+		return errMakesWay
 	case s.Undo != nil, isRoutine && (!wantsChecks(s, via) || routineCheckMustWait(s)):
 		return errMakesWay
 	case run.Check.Cures == nil:
 		return nil
 	case via.rescan.State != policy.Fixing:
 		return stoppedByState(via.rescan)
-	case !reflect.DeepEqual(via.decision.RepairTarget(), run.Target), !reflect.DeepEqual(leave(s, via), run.Leave):
+	case !reflect.DeepEqual(cureTarget(s, via), run.Target), !reflect.DeepEqual(leave(s, via), run.Leave):
 		return errNewTarget
 	default:
 		return nil
 	}
 }
 
-// learnCheck returns the memory after a check. Whatever else has become of it, the
-// starts that it was for are over: a container is held for one such pass at most.
+// isThwarted reports whether a check has failed for a cause that may be gone in a moment.
+func isThwarted(run *Running) bool {
+	_, wasStopped := errors.AsType[executor.StoppedError](run.Err)
+	return run.LackedAPI() || run.Interrupted() && !wasStopped
+}
+
+// learnCheck returns the memory after a check. Unless it is to be made again, the starts that
+// it was for are over, whatever has become of its pass: a container is held for one such pass at most.
 func learnCheck(s *state, run *Running) Memory {
 	m := s.Memory
-	if run.Interrupted() && !errors.Is(run.Err, executor.ErrOutdated) {
-		m.top = m.top.probeAt(s.Now)
+	m.check.curable, m.check.triedAt = run.Curable, run.Began
+	switch {
+	case isThwarted(run) && m.check.tries+1 < maxTries:
+		m.check.tries, m.check.recent, m.top = m.check.tries+1, m.check.recent.plus(run.Err, s.Now), m.top.probeAt(s.Now)
+		return m
+	case run.Interrupted() && !isThwarted(run):
 		return m
 	}
-	m.pods = make(map[string]podMemory, len(s.pods))
+	m.pods = map[string]podMemory{}
+	maps.Copy(m.pods, s.Memory.pods)
 	for _, p := range s.pods {
-		memory := s.Memory.pods[p.PodUID]
-		if start, wasForPod := run.Check.Starts[p.PodUID]; wasForPod {
+		start, wasForPod := run.Check.Starts[p.PodUID]
+		userCameSince := slices.Contains(run.Check.WithoutUser, p.PodUID) && p.mayCure()
+		needsAnother := userCameSince && slices.ContainsFunc(run.Curable, p.Request.IsCured())
+		if memory := m.pods[p.PodUID]; wasForPod && !needsAnother {
 			memory.checked = start
-			lackedUser := slices.Contains(run.Check.WithoutUser, p.PodUID)
-			memory.checkAtRequest = lackedUser && run.Findings != nil && slices.ContainsFunc(run.Findings.Entries, p.Request.IsCured())
+			m.pods[p.PodUID] = memory
 		}
-		m.pods[p.PodUID] = memory
 	}
-	m.check = s.check.after(s, run)
+	m.check.tries = 0
+	m.check = m.check.after(s, run)
 	return m
 }
 

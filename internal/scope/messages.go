@@ -212,9 +212,12 @@ func describeProgress(pass *Running, now time.Time) string {
 	return fmt.Sprintf("setting %s: checked %d%s files and directories in %s", policy.Describe(pass.Target), done, of, now.Sub(pass.Began).Round(time.Second))
 }
 
-func describeCure(check *Running, now time.Time) string {
-	return fmt.Sprintf("setting %s on new files that deny the pod: changed %d in %s",
-		policy.Describe(check.Target), check.Progress.Changed, now.Sub(check.Began).Round(time.Second))
+func describeCure(s *state, p *pod) string {
+	var changed int64
+	if s.Check != nil {
+		changed = s.Check.Progress.Changed
+	}
+	return fmt.Sprintf("setting %s on new files that deny the pod: changed %d in %s", policy.Describe(p.decision.Target), changed, s.Now.Sub(p.start).Round(time.Second))
 }
 
 func cureFailedMessage(run *Running) string {

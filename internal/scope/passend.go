@@ -55,9 +55,10 @@ func passEnds(s *state, run *Running) []PassEnd {
 	return []PassEnd{end}
 }
 
-// cureEnds is passEnds for a check. No retry follows its pass, so a failure is told at once.
+// cureEnds is passEnds for a check. No later pass is due in its place, so a failure is told at once.
 func cureEnds(s *state, run *Running) []PassEnd {
-	if !run.Writing {
+	isGivenUp := run.Curing && isThwarted(run) && s.check.tries == 0
+	if !run.Writing && !isGivenUp {
 		return nil
 	}
 	end := PassEnd{Pass: run.Operation, Report: run.Report}
@@ -67,7 +68,7 @@ func cureEnds(s *state, run *Running) []PassEnd {
 		}
 	}
 	switch {
-	case storageFailed(run):
+	case storageFailed(run), isGivenUp:
 		end.Reason, end.Message = report.Failed, cureFailedMessage(run)
 	case run.Err == nil && run.Pass.Changed > 0:
 		end.Reason, end.Message = report.Fixed, fixedMessage(s, run)

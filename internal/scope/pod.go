@@ -46,10 +46,11 @@ type podMemory struct {
 	startNoted bool
 	// initEnded is when the init containers that write to the scope were first seen done, and failedAt when an operation through its mount last failed.
 	initEnded, failedAt time.Time
-	// checked is its latest start that needs no check any more, and hadFirstPass the latest at which it waited for a whole pass.
-	checked, hadFirstPass time.Time
-	// checkAtRequest says that a check has found entries to cure, for a pod whose user was not known yet.
-	checkAtRequest bool
+	// start is its latest: a check must have read the scope since then. It never goes back. checked is the
+	// latest start that a check has dealt with, and hadFirstPass the latest that has waited for a whole pass.
+	start, checked, hadFirstPass time.Time
+	// lastRequest is the PodMount's Requested as last seen.
+	lastRequest time.Time
 }
 
 func (p *pod) is(state policy.State) bool { return p.decision.State == state }

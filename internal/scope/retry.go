@@ -177,7 +177,7 @@ func (o *obstacle) unlessOver(s *state) *obstacle {
 
 // nextWake returns the first time still to come at which anything in this package may turn out otherwise, or zero.
 func nextWake(s *state) time.Time {
-	times := []time.Time{nextProbe(s), nextRoutineCheck(s)}
+	times := []time.Time{nextProbe(s), nextRoutineCheck(s), s.check.retryAt()}
 	if len(s.pods) == 0 { // The pauses outlive the pods, or a CronJob could keep the agent at work.
 		times = append(times, s.failure.forgetAt(), s.lastWalk.Add(record.ShortestPause), s.repairs.forgetAt(s.Now))
 	}

@@ -24,6 +24,8 @@ const (
 	firstCheck, lastCheck = 20 * time.Millisecond, 2 * time.Second
 	// longestStart is kubelet's limit on a driver's mount. It ends the start of a pod that never gets a container.
 	longestStart = 2 * time.Minute
+	// checkLasts is how long the check at a pod's mount counts for its containers. They come within a second, unless they wait for something.
+	checkLasts = 5 * time.Second
 	// initWait is how long init containers get to prepare the scope before their pod is told that it is denied.
 	initWait = 5 * time.Second
 )
@@ -55,29 +57,31 @@ func (p *pod) initContainersHaveWritten() bool {
 	return len(writers) > 0 && (allDone || !p.Request.Pod.Starting)
 }
 
-// latestStart returns since when a check must have read the scope for the pod, or zero if the agent has found it running.
-// That is its mount, and then the end of its init containers, which the gate hears of before the next container begins.
-func (p *pod) latestStart() time.Time {
-	var starts []time.Time
-	switch {
-	case p.isStart() && p.Gated:
-		starts = []time.Time{p.Since, p.RequestedAfterInit}
-	case p.isStart():
-		starts = []time.Time{p.Since, p.initEnded}
-	case p.Request.Pod.Starting: // The agent has restarted while the pod was held, or ran its init containers.
-		return p.Requested
-	default:
-		return time.Time{}
+// latestStart is the pod's mount, and then the end of its init containers. The gate hears of that before the next container
+// begins. Any other request for a container is a start if the last check is old, as after a long pull of the image,
+// or has found entries to cure before it knew the pod's user. A pod that the agent has found running has none.
+func latestStart(s *state, p *pod) time.Time {
+	starts := []time.Time{p.start}
+	if p.isStart() {
+		starts = append(starts, p.Since)
 	}
-	if p.checkAtRequest && !p.awaitsUser {
-		starts = append(starts, p.Requested)
+	if p.isStart() && p.Requested.IsZero() {
+		starts = append(starts, p.initEnded)
+	}
+	if isNewRequest := p.Request.Pod.Starting && p.Requested.After(p.lastRequest); isNewRequest {
+		isOld := p.Requested.Sub(slices.MaxFunc(starts, time.Time.Compare)) > checkLasts
+		if isOld || p.checked.Equal(p.start) && foundCurable(s, p) {
+			starts = append(starts, p.Requested)
+		}
+		starts = append(starts, p.RequestedAfterInit)
 	}
 	return slices.MaxFunc(starts, time.Time.Compare)
 }
 
-// followChecks notes in a pod's memory what its latest start no longer waits for.
+// followChecks notes in a pod's memory when it has last started, and what that start no longer waits for.
 func followChecks(s *state, p *pod) {
-	start := p.latestStart()
+	start := latestStart(s, p)
+	p.start, p.lastRequest = start, p.Requested
 	isEmpty := !s.top.HoldsData && !s.top.seenAt.Before(start)
 	if isEmpty || p.Request.RunsAsRoot() {
 		p.checked = start

@@ -130,12 +130,12 @@ func awaitsUserForPass(p *pod) bool { return p.awaitsUser && p.is(policy.Fixing)
 
 // waitsForCheck leaves out a pod that has just waited for a whole pass.
 func waitsForCheck(s *state, p *pod) bool {
-	return awaitsCheck(s, p) && p.mayCure() && !p.hadFirstPass.Equal(p.latestStart())
+	return awaitsCheck(s, p) && p.mayCure() && !p.hadFirstPass.Equal(p.start)
 }
 
 // waitsForCure also holds for a pod that has come during another's pass, whose entries are likely to deny it too.
 func waitsForCure(s *state, p *pod) bool {
-	return waitsForCheck(s, p) && s.Check != nil && s.Check.Curing
+	return waitsForCheck(s, p) && (s.Check != nil && s.Check.Curing || foundCurable(s, p))
 }
 
 // awaitsFirstPass leaves out a pass that has failed, is blocked or lacks its record, and may do so for ever.
@@ -168,7 +168,7 @@ func verdict(s *state, p *pod) policy.Verdict {
 	case s.top.err() != nil:
 		return unreadableVerdict(s.top.err())
 	case waitsForCure(s, p):
-		return fixingBecause(describeCure(s.Check, s.Now))
+		return fixingBecause(describeCure(s, p))
 	case isInPass(s, p):
 		return fixingBecause(describeProgress(writingPass(s), s.Now))
 	case awaitsUserForPass(p):

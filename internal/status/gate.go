@@ -77,7 +77,6 @@ func (g *Gate) Admit(ctx context.Context, container Container, soFar func(error)
 		g.turnBack(o)
 	case o.hasExpired():
 		g.Metrics.gateExpired.Inc()
-		g.warnExpired(o)
 	default:
 		g.Metrics.gatePassed.Inc()
 	}
@@ -114,9 +113,13 @@ func (g *Gate) ReleaseReady() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for place, expiry := range g.turnedBack {
-		if o := g.obstacle(place, time.Time{}); o.turnsBack() {
+		o := g.obstacle(place, time.Time{})
+		if o.turnsBack() {
 			expiry.Reset(time.Until(o.until))
 			continue
+		}
+		if o.hasExpired() {
+			g.warnExpired(o)
 		}
 		expiry.Stop()
 		delete(g.turnedBack, place)

@@ -68,7 +68,7 @@ func TestThePolicyConfinesWhoeverHasTheRight(t *testing.T) {
 	}
 
 	policy := typed[admissionv1.ValidatingAdmissionPolicy](t, all, "ValidatingAdmissionPolicy/rwx-fsgroup-gate")
-	onlyTheAgent := []admissionv1.MatchCondition{{Name: "from-the-agent", Expression: `request.userInfo.username == "system:serviceaccount:storage:rwx-fsgroup"`}}
+	onlyTheAgent := []admissionv1.MatchCondition{{Name: "from-the-agent", Expression: `request.userInfo.username.matches("^system:serviceaccount:[^:]+:rwx-fsgroup$")`}}
 	if *policy.Spec.FailurePolicy != admissionv1.Fail || !slices.Equal(policy.Spec.MatchConditions, onlyTheAgent) {
 		t.Errorf("got %v", &policy)
 	}

@@ -33,10 +33,11 @@ items:
             apiVersions: [v1]
             operations: [UPDATE]
             resources: [pods/status]
-      # Nothing below is evaluated for kubelet, or for anyone else.
+      # Nothing below is evaluated for kubelet, or for anyone else. Any namespace counts,
+      # since Kustomize can move the account, and does not rewrite this.
       matchConditions:
         - name: from-the-agent
-          expression: request.userInfo.username == "system:serviceaccount:{{ .Values.namespace.name }}:rwx-fsgroup"
+          expression: request.userInfo.username.matches("^system:serviceaccount:[^:]+:rwx-fsgroup$")
       variables:
         - name: key
           expression: '"rwx-fsgroup/released"'
