@@ -99,6 +99,9 @@ func (r *Run) cure(ctx context.Context, paths []string) error {
 	if err := r.confirmAnnotations(ctx); err != nil {
 		return err
 	}
+	if err := r.listNeighbours(ctx); err != nil {
+		return err
+	}
 	earlier, err := r.readHistory(ctx)
 	if err != nil {
 		return err

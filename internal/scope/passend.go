@@ -40,10 +40,7 @@ func passEnds(s *state, run *Running) []PassEnd {
 	if run.Kind == executor.Preview {
 		return []PassEnd{end}
 	}
-	request := run.Via.Request
-	request.Neighbours = run.Neighbours
-	end.Overruled = request.Losers(run.Report.Top, run.Target, run.Pass)
-	end.Writable = waitsForWritable(s, run)
+	end.Overruled, end.Writable = overruledBy(run), waitsForWritable(s, run)
 
 	switch result := run.Result(); {
 	case run.Pass.Changed == 0:
@@ -55,13 +52,19 @@ func passEnds(s *state, run *Running) []PassEnd {
 	return []PassEnd{end}
 }
 
+func overruledBy(run *Running) cluster.Mounters {
+	request := run.Via.Request
+	request.Neighbours = run.Neighbours
+	return request.Losers(run.Report.Top, run.Target, run.Pass)
+}
+
 // cureEnds is passEnds for a check. No later pass is due in its place, so a failure is told at once.
 func cureEnds(s *state, run *Running) []PassEnd {
 	isGivenUp := run.Curing && isThwarted(run) && s.check.tries == 0
 	if !run.Writing && !isGivenUp {
 		return nil
 	}
-	end := PassEnd{Pass: run.Operation, Report: run.Report}
+	end := PassEnd{Pass: run.Operation, Report: run.Report, Overruled: overruledBy(run)}
 	for _, p := range s.pods {
 		if _, wasForPod := run.Check.Starts[p.PodUID]; wasForPod && p.hasGroup() {
 			end.For = append(end.For, p.Request)

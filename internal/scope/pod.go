@@ -47,8 +47,8 @@ type podMemory struct {
 	// initEnded is when the init containers that write to the scope were first seen done, and failedAt when an operation through its mount last failed.
 	initEnded, failedAt time.Time
 	// start is its latest: a check must have read the scope since then. It never goes back. checked is the
-	// latest start that a check has dealt with, and hadFirstPass the latest that has waited for a whole pass.
-	start, checked, hadFirstPass time.Time
+	// latest start that a check has dealt with.
+	start, checked time.Time
 	// lastRequest is the PodMount's Requested as last seen.
 	lastRequest time.Time
 }

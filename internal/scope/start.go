@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/kubeletdir"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
@@ -85,9 +84,6 @@ func followChecks(s *state, p *pod) {
 	isEmpty := !s.top.HoldsData && !s.top.seenAt.Before(start)
 	if isEmpty || p.Request.RunsAsRoot() {
 		p.checked = start
-	}
-	if p.is(policy.Fixing) && p.due != notDue && kindOfPass(s, p) == executor.Walk {
-		p.hadFirstPass = start
 	}
 }
 

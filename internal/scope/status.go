@@ -128,9 +128,9 @@ func mountStatus(s *state, p *pod) MountStatus {
 
 func awaitsUserForPass(p *pod) bool { return p.awaitsUser && p.is(policy.Fixing) && p.due == notDue }
 
-// waitsForCheck leaves out a pod that has just waited for a whole pass.
+// waitsForCheck also holds after a first pass, which misses what is added to a directory that it has left.
 func waitsForCheck(s *state, p *pod) bool {
-	return awaitsCheck(s, p) && p.mayCure() && !p.hadFirstPass.Equal(p.start)
+	return awaitsCheck(s, p) && p.mayCure()
 }
 
 // waitsForCure also holds for a pod that has come during another's pass, whose entries are likely to deny it too.
