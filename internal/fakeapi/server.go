@@ -2,7 +2,8 @@
 // one does not have on demand. It needs no socket and no goroutine, so it works
 // inside testing/synctest.
 //
-// It has no validation, defaults, finalizers, garbage collection, subresources or patches.
+// It has no validation, defaults, finalizers or garbage collection. Its one
+// subresource and its one patch is that of annotations through pods/status.
 // A request for metadata alone gets whole objects, as its Accept header must allow.
 package fakeapi
 

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 
@@ -222,4 +223,26 @@ func TestACustomResourceIsServedAsJSON(t *testing.T) {
 		t.Errorf("got %+v, %v", list, err)
 	}
 	wantReason(t, client.Get().Resource("gadgets").Do(t.Context()), metav1.StatusReasonNotFound)
+}
+
+func TestAPatchOfAPodsStatusAddsAnnotations(t *testing.T) {
+	server := fakeapi.New()
+	server.Put(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "ns", Name: "p", UID: "new", Annotations: map[string]string{"kept": "1"}}})
+	client := connect(t, server.Connect(), corev1.SchemeGroupVersion, runtime.ContentTypeJSON)
+	patch := func(uid string, subresource ...string) error {
+		body := fmt.Appendf(nil, `{"metadata": {"uid": %q, "annotations": {"by": %[1]q}}}`, uid)
+		return client.Patch(types.MergePatchType).Namespace("ns").Resource("pods").Name("p").SubResource(subresource...).Body(body).Do(t.Context()).Error()
+	}
+	if err := patch("new", "status"); err != nil {
+		t.Fatal(err)
+	}
+	if err := patch("old", "status"); !apierrors.IsConflict(err) {
+		t.Errorf("a patch for an earlier pod of the name gives %v", err)
+	}
+	if err := patch("new"); !apierrors.IsMethodNotSupported(err) {
+		t.Errorf("a patch of the pod itself gives %v", err)
+	}
+	if got := fakeapi.Get[*corev1.Pod](server, "ns", "p").Annotations; got["kept"] != "1" || got["by"] != "new" {
+		t.Errorf("the annotations are %v", got)
+	}
 }

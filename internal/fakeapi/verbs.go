@@ -3,6 +3,7 @@ package fakeapi
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -16,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // serve carries a request out. A watch breaks when link ends.
@@ -40,6 +42,8 @@ func (c *call) serve(link context.Context) *http.Response {
 		result, err = c.create()
 	case VerbUpdate:
 		result, err = c.update()
+	case VerbPatch:
+		result, err = c.patchAnnotations()
 	case VerbDelete:
 		result, err = typed(metav1.Status{Status: metav1.StatusSuccess}), c.delete()
 	default:
@@ -100,6 +104,29 @@ func (c *call) update() (Object, *apierrors.StatusError) {
 	if _, err := c.stored(want); err != nil {
 		return nil, err
 	}
+	c.server.store(c.table, object)
+	return object, nil
+}
+
+// patchAnnotations serves a merge patch through pods/status, and of that only the annotations that it sets.
+func (c *call) patchAnnotations() (Object, *apierrors.StatusError) {
+	if !c.isPodStatusPatch() || c.raw.Header.Get("Content-Type") != string(types.MergePatchType) {
+		return nil, apierrors.NewMethodNotSupported(c.resource, string(c.Verb))
+	}
+	var patch metav1.PartialObjectMetadata
+	if err := json.Unmarshal(c.body, &patch); err != nil {
+		return nil, apierrors.NewBadRequest(err.Error())
+	}
+	var want metav1.Preconditions
+	if patch.UID != "" {
+		want.UID = &patch.UID
+	}
+	stored, err := c.stored(want)
+	if err != nil {
+		return nil, err
+	}
+	object := clone(stored)
+	object.SetAnnotations(labels.Merge(object.GetAnnotations(), patch.Annotations))
 	c.server.store(c.table, object)
 	return object, nil
 }

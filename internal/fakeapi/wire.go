@@ -27,6 +27,7 @@ const (
 	VerbWatch  Verb = "watch"
 	VerbCreate Verb = "create"
 	VerbUpdate Verb = "update"
+	VerbPatch  Verb = "patch"
 	VerbDelete Verb = "delete"
 )
 
@@ -35,7 +36,9 @@ type Request struct {
 	Verb Verb
 	// Resource is the plural in lower case, such as "leases". Name is from the path.
 	Resource, Namespace, Name string
-	Query                     url.Values
+	// Subresource is what follows the name, such as "status".
+	Subresource string
+	Query       url.Values
 }
 
 // call is a request that is being served.
@@ -57,7 +60,7 @@ func (s *Server) parse(raw *http.Request) (*call, error) {
 			return nil, fmt.Errorf("reading the request: %w", err)
 		}
 	}
-	// The path is /api/VERSION or /apis/GROUP/VERSION, and [/namespaces/NAMESPACE]/RESOURCE[/NAME].
+	// The path is /api/VERSION or /apis/GROUP/VERSION, and [/namespaces/NAMESPACE]/RESOURCE[/NAME[/SUBRESOURCE]].
 	parts := strings.Split(strings.Replace(raw.URL.Path, "/api/", "/apis//", 1), "/")
 	if len(parts) < 5 || parts[1] != "apis" {
 		return nil, fmt.Errorf("the path %s names no resource", raw.URL.Path)
@@ -66,10 +69,11 @@ func (s *Server) parse(raw *http.Request) (*call, error) {
 	if len(parts) > 2 && parts[0] == "namespaces" {
 		c.Namespace, parts = parts[1], parts[2:]
 	}
-	c.Resource, c.Name, c.Query = parts[0], strings.Join(parts[1:], "/"), raw.URL.Query()
+	c.Resource, c.Query = parts[0], raw.URL.Query()
+	c.Name, c.Subresource, _ = strings.Cut(strings.Join(parts[1:], "/"), "/")
 	c.resource = schema.GroupResource{Group: group.Group, Resource: c.Resource}
 	for _, t := range s.tables {
-		if t.Resource == group.WithResource(c.Resource) && len(parts) <= 2 {
+		if t.Resource == group.WithResource(c.Resource) && (c.Subresource == "" || c.isPodStatusPatch()) {
 			c.table = t
 		}
 	}
@@ -85,6 +89,10 @@ func (s *Server) parse(raw *http.Request) (*call, error) {
 		c.Verb = VerbList
 	}
 	return c, nil
+}
+
+func (c *call) isPodStatusPatch() bool {
+	return c.raw.Method == http.MethodPatch && c.Resource == "pods" && c.Subresource == "status"
 }
 
 func (c *call) decode(into runtime.Object) *apierrors.StatusError {

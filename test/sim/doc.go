@@ -9,10 +9,12 @@
 //	world_test.go        the clock, the lock and the trace
 //	node_test.go         kubelet's mounts, and the agent's process
 //	pod_test.go          a pod's life, and what its containers do
+//	runtime_test.go      the container runtime with its gate, and kubelet's retries
 //	volume_test.go       a claim, its PersistentVolume and its server
 //	record_test.go       the VolumeOwnerships of a claim's scopes
 //	tree_test.go         files, with owners and modes
-//	storage_test.go      the calls that an agent makes to those: probes and samples
+//	storage_test.go      the calls that an agent makes to those: probes, and what all operations share
+//	check_test.go        what pkg/perms does in a check, and in its cure
 //	pass_test.go         what pkg/perms does in a pass, call by call
 //	undo_test.go         `nodeagent undo`, and what pkg/perms does in one
 //	repairs_test.go      what internal/maintain does with a pod's writes
@@ -21,6 +23,7 @@
 //	invariants_test.go   the promises
 //	staying_test.go      the promises about owners, repairs, drift, denials and the plugin's pods
 //	undone_test.go       the promises about journals and undos
+//	started_test.go      the promises about starts, cures and the gate
 //	steps_test.go        what can happen in a history
 //	random_test.go       random histories, which rapid shrinks if they fail
 //	scenarios_test.go    scripted histories
@@ -31,6 +34,7 @@
 //	scale_test.go        scripted histories of many subPaths, and what they cost the API
 //	events_test.go       scripted histories of how often an Event is sent
 //	undoing_test.go      scripted histories of undos
+//	starting_test.go     scripted histories of checks at a start, and of held containers
 //	interrupted_test.go  scripted histories, each cut short at every moment in turn
 //
 // To add a kind of step, write it in steps_test.go and draw it in random_test.go.

@@ -100,11 +100,14 @@ func (w *world) isOnlyForRoot(o *operation) bool {
 	if len(mandates) == 0 || slices.ContainsFunc(mandates, func(m mandate) bool { return !m.needsNothing }) || !v.tampered.IsZero() {
 		return false
 	}
+	if o.mount.pod.mayPassForNonRoot() {
+		return false
+	}
 	completes := slices.ContainsFunc(w.passes, func(other *operation) bool {
 		return other != o && other.top() == o.top() && other.kind == executor.Walk && other.target.Group == o.target.Group && !other.completed
 	})
 	startedUnderAlways := slices.ContainsFunc(w.pods, func(p *pod) bool {
-		return p.top == o.top() && p.always && (p.user != 0 || v.wasAnnotated("group"))
+		return p.top == o.top() && p.always && (p.user != 0 || p.mayPassForNonRoot() || v.wasAnnotated("group"))
 	})
 	filledDuringFix := slices.ContainsFunc(w.passes, func(fix *operation) bool {
 		return fix.top() == o.top() && fix.kind == executor.FixEmpty && o.top().holdsAny(func(e *entry) bool { return !e.born.After(fix.ended) })
@@ -117,7 +120,7 @@ func (w *world) isOnlyForRoot(o *operation) bool {
 func (w *world) checkMandate(o *operation, change string) {
 	p, broken := o.mount.pod, obeys
 	for _, m := range p.knownMandates() {
-		asksForMore := m.pinned || m.handsOver && !o.repair // A repair knows of no bystander to spare.
+		asksForMore := m.pinned || m.handsOver && !o.repair && !o.isCure() // A repair or a cure knows of no bystander to spare.
 		if m.group != o.target.Group || m.rule != o.target.Rule || asksForMore != o.target.Pinned {
 			continue
 		}
@@ -161,7 +164,7 @@ func (w *world) checkWalk(o *operation) {
 		slices.ContainsFunc(w.pods, func(p *pod) bool { return p.top == o.top() && p.always }) ||
 		slices.ContainsFunc(w.passes, func(other *operation) bool { return other.top() == o.top() && other.kind == executor.FixEmpty }) ||
 		o.reached != nil || w.resumesFromTheTop(o) // A first pass may stop after its mark.
-	if o.kind == executor.Walk && finishedFor(o.found.Attrs, o.target.Group) && !asked && v.tampered.IsZero() {
+	if o.kind == executor.Walk && finishedFor(o.found.Attrs, o.target.Group) && !asked && !w.mayRescanAfterStart(o) && v.tampered.IsZero() {
 		w.broke(writesOnlyWhatIsDue, "%s is a rescan that nobody asked for", o)
 	}
 }
@@ -228,7 +231,7 @@ func (w *world) watchReady() {
 // checkTurn is called as a walk or an undo goes on to another entry.
 func (w *world) checkTurn(o *operation) {
 	for _, other := range w.passes[slices.Index(w.passes, o)+1:] {
-		if (other.kind == executor.Walk || other.kind == executor.Undo) && !o.dryRun && (other.top().holds(o.top()) || o.top().holds(other.top())) {
+		if (other.kind == executor.Walk || other.kind == executor.Undo) && !o.dryRun && !o.isCure() && (other.top().holds(o.top()) || o.top().holds(other.top())) {
 			w.broke(oneWalker, "%s goes on, though %s has begun", o, other)
 		}
 	}
@@ -297,7 +300,7 @@ func (w *world) comeToRest() {
 		w.takeWrites()
 		from := time.Now()
 		w.sleep(quietPeriod)
-		writes, unpaid := w.takeWrites(), cmp.Or(w.unresumedUndo(), w.outstanding())
+		writes, unpaid := w.takeWrites(), cmp.Or(w.unresumedUndo(), w.unstartedPod(), w.outstanding())
 		switch {
 		case writes == nil && unpaid == "" && w.lastWork.Before(from):
 			w.checkRest()
@@ -349,6 +352,7 @@ func (w *world) checkRest() {
 			w.broke(reportsTruly, "the top of pod %s is %s, and its state for group %d is %s", p.name, p.top.Attrs, m.group, state)
 		}
 		w.checkDenial(p)
+		w.checkExpiryWarning(p)
 		if allowed && p.status().State != policy.Disabled && !p.readOnly && !p.canWrite(p.top) && !w.warned(p) {
 			w.broke(tellsTheDenied, "pod %s cannot write to %s, and has no Warning. The agents say: %s", p.name, p.top.Attrs, w.describeStates())
 		}
@@ -397,13 +401,13 @@ func (w *world) checkRestart() {
 	const burst = 5
 	eventsBefore, from := len(fakeapi.List[*corev1.Event](w.api)), time.Now()
 	limited := eventsBefore >= burst
-	unsampled := slices.ContainsFunc(w.runningPods(), func(p *pod) bool {
-		sampled := p.host.sampled[p.top]
+	unchecked := slices.ContainsFunc(w.runningPods(), func(p *pod) bool {
+		checked := p.host.checked[p.top]
 		m, _ := p.mandate()
-		// A new pin or rule causes no sample, though it makes drift of what the last pass has left.
-		asksForMoreSince := m.overrulesBystanders() && p.volume.termsChanged().After(sampled)
-		return !sampled.IsZero() && p.top.holdsAny(func(e *entry) bool {
-			return (asksForMoreSince || later(e.born, e.changed).After(sampled)) && (e.Mode&0o020 == 0 || e.GID != p.top.GID)
+		// A new pin or rule causes no check, though it makes drift of what the last pass has left.
+		asksForMoreSince := m.overrulesBystanders() && p.volume.termsChanged().After(checked)
+		return !checked.IsZero() && p.top.holdsAny(func(e *entry) bool {
+			return (asksForMoreSince || later(e.born, e.changed).After(checked)) && (e.Mode&0o020 == 0 || e.GID != p.top.GID)
 		})
 	})
 	forgets := slices.ContainsFunc(w.runningPods(), func(p *pod) bool { return p.hasUnrecordedAnswer() || p.hasUnservedStart() })
@@ -428,7 +432,7 @@ func (w *world) checkRestart() {
 	for _, write := range w.takeWrites() {
 		switch {
 		case write.Resource == "events" && (noNewEvent || limited):
-		case unsampled: // Its first sample finds drift that did not modify the top.
+		case unchecked: // Its first check finds drift that did not modify the top.
 		case write.Resource != "events" && slices.ContainsFunc(w.runningPods(), (*pod).waitsForBystander): // Only a pass finds those.
 		default:
 			w.broke(writesOnlyWhatIsDue, "a restarted agent asks to %s %s", write.Verb, write.Resource)

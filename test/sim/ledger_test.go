@@ -268,8 +268,8 @@ func (w *world) isHeld(o *operation, e *entry) bool {
 			m, allowed := p.mandate()
 			return p.volume == v && allowed && m.group != h.mandate.group
 		}
-		// A walk has just asked the API. The fix of an empty scope must not wait for it.
-		heard := o.kind == executor.Walk || o.kind != executor.FixEmpty && o.process.node.knownFrom().After(h.undo.began)
+		// A walk or a cure has just asked the API. The fix of an empty scope must not wait for it.
+		heard := o.kind == executor.Walk || o.isCure() || o.kind != executor.FixEmpty && o.process.node.knownFrom().After(h.undo.began)
 		return h.undo.undone.holds(e) && o.created.After(h.undo.began) && heard &&
 			v.tampered.Before(from) && v.termsChanged().Before(from) && !slices.ContainsFunc(w.pods, otherGroup)
 	})

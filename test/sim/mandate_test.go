@@ -57,7 +57,7 @@ func mandateOf(p *pod, settings config.Settings, pv, claim annotations) (mandate
 	allowed := settings.Mode == config.ModeFix || settings.Mode == config.ModeOptIn && on
 	m.maintain, m.owner, m.switchedOn = cmp.Or(pv["maintain"], claim["maintain"]) == "true", cmp.Or(pv["owner"], claim["owner"]), allowed && !off
 	namesOwner := m.owner != "" && m.owner != "runAsUser"
-	isRoot, asked := p.user == 0 && !p.userFromImage, group != "" || namesOwner || m.maintain
+	isRoot, asked := p.user == 0, group != "" || namesOwner || m.maintain
 	m.needsNothing, m.needsOnlyRescan = isRoot && !asked && m.rescan == "", isRoot && !asked && m.rescan != ""
 	return m, m.switchedOn && (!p.readOnly || m.pinned) && m.group != 0 && !p.helper
 }
@@ -151,7 +151,7 @@ func (p *pod) rescanWasMade() bool {
 	return slices.ContainsFunc(p.host.world.passes, func(o *operation) bool {
 		coversScope := o.top() == p.top || o.top() == p.volume.root
 		knewIt := !p.volume.annotatedSince(o.origin, "rescan") || p.volume.repeatsValue(o.origin, "rescan")
-		return o.completed && !o.dryRun && coversScope && knewIt
+		return o.completed && !o.dryRun && !o.isCure() && coversScope && knewIt
 	})
 }
 
@@ -161,7 +161,7 @@ func (p *pod) predatesAgent() bool {
 }
 
 func (w *world) hasCompletedPass(top *entry) bool {
-	return slices.ContainsFunc(w.passes, func(o *operation) bool { return o.top() == top && o.completed })
+	return slices.ContainsFunc(w.passes, func(o *operation) bool { return o.top() == top && o.completed && !o.isCure() })
 }
 
 // waitsForBystander reports whether another pod would lose access to this one's top, and must not.

@@ -46,11 +46,15 @@ type node struct {
 	// withContainers holds pod UIDs. The agent reads it under a lock of its own, so the world's would deadlock.
 	withContainers sync.Map
 	// agent is nil while none runs. The rest outlives it.
-	agent           *process
-	stateDir        string
-	undos           []*undoRequest
-	probes, samples int
-	sampled         map[*entry]time.Time // When each top was last.
+	agent          *process
+	stateDir       string
+	undos          []*undoRequest
+	probes, checks int
+	checked        map[*entry]time.Time // When each top was last.
+	runtime        containerRuntime
+
+	// lacksJournals says that no journal can be written on it.
+	lacksJournals bool
 
 	// gone is when its Node was deleted, or zero.
 	gone time.Time
@@ -88,6 +92,7 @@ type process struct {
 	reloads    chan config.Reload
 	maintainer *maintainer
 	hooks      *inventory.Hooks // Nil until the agent watches.
+	gatedSince time.Time        // Zero while its gate is not connected.
 }
 
 // apiFault is a fault between one node and the API server.
@@ -98,7 +103,7 @@ type apiFault struct {
 }
 
 func (w *world) addNode() {
-	n := &node{world: w, name: "node" + strconv.Itoa(len(w.nodes)+1), mounts: map[int]*mount{}, sampled: map[*entry]time.Time{}}
+	n := &node{world: w, name: "node" + strconv.Itoa(len(w.nodes)+1), mounts: map[int]*mount{}, checked: map[*entry]time.Time{}}
 	w.nodes = append(w.nodes, n)
 	w.api.Put(n.object())
 	n.moveStateDir()
@@ -183,6 +188,9 @@ func (n *node) startAgent() {
 		p.Run(p.ctx)
 		close(p.exited)
 	}()
+	if n.runtime.hasSocket {
+		w.after(connectAfter, p.updateGate)
+	}
 }
 
 // killAgent is SIGKILL: nothing more of the process reaches the API or the storage.
@@ -259,17 +267,6 @@ func (n *node) knownFrom() time.Time {
 func (n *node) wellSince(from time.Time) bool {
 	p := n.running()
 	return p != nil && !from.Before(p.started.Add(agentStartup)) && from.After(n.caughtUp) && from.After(n.deafUntil.Add(resync))
-}
-
-// admits asks the gate, as the container runtime would, whether a pod's container may start.
-func (n *node) admits(p *pod) bool {
-	agent, places := n.agent, []kubeletdir.Place{p.mounts[len(p.mounts)-1].Place}
-	ctx, cancel := context.WithTimeout(agent.ctx, 100*time.Millisecond)
-	defer cancel()
-	var err, soFar error
-	n.world.unlocked(func() { err = agent.Admit(ctx, places, func(answer error) { soFar = answer }) })
-	n.world.expect(err == nil || soFar != nil, "the gate would have let pod %s through, had its wait ended late", p.name)
-	return err == nil
 }
 
 // mount mounts a pod's volume or, given that mount, a directory of it.

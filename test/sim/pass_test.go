@@ -31,7 +31,7 @@ func (o *operation) pass(ctx context.Context, kind executor.Kind, target perms.T
 		if top.GID != o.found.GID && top.GID != target.Group {
 			return perms.ErrTopChanged
 		}
-		if err := fix(top); err != nil || kind == executor.OpenTop || !target.Owner.Takes(top.UID) {
+		if err := fix(top); err != nil || kind == executor.OpenTop || o.isCure() || !target.Owner.Takes(top.UID) {
 			return err
 		}
 		owned := perms.Attrs{UID: target.Owner.UID, GID: top.GID, Mode: top.Mode} // That is a mark, so it comes last.
@@ -188,18 +188,22 @@ func (o *operation) walkBelow(ctx context.Context, dir *entry, options perms.Opt
 		if o.reached != nil && !e.holds(o.reached) && e.precedes(o.reached) {
 			continue
 		}
-		enter, err := o.visit(ctx, e, options)
-		if err == nil && enter {
-			err = o.walkBelow(ctx, e, options)
-		}
-		if err == nil && enter && e.GID == o.target.Group && !o.leaves(e) {
-			err = o.fix(ctx, e, o.want(e).Mode)
-		}
-		if err != nil {
+		if err := o.walkEntry(ctx, e, options); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (o *operation) walkEntry(ctx context.Context, e *entry, options perms.Options) error {
+	enter, err := o.visit(ctx, e, options)
+	if err == nil && enter {
+		err = o.walkBelow(ctx, e, options)
+	}
+	if err == nil && enter && e.GID == o.target.Group && !o.leaves(e) {
+		err = o.fix(ctx, e, o.want(e).Mode)
+	}
+	return err
 }
 
 func (o *operation) visit(ctx context.Context, e *entry, options perms.Options) (enter bool, err error) {
@@ -212,7 +216,7 @@ func (o *operation) visit(ctx context.Context, e *entry, options perms.Options) 
 		return false, err
 	}
 	o.world.checkTurn(o)
-	left := o.leaves(e) || e.isDir() && options.Leave != nil && options.Leave(o.top().pathTo(e))
+	left := o.isLeft(e, options)
 	if left {
 		o.counts.Left++
 	} else if err := o.openEntry(ctx, e); err != nil {
@@ -269,7 +273,7 @@ func (o *operation) leaves(e *entry) bool {
 
 // checkpoint is opaque to the agent. Like a real one, it is good for one target and tree.
 func (o *operation) checkpoint() perms.Checkpoint {
-	if o.reached == nil || o.completed || o.dryRun {
+	if o.reached == nil || o.completed || o.dryRun || o.isCure() {
 		return ""
 	}
 	return perms.Checkpoint(fmt.Sprintf("%s%d %s", o.fingerprint(), o.origin.UnixNano(), o.reached))

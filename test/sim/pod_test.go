@@ -29,7 +29,7 @@ const (
 	unmountAfter = 500 * time.Millisecond // From the end of the containers, and from a failed try.
 )
 
-// podSpec is a pod with one container and one mount.
+// podSpec is a pod with one container and one mount, and perhaps an init container.
 type podSpec struct {
 	name, claim, subPath string
 	node                 int
@@ -38,6 +38,9 @@ type podSpec struct {
 	always, readOnly     bool
 	helper               bool // It is the kubectl plugin's.
 	userFromImage        bool // Its spec names no user, and its status does once it runs.
+	onRootMismatch       bool
+	init                 initContainer // Only with the whole volume.
+	pull                 time.Duration // How long its image takes.
 }
 
 func (s podSpec) String() string {
@@ -53,6 +56,15 @@ func (s podSpec) String() string {
 	}
 	if s.userFromImage {
 		text += ", as its image says"
+	}
+	if s.onRootMismatch {
+		text += ", OnRootMismatch"
+	}
+	if s.init != "" {
+		text += ", after an init container that " + string(s.init)
+	}
+	if s.pull > 0 {
+		text += fmt.Sprintf(", pulled in %s", s.pull)
 	}
 	if s.helper {
 		text += ", a helper"
@@ -76,6 +88,7 @@ type pod struct {
 	foundEmpty bool
 	// owedSince is since when it has needed a pass, or zero.
 	owedSince time.Time
+	startup
 }
 
 // addPod replaces any pod of the same name.
@@ -124,7 +137,7 @@ func (p *pod) mountVolume() {
 	}
 	if p.subPath == "" {
 		p.top, p.mounted = p.volume.root, time.Now()
-		p.next(createAfter, p.createContainer)
+		p.next(createAfter+p.pull, p.createContainer)
 	} else {
 		p.next(bindAfter, p.bindSubPath)
 	}
@@ -149,12 +162,7 @@ func (p *pod) bindSubPath() {
 	}
 	p.foundEmpty = !dir.holdsData()
 	p.top, p.mounted, p.mounts = dir, time.Now(), append(p.mounts, p.host.mount(p, dir, p.mounts[0]))
-	p.next(createAfter, p.createContainer)
-}
-
-func (p *pod) createContainer() {
-	p.host.beginContainers(p)
-	p.next(runAfter, p.run)
+	p.next(createAfter+p.pull, p.createContainer)
 }
 
 func (p *pod) run() {
@@ -162,6 +170,7 @@ func (p *pod) run() {
 	p.started = time.Now()
 	w.api.Put(p.object())
 	w.checkStart(p)
+	w.checkFirstInstruction(p)
 	w.noteStart(p)
 }
 
@@ -216,6 +225,10 @@ func (p *pod) object() *corev1.Pod {
 		},
 		Status: corev1.PodStatus{Phase: corev1.PodPending, StartTime: new(metav1.NewTime(p.created))},
 	}
+	if p.onRootMismatch {
+		security.FSGroupChangePolicy = new(corev1.FSGroupChangeOnRootMismatch)
+	}
+	p.describeStartup(object)
 	if p.helper {
 		object.Labels = map[string]string{cluster.HelperLabel: "true"}
 	}

@@ -28,7 +28,8 @@ func TestRandomHistories(t *testing.T) {
 		"faults":  slices.Concat(podSteps(), faultSteps()),
 		"upkeep":  slices.Concat(podSteps(), containerSteps(), upkeepSteps(), upkeepSteps(), recordSteps()[:2], faultSteps()[2:]),
 		"undos":   slices.Concat(podSteps(), podSteps(), undoSteps(), undoSteps(), recordSteps()[:1], adminSteps()[1:2], faultSteps()[1:]),
-		"all":     slices.Concat(podSteps(), podSteps(), containerSteps(), adminSteps(), recordSteps(), faultSteps(), upkeepSteps(), undoSteps()),
+		"starts":  slices.Concat(podSteps(), startSteps(), startSteps(), containerSteps(), gateSteps()),
+		"all":     slices.Concat(podSteps(), podSteps(), containerSteps(), adminSteps(), recordSteps(), faultSteps(), upkeepSteps(), undoSteps(), startSteps(), gateSteps()),
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -97,6 +98,9 @@ func drawHistory(r *rapid.T, kinds []stepKind, mayShareExport bool) (h history) 
 		}
 		h = append(h, timedStep{step: createVolume(spec)})
 	}
+	for node := range oneOf(r, 0, 2, 1, 2) {
+		h = append(h, timedStep{step: connectGate(node+1, !d.seldom())})
+	}
 	// In a hectic history most steps fall into a pass, and in a calm one between two.
 	const ms = time.Millisecond
 	hectic := []time.Duration{300 * ms, 700 * ms, 100 * ms, 0, 25 * ms, 1500 * ms, 45 * ms, 4 * time.Second}
@@ -118,6 +122,26 @@ type stepKind func(dice) step
 func podSteps() []stepKind {
 	start := func(d dice) step { return startPod(d.podSpec()) }
 	return []stepKind{start, start, start, func(d dice) step { return deletePod(d.pod()) }}
+}
+
+func startSteps() []stepKind {
+	return []stepKind{
+		func(d dice) step {
+			spec := d.podSpec()
+			spec.always, spec.userFromImage, spec.onRootMismatch = false, oneOf(d.T, true, false), d.seldom()
+			if spec.pull = oneOf(d.T, 0, 3*time.Second); spec.subPath == "" && !spec.readOnly {
+				spec.init = oneOf(d.T, "", writesAsRoot)
+			}
+			return startPod(spec)
+		},
+		func(d dice) step { return createEntry(d.pod(), oneOf(d.T, "w", "x", "y/", "z"), 0o022) },
+	}
+}
+
+func gateSteps() []stepKind {
+	return []stepKind{
+		func(d dice) step { return oneOf(d.T, dropGate(d.node(), d.duration()), limitHolds(5*time.Second)) },
+	}
 }
 
 func containerSteps() []stepKind {

@@ -284,7 +284,9 @@ func TestAPreviewChangesNothing(t *testing.T) {
 		t.Run(mode.String(), func(t *testing.T) {
 			scenario(t, 1, func(w *world) {
 				drifted := volumeSpec{name: "data", latency: time.Millisecond, tree: []string{"/ 2770 0:100", "f 0644 0:0"}}
-				w.do(configure(mode, perms.Safe, config.StaticOptIn), createVolume(drifted), startPod(member("p", 1, "data")))
+				optedOut := member("p", 1, "data") // Otherwise its start would cure the file.
+				optedOut.onRootMismatch = true
+				w.do(configure(mode, perms.Safe, config.StaticOptIn), createVolume(drifted), startPod(optedOut))
 				w.do(annotate(onClaim, "data", "preview", "1"))
 				w.sleep(10 * time.Second)
 				v := w.volume("data")

@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"syscall"
 	"time"
 
@@ -52,12 +51,14 @@ type operation struct {
 	hasObject bool
 	// undone is the directory that an undo restores.
 	undone *entry
+	// hasFindings says that a check has reported an entry which a pass would change.
+	hasFindings bool
 }
 
 func (o *operation) String() string {
 	names := map[executor.Kind]string{
 		executor.Probe: "probe", executor.FixEmpty: "FixEmpty", executor.RestoreTop: "RestoreTop", executor.OpenTop: "OpenTop",
-		executor.Walk: "walk", executor.Preview: "preview", executor.Undo: "undo",
+		executor.Walk: "walk", executor.Preview: "preview", executor.Undo: "undo", executor.Check: "cure",
 	}
 	if o.repair {
 		names[o.kind] = "repair"
@@ -207,33 +208,6 @@ func (o *operation) Probe(ctx context.Context, _ perms.Target) (policy.Observati
 }
 
 func (o *operation) Modified() time.Time { return o.modified }
-
-// Sample examines all of a tree, since the model's are small.
-func (o *operation) Sample(ctx context.Context, target perms.Target, options perms.SampleOptions) (sample perms.Sample, err error) {
-	o.world.Lock()
-	defer o.world.Unlock()
-	o.target = target
-	o.process.node.samples++
-	o.process.node.sampled[o.top()] = o.created
-	for queue := o.top().list(); len(queue) > 0; queue = queue[1:] {
-		if err := o.stat(ctx); err != nil {
-			return sample, err
-		}
-		e := queue[0]
-		if o.leaves(e) || e.isDir() && options.Leave != nil && options.Leave(o.top().pathTo(e)) {
-			continue
-		}
-		if want := o.want(e); want != e.Attrs {
-			wrong := perms.WrongEntry{Path: o.top().pathTo(e), Attrs: e.Attrs, Want: want}
-			if e.isDir() {
-				wrong.Type = fs.ModeDir
-			}
-			sample.Wrong = append(sample.Wrong, wrong)
-		}
-		queue = append(queue, e.list()...)
-	}
-	return sample, nil
-}
 
 // run is the frame of a pass or an undo.
 func (o *operation) run(kind executor.Kind, work func() error) error {

@@ -29,7 +29,7 @@ type passOver struct {
 
 // isUndoable is false for repairs, for tops that are restored or opened, and for empty subPaths.
 func (o *operation) isUndoable() bool {
-	return o.kind == executor.Walk && !o.repair || o.kind == executor.FixEmpty && o.top() == o.volume().root
+	return o.kind == executor.Walk && !o.repair || o.isCure() || o.kind == executor.FixEmpty && o.top() == o.volume().root
 }
 
 func (e *entry) notePass(o *operation) {
@@ -105,7 +105,7 @@ func (w *world) checkRestore(o *operation, e *entry, change string) {
 	}
 	last := e.passes[len(e.passes)-1]
 	mayMeanIt := func(u *undoRequest) bool { return !u.ended || !last.created.After(u.exited) }
-	if last.kind == executor.Walk && !slices.ContainsFunc(requests, mayMeanIt) {
+	if (last.kind == executor.Walk || last.isCure()) && !slices.ContainsFunc(requests, mayMeanIt) {
 		w.broke(sparesLaterWork, "%s, though %s came after the last undo that was asked for", change, last.operation)
 	}
 }
@@ -129,7 +129,7 @@ func (w *world) storedPasses() (passes []storedPass) {
 
 // isJournaled looks, at a walk's first change, for its object and for its journal on the node.
 func (w *world) isJournaled(o *operation) bool {
-	if o.kind != executor.Walk || o.repair || o.hasObject || o.process.dead {
+	if o.kind != executor.Walk && !o.isCure() || o.repair || o.hasObject || o.process.dead {
 		return true
 	}
 	n := o.process.node

@@ -51,27 +51,27 @@ func (w *world) walks() []*operation {
 	return slices.DeleteFunc(slices.Clone(w.passes), func(o *operation) bool { return o.kind != executor.Walk })
 }
 
-func TestAHealthyVolumeIsSampledWithBackOffAndNoWrite(t *testing.T) {
+func TestAHealthyVolumeIsCheckedWithBackOffAndNoWrite(t *testing.T) {
 	scenario(t, 1, func(w *world) {
 		w.play(finishedVolume("data"), startPod(member("p", 1, "data")))
 		w.sleep(time.Hour)
-		w.expect(w.node(1).samples == 1, "an idle volume was sampled %d times", w.node(1).samples)
+		w.expect(w.node(1).checks == 1, "an idle volume was checked %d times", w.node(1).checks)
 		for i := range 120 {
 			w.do(createEntry("p", fmt.Sprint(i), 0o002))
 			w.sleep(resync)
 		}
-		w.expect(w.node(1).samples > 5 && w.node(1).samples < 20, "a busy volume was sampled %d times in an hour", w.node(1).samples)
+		w.expect(w.node(1).checks > 5 && w.node(1).checks < 20, "a busy volume was checked %d times in an hour", w.node(1).checks)
 		w.expect(w.takeWrites() == nil, "the agent wrote to the API")
 	})
 }
 
-func TestAUsersOwnFilesCostNoRequestAndNoFurtherSample(t *testing.T) {
+func TestAUsersOwnFilesCostNoRequestAndNoFurtherCheck(t *testing.T) {
 	scenario(t, 1, func(w *world) {
 		w.play(finishedVolume("data"), startPod(member("p", 1, "data")))
 		w.node(1).agent.conn.TakeRequests()
 		w.do(createEntry("p", "notes", 0o022))
 		w.sleep(20 * time.Minute)
-		w.expect(w.node(1).samples == 2, "there were %d samples", w.node(1).samples)
+		w.expect(w.node(1).checks == 2, "there were %d checks", w.node(1).checks)
 		for _, request := range w.node(1).agent.conn.TakeRequests() {
 			w.expect(request.Verb == fakeapi.VerbWatch, "the agent asked to %s %s", request.Verb, request.Resource)
 		}
@@ -109,7 +109,7 @@ func TestDriftIsToldUntilItIsCured(t *testing.T) {
 	}
 }
 
-func TestARestartKeepsTheWarningOfDriftWhileItSamples(t *testing.T) {
+func TestARestartKeepsTheWarningOfDriftWhileItChecks(t *testing.T) {
 	scenario(t, 1, func(w *world) {
 		w.do(createVolume(volumeSpec{name: "data", static: true, latency: 900 * time.Millisecond, tree: []string{"/ 2770 0:100", "f 0644 0:100"}}),
 			annotate(onPV, "data", "rescan", "1"), startPod(member("p", 1, "data"))) // The rescan's refusal is a second Warning.
@@ -120,7 +120,7 @@ func TestATeammatesReadOnlyFileIsNoWarning(t *testing.T) {
 	scenario(t, 2, func(w *world) {
 		second := member("second", 2, "data")
 		second.user = 1001
-		w.play(finishedVolume("data"), startPod(member("first", 1, "data")), createEntry("first", "notes", 0o022), startPod(second))
+		w.play(finishedVolume("data"), startPod(member("first", 1, "data")), startPod(second), createEntry("first", "notes", 0o022))
 		w.sleep(resync)
 		w.expect(len(w.events(w.pod("second"), report.Drifted)) == 1 && !w.warned(w.pod("second")), "want one Normal Event: %v", w.events(w.pod("second")))
 		w.expect(len(w.events(w.pod("first"))) == 0, "the file's owner was told")
@@ -134,7 +134,7 @@ func TestASampleDelaysNoStart(t *testing.T) {
 		w.sleep(2 * time.Minute)
 		w.volume("data").resets = true
 		w.do(restore("data", "new"))
-		for samples := w.node(1).samples; w.node(1).samples == samples; {
+		for checks := w.node(1).checks; w.node(1).checks == checks; {
 			w.sleep(time.Second)
 		}
 		w.do(startPod(member("second", 1, "data")))
@@ -164,6 +164,8 @@ func TestADeniedPodIsToldUntilItsRemedyIsApplied(t *testing.T) {
 
 func TestWhatAnyWriterMakesInAMaintainedVolumeEndsRight(t *testing.T) {
 	root := podSpec{name: "p", node: 1, claim: "data"}
+	optedOut := member("q", 2, "data") // Otherwise its start would cure the file.
+	optedOut.onRootMismatch = true
 	write, maintained := createEntry("p", "new", 0o022), annotate(onClaim, "data", "maintain", "true")
 	for name, c := range map[string]struct {
 		steps   []step
@@ -176,7 +178,7 @@ func TestWhatAnyWriterMakesInAMaintainedVolumeEndsRight(t *testing.T) {
 		"just before its end": {[]step{maintained, startPod(member("q", 2, "data")), startPod(root),
 			newStep(func(w *world) { w.do(write, deletePod("p")) }, "in one instant:")}, 1},
 		"with no agent until after its end": {[]step{maintained, startPod(root), killAgent(1, 25*time.Second), write, deletePod("p"),
-			startPod(member("q", 2, "data"))}, 1},
+			startPod(optedOut)}, 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			scenario(t, 2, func(w *world) {
@@ -291,7 +293,7 @@ func TestAHelperLendsItsMountAndNothingElse(t *testing.T) {
 		w.expect(len(w.passes) == 0, "it caused a pass")
 		w.play(annotate(onClaim, "data", "group", ""), startPod(member("p", 1, "data")), deletePod("p"), restore("data", "new"))
 		w.sleep(resync)
-		w.expect(w.node(1).samples == 1, "there were %d samples", w.node(1).samples)
+		w.expect(w.node(1).checks == 1, "there were %d checks", w.node(1).checks)
 
 		w.play(annotate(onClaim, "data", "preview", "1"))
 		preview := w.volume("data").record().Preview

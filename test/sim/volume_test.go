@@ -33,6 +33,8 @@ type volumeSpec struct {
 	probeCalls int
 	// bulky says that the journals of its passes are too large to be copied.
 	bulky bool
+	// large says that what is in a directory named deep lies beyond the entries that a check reads.
+	large bool
 	// exportOf, if set, names an earlier volume whose export this one leads to. It then has no tree of its own.
 	exportOf string
 }
@@ -44,6 +46,9 @@ func (s volumeSpec) String() string {
 	}
 	if s.resets {
 		kind = "resetting " + kind
+	}
+	if s.large {
+		kind = "large " + kind
 	}
 	if s.bulky {
 		kind = "bulky " + kind

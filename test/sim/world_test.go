@@ -33,6 +33,7 @@ type world struct {
 	volumes  []*volume
 	pods     []*pod // Those that have ended, too.
 	passes   []*operation
+	checks   []*operation
 	debts    []debt
 	holds    []hold
 	losses   []loss
