@@ -114,7 +114,9 @@ func (r *Run) cure(ctx context.Context, paths []string) error {
 		return r.storage.FixEntries(ctx, r.op.Target, paths, options)
 	})
 	r.curing.Store(false)
-	r.curable.Store(nil)
+	if !r.result.Interrupted() { // If only its own pod is gone, the others wait for the next check.
+		r.curable.Store(nil)
+	}
 	r.executor.Changed(r.op.Via.Key) // The containers need not wait for the API.
 	ctx, cancel := contextForEnd(ctx)
 	defer cancel()

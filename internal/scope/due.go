@@ -140,7 +140,9 @@ func wasOnlyReset(s *state, p *pod) bool {
 	restored := s.top.Top
 	restored.Mode = ^perms.Mode(0)
 	rootIsInPass := s.Key.SubPath != "" && p.record.Root.InProgress != nil
-	return p.record.CompletedFor(p.group()) && restored.Finished(p.decision.Target) && !rootIsInPass
+	// A first pass is on record as completed just before it ends, while the top is still known as it was in mid-pass.
+	isInFirstPass := s.Below.changes(p.group()) && !s.Below.Plan.TopFinished
+	return p.record.CompletedFor(p.group()) && restored.Finished(p.decision.Target) && !rootIsInPass && !isInFirstPass
 }
 
 // wasClosedInMidPass reports whether a starting pod finds a top closed that a pass had opened, as

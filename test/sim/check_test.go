@@ -70,7 +70,8 @@ func (o *operation) noteFinding(e *entry, finding perms.Finding) {
 func (o *operation) FixEntries(ctx context.Context, target perms.Target, paths []string, options perms.Options) (perms.Result, error) {
 	o.beforeChange = options.BeforeChange
 	return o.pass(ctx, executor.Check, target, func(top *entry) error {
-		if !finishedFor(top.Attrs, target.Group) && !o.found.KeepsMode(target) {
+		lacksACL := target.ACL && o.volume().rejectsACLs
+		if lacksACL || !finishedFor(top.Attrs, target.Group) && !o.found.KeepsMode(target) {
 			return perms.ErrTopChanged
 		}
 		o.world.checkCure(o)

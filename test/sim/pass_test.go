@@ -41,7 +41,7 @@ func (o *operation) pass(ctx context.Context, kind executor.Kind, target perms.T
 		o.count(false)
 		return o.change(ctx, top, owned)
 	})
-	result.Counts, result.Losses = o.counts, o.regrouped
+	result.Counts, result.Losses, result.ACLUnsupported = o.counts, o.regrouped, target.ACL && o.volume().rejectsACLs
 	return result, err
 }
 
@@ -197,10 +197,11 @@ func (o *operation) walkBelow(ctx context.Context, dir *entry, options perms.Opt
 
 func (o *operation) walkEntry(ctx context.Context, e *entry, options perms.Options) error {
 	enter, err := o.visit(ctx, e, options)
+	needsMark := enter && e.Attrs != o.want(e)
 	if err == nil && enter {
 		err = o.walkBelow(ctx, e, options)
 	}
-	if err == nil && enter && e.GID == o.target.Group && !o.leaves(e) {
+	if err == nil && needsMark && e.GID == o.target.Group && !o.leaves(e) {
 		err = o.fix(ctx, e, o.want(e).Mode)
 	}
 	return err

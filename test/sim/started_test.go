@@ -116,6 +116,9 @@ func (p *pod) holdHasExpired() bool {
 	return p.admitted.Sub(p.requested) >= p.host.world.settings.now().GateMaxHold
 }
 
+// isOpen is true in the instant of its Close too, of which the gate may not have heard.
+func (o *operation) isOpen() bool { return o.closed.IsZero() || o.closed.Equal(time.Now()) }
+
 // hasCauseToHold reports whether the pod's top needs a first pass or has yet to be seen, or its node is curing entries.
 func (w *world) hasCauseToHold(p *pod) bool {
 	m, _ := p.mandate()
@@ -126,7 +129,7 @@ func (w *world) hasCauseToHold(p *pod) bool {
 	}
 	isAtWork := func(o *operation) bool {
 		isFirstPass := o.kind != executor.Probe && !o.isCure() && !finishedFor(o.found.Attrs, m.group)
-		return o.process == p.host.agent && o.top() == p.top && !o.closed && (o.hasFindings || isFirstPass)
+		return o.process == p.host.agent && o.top() == p.top && o.isOpen() && (o.hasFindings || isFirstPass)
 	}
 	isUnfinished := !finishedFor(p.top.Attrs, m.group) || m.owner != ""
 	return isUnfinished || !slices.ContainsFunc(w.pods, sawTop) || slices.ContainsFunc(w.checks, isAtWork) || slices.ContainsFunc(w.passes, isAtWork) || p.awaitsKnownCure()
@@ -134,7 +137,7 @@ func (w *world) hasCauseToHold(p *pod) bool {
 
 // awaitsKnownCure reports whether a check has found an entry that denies the pod, and the next one, which is to cure it, runs.
 func (p *pod) awaitsKnownCure() bool {
-	checks := func(o *operation) bool { return o.process == p.host.agent && o.top() == p.top && !o.closed }
+	checks := func(o *operation) bool { return o.process == p.host.agent && o.top() == p.top && o.isOpen() }
 	probes := time.Since(p.requested) < gateWait+6*p.volume.latency
 	return p.userFromImage && len(p.found) > 0 && (probes || slices.ContainsFunc(p.host.world.checks, checks))
 }
@@ -180,7 +183,7 @@ func (w *world) checkWait(p *pod) {
 // finishedElsewhere reports whether another node's pass has finished the top so long ago that the pod's node must have seen it.
 func finishedElsewhere(p *pod) bool {
 	m, _ := p.mandate()
-	isOwn := func(o *operation) bool { return o.process == p.host.agent && o.top() == p.top && !o.closed }
+	isOwn := func(o *operation) bool { return o.process == p.host.agent && o.top() == p.top && o.isOpen() }
 	w := p.host.world
 	isIdle := !slices.ContainsFunc(w.passes, isOwn) && !slices.ContainsFunc(w.checks, isOwn)
 	return isIdle && finishedFor(p.top.Attrs, m.group) && time.Since(later(p.top.changed, p.requested)) > p.volume.reactionTime()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/config"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/fakeapi"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/report"
@@ -185,25 +187,77 @@ func TestAPodThatComesDuringACureWaitsForIt(t *testing.T) {
 }
 
 func TestACureGoesOnForOthersWhenItsPodIsDeleted(t *testing.T) {
-	for _, deleted := range []string{"p", "q"} {
+	for deleted, other := range map[string]string{"p": "q", "q": "p"} {
 		t.Run(deleted, func(t *testing.T) {
 			gatedScenario(t, 1, func(w *world) {
 				w.do(withRootsFiles(100, 10*time.Millisecond), startPod(member("p", 1, "data")), startPod(member("q", 1, "data")))
 				w.sleep(2500 * time.Millisecond)
 				w.play(deletePod(deleted))
-				w.expectCuredStart(w.runningPods()[0].name, "f099")
+				w.expectCuredStart(other, "f099")
 			})
 		})
 	}
 }
 
-func TestWhatACheckFoundDuringAPullHoldsTheContainer(t *testing.T) {
+// slowToCheck is a finished volume whose check takes a second, with one more entry.
+func slowToCheck(entry string) step {
+	return createVolume(volumeSpec{name: "data", latency: 10 * time.Millisecond, tree: append([]string{"/ 2770 0:100", entry}, filesIn("", 100, "0660 0:100")...)})
+}
+
+func TestWhatACheckFindsBeforeTheUserIsKnownHoldsTheContainer(t *testing.T) {
+	for name, c := range map[string]struct {
+		path string
+		pull time.Duration
+	}{
+		"while it still reads": {"early", 500 * time.Millisecond},
+		"after its end":        {"late", 3 * time.Second},
+		"long after its end":   {"late", 7 * time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			gatedScenario(t, 1, func(w *world) {
+				spec := fromImage("p", 1000)
+				spec.pull = c.pull
+				w.play(slowToCheck(c.path+" 0644 0:100"), startPod(spec))
+				w.expectCuredStart("p", c.path)
+			})
+		})
+	}
+}
+
+func TestAContainerAfterALongPullGetsANewCheck(t *testing.T) {
 	gatedScenario(t, 1, func(w *world) {
-		spec := fromImage("p", 1000)
-		spec.pull = 5 * time.Second
-		tree := slices.Concat([]string{"/ 2770 0:100", "late 0644 0:100"}, filesIn("", 100, "0660 0:100"))
-		w.play(createVolume(volumeSpec{name: "data", latency: 10 * time.Millisecond, tree: tree}), startPod(spec))
-		w.expectCuredStart("p", "late")
+		spec := member("p", 1, "data")
+		spec.pull = 15 * time.Second
+		w.play(holding("/ 2770 0:100", "a/ 2770 0:100"), startPod(spec), restore("data", "a/added"))
+		w.expectCuredStart("p", "a/added")
+	})
+}
+
+func TestARequestRestartsACheckThatBeganBeforeItsStart(t *testing.T) {
+	gatedScenario(t, 1, func(w *world) {
+		spec := member("p", 1, "data")
+		spec.init = writesAsRoot
+		w.play(slowToCheck("notes 0660 0:100"), startPod(spec))
+		w.expectCuredStart("p", "apps")
+	})
+}
+
+func TestALostGateIsNoStart(t *testing.T) {
+	gatedScenario(t, 1, func(w *world) {
+		spec := member("p", 1, "data")
+		spec.init = writesAsRoot
+		w.play(holding("/ 2770 0:100"), startPod(spec), restore("data", "apps/added"), dropGate(1, 15*time.Second))
+		w.sleep(time.Minute)
+		w.expectEntry("data", "apps/added", "0644 0:100")
+	})
+}
+
+func TestACureNeedsNoACLOnStorageThatRejectsThem(t *testing.T) {
+	gatedScenario(t, 1, func(w *world) {
+		w.do(createVolume(volumeSpec{name: "data", rejectsACLs: true, latency: quick, tree: []string{"/ 0755 0:0", "f 0644 0:0"}}), annotate(onClaim, "data", "acl", "true"))
+		w.play(startPod(member("first", 1, "data")), restore("data", "added"), startPod(member("p", 1, "data")))
+		w.expectEntry("data", "added", "0664 0:100")
+		w.expect(len(w.cures()) == 1, "want one cure: %v", w.cures())
 	})
 }
 
@@ -214,6 +268,20 @@ func TestWhatIsAddedBehindAFirstPassIsCuredBeforeTheStart(t *testing.T) {
 		w.do(restore("data", "added"))
 		w.play(startPod(member("p", 1, "data")))
 		w.expectCuredStart("p", "added")
+	})
+}
+
+func TestTheEndOfAFirstPassIsNotTakenForAReset(t *testing.T) {
+	gatedScenario(t, 1, func(w *world) {
+		const latency = 100 * time.Millisecond
+		w.do(createVolume(volumeSpec{name: "data", latency: latency, tree: []string{"/ 0777 0:0", "a/ 2777 0:100"}}), startPod(member("p", 1, "data")))
+		w.sleep(10 * latency)
+		w.do(failAPI(1, time.Second, "takes 20ms to answer", apiFault{Fault: fakeapi.Fault{Delay: 20 * time.Millisecond}}))
+		for range 40 {
+			w.sleep(latency / 2)
+			cause := w.pod("p").status().Cause
+			w.expect(!strings.HasPrefix(cause, "pausing"), "after its pass, the pod is told: %s", cause)
+		}
 	})
 }
 
@@ -263,7 +331,7 @@ func TestACureThatLacksTheAPI(t *testing.T) {
 			w.expect(w.pod("p").runs(), "the pod is held")
 			w.sleep(time.Minute + apiRecovery)
 			w.expectEntry("data", "added", "0644 0:100")
-			w.expect(w.warned(w.pod("p")) && w.node(1).checks < 15, "the pod is not told, or %d checks are too many", w.node(1).checks)
+			w.expect(len(w.events(w.pod("p"), report.Failed)) == 1 && w.node(1).checks < 15, "the pod is not told, or %d checks are too many", w.node(1).checks)
 		})
 	})
 }

@@ -31,7 +31,7 @@ type operation struct {
 	target  perms.Target
 	counts  perms.Counts
 	answers *int64 // The parts of an undo, one for each pass, share it.
-	closed  bool
+	closed  time.Time
 
 	kind           executor.Kind
 	began, ended   time.Time // Of a pass or an undo.
@@ -167,8 +167,8 @@ func (o *operation) open() error {
 func (o *operation) Close() {
 	o.world.Lock()
 	defer o.world.Unlock()
-	if o.mount != nil && !o.closed {
-		o.closed = true
+	if o.mount != nil && o.closed.IsZero() {
+		o.closed = time.Now()
 		o.mount.open--
 	}
 }

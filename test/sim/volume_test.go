@@ -33,6 +33,8 @@ type volumeSpec struct {
 	probeCalls int
 	// bulky says that the journals of its passes are too large to be copied.
 	bulky bool
+	// rejectsACLs says that its server shows its lack of ACLs only when one is set. No server of the model has any.
+	rejectsACLs bool
 	// large says that what is in a directory named deep lies beyond the entries that a check reads.
 	large bool
 	// exportOf, if set, names an earlier volume whose export this one leads to. It then has no tree of its own.
