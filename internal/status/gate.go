@@ -91,7 +91,7 @@ func (o obstacle) answer() error {
 }
 
 func (g *Gate) warnExpired(o obstacle) {
-	if mount, known := g.scopeAt(o.place); known && mount.InScope() && mount.Unresolved == nil {
+	if mount, known := g.scopeAt(o.place); known && mount.InScope() && mount.Unresolved == nil && !mount.Request.Pod.Helper {
 		g.Announcer.HoldExpired(mount, o.message)
 	}
 }

@@ -433,6 +433,13 @@ func TestAHoldThatExpiresIsAWarning(t *testing.T) {
 	}
 }
 
+func TestAPodOfThePluginIsNotWarnedOfAnExpiredHold(t *testing.T) {
+	gatedScenario(t, 1, func(w *world) {
+		w.play(limitHolds(5*time.Second), seeded("data", 3, quick), failStorage("data", hangs, everyNode, time.Minute), startPod(helper("p", 1, "data")))
+		w.expect(w.pod("p").runs() && w.pod("p").allRefusals > 0, "the pod was not held, or still is")
+	})
+}
+
 func TestAContainersRestartInALaterPassIsNoExpiredHold(t *testing.T) {
 	gatedScenario(t, 1, func(w *world) {
 		w.play(seeded("data", 100, 20*time.Millisecond), startPod(member("p", 1, "data")))
