@@ -3,10 +3,12 @@
 package executor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
 	"path"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -58,6 +60,7 @@ func (r *Run) check(ctx context.Context) error {
 		options.Size, options.Workers = routineCheckSize, 1
 	}
 	options.OnFinding = func(finding perms.Finding) {
+		r.noteCurable(finding)
 		if asked.Cures == nil || !asked.Cures(finding) {
 			return
 		}
@@ -95,6 +98,17 @@ func (r *Run) askAccess(ctx context.Context) error {
 	return nil
 }
 
+// noteCurable keeps one finding for each set of attributes, which is all that decides whom it denies.
+func (r *Run) noteCurable(finding perms.Finding) {
+	const maxExamples = 64
+	known := *cmp.Or(r.curable.Load(), new([]perms.Finding))
+	isAlike := func(other perms.Finding) bool { return other.Attrs == finding.Attrs && other.Want == finding.Want }
+	if finding.Want != finding.Attrs && len(known) < maxExamples && !slices.ContainsFunc(known, isAlike) {
+		r.curable.Store(new(append(slices.Clip(known), perms.Finding{Attrs: finding.Attrs, Want: finding.Want})))
+		r.executor.Changed(r.op.Via.Key)
+	}
+}
+
 func (r *Run) cure(ctx context.Context, paths []string) error {
 	records, err := r.readRecords(ctx)
 	if err != nil {
@@ -104,6 +118,9 @@ func (r *Run) cure(ctx context.Context, paths []string) error {
 		return ErrOutdated
 	}
 	if err := r.confirmAnnotations(ctx); err != nil {
+		return err
+	}
+	if err := r.listNeighbours(ctx); err != nil {
 		return err
 	}
 	earlier, err := r.readHistory(ctx)
@@ -118,6 +135,9 @@ func (r *Run) cure(ctx context.Context, paths []string) error {
 		return r.storage.FixEntries(ctx, r.op.Target, paths, options)
 	})
 	r.curing.Store(false)
+	if !r.result.Interrupted() { // If only its own pod is gone, the others wait for the next check.
+		r.curable.Store(nil)
+	}
 	r.executor.Changed(r.op.Via.Key) // The containers need not wait for the API.
 	ctx, cancel := contextForEnd(ctx)
 	defer cancel()

@@ -138,15 +138,15 @@ func mountStatus(s *state, p *pod) MountStatus {
 
 func awaitsUserForPass(p *pod) bool { return p.awaitsUser && p.is(policy.Fixing) && p.due == notDue }
 
-// waitsForCheck leaves out a pod that has just waited for a whole pass.
+// waitsForCheck also holds after a first pass, which misses what is added to a directory that it has left.
 func waitsForCheck(s *state, p *pod) bool {
-	isEmpty := !s.top.HoldsData && !s.top.seenAt.Before(p.latestStart())
-	return awaitsCheck(s, p) && !isEmpty && p.mayCure() && !p.hadFirstPass.Equal(p.latestStart())
+	isEmpty := !s.top.HoldsData && !s.top.seenAt.Before(p.start)
+	return awaitsCheck(s, p) && !isEmpty && p.mayCure()
 }
 
 // waitsForCure also holds for a pod that has come during another's pass, whose entries are likely to deny it too.
 func waitsForCure(s *state, p *pod) bool {
-	return waitsForCheck(s, p) && s.Check != nil && s.Check.Curing
+	return waitsForCheck(s, p) && (s.Check != nil && s.Check.Curing || foundCurable(s, p))
 }
 
 // awaitsFirstPass leaves out a pass that has failed, is blocked or lacks its record, and may do so for ever.
@@ -179,7 +179,7 @@ func verdict(s *state, p *pod) policy.Verdict {
 	case s.top.err() != nil:
 		return unreadableVerdict(s.top.err())
 	case waitsForCure(s, p):
-		return fixingBecause(describeCure(s.Check, s.Now))
+		return fixingBecause(describeCure(s, p))
 	case isInPass(s, p):
 		return fixingBecause(describeProgress(writingPass(s), s.Now))
 	case awaitsUserForPass(p):

@@ -77,7 +77,6 @@ func (g *Gate) Admit(ctx context.Context, container Container, soFar func(error)
 		g.turnBack(o)
 	case o.hasExpired():
 		g.Metrics.gateExpired.Inc()
-		g.warnExpired(o)
 	default:
 		g.Metrics.gatePassed.Inc()
 	}
@@ -92,7 +91,7 @@ func (o obstacle) answer() error {
 }
 
 func (g *Gate) warnExpired(o obstacle) {
-	if mount, known := g.scopeAt(o.place); known && mount.InScope() && mount.Unresolved == nil {
+	if mount, known := g.scopeAt(o.place); known && mount.InScope() && mount.Unresolved == nil && !mount.Request.Pod.Helper {
 		g.Announcer.HoldExpired(mount, o.message)
 	}
 }
@@ -114,9 +113,13 @@ func (g *Gate) ReleaseReady() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for place, expiry := range g.turnedBack {
-		if o := g.obstacle(place, time.Time{}); o.turnsBack() {
+		o := g.obstacle(place, time.Time{})
+		if o.turnsBack() {
 			expiry.Reset(time.Until(o.until))
 			continue
+		}
+		if o.hasExpired() {
+			g.warnExpired(o)
 		}
 		expiry.Stop()
 		delete(g.turnedBack, place)
