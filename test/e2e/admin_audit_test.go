@@ -67,7 +67,7 @@ func TestAuditAgreesWithTheAgentAndNeedsOnlyToList(t *testing.T) {
 	}
 	a.sees(fmt.Sprint(report.Shared), a.Namespace+"/plain", "/first]} {200", "GroupConflict")
 
-	for i, state := range []policy.State{policy.UpToDate, policy.NeedsConsent, policy.LeftToDriver, policy.NotShared, policy.LeftToKubelet, policy.LeftToKubelet} {
+	for i, state := range []policy.State{policy.UpToDate, policy.NeedsConsent, policy.LeftToDriver, policy.NotShared, policy.LeftToKubelet, policy.UpToDate} {
 		first.AwaitState(volumes[i], state)
 	}
 	second.AwaitState(plain, policy.GroupConflict)

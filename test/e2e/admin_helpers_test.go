@@ -58,6 +58,12 @@ func (a admin) pastes(event corev1.Event) {
 	a.types(commandOfEvent(a.t, event))
 }
 
+// pastesRemedy runs the command of the remedy in the volume's record that has the phrase.
+func (a admin) pastesRemedy(v *harness.Volume, phrase string) {
+	a.t.Helper()
+	a.types(commandIn(a.t, v.AwaitRemedy(phrase)))
+}
+
 // sees fails the test unless the output has each phrase, however it is spaced.
 func (a admin) sees(output string, phrases ...string) {
 	a.t.Helper()

@@ -13,7 +13,7 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/harness"
 )
 
-func TestHelmUpgradesInPlaceAndUninstallsWithoutATrace(t *testing.T) {
+func TestHelmInstallsOverClaimsInUseUpgradesAndUninstallsWithoutATrace(t *testing.T) {
 	a := newAdmin(t)
 	testenv.NeedProgram(t, "helm")
 	a.Uninstall()
@@ -27,25 +27,26 @@ func TestHelmUpgradesInPlaceAndUninstallsWithoutATrace(t *testing.T) {
 			helm("uninstall rwx-fsgroup --ignore-not-found --wait")
 		}
 	})
-	volumes := a.Volumes(harness.VolumeSpec{}, harness.VolumeSpec{})
-	empty, large := volumes[0], volumes[1]
-	large.Fill("data", 5000)
 
-	a.sees(helm("install rwx-fsgroup deploy/chart --set config.mode=Audit,config.maxEntriesPerSecond=10,dashboard.enabled=true,maxUnavailable=100%"), "mode Audit")
-	pod := a.starts(harness.PodSpec{FSGroup: 100}, empty, large)
-	a.types(rollout)
-	pod.AwaitEvent("WouldFix")
-	empty.WantTree("/ 0750 0:0")
+	installOverTenClaims(a, func() {
+		helm("install rwx-fsgroup deploy/chart")
+		a.types(rollout)
+		for _, node := range a.Nodes() {
+			awaitGateConnected(a.Cluster, node, true)
+		}
+	})
 	_, err := a.try("make deploy IMAGE=localhost/rwx-fsgroup:dev")
 	a.sees(fmt.Sprint(err), "use helm upgrade")
 
-	for _, node := range a.Nodes() {
-		awaitGateConnected(a.Cluster, node, true)
-	}
-
 	t.Log("An upgrade of the pods keeps the settings. Without the gate, the right to release a pod goes too")
+	a.sees(helm("upgrade rwx-fsgroup deploy/chart --set config.mode=Audit,config.maxEntriesPerSecond=10,dashboard.enabled=true,maxUnavailable=100%"), "mode Audit")
+	volumes := a.Volumes(harness.VolumeSpec{}, harness.VolumeSpec{})
+	empty, large := volumes[0], volumes[1]
+	large.Fill("data", 5000)
 	helm("upgrade rwx-fsgroup deploy/chart --reset-then-reuse-values --set gate.enabled=false")
 	a.types(rollout)
+	pod := a.starts(harness.PodSpec{FSGroup: 100}, empty, large)
+	pod.AwaitEvent("WouldFix")
 	wantGateState(a.Cluster, pod.Node, control.GateOff)
 	answer, _ := a.try("kubectl auth can-i patch pods --subresource=status --as=system:serviceaccount:rwx-fsgroup:rwx-fsgroup")
 	a.Must(harness.Unless(answer == "no\n", "may the agent patch a pod's status? %s", answer))

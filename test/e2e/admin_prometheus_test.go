@@ -119,6 +119,7 @@ func (p adminPrometheus) awaitWholeDashboard() {
 func (p adminPrometheus) awaitAlertMetrics() {
 	p.t.Helper()
 	for _, selector := range regexp.MustCompile(`rwx_fsgroup_\w+(\{[^}]*\})?`).FindAllString(p.chartFile("alerts.yaml")+p.chartFile("gate-alerts.yaml"), -1) {
-		p.awaitData(selector)
+		// A series of claim_warning exists only while its Warning does.
+		p.awaitData(regexp.MustCompile(`reason[=!]~"[^"]*"`).ReplaceAllString(selector, `reason!=""`))
 	}
 }

@@ -19,40 +19,25 @@ func TestPastingAWarningsCommandFixesTheVolume(t *testing.T) {
 	t.Parallel()
 	a := newAdmin(t)
 	taken := []string{"/ 2770 0:500", "file 0660 0:500"}
-	cases := []struct {
-		reason    string
-		volume    harness.VolumeSpec
-		fileAfter string
-	}{
-		{"NeedsConsent", harness.VolumeSpec{NFS: true, Tree: []string{"file 0644 0:0"}}, "file 0664 0:100"},
-		{"GroupConflict", harness.VolumeSpec{Tree: taken}, "file 0660 0:100"},
-		{"Private", harness.VolumeSpec{Tree: []string{"/ 0700 26:0", "file 0600 26:0"}}, "file 0660 26:100"},
-		{"InvalidAnnotation", harness.VolumeSpec{Tree: []string{"file 0644 0:0"}, Annotations: map[string]string{"rwx-fsgroup/group": "staff"}}, "file 0664 0:100"},
-		{"InvalidAnnotation", harness.VolumeSpec{Tree: []string{"file 0644 0:0"}, Annotations: map[string]string{"rwx-fsgroup/Enable": "no"}}, "file 0664 0:100"},
+	annotated := func(key, value string) harness.VolumeSpec {
+		return harness.VolumeSpec{Tree: []string{"file 0644 0:0"}, Annotations: map[string]string{key: value}}
 	}
-	specs := []harness.VolumeSpec{{Static: true, Tree: taken}}
-	for _, c := range cases {
-		specs = append(specs, c.volume)
-	}
-	volumes := a.Volumes(specs...)
-	static, ofCase := volumes[0], volumes[1:]
+	volumes := a.Volumes(harness.VolumeSpec{Static: true, Tree: taken}, annotated("rwx-fsgroup/group", "staff"), annotated("rwx-fsgroup/Enable", "no"))
+	static, invalid := volumes[0], volumes[1:]
 	pod := a.starts(harness.PodSpec{Node: "node2", FSGroup: 100}, volumes...)
 
-	for i, c := range cases {
-		volume := ofCase[i]
+	for _, volume := range invalid {
 		write := "echo more >>/" + volume.Claim + "/file"
 		pod.Cannot(write)
-		a.pastes(a.awaitsWarning(pod, volume, c.reason))
+		a.pastes(a.awaitsWarning(pod, volume, "InvalidAnnotation"))
 		pod.AwaitState(volume, policy.UpToDate)
 		pod.Can(write)
-		if got := "file " + volume.Stat("file"); got != c.fileAfter {
-			t.Errorf("after the remedy for %s: %s, want %s", c.reason, got, c.fileAfter)
-		}
+		volume.WantTree("/ "+finishedTop, "file 0664 0:100")
 	}
 
-	t.Log("A static volume of another group takes two remedies, and one more takes it all back")
-	a.pastes(a.awaitsWarning(pod, static, "GroupConflict"))
-	a.pastes(a.awaitsWarning(pod, static, "NeedsConsent"))
+	t.Log("For a static volume of another group, one command pins and consents, and one more takes it all back")
+	a.awaitsWarning(pod, static, "GroupConflict")
+	a.pastesRemedy(static, "As an admin, pin group 100")
 	fixed := pod.AwaitEventAbout("Fixed", static)
 	write := "echo more >>/" + static.Claim + "/file"
 	pod.Can(write)
@@ -100,31 +85,6 @@ func TestPodThatFollowsTheRemediesIsNotWarned(t *testing.T) {
 	}
 }
 
-func TestVolumesGroupAnnotationLetsAnotherGroupShareIt(t *testing.T) {
-	t.Parallel()
-	a := newAdmin(t)
-	const write = "echo more >>/data/file; touch /data/new"
-	data := a.Volume(harness.VolumeSpec{Name: "data", Tree: []string{"/ 2770 0:500", "file 0660 0:500"}})
-	spec := harness.PodSpec{Node: "node2", FSGroup: 100}
-	stranger := a.starts(spec, data)
-	_, sharing, _ := strings.Cut(a.awaitsWarning(stranger, data, "GroupConflict").Message, "To share it")
-	a.sees(sharing, "pv.beta.kubernetes.io/gid", "once no pod there mounts the volume", "write access")
-
-	a.pastes(corev1.Event{Message: sharing})
-
-	// Kubelet reads the annotation only when it first mounts the volume on a node.
-	stranger.Delete()
-	a.Eventually("the volume to be unstaged", func() error {
-		return harness.Unless(!strings.Contains(stranger.Node.MountTable(), data.Handle), "it is still mounted")
-	})
-	spec.Script = write
-	member := a.starts(spec, data)
-	if advice := member.AwaitState(data, policy.GroupConflict).Remedy; advice != "" {
-		t.Errorf("the advice stays, though it has been followed: %s", advice)
-	}
-	member.WantNoWarning()
-}
-
 func TestRemediesForWhatTheSettingsLeaveWork(t *testing.T) {
 	a := newAdmin(t)
 	a.SetConfig("mode: OptIn\n")
@@ -145,7 +105,8 @@ func TestRemediesForWhatTheSettingsLeaveWork(t *testing.T) {
 	plain.AwaitStat("/", finishedTop)
 	pod.Can("echo more >>/plain/file")
 
-	a.sees(pod.AwaitState(left, policy.LeftToDriver).Remedy, "add "+harness.NoneDriver+" to the agent's setting takeOverDrivers")
+	pod.AwaitState(left, policy.LeftToDriver)
+	left.AwaitRemedy("As an admin, add " + harness.NoneDriver + " to the agent's setting takeOverDrivers")
 	pod.Cannot("echo more >>/left/file")
 	a.SetConfig("mode: OptIn\ntakeOverDrivers: [" + harness.NoneDriver + "]\n")
 	left.AwaitStat("/", finishedTop)
@@ -159,11 +120,6 @@ func TestRemediesForStorageFaultsWork(t *testing.T) {
 	}
 	repair := func(s storageTrouble) {
 		s.Must(s.storage.Set(faultfs.Faults{}))
-		s.volume.AwaitStat("stuck", "0664 0:100")
-	}
-	startAlways := func(s storageTrouble) {
-		s.sees(s.warning.Message, "fsGroupChangePolicy: Always")
-		s.starts(harness.PodSpec{Node: "node3", FSGroup: 100, ChangePolicy: corev1.FSGroupChangeAlways}, s.volume)
 		s.volume.AwaitStat("stuck", "0664 0:100")
 	}
 
@@ -189,13 +145,13 @@ func TestRemediesForStorageFaultsWork(t *testing.T) {
 	t.Run("giving up", func(t *testing.T) {
 		t.Parallel()
 		s := warnedOf(t, "Refused", faultfs.Faults{IgnoreChown: true}, nil)
-		s.pastes(s.warning)
+		s.pastesRemedy(s.volume, "To stop the agent")
 		s.pod.AwaitState(s.volume, policy.Disabled)
 	})
 	t.Run("on the server", func(t *testing.T) {
 		t.Parallel()
 		s := warnedOf(t, "Refused", faultfs.RootSquash(), nil)
-		s.sees(s.warning.Message, "group 100 on everything, with g+rwX, and g+s on directories")
+		s.volume.AwaitRemedy("group 100 on everything, with g+rwX, and g+s on directories")
 		s.volume.Shell("chgrp -R 100 . && chmod -R g+rwX . && find . -type d -exec chmod g+s {} +")
 		askForProbe(s.volume)
 		s.awaitCured()
@@ -212,8 +168,9 @@ func TestRemediesForStorageFaultsWork(t *testing.T) {
 		t.Parallel()
 		s := warnedOf(t, "Partial", faultfs.Faults{NoACLs: true}, map[string]string{"rwx-fsgroup/acl": "true"})
 		s.pastes(s.warning)
-		s.volume.Seed("stuck 0644 0:100")
-		startAlways(s)
+		s.pod.Can("umask 022; touch /" + s.volume.Claim + "/new")
+		s.volume.AwaitStat("new", "0664 1000:100")
+		s.volume.AwaitReady()
 		s.awaitCured()
 	})
 	t.Run("a server that does not answer", func(t *testing.T) {

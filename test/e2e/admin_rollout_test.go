@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"testing"
 
@@ -46,25 +47,33 @@ func TestCautiousAdminGetsFromAuditToFix(t *testing.T) {
 	table, err := pod.Node.Agent().Exec("status")
 	a.Must(err)
 	a.sees(table, "mode Audit", "NAMESPACE POD CLAIM", "notebook shared - 100 WouldFix", "notebook archive - 100 NeedsConsent", "kubectl annotate pv "+archive.PV)
-	const alert = `ALERTS{alertname="RwxFsgroupVolumeNeedsDecision", alertstate="firing", node="node1", state="NeedsConsent"}`
-	prometheus.awaitData(alert)
+	const nodeAlert = `ALERTS{alertname="RwxFsgroupNodeHasWarnings", alertstate="firing", node="node1", state="NeedsConsent"}`
+	prometheus.awaitData(nodeAlert + " and on() absent(rwx_fsgroup_claim_warning)")
 	if !maps.Equal(before, shared.ChangeTimes()) {
 		t.Fatalf("the mode Audit wrote: %q", shared.Tree())
 	}
 
 	t.Log("Switch to Fix, live")
 	agents := a.agentProcesses()
-	a.SetConfig("mode: Fix\n")
+	a.SetConfig("mode: Fix\nclaimMetrics: true\n")
 	shared.AwaitTree("/ 2770 0:100", "notes 0664 0:100")
 	pod.AwaitState(archive, policy.NeedsConsent)
 	archive.WantTree("/ 0750 0:0", "report 0644 0:0")
 
 	t.Log("Watch")
 	a.starts(harness.PodSpec{FSGroup: 100}, fresh)
+	firing := func(name, claim, reason string) string {
+		return fmt.Sprintf(`ALERTS{alertname=%q, alertstate="firing", namespace=%q, persistentvolumeclaim=%q, reason=%q}`, name, a.Namespace, claim, reason)
+	}
+	alert := firing("RwxFsgroupVolumeNeedsDecision", "archive", "NeedsConsent")
+	prometheus.awaitData(alert + " and on() absent(" + nodeAlert + ")")
+	a.Run(harness.PodSpec{Node: "node2", User: 2000, Mounts: []harness.Mount{{Volume: fresh, Path: "/fresh", ReadOnly: true}}}).Cannot("ls /fresh")
+	prometheus.awaitData(firing("RwxFsgroupPodDenied", "fresh", "NoAccess"))
 	prometheus.awaitWholeDashboard()
 	prometheus.awaitAlertMetrics()
 	_, metrics, err := pod.Node.Agent().Get("/metrics")
 	a.Must(err)
+	a.sees(metrics, fmt.Sprintf(`rwx_fsgroup_claim_warning{namespace=%q,persistentvolumeclaim="archive",reason="NeedsConsent"} 1`, a.Namespace))
 	a.types("promtool check metrics <" + a.writes("metrics", metrics))
 
 	t.Log("Consent, and see the alert clear")

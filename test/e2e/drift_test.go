@@ -44,10 +44,11 @@ func TestUnderOnRootMismatchWhatARootInitContainerAddsIsToldAndCuredByARescan(t 
 
 	event := pod.AwaitEvent("Drifted")
 
-	wantText(t, "the Event", event.Type+" "+event.Message, corev1.EventTypeWarning, `"apps"`, policy.AnnotationMaintain)
+	wantText(t, "the Event", event.Type+" "+event.Message, corev1.EventTypeWarning, `"apps"`)
+	data.AwaitRemedy(policy.AnnotationMaintain)
 	status := data.AwaitRecord("to warn of drift", func(s record.Status) bool { return s.Reason == policy.Drifted })
-	if harness.IsReady(status) || status.State != policy.UpToDate || data.Stat("apps") != "2755 0:100" {
-		t.Errorf("want it UpToDate, not Ready and unchanged; got %+v and %q", status, data.Tree())
+	if harness.IsReady(status) || status.State != policy.Drifted || data.Stat("apps") != "2755 0:100" {
+		t.Errorf("want it Drifted, not Ready and unchanged; got %+v and %q", status, data.Tree())
 	}
 
 	pasteRescan(t, c, event)

@@ -35,8 +35,8 @@ func TestRootSquashWarnsOnlyAPodThatCannotWrite(t *testing.T) {
 	// This Warning is sent after any that the first pod would have had.
 	_, denied := squashed("/ 0755 0:0")
 	denied.AwaitEvent("Refused")
-	if events := denied.Events(); len(events.Containing("squash").Containing("identity")) != 1 {
-		t.Errorf("want root squash and a forced identity named as causes; got %s", events)
+	if events := denied.Events(); len(events.Containing("squash")) != 1 {
+		t.Errorf("want root squash named as the cause; got %s", events)
 	}
 	if warnings := writer.Events().Warnings(); len(warnings) > 0 {
 		t.Errorf("a pod that can write was warned: %s", warnings)

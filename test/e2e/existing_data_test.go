@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"maps"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -86,9 +85,8 @@ func TestHomeWithSSHKeysIsLeftAlone(t *testing.T) {
 
 	pod := c.Run(harness.PodSpec{Node: "node2", FSGroup: 100, Mounts: []harness.Mount{homes.At("/home")}})
 
-	if message := pod.AwaitEvent("Fixed").Message; !strings.Contains(message, "1 skipped (private") {
-		t.Errorf("the Event does not count the home as private: %s", message)
-	}
+	wantText(t, "the Event", pod.AwaitEvent("Fixed").Message, "1 skipped")
+	homes.AwaitLeft("private", "ann")
 	homes.WantTree(append(home, "/ 2770 0:100", "motd 0664 0:100")...)
 }
 

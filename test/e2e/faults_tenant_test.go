@@ -89,7 +89,8 @@ func TestTenantInALoopGetsBoundedWalksEventsAndRequests(t *testing.T) {
 		}
 	}
 	// Beside those and the Events, one watch of each claim and record, and of the one PV that is counted.
-	if most := len(events) + 2*len(volumes) + 1; len(requests) > most {
+	onClaims := slices.Concat(cleared.Events(), moved.Events(), garbled.Events())
+	if most := len(events) + len(onClaims) + 2*len(volumes) + 1; len(requests) > most {
 		t.Errorf("%d flips cost %d requests, want at most %d: %v", flips, len(requests), most, requests)
 	}
 	t.Logf("%d flips of three volumes: %d passes, %d Events on the pod, %d other requests", flips, passes, len(events), len(requests))

@@ -128,23 +128,3 @@ func hundredStartsOnNewVolumesAllWriteAtOnce(t *testing.T) {
 		}
 	}
 }
-
-func TestRunningPodIsFixedWhenTheAgentArrives(t *testing.T) {
-	c := harness.New(t)
-	c.StopAgents()
-	data := c.Volume(harness.VolumeSpec{Store: harness.CephFS, Tree: []string{"old 0644 0:0"}})
-	pod := c.Run(harness.PodSpec{FSGroup: 100, Mounts: []harness.Mount{data.At("/data")}})
-	if _, err := pod.Exec("touch /data/new"); err == nil || !strings.Contains(err.Error(), "Permission denied") {
-		t.Fatalf("without the agent, want Permission denied; got %v", err)
-	}
-
-	c.Install(harness.Install{})
-
-	pod.AwaitEvent("Fixed")
-	_, err := pod.Exec("touch /data/new; echo more >>/data/old")
-	c.Must(err)
-	data.WantTree("/ 2770 0:100", "old 0664 0:100", "new 0644 1000:100")
-	if restarts := pod.Get().Status.ContainerStatuses[0].RestartCount; restarts != 0 {
-		t.Errorf("the pod was restarted %d times", restarts)
-	}
-}

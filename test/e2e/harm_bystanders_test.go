@@ -27,7 +27,8 @@ func TestBackupPodTakesNoFileFromTheApplication(t *testing.T) {
 	backup := a.Start(harness.PodSpec{Node: "node2", User: 568, FSGroup: 568, Mounts: harness.MountAll(volumes...), Edit: harness.NeverStart})
 
 	fixed := backup.AwaitEventAbout("Fixed", running)
-	a.sees(fixed.Message, `2 skipped (closed: `, `"settings.php"`, `"licence"`)
+	a.sees(fixed.Message, "2 skipped")
+	running.AwaitLeft("closed", "settings.php", "licence")
 	stopped.AwaitTree("/ 2777 0:568", "settings.php 0640 0:33", "index.php 0664 0:568")
 	application.Can("cd /running; cat settings.php index.php licence; touch upload")
 	a.starts(harness.PodSpec{Node: "node3", User: 33, Exit: true, Script: "cd /stopped; cat settings.php index.php; touch upload"}, stopped)
@@ -79,7 +80,7 @@ func (s standoff) awaitNewcomerServed() {
 
 func TestNewcomerWaitsUntilABystanderHasEnded(t *testing.T) {
 	s := newStandoff(t)
-	s.sees(s.warning.Message, "continues by itself once that pod has ended")
+	s.sees(s.warning.Message, "only once that pod has ended", "continues by itself")
 	s.newcomer.Cannot(writeModel)
 
 	s.reader.Delete()
@@ -102,7 +103,7 @@ func TestNewcomerWaitsUntilABystanderHasJoinedTheGroup(t *testing.T) {
 func TestBystanderThatAPinOverrulesIsWarned(t *testing.T) {
 	s := newStandoff(t)
 
-	s.pastes(s.warning)
+	s.pastesRemedy(s.data, "Pin group 65533")
 
 	s.awaitNewcomerServed()
 	lost := s.AwaitEvent("the loss", func() harness.Events {

@@ -45,7 +45,7 @@ func TestWhatWasClosedStaysClosedUntilAPinAsksForIt(t *testing.T) {
 	}, data)
 
 	data.AnnotateClaim(policy.AnnotationEnabled, "")
-	fixed := database.AwaitEvent("Fixed")
+	database.AwaitEvent("Fixed")
 
 	teammate := a.starts(harness.PodSpec{Node: "node2", User: 1001, FSGroup: 100, Script: "echo more >>/data/readme; touch /data/project/new"}, data)
 	reads := []string{"cat tls.key", "cat secrets/token", "cat ann/notes", "cat .env", "cat not-for-team", "ls bob", "cat mysql/ibdata1"}
@@ -57,9 +57,10 @@ func TestWhatWasClosedStaysClosedUntilAPinAsksForIt(t *testing.T) {
 	eventuallyCan(a.Cluster, database, "psql 'host=127.0.0.1 sslmode=require' -c 'select 1' || { cat /dev/shm/log >&2; exit 1; }")
 
 	t.Log("The pin that the Event offers takes what is closed, and no home, database or hard link")
-	_, advice, _ := strings.Cut(fixed.Message, "To share what was skipped")
-	a.pastes(corev1.Event{Message: advice})
-	data.AwaitRecord("to have observed the rescan", func(s record.Status) bool { return s.ObservedRescan != "" })
+	a.pastes(a.awaitsWarning(teammate, data, "NoAccess"))
+	data.AwaitRecord("to have the pin's pass", func(s record.Status) bool {
+		return s.Completed != nil && s.Completed.Values != nil && s.Completed.Values.Group == "100"
+	})
 	teammate.Can("cd /data; " + strings.Join(reads, "; "))
 	wantAllDenied(teammate, neverAllowed...)
 	database.Can("psql -h 127.0.0.1 -c 'select pg_reload_conf()'")
@@ -116,8 +117,7 @@ func TestClosedTopWithDataStaysClosedAtAPodsStart(t *testing.T) {
 	t.Log("The Warning's command opens root's top")
 	for _, v := range []*harness.Volume{roots, closedLater} {
 		a.pastes(a.awaitsWarning(pod, v, "Private"))
-		v.AwaitStat("/", finishedTop)
-		pod.Can("echo more >>/" + v.Claim + "/notes")
+		eventuallyCan(a.Cluster, pod, "echo more >>/"+v.Claim+"/notes; touch /"+v.Claim+"/new")
 	}
 }
 

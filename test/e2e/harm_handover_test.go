@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"maps"
-	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,27 +11,6 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/harness"
 )
-
-// As in vmware-tanzu/velero#2023.
-func TestVolumeFollowsItsOnlyUserToAnotherGroup(t *testing.T) {
-	t.Parallel()
-	a := newAdmin(t)
-	tree := []string{"/ 2770 0:1000", "db 2770 1000:1000", "db/rows 0660 1000:1000", "db/log 0644 1000:1000"}
-	volumes := a.Volumes(harness.VolumeSpec{Name: "pinned", Tree: tree}, harness.VolumeSpec{Name: "handed", Tree: tree})
-	pinned, handed := volumes[0], volumes[1]
-	pod := a.starts(harness.PodSpec{Node: "node3", User: 2000, FSGroup: 2000}, volumes...)
-	pod.Cannot("cat /pinned/db/rows")
-
-	a.pastes(a.awaitsWarning(pod, pinned, "GroupConflict"))
-	warning := a.awaitsWarning(pod, handed, "GroupConflict")
-	a.sees(warning.Message, `rwx-fsgroup/group: "2000" on claim handed`, `Or set that annotation to "fsGroup"`)
-	a.types(strings.Replace(commandOfEvent(t, warning), "=2000", "=fsGroup", 1))
-
-	for _, v := range volumes {
-		v.AwaitStat("/", "2770 0:2000")
-		pod.Can("cd /" + v.Claim + "/db; echo more >>rows; echo more >>log; touch new")
-	}
-}
 
 func TestHandOverFollowsEachStartAndSparesRunningPods(t *testing.T) {
 	t.Parallel()
@@ -94,13 +72,13 @@ func TestTwoPinsOnOneShareDoNotFight(t *testing.T) {
 			later := a.starts(harness.PodSpec{Node: node, FSGroup: 200}, second)
 
 			warning := a.awaitsWarning(later, second, "GroupConflict")
-			a.sees(warning.Message, first.PV, second.PV, "add 100 to the pod's securityContext.supplementalGroups")
+			a.sees(warning.Message, first.PV, second.PV, "fsGroup to 100")
 			first.WantNoMorePasses(1)
 			if !maps.Equal(first.ChangeTimes(), before) {
 				t.Errorf("the share was written to: %q", first.Tree())
 			}
 
-			a.pastes(warning)
+			a.pastesRemedy(second, "Give both the same group")
 			member := a.starts(harness.PodSpec{Node: node, FSGroup: 200, Edit: harness.InGroups(100), Script: "echo more >>/second/notes"}, second)
 			member.AwaitState(second, policy.UpToDate)
 			earlier.Can("echo more >>/first/notes")

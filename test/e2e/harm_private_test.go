@@ -51,7 +51,8 @@ func rootsHostKeyStaysPrivate(t *testing.T, asRoot func(*corev1.Pod)) {
 
 	t.Log("The sessions of sshd drop to a user, who needs the pin")
 	a.pastes(server.AwaitEvent("RunsAsRoot"))
-	a.sees(server.AwaitEvent("Fixed").Message, `1 skipped (private: "ssh")`)
+	a.sees(server.AwaitEvent("Fixed").Message, "1 skipped")
+	data.AwaitLeft("private", "ssh")
 	server.Can(push)
 	data.WantTree("/ 2775 0:1000", "repos 2775 0:1000", "repos/pushed 0644 1000:1000", "ssh 0700 0:0", "ssh/host_key 0600 0:0", "ssh/host_key.pub 0644 0:0")
 
@@ -123,7 +124,8 @@ func TestTopClosedByItsOwnerStaysClosedUntilAPodStarts(t *testing.T) {
 	owner.Can("chmod 755 /kept /reopened")
 	for _, v := range volumes {
 		askForProbe(v)
-		a.sees(a.awaitsWarning(teammate, v, "Private").Message, "when the next pod starts", "chmod g+rwx")
+		a.sees(a.awaitsWarning(teammate, v, "Private").Message, "Delete the pod, and create it again")
+		v.AwaitRemedy("chmod g+rwx")
 	}
 	teammate.Cannot("touch /reopened/new")
 	owner.Can("chmod g+rwx /reopened")

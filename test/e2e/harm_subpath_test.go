@@ -27,9 +27,10 @@ func TestRemedyForOneSubPathChangesNoOther(t *testing.T) {
 	carol.Cannot(write)
 
 	for subPath, key := range map[string]string{"home/carol": "rwx-fsgroup/group.home.carol=400", "Carol": "rwx-fsgroup/group.sha256-"} {
-		warning := a.AwaitEvent("for "+subPath, func() harness.Events { return carol.Events().Warnings().Containing(`"` + subPath + `"`) })
-		a.sees(commandOfEvent(t, warning), key)
-		a.pastes(warning)
+		a.AwaitEvent("for "+subPath, func() harness.Events { return carol.Events().Warnings().Containing(`"` + subPath + `"`) })
+		pin := commandIn(t, homes.AwaitSubPathRemedy(subPath, "Pin group 400"))
+		a.sees(pin, key)
+		a.types(pin)
 		homes.AwaitStat(subPath, "2770 0:400")
 	}
 

@@ -157,9 +157,14 @@ func awaitScopeCount(c *harness.Cluster, agent interface{ Metrics() harness.Metr
 // commandOfEvent returns the first command that an Event offers.
 func commandOfEvent(t *testing.T, event corev1.Event) string {
 	t.Helper()
-	parts := strings.Split(event.Message, "`")
+	return commandIn(t, event.Message)
+}
+
+func commandIn(t *testing.T, remedy string) string {
+	t.Helper()
+	parts := strings.Split(remedy, "`")
 	if len(parts) < 3 {
-		t.Fatalf("the Event has no command between backticks: %s", event.Message)
+		t.Fatalf("there is no command between backticks in: %s", remedy)
 	}
 	return parts[1]
 }

@@ -68,7 +68,7 @@ func (cell matrixCell) wantState(kubeletWalked bool) policy.State {
 	switch {
 	case cell.readOnly != nowhere:
 		return policy.ReadOnly
-	case kubeletWalked:
+	case kubeletWalked && !slices.Contains(cell.modes, corev1.ReadWriteMany):
 		return policy.LeftToKubelet
 	case cell.driver == harness.NoneDriver:
 		return policy.LeftToDriver
@@ -105,11 +105,18 @@ func checkMatrix(t *testing.T, node string, cells []matrixCell) {
 	// Once a container runs, kubelet has done all that it will.
 	pod := c.Run(harness.PodSpec{Node: node, FSGroup: 100, Mounts: mounts})
 
+	// The agent may hear of that container a moment later, and until then leaves a shared volume to kubelet.
+	isShared := map[string]bool{}
+	for i, cell := range cells {
+		isShared[mounts[i].Volume.Claim] = slices.Contains(cell.modes, corev1.ReadWriteMany)
+	}
 	states := map[string]policy.State{}
 	c.Eventually("a verdict on every volume", func() error {
 		scopes, err := pod.Scopes()
 		for _, scope := range scopes {
-			if states[scope.Claim] = scope.State; scope.State == policy.Pending || scope.State == policy.Fixing {
+			states[scope.Claim] = scope.State
+			awaitsKubelet := scope.State == policy.LeftToKubelet && isShared[scope.Claim]
+			if awaitsKubelet || scope.State == policy.Pending || scope.State == policy.Fixing {
 				return fmt.Errorf("%+v", scope)
 			}
 		}
@@ -126,7 +133,7 @@ func checkMatrix(t *testing.T, node string, cells []matrixCell) {
 		if got, top := states[v.Claim], v.Stat("/"); got != want || top != wantTop {
 			t.Errorf("%+v: kubelet walked: %t; got %s and %s, want %s and %s", cell, kubeletWalked, got, top, want, wantTop)
 		}
-		if want == policy.UpToDate {
+		if want == policy.UpToDate && !kubeletWalked {
 			byAgent = append(byAgent, v)
 		}
 	}
@@ -142,18 +149,19 @@ func checkMatrix(t *testing.T, node string, cells []matrixCell) {
 func TestLiveCSIDriverDecidesWhoWalks(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
+	const private, openedByKubelet = "witness 0600 1000:1000", "witness 0660 1000:100"
 	v := c.Volumes(
-		harness.VolumeSpec{Driver: harness.DefaultDriver},
-		harness.VolumeSpec{Driver: harness.FileDriver},
-		harness.VolumeSpec{Driver: harness.AbsentDriver},
+		harness.VolumeSpec{Driver: harness.DefaultDriver, Tree: []string{private}},
+		harness.VolumeSpec{Driver: harness.FileDriver, Tree: []string{private}},
+		harness.VolumeSpec{Driver: harness.AbsentDriver, Tree: []string{private}},
 	)
 
 	pod := c.Run(harness.PodSpec{FSGroup: 100, Mounts: harness.MountAll(v...)})
 
-	for i, want := range []policy.State{policy.UpToDate, policy.LeftToKubelet, policy.UpToDate} {
-		pod.AwaitState(v[i], want)
+	for i, witness := range []string{private, openedByKubelet, private} {
+		pod.AwaitState(v[i], policy.UpToDate)
 		pod.Can("touch /" + v[i].Claim + "/x")
-		v[i].WantTree("/ 2770 0:100", "x 0644 1000:100")
+		v[i].WantTree("/ 2770 0:100", "x 0644 1000:100", witness)
 	}
 }
 

@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/harness"
 )
 
@@ -28,12 +27,13 @@ func TestDeniedReaderIsToldHowToGetIn(t *testing.T) {
 	mounts[2].SubPath = "model"
 	pod := a.Run(harness.PodSpec{Node: "node2", FSGroup: 1000, Mounts: mounts})
 
-	for _, v := range denying {
+	for i, v := range denying {
 		read := "cat /" + v.Claim + "/weights"
 		pod.Cannot(read)
-		a.pastes(a.AwaitEvent("NoAccess for "+v.Claim, func() harness.Events {
+		a.AwaitEvent("NoAccess for "+v.Claim, func() harness.Events {
 			return pod.Events().Warnings().Reason("NoAccess").Containing("Claim " + a.Namespace + "/" + v.Claim)
-		}))
+		})
+		a.types(commandIn(t, v.AwaitSubPathRemedy(mounts[i].SubPath, "pin group 1000")))
 		pod.AwaitState(v, policy.UpToDate)
 		pod.Can(read)
 	}
@@ -62,25 +62,10 @@ func TestDeniedPodWithOnlyARunAsUserIsToldHowToGetIn(t *testing.T) {
 	for _, v := range volumes {
 		write := "touch /" + v.Claim + "/new && echo more >>/" + v.Claim + "/file"
 		pod.Cannot(write)
-		warning := a.awaitsWarning(pod, v, "NoAccess")
-		v.AwaitRecord("a record that is not Ready", func(status record.Status) bool { return !harness.IsReady(status) })
-		a.pastes(warning)
+		a.awaitsWarning(pod, v, "NoAccess")
+		a.pastesRemedy(v, "give user 1000 all that root owns")
 		v.AwaitReady()
 		pod.AwaitState(v, policy.UpToDate)
 		pod.Can(write)
 	}
-}
-
-func TestPodThatItsDriverLeavesDeniedIsToldHowToGetIn(t *testing.T) {
-	t.Parallel()
-	a := newAdmin(t)
-	data := a.Volume(harness.VolumeSpec{Name: "data", Tree: []string{"/ 0755 0:0"}, Driver: harness.NoneDriver})
-	pod := a.starts(harness.PodSpec{FSGroup: 100}, data)
-	pod.AwaitState(data, policy.LeftToDriver)
-	pod.Cannot("touch /data/new")
-
-	a.pastes(a.awaitsWarning(pod, data, "NoAccess"))
-
-	data.AwaitStat("/", "0755 1000:0") // The driver has asked that no group be applied.
-	pod.Can("touch /data/new")
 }

@@ -89,7 +89,7 @@ func idleAndRestartedAgentWritesNothing(t *testing.T, c *harness.Cluster, node h
 		"list persistentvolumeclaims": 2, "watch persistentvolumeclaims": 2, "list persistentvolumes": 2, "watch persistentvolumes": 2,
 		"list volumeownerships": 3, "watch volumeownerships": 2, // One list is for the node's own Warnings.
 		"list volumeownershippasses": 1, // For those that a kill has left without an end.
-		"create events":              2, // The Warning, for the pod and the Node. The API server has both, and refuses them.
+		"create events":              3, // The Warning, for the pod, the claim and the Node. The API server has them, and refuses them.
 	}
 	if got := requestsOf(c, node, began, fixed, taken); !maps.Equal(got, want) {
 		t.Errorf("a restart and an idle period cost %v, want %v", got, want)
@@ -247,7 +247,9 @@ func TestNodesEventsNameNothingOfATenant(t *testing.T) {
 		harness.VolumeSpec{Name: "payroll", Tree: []string{"notes 0644 0:0", "salaries 0600 7:7", "bonuses 0640 7:7"}},
 		harness.VolumeSpec{Name: "merger", Tree: []string{"/ 2770 0:200"}})
 	pod := c.Start(harness.PodSpec{Name: "accountant", Node: "node2", FSGroup: 100, Mounts: harness.MountAll(volumes...), Edit: harness.NeverStart})
-	wantText(t, "the pod's Event", pod.AwaitEvent("Fixed").Message, "salaries", "bonuses")
+	wantText(t, "the pod's Event", pod.AwaitEvent("Fixed").Message, "payroll")
+	volumes[0].AwaitLeft("private", "salaries")
+	volumes[0].AwaitLeft("closed", "bonuses")
 	c.Kubectl("--namespace", "default", "create", "rolebinding", c.Namespace, "--clusterrole=view", "--user=outsider")
 	t.Cleanup(func() { c.Kubectl("--namespace", "default", "delete", "rolebinding", c.Namespace) })
 

@@ -200,7 +200,7 @@ func TestPinThatIsRemovedInMidPassStrandsNothing(t *testing.T) {
 	data.SpeedUp()
 	settled := data.AwaitRecord("to be Ready, or to warn", func(s record.Status) bool { return harness.IsReady(s) || s.State.NeedsSomeone() })
 	if !harness.IsReady(settled) {
-		_, err := c.Paste(commandOfEvent(t, pod.AwaitEvent(string(settled.State))))
+		_, err := c.Paste(commandIn(t, data.AwaitRemedy("Pin group 100")))
 		c.Must(err)
 	}
 	wantReadyAndWhole(t, data.Volume)

@@ -73,7 +73,7 @@ func TestStaticVolumeAllowsItsAdminAPreviewBeforeConsent(t *testing.T) {
 	}
 }
 
-func TestWhatWasLeftIsNamedAsTextInTheRecordTheEventAndTheLog(t *testing.T) {
+func TestWhatWasLeftIsNamedAsTextInTheRecordAndTheLog(t *testing.T) {
 	t.Parallel()
 	const awkward = "diary\x1b[2J\nlevel=ERROR"
 	a := newAdmin(t)
@@ -81,10 +81,10 @@ func TestWhatWasLeftIsNamedAsTextInTheRecordTheEventAndTheLog(t *testing.T) {
 
 	pod := mountOn(a.Cluster, "node1", data)
 
+	a.sees(pod.AwaitEvent("Fixed").Message, "2 changed, 3 skipped")
 	data.AwaitReady()
 	data.AwaitPasses(1) // The runtime may be late with the log.
 	for where, text := range map[string]string{
-		"the Event":  pod.AwaitEvent("Fixed").Message,
 		"the log":    strings.Join(logged(a.Cluster, data, "A pass ended"), ""),
 		"the record": a.Kubectl("get", "vown", "data", "-o", "jsonpath={.status.lastPass.leftBy[*].cause} {.status.lastPass.leftBy[*].examples[*]}"),
 	} {

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"fmt"
 	"math"
 	"testing"
 	"time"
@@ -80,6 +81,8 @@ func TestEachGroupHearsThatTheStorageRefuses(t *testing.T) {
 	first := c.Run(harness.PodSpec{Node: "node2", FSGroup: 100, Mounts: []harness.Mount{data.At("/data")}})
 	second := c.Run(harness.PodSpec{Node: "node2", FSGroup: 200, Mounts: []harness.Mount{data.At("/data")}})
 
-	c.AwaitEvent("for the first group", func() harness.Events { return first.Events().Reason("Refused").Containing("group 100") })
-	c.AwaitEvent("for the second", func() harness.Events { return second.Events().Reason("Refused").Containing("group 200") })
+	for group, pod := range map[string]*harness.Pod{"group 100": first, "group 200": second} {
+		pod.AwaitEvent("Refused")
+		wantText(t, "what to set on the server", fmt.Sprint(pod.AwaitState(data, policy.Refused).OtherRemedies), group)
+	}
 }

@@ -58,7 +58,13 @@ func (c *Cluster) events(namespace, fields string) Events {
 // Events returns the agent's Events on all pods in the test's namespace.
 func (c *Cluster) Events() Events {
 	c.t.Helper()
-	return c.events(c.Namespace, "")
+	return c.events(c.Namespace, "involvedObject.kind=Pod")
+}
+
+// Events returns the agent's Events on the claim.
+func (v *Volume) Events() Events {
+	v.c.t.Helper()
+	return v.c.events(v.c.Namespace, "involvedObject.kind=PersistentVolumeClaim,involvedObject.name="+v.Claim)
 }
 
 // Events returns the agent's Events on the pod.

@@ -21,8 +21,8 @@ type Shell struct {
 	kubeconfig, home string
 }
 
-// newShell installs the plugin as its page says.
-func (c *Cluster) newShell(kubeconfig string) Shell {
+// AdminShell has the cluster's administrator, in the namespace "default". It installs the plugin as its page says.
+func (c *Cluster) AdminShell() Shell {
 	c.t.Helper()
 	home := c.t.TempDir()
 	install := exec.CommandContext(c.t.Context(), "go", "install", "-ldflags=-s", "./cmd/"+pluginProgram) // Not run: a first build outlasts Patience.
@@ -31,14 +31,14 @@ func (c *Cluster) newShell(kubeconfig string) Shell {
 		c.t.Fatalf("%s: %v\n%s", install, err, out)
 	}
 	c.Must(os.Symlink(pluginProgram, filepath.Join(home, "kubectl_complete-rwx_fsgroup")))
-	return Shell{c, kubeconfig, home}
+	return Shell{c, c.kubeconfig(), home}
 }
 
-// AdminShell has the cluster's administrator, in the namespace "default".
-func (c *Cluster) AdminShell() Shell { return c.newShell(c.kubeconfig()) }
-
 // TenantShell has a user whose only role is "edit" in the test's namespace, which is also the current one.
-func (c *Cluster) TenantShell() Shell {
+func (c *Cluster) TenantShell() Shell { return c.TenantShellBeside(c.AdminShell()) }
+
+// TenantShellBeside is TenantShell with the plugin of another shell, such as the parent test's. That saves a build.
+func (c *Cluster) TenantShellBeside(other Shell) Shell {
 	c.t.Helper()
 	c.Kubectl("create", "serviceaccount", "tenant")
 	c.Kubectl("create", "rolebinding", "tenant", "--clusterrole=edit", "--serviceaccount="+c.Namespace+":tenant")
@@ -48,7 +48,7 @@ func (c *Cluster) TenantShell() Shell {
 	current := config.Contexts[config.CurrentContext]
 	current.Namespace = c.Namespace
 	config.AuthInfos = map[string]*clientcmdapi.AuthInfo{current.AuthInfo: {Token: strings.TrimSpace(c.Kubectl("create", "token", "tenant"))}}
-	shell := c.newShell(filepath.Join(c.t.TempDir(), "kubeconfig"))
+	shell := Shell{c, filepath.Join(c.t.TempDir(), "kubeconfig"), other.home}
 	c.Must(clientcmd.WriteToFile(*config, shell.kubeconfig))
 	c.Eventually("the tenant's rights", func() error {
 		_, err := shell.Try("kubectl get vown")

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"path"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -57,6 +58,38 @@ func (v *Volume) AwaitSubPathRecord(subPath, what string, matches func(record.St
 func (v *Volume) AwaitReady() record.Status {
 	v.c.t.Helper()
 	return v.AwaitRecord("to be Ready", IsReady)
+}
+
+// AwaitRemedy waits until the whole volume's record offers a remedy that has the phrase, in any case, and returns it.
+func (v *Volume) AwaitRemedy(phrase string) string {
+	v.c.t.Helper()
+	return v.AwaitSubPathRemedy("", phrase)
+}
+
+// AwaitSubPathRemedy is AwaitRemedy for a subPath.
+func (v *Volume) AwaitSubPathRemedy(subPath, phrase string) (remedy string) {
+	v.c.t.Helper()
+	v.AwaitSubPathRecord(subPath, "to offer: "+phrase, func(status record.Status) bool {
+		for _, remedy = range append([]string{status.Remedy}, status.OtherRemedies...) {
+			if strings.Contains(strings.ToLower(remedy), strings.ToLower(phrase)) {
+				return !IsReady(status)
+			}
+		}
+		return false
+	})
+	return remedy
+}
+
+// AwaitLeft waits until the whole volume's last pass has left just these few entries for a cause, such as "private".
+func (v *Volume) AwaitLeft(cause string, paths ...string) {
+	v.c.t.Helper()
+	matches := func(left record.Left) bool {
+		isUnnamed := func(path string) bool { return !slices.Contains(left.Examples, `"`+path+`"`) }
+		return left.Cause == cause && left.Count == int64(len(paths)) && !slices.ContainsFunc(paths, isUnnamed)
+	}
+	v.AwaitRecord("to name as "+cause+": "+strings.Join(paths, ", "), func(status record.Status) bool {
+		return status.LastPass != nil && slices.ContainsFunc(status.LastPass.LeftBy, matches)
+	})
 }
 
 // IsReady tells whether a record's condition Ready is true.
