@@ -42,10 +42,11 @@ func Warn(node string, warning *Warning) Edit {
 	}}
 }
 
-// WarnOfFailedPod adds a Warning that has FailedAs, in place of that of an earlier pod of the same identity.
+// WarnOfFailedPod adds a Warning that has FailedAs, in place of that of its node's earlier pod of the same identity.
 func WarnOfFailedPod(warning Warning) Edit {
 	return Edit{"failed as " + warning.FailedAs, func(s *Status) {
-		s.Warnings = append(s.With(EndFailedPodWarning(warning.FailedAs)).Warnings, warning)
+		isEarlier := func(w Warning) bool { return w.Node == warning.Node && w.FailedAs == warning.FailedAs }
+		s.Warnings = append(without(s.Warnings, isEarlier), warning)
 	}}
 }
 

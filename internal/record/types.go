@@ -11,8 +11,6 @@
 package record
 
 import (
-	"slices"
-
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
@@ -306,12 +304,14 @@ func (s *Status) InProgressFor(group uint32) bool {
 
 func (w Warning) isOfNode(node string) bool { return w.Node == node && w.FailedAs == "" }
 
-// FailedPodWarning returns the Warning of a pod that has failed with that identity, or nil.
-func (s *Status) FailedPodWarning(identity string) *Warning {
-	if at := slices.IndexFunc(s.Warnings, func(w Warning) bool { return w.FailedAs == identity }); at >= 0 {
-		return &s.Warnings[at]
+// FailedPods names the pods that have a Warning for having failed with that identity, at most one for each node.
+func (s *Status) FailedPods(identity string) (names []string) {
+	for _, warning := range s.Warnings {
+		if warning.FailedAs == identity {
+			names = append(names, warning.Pod)
+		}
 	}
-	return nil
+	return names
 }
 
 // WarningOf returns the Warning of a node's running pods, or nil.

@@ -24,12 +24,14 @@ type access struct {
 
 // mayBeDenied reports whether the scope is left as it is for the pod, and a check could prove that it is denied.
 func (p *pod) mayBeDenied() bool {
-	return p.Request.Volume != nil && p.Request.MayBeDenied(p.decision.State)
+	return p.Unresolved == nil && p.Request.MayBeDenied(p.decision.State)
 }
 
 // checkIsCurrent reports whether neither a pass nor a change of the top has come since the check, and no pass is pending.
 func checkIsCurrent(s *state, p *pod) bool {
-	return !s.check.began.IsZero() && s.check.top == s.top.Attrs && !p.record.CompletedAt().After(s.check.began) && !p.record.IsPending()
+	completed := p.record.CompletedAt()
+	hadPassSince := completed.After(s.check.began) && !completed.After(s.Now) // Another node's clock may be hours ahead.
+	return !s.check.began.IsZero() && s.check.top == s.top.Attrs && !hadPassSince && !p.record.IsPending()
 }
 
 // judgeAccess brings each pod's answer up to date. Pods that are alike share the work.
@@ -64,10 +66,11 @@ func judgeAccess(s *state, pods []*pod) {
 	}
 }
 
-// needsNewCheck reports whether the pod's answer lacks the entries, or the storage's word on one of its users.
+// needsNewCheck reports whether the pod's answer lacks the entries or the storage's word on one of its users, or is older than a peer's failure.
 func needsNewCheck(s *state, p *pod) bool {
 	wasNotAsked := func(id policy.IdentityKey) bool { return !slices.Contains(s.check.asked, id) }
-	return p.mayBeDenied() && (!p.access.sawEntries || slices.ContainsFunc(slices.Collect(maps.Keys(p.Request.Identities())), wasNotAsked))
+	isOutdated := !p.access.sawEntries || hasUncheckedPeers(s, p)
+	return p.mayBeDenied() && (isOutdated || slices.ContainsFunc(slices.Collect(maps.Keys(p.Request.Identities())), wasNotAsked))
 }
 
 // canJudgeAccess waits for the pod's driver and init containers, for its start's cure, and for any pass that is about to open the top.

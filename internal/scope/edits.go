@@ -37,8 +37,11 @@ func recordsToFollow(s *state, action Action) (refs []record.Ref) {
 			refs = append(refs, p.ref())
 		}
 	}
-	for _, m := range failedStatuses(s) { // Another node may find the cause cured.
-		refs = append(refs, record.RefOf(m.Request.Claim, s.Key.SubPath))
+	for _, m := range s.Departed {
+		// Another node may find a failure's cause cured. Until the API tells how a pod has ended, its Warning stays.
+		if _, followed := s.Records[m.Request.Claim.UID]; s.failedPods[m.PodUID].lasts() || followed && !m.Request.Pod.Failed {
+			refs = append(refs, record.RefOf(m.Request.Claim, s.Key.SubPath))
+		}
 	}
 	return refs
 }

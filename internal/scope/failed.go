@@ -4,6 +4,7 @@ package scope
 
 import (
 	"slices"
+	"time"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
@@ -14,13 +15,21 @@ import (
 
 // failedPod is what a node remembers of a pod that has failed.
 type failedPod struct {
-	// status has no Notice if nothing denied the pod, or that has been cured.
+	// status has no Notice if nothing denied the pod.
 	status MountStatus
-	// onRecord says that the record has been seen to hold its Warning.
-	onRecord bool
+	// identity is its Request.IdentityDigest.
+	identity string
+	// onRecord says that the record has been seen to hold a Warning for that identity, and cured that this has ended since.
+	onRecord, cured bool
 }
 
-// followFailures judges the pods that have just failed, by what is still known of the scope, and forgets those that are deleted.
+func (f failedPod) lasts() bool { return f.status.Notice.Warns() && !f.cured }
+
+func (f failedPod) ref(s *state) record.Ref {
+	return record.RefOf(f.status.Request.Claim, s.Key.SubPath)
+}
+
+// followFailures judges the pods that have just failed, and forgets those that are deleted.
 func followFailures(s *state) map[string]failedPod {
 	failed := map[string]failedPod{}
 	for _, mount := range s.Departed {
@@ -29,76 +38,123 @@ func followFailures(s *state) map[string]failedPod {
 		}
 		f, known := s.Memory.failed[mount.PodUID]
 		if !known {
-			p := newPod(s, mount)
-			if p.isDecided() {
-				decideWithTop(s, p)
-			}
-			judgeAccess(s, []*pod{p})
-			f.status = MountStatus{PodMount: mount, Verdict: p.decision.Verdict, Override: p.decision.Override}
-			if p.access.Warns() {
-				f.status.Notice, f.status.TopGroup = p.access.Notice, new(s.top.GID)
-			}
+			f = judgeFailure(s, newPod(s, mount))
 		}
-		view := s.Records[mount.Request.Claim.UID]
-		isListed := view.FailedPodWarning(mount.Request.IdentityDigest()) != nil
-		if wasCured := f.onRecord && view.Loaded && !isListed; wasCured {
-			f.status.Notice = Notice{}
+		if view := s.Records[mount.Request.Claim.UID]; view.Loaded {
+			listed := view.FailedPods(f.identity)
+			f.cured = (f.cured || f.onRecord && listed == nil) && !slices.Contains(listed, mount.Request.Pod.Name)
+			f.onRecord = f.onRecord || listed != nil
 		}
-		f.onRecord = f.onRecord || isListed
 		failed[mount.PodUID] = f
 	}
 	return failed
 }
 
-// failedStatuses returns those of the failed pods whose Warning lasts, in the order of the facts.
-func failedStatuses(s *state) (statuses []MountStatus) {
+// judgeFailure goes by what is still known of the scope, since the pod's mount is on its way out.
+func judgeFailure(s *state, p *pod) failedPod {
+	if p.isDecided() {
+		decideWithTop(s, p)
+	}
+	judgeAccess(s, []*pod{p})
+	status := MountStatus{PodMount: p.PodMount, Verdict: p.decision.Verdict, Override: p.decision.Override, TopGroup: new(s.top.GID)}
+	switch {
+	case p.access.Warns():
+		status.Notice = p.access.Notice
+	case p.blocked && !p.Request.HasAccess(s.top.Top):
+		status.Notice.Verdict = withNeighbours(s, p)
+	}
+	return failedPod{status: status, identity: p.Request.IdentityDigest()}
+}
+
+// lastingFailures returns those of the failed pods whose Warning lasts, in the order of the facts.
+func lastingFailures(s *state) (lasting []failedPod) {
 	for _, mount := range s.Departed {
-		if f := s.failedPods[mount.PodUID]; f.status.Notice.Warns() {
-			statuses = append(statuses, f.status)
+		if f := s.failedPods[mount.PodUID]; f.lasts() {
+			lasting = append(lasting, f)
 		}
+	}
+	return lasting
+}
+
+func failedStatuses(s *state) (statuses []MountStatus) {
+	for _, f := range lastingFailures(s) {
+		statuses = append(statuses, f.status)
 	}
 	return statuses
 }
 
-// failedPodEdits keeps one Warning in the record for each identity that has failed.
+// failedPodEdits keeps one Warning of this node's in the record for each identity that has failed.
 func failedPodEdits(s *state) (edits []Edit) {
-	lasting := failedStatuses(s)
-	for uid, f := range s.Memory.failed {
-		if _, stays := s.failedPods[uid]; stays || !f.status.Notice.Warns() {
+	lasting := lastingFailures(s)
+	for uid, deleted := range s.Memory.failed {
+		if _, stays := s.failedPods[uid]; stays || !deleted.status.Notice.Warns() {
 			continue
 		}
 		// Another pod of the same Job takes the place of one that is deleted.
 		var heir *record.Warning
-		isAlike := func(m MountStatus) bool {
-			return m.Request.Claim.UID == f.status.Request.Claim.UID && m.Request.IdentityDigest() == f.status.Request.IdentityDigest()
+		isAlike := func(f failedPod) bool {
+			return f.status.Request.Claim.UID == deleted.status.Request.Claim.UID && f.identity == deleted.identity
 		}
 		if at := slices.IndexFunc(lasting, isAlike); at >= 0 {
 			heir = new(failedWarning(s, lasting[at]))
 		}
-		edits = append(edits, Edit{record.RefOf(f.status.Request.Claim, s.Key.SubPath), record.ReplaceFailedPod(f.status.Request.Pod.Name, heir)})
+		edits = append(edits, Edit{deleted.ref(s), record.ReplaceFailedPod(deleted.status.Request.Pod.Name, heir)})
 	}
-	for _, m := range lasting {
-		if _, known := s.Memory.failed[m.PodUID]; !known {
-			edits = append(edits, Edit{record.RefOf(m.Request.Claim, s.Key.SubPath), record.WarnOfFailedPod(failedWarning(s, m))})
+	for _, f := range lasting {
+		claim := f.status.Request.Claim.UID
+		view := s.Records[claim]
+		// A record that is full has room only once another Warning has ended.
+		if _, known := s.Memory.failed[f.status.PodUID]; !known || view.Loaded && !f.onRecord {
+			edits = append(edits, Edit{f.ref(s), record.WarnOfFailedPod(failedWarning(s, f))})
+		}
+		usesClaim := func(p *pod) bool { return p.Unresolved == nil && p.Request.Claim.UID == claim }
+		if view.WarningOf(s.Node) != nil && !slices.ContainsFunc(s.pods, usesClaim) { // It is from when the pod ran.
+			edits = append(edits, Edit{f.ref(s), record.Warn(s.Node, nil)})
 		}
 	}
 	for _, p := range s.pods {
-		if len(p.record.Warnings) > 0 && provesCure(s, p) && p.record.FailedPodWarning(p.Request.IdentityDigest()) != nil {
+		if provesCure(s, p) {
 			edits = append(edits, Edit{p.ref(), record.EndFailedPodWarning(p.Request.IdentityDigest())})
 		}
 	}
 	return edits
 }
 
-// provesCure reports whether a check at the pod's own start has found nothing that denies it.
-func provesCure(s *state, p *pod) bool {
-	isClean := p.access.sawEntries && !p.access.Warns() && !needsNewCheck(s, p)
-	return p.mayBeDenied() && s.check.wasThorough && isClean && canJudgeAccess(s, p)
+// failedPeers are the pods that the record lists as failed with a running pod's identity.
+type failedPeers struct {
+	names []string
+	// since is when this node first saw the last of them there. An earlier check may have come before their denial.
+	since time.Time
 }
 
-func failedWarning(s *state, m MountStatus) record.Warning {
-	warning := warningOf(s, m, m.Notice.Verdict, m.State)
-	warning.FailedAs = m.Request.IdentityDigest()
+// followFailedPeers notes them in a pod's memory.
+func followFailedPeers(s *state, p *pod) {
+	if !p.record.Loaded {
+		return
+	}
+	var names []string
+	if len(p.record.Warnings) > 0 {
+		names = p.record.FailedPods(p.Request.IdentityDigest())
+	}
+	if slices.ContainsFunc(names, func(name string) bool { return !slices.Contains(p.failedPeers.names, name) }) {
+		p.failedPeers.since = s.Now
+	}
+	p.failedPeers.names = names
+}
+
+// hasUncheckedPeers reports whether no thorough check has begun since a pod of the same identity was seen to have failed.
+func hasUncheckedPeers(s *state, p *pod) bool {
+	return p.failedPeers.names != nil && (s.check.began.Before(p.failedPeers.since) || !s.check.wasThorough)
+}
+
+// provesCure reports whether pods have failed with this one's identity, and a later check has found nothing that denies it.
+func provesCure(s *state, p *pod) bool {
+	return p.failedPeers.names != nil && p.mayBeDenied() && !needsNewCheck(s, p) && !p.access.Warns() && canJudgeAccess(s, p)
+}
+
+func failedWarning(s *state, f failedPod) record.Warning {
+	warning := warningOf(s, f.status, f.status.Notice.Verdict, f.status.State)
+	warning.FailedAs = f.identity
 	return warning
 }
 

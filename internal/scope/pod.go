@@ -54,6 +54,7 @@ type podMemory struct {
 	// lastRequest is the PodMount's Requested as last seen.
 	lastRequest time.Time
 	access      access
+	failedPeers failedPeers
 }
 
 func (p *pod) is(state policy.State) bool { return p.decision.State == state }
@@ -93,6 +94,7 @@ func decide(facts Facts, memory Memory) *state {
 		}
 		if p.Unresolved == nil {
 			followChecks(s, p)
+			followFailedPeers(s, p)
 		}
 		p.caveat = caveatOf(s, p)
 	}
