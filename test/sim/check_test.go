@@ -5,6 +5,7 @@ package sim
 import (
 	"context"
 	"io/fs"
+	"slices"
 	"time"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
@@ -19,6 +20,34 @@ func (v *volume) beyondCheck(e *entry) bool { return v.large && e.parent.path ==
 
 func (o *operation) isLeft(e *entry, options perms.Options) bool {
 	return o.leaves(e) || e.isDir() && options.Leave != nil && options.Leave(o.top().pathTo(e))
+}
+
+// AccessAs is the server's own answer.
+func (o *operation) AccessAs(ctx context.Context, id perms.Identity) (perms.Mode, error) {
+	o.world.Lock()
+	defer o.world.Unlock()
+	o.process.node.asking++
+	o.process.node.mostAsking = max(o.process.node.mostAsking, o.process.node.asking)
+	defer func() { o.process.node.asking-- }()
+	if err := o.stat(ctx); err != nil {
+		return 0, err
+	}
+	return o.volume().grants(o.top().Attrs, *id.UID, append([]uint32{id.GID}, id.Groups...)), nil
+}
+
+// grants returns the three bits that the server gives a user other than root. The first group is the primary one.
+func (v *volume) grants(a perms.Attrs, user uint32, groups []uint32) perms.Mode {
+	if v.managesGIDs {
+		groups = groups[:1]
+	}
+	switch {
+	case user == a.UID:
+		return a.Mode >> 6 & 0o7
+	case slices.Contains(groups, a.GID):
+		return a.Mode >> 3 & 0o7
+	default:
+		return a.Mode & 0o7
+	}
 }
 
 func (o *operation) Check(ctx context.Context, target perms.Target, options perms.CheckOptions) (found perms.Findings, err error) {
@@ -48,6 +77,8 @@ func (o *operation) Check(ctx context.Context, target perms.Target, options perm
 			found.Entries = append(found.Entries, finding)
 			o.noteFinding(e, finding)
 			w.unlocked(func() { options.OnFinding(finding) })
+		} else if e.parent == o.top() {
+			found.OthersInTop++
 		}
 	}
 	found.Complete = true

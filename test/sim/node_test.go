@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -50,8 +51,10 @@ type node struct {
 	stateDir       string
 	undos          []*undoRequest
 	probes, checks int
-	checked        map[*entry]time.Time // When each top was last.
-	runtime        containerRuntime
+	// asking counts the calls of AccessAs that are under way.
+	asking, mostAsking int
+	checked            map[*entry]time.Time // When each top was last.
+	runtime            containerRuntime
 
 	// lacksJournals says that no journal can be written on it.
 	lacksJournals bool
@@ -274,7 +277,7 @@ func (n *node) mount(p *pod, top *entry, whole *mount) *mount {
 	id := n.world.newID()
 	m := &mount{pod: p, top: top}
 	m.Place = kubeletdir.Place{Kind: kubeletdir.CSI, PodUID: p.uid, Volume: p.volume.pvName()}
-	m.Mount.Mount = mounts.Mount{ID: id, Point: fmt.Sprintf("/pods/%s/%d", p.uid, id), Root: top.String(), Source: p.volume.handle()}
+	m.Mount.Mount = mounts.Mount{ID: id, Point: fmt.Sprintf("/pods/%s/%d", p.uid, id), Root: top.String(), Source: p.volume.driver() + ":" + p.volume.handle()}
 	m.Whole, m.Plugin = m.Mount.Mount, kubeletdir.CSI
 	if whole != nil {
 		m.Kind, m.Container, m.Whole = kubeletdir.SubPath, container, whole.Whole
@@ -323,7 +326,8 @@ func (p *process) Mounts() (map[kubeletdir.Place]kubeletdir.Mount, error) {
 }
 
 func (*process) VolumeData(m kubeletdir.Mount) (kubeletdir.VolumeData, error) {
-	return kubeletdir.VolumeData{Driver: driver, Handle: m.Source}, nil
+	driver, handle, _ := strings.Cut(m.Source, ":")
+	return kubeletdir.VolumeData{Driver: driver, Handle: handle}, nil
 }
 
 func (p *process) Watch(_ context.Context, hooks inventory.Hooks) {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -20,6 +21,8 @@ import (
 const (
 	tenants = "tenants" // The namespace of all pods and claims.
 	driver  = "files.example.com"
+	// fileDriver has fsGroupPolicy File.
+	fileDriver = "walked.example.com"
 )
 
 type volumeSpec struct {
@@ -37,6 +40,10 @@ type volumeSpec struct {
 	rejectsACLs bool
 	// large says that what is in a directory named deep lies beyond the entries that a check reads.
 	large bool
+	// managesGIDs says that its server ignores a caller's supplementary groups, an fsGroup among them.
+	managesGIDs bool
+	// underFile says that its driver has fsGroupPolicy File, so that kubelet walks it for each writer with an fsGroup.
+	underFile bool
 	// exportOf, if set, names an earlier volume whose export this one leads to. It then has no tree of its own.
 	exportOf string
 }
@@ -54,6 +61,12 @@ func (s volumeSpec) String() string {
 	}
 	if s.bulky {
 		kind = "bulky " + kind
+	}
+	if s.managesGIDs {
+		kind = "manage-gids " + kind
+	}
+	if s.underFile {
+		kind += " under File"
 	}
 	if s.exportOf != "" {
 		return fmt.Sprintf("%s %s on the export of %s", kind, s.name, s.exportOf)
@@ -107,11 +120,23 @@ func (w *world) addVolume(spec volumeSpec) {
 	v.annotations[onClaim].set(annotations{})
 	v.annotations[onPV].set(annotations{})
 	w.volumes = append(w.volumes, v)
+	if spec.underFile {
+		w.api.Put(&storagev1.CSIDriver{
+			ObjectMeta: metav1.ObjectMeta{Name: fileDriver}, Spec: storagev1.CSIDriverSpec{FSGroupPolicy: new(storagev1.FileFSGroupPolicy)},
+		})
+	}
 	v.publish()
 }
 
 func (w *world) volume(name string) *volume {
 	return w.volumes[slices.IndexFunc(w.volumes, func(v *volume) bool { return v.name == name })]
+}
+
+func (v *volume) driver() string {
+	if v.underFile {
+		return fileDriver
+	}
+	return driver
 }
 
 func (v *volume) handle() string { return cmp.Or(v.exportOf, v.name) }
@@ -183,11 +208,11 @@ func (v *volume) publish() {
 		Spec: corev1.PersistentVolumeSpec{
 			AccessModes:            []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany},
 			ClaimRef:               &corev1.ObjectReference{Namespace: tenants, Name: v.name, UID: v.claimUID()},
-			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: driver, VolumeHandle: v.handle()}},
+			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: v.driver(), VolumeHandle: v.handle()}},
 		},
 	}
 	if !v.static {
-		pv.Annotations["pv.kubernetes.io/provisioned-by"] = driver
+		pv.Annotations["pv.kubernetes.io/provisioned-by"] = v.driver()
 	}
 	v.world.api.Put(pv, &corev1.PersistentVolumeClaim{
 		ObjectMeta: metav1.ObjectMeta{Namespace: tenants, Name: v.name, UID: v.claimUID(), Annotations: prefixed(onClaim)},
