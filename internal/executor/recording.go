@@ -33,7 +33,8 @@ func (r *Run) readHistory(ctx context.Context) (passes history.Passes, err error
 // beginRecording is given the passes and the records as they were before the pass.
 func (r *Run) beginRecording(earlier history.Passes, records record.Records) *history.Recording {
 	request, plan, before := r.op.Via.Request, r.op.Plan, records.Of(r.op.Ref().SubPath)
-	pass := history.NewPass(r.op.Via.Key, request.Claim, request.Volume, record.NewToken(r.executor.Node, r.op.Began))
+	id := record.NewToken(r.executor.Node, r.op.Began) + " " + string(plan.Cause) // A rescan and a check may begin at one tick of the clock.
+	pass := history.NewPass(r.op.Via.Key, request.Claim, request.Volume, id)
 	pass.Cause, pass.Pod, pass.Values, pass.Group = plan.Cause, request.Pod.Name, plan.Values, &plan.Group
 	pass.ChangesTop, pass.Resumes = !plan.TopFinished, r.op.Kind == Walk && before.InProgressFor(plan.Group)
 	pass.Order = history.OrderAfter(records)

@@ -285,6 +285,14 @@ func TestTheEndOfAFirstPassIsNotTakenForAReset(t *testing.T) {
 	})
 }
 
+func TestARescanAndACureThatBeginTogetherHaveTheirOwnJournals(t *testing.T) {
+	scenario(t, 1, func(w *world) {
+		w.do(withRootsFiles(5, 900*time.Millisecond), startPod(underAlways("p")), failStorage("data", refuses, everyNode, 20*time.Second))
+		w.sleep(time.Minute)
+		w.expect(len(w.cures()) > 0 && w.cures()[0].created.Equal(w.walks()[0].created), "they did not begin together: %v", w.passes)
+	})
+}
+
 func TestTheAgentRestartsWhileAPodIsHeld(t *testing.T) {
 	for name, volume := range map[string]step{"for a first pass": seeded("data", 300, 20*time.Millisecond), "for a cure": withRootsFiles(300, 20*time.Millisecond)} {
 		t.Run(name, func(t *testing.T) {
