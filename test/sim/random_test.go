@@ -22,21 +22,23 @@ func TestRandomHistories(t *testing.T) {
 	setDefaultFlags(t, map[string]string{"rapid.seed": "1", "rapid.checks": "25", "rapid.nofailfile": "true"})
 	// Faults that all come together mostly hide each other, so some kinds have histories of their own.
 	for name, kinds := range map[string][]stepKind{
-		"tenants": slices.Concat(podSteps(), containerSteps()),
+		"tenants": slices.Concat(podSteps(), startSteps(), startSteps(), containerSteps(), gateSteps()),
 		"admins":  slices.Concat(podSteps(), containerSteps(), adminSteps()),
 		"records": slices.Concat(podSteps(), containerSteps(), recordSteps(), recordSteps()),
 		"faults":  slices.Concat(podSteps(), faultSteps()),
 		"upkeep":  slices.Concat(podSteps(), containerSteps(), upkeepSteps(), upkeepSteps(), recordSteps()[:2], faultSteps()[2:]),
 		"undos":   slices.Concat(podSteps(), podSteps(), undoSteps(), undoSteps(), recordSteps()[:1], adminSteps()[1:2], faultSteps()[1:]),
-		"starts":  slices.Concat(podSteps(), startSteps(), startSteps(), containerSteps(), gateSteps()),
 		"all":     slices.Concat(podSteps(), podSteps(), containerSteps(), adminSteps(), recordSteps(), faultSteps(), upkeepSteps(), undoSteps(), startSteps(), gateSteps()),
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			checkHistories(t, kinds, name == "undos")
+			checkHistories(t, kinds, setup{mayShareExport: name == "undos", mayHaveGates: name == "tenants" || name == "all"})
 		})
 	}
 }
+
+// setup is what a history may begin with. One node never has a gate.
+type setup struct{ mayShareExport, mayHaveGates bool }
 
 func setDefaultFlags(t *testing.T, defaults map[string]string) {
 	flag.Visit(func(given *flag.Flag) { delete(defaults, given.Name) })
@@ -48,10 +50,10 @@ func setDefaultFlags(t *testing.T, defaults map[string]string) {
 }
 
 // checkHistories remembers each failure, since rapid can only shrink what fails again.
-func checkHistories(t *testing.T, kinds []stepKind, mayShareExport bool) {
+func checkHistories(t *testing.T, kinds []stepKind, with setup) {
 	failed := map[string]*breach{}
 	rapid.Check(t, func(r *rapid.T) {
-		h := rapid.Custom(func(r *rapid.T) history { return drawHistory(r, kinds, mayShareExport) }).Draw(r, "history")
+		h := rapid.Custom(func(r *rapid.T) history { return drawHistory(r, kinds, with) }).Draw(r, "history")
 		found := failed[h.GoString()]
 		if found == nil {
 			found = simulate(t, nodesInHistory, h.play)
@@ -89,17 +91,19 @@ func (h history) GoString() string {
 	return b.String()
 }
 
-func drawHistory(r *rapid.T, kinds []stepKind, mayShareExport bool) (h history) {
+func drawHistory(r *rapid.T, kinds []stepKind, with setup) (h history) {
 	d := dice{T: r, volumes: []string{"v1", "v2"}[:oneOf(r, 1, 1, 2)]}
 	for _, name := range d.volumes {
 		spec := d.volumeSpec(name)
-		if name == "v2" && mayShareExport && oneOf(r, true, false) {
+		if name == "v2" && with.mayShareExport && oneOf(r, true, false) {
 			spec = volumeSpec{name: name, exportOf: "v1"}
 		}
 		h = append(h, timedStep{step: createVolume(spec)})
 	}
-	for node := range oneOf(r, 0, 2, 1, 2) {
-		h = append(h, timedStep{step: connectGate(node+1, !d.seldom())})
+	if with.mayHaveGates {
+		for node := range oneOf(r, 0, 2, 1, 2) {
+			h = append(h, timedStep{step: connectGate(node+1, !d.seldom())})
+		}
 	}
 	// In a hectic history most steps fall into a pass, and in a calm one between two.
 	const ms = time.Millisecond
