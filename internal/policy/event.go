@@ -31,7 +31,7 @@ func (r Request) EventMessage(v Verdict) string {
 		seeRecord            = "The remedy is too long for an Event: see the claim's VolumeOwnership (kubectl get vown -o yaml)."
 	)
 	length := utf8.RuneCountInString
-	subject, cause, remedy := r.Subject(), strings.TrimSuffix(v.Cause, "."), v.Remedy
+	subject, cause, remedy := r.Subject(), text.Printable(strings.TrimSuffix(v.Cause, ".")), text.Printable(v.Remedy)
 	if min(length(subject), minSubject)+min(length(cause), minCause)+punctuation+length(remedy) > MaxEventMessage {
 		remedy = seeRecord
 	}

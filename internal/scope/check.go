@@ -80,8 +80,10 @@ func (p *pod) mayCure() bool {
 func awaitsCheck(s *state, p *pod) bool { return wantsChecks(s, p) && p.start.After(p.checked) }
 
 // startCheckIsDue waits for the record, which may hold the scope, and for a look at the top.
+// Only a cure needs a record that can be read: a pod is told without one that it is denied.
 func startCheckIsDue(s *state, p *pod) bool {
-	return awaitsCheck(s, p) && p.record.Loaded && !s.top.seenAt.Before(p.start)
+	recordIsNoBar := p.record.Loaded || p.record.Err != nil && !p.mayCure()
+	return awaitsCheck(s, p) && recordIsNoBar && !s.top.seenAt.Before(p.start)
 }
 
 // foundCurable reports whether a check since the pod's mount has found an entry that denies it, and that is not cured yet.
@@ -194,7 +196,7 @@ func worthChecking(s *state, p *pod) bool {
 // routinelyChecked returns the pods that a routine check is for, the one whose mount suits it best first.
 func routinelyChecked(s *state) []*pod {
 	return writersFirst(slices.DeleteFunc(byPreference(s.pods), func(p *pod) bool {
-		return !worthChecking(s, p) || !p.record.Loaded || !hasSettled(s, p)
+		return !worthChecking(s, p) || !p.record.Loaded && p.record.Err == nil || !hasSettled(s, p)
 	}))
 }
 

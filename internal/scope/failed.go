@@ -53,7 +53,9 @@ func followFailures(s *state) map[string]failedPod {
 // judgeFailure goes by what is still known of the scope, since the pod's mount is on its way out.
 func judgeFailure(s *state, p *pod) failedPod {
 	if p.isDecided() {
-		decideWithTop(s, p)
+		withPod := *s // Its start may still have been pending.
+		withPod.pods = append(slices.Clip(s.pods), p)
+		decideWithTop(&withPod, p)
 	}
 	judgeAccess(s, []*pod{p})
 	status := MountStatus{PodMount: p.PodMount, Verdict: p.decision.Verdict, Override: p.decision.Override, TopGroup: new(s.top.GID)}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/scope"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 )
 
 // A Node's Events lie in the namespace default, which any tenant may be allowed to read.
@@ -15,13 +16,16 @@ import (
 
 const seeThePod = "The pod's Event has the details."
 
+// maxVolumeName leaves room for the counts of a pass within policy.MaxEventMessage.
+const maxVolumeName = 150
+
 func nodePassMessage(end scope.PassEnd) string {
 	outcome, counts := "completed", end.Report.Pass
 	if end.Report.Err != nil {
 		outcome = "was interrupted"
 	}
 	return fmt.Sprintf("PersistentVolume %s: a pass for %s %s. Files and directories: %d changed, %d already right, %d skipped, %d failed. %s",
-		end.Pass.Via.Volume, policy.Describe(end.Pass.Target), outcome, counts.Changed, counts.AlreadyRight, counts.Left, counts.Failed, seeThePod)
+		text.Shorten(end.Pass.Via.Volume, maxVolumeName), policy.Describe(end.Pass.Target), outcome, counts.Changed, counts.AlreadyRight, counts.Left, counts.Failed, seeThePod)
 }
 
 func nodeStateMessage(m scope.MountStatus) string {
