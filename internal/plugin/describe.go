@@ -56,7 +56,7 @@ func printStatusTable(out io.Writer, claims []claimRecords, journalNodes nodesBy
 		if p := r.Status.LastPass; p != nil {
 			pass = []any{ago(p.Ended.Time), p.Changed, p.Left, p.Failed}
 		}
-		standing := []any{r.Name, string(readiness(r.Status)), shownState(r.Status), groupOf(r.Status.Standing)}
+		standing := []any{r.Name, string(readiness(r.Status)), stateOf(r.Status.Standing), groupOf(r.Status.Standing)}
 		cells := slices.Concat(standing, pass)
 		if journalNodes != nil {
 			nodes := sets.List(journalNodes[types.NamespacedName{Namespace: r.Namespace, Name: r.Name}])
@@ -74,7 +74,8 @@ func printStatusTable(out io.Writer, claims []claimRecords, journalNodes nodesBy
 	var d description
 	for _, r := range urgent {
 		d.line("")
-		d.line("%s/%s: %s", r.Namespace, r.Name, shownState(r.Status))
+		d.line("%s/%s: %s", r.Namespace, r.Name, stateOf(r.Status.Standing))
+		r.Status.OtherRemedies = nil // They are left to `status CLAIM`.
 		d.standing("  ", r.Status.Standing)
 	}
 	_, err := io.WriteString(out, d.String())
@@ -83,15 +84,7 @@ func printStatusTable(out io.Writer, claims []claimRecords, journalNodes nodesBy
 
 func ago(t time.Time) string { return duration.HumanDuration(time.Since(t)) + " ago" }
 
-// shownState prefers UndoIncomplete to the state Disabled, under which it stands.
-func shownState(status record.Status) string {
-	if ready := meta.FindStatusCondition(status.Conditions, record.Ready); ready != nil && ready.Reason == record.ReasonUndoIncomplete {
-		return ready.Reason
-	}
-	return stateOf(status.Standing)
-}
-
-// stateOf prefers a Warning such as Drifted to the state UpToDate, under which it stands.
+// stateOf gives the name that `kubectl get vown` does. A Warning keeps its pod's own state, such as UpToDate, beside Drifted.
 func stateOf(standing record.Standing) string {
 	return string(cmp.Or(standing.Reason, standing.State, none))
 }
@@ -127,6 +120,9 @@ func (d *description) field(indent, name, value string) {
 func (d *description) standing(indent string, standing record.Standing) {
 	d.field(indent, "Cause", standing.Cause)
 	d.field(indent, "Remedy", standing.Remedy)
+	for _, remedy := range standing.OtherRemedies {
+		d.field(indent, "Or", remedy)
+	}
 	d.field(indent, "Setting", standing.Override)
 }
 
@@ -136,7 +132,7 @@ func describeClaim(claim claimRecords, left []history.Step) string {
 	status := claim.combined()
 	d.field("", "Claim", claim.String())
 	d.field("", "Ready", string(readiness(status)))
-	d.field("", "State", shownState(status))
+	d.field("", "State", stateOf(status.Standing))
 	d.field("", "Group", groupOf(status.Standing))
 	d.standing("", status.Standing)
 	if len(claim.scopes) > 1 {
@@ -145,9 +141,13 @@ func describeClaim(claim claimRecords, left []history.Step) string {
 	}
 	for _, scope := range claim.scopes {
 		for _, warning := range scope.Warnings {
+			pod := "Pod"
+			if warning.FailedAs != "" {
+				pod = "Failed pod"
+			}
 			d.line("")
-			d.line("Pod %s on node %s, in %s: %s", warning.Pod, warning.Node, scopeName(scope.SubPath), stateOf(warning.Standing))
-			if warning.Cause != status.Cause {
+			d.line("%s %s on node %s, in %s: %s", pod, warning.Pod, warning.Node, scopeName(scope.SubPath), stateOf(warning.Standing))
+			if isShownAbove := strings.HasSuffix(status.Cause, warning.Cause) && status.Remedy == warning.Remedy; !isShownAbove {
 				d.standing("  ", warning.Standing)
 			}
 		}
@@ -181,7 +181,7 @@ func (d *description) scopes(records record.Records) {
 		if scope.SubPath == "" && scope.State == "" {
 			continue
 		}
-		line := fmt.Sprintf("%s: %s, group %s", scopeName(scope.SubPath), shownState(scope), groupOf(scope.Standing))
+		line := fmt.Sprintf("%s: %s, group %s", scopeName(scope.SubPath), stateOf(scope.Standing), groupOf(scope.Standing))
 		if pass := scope.LastPass; pass != nil {
 			line += fmt.Sprintf(", last pass %s, %d changed", ago(pass.Ended.Time), pass.Changed)
 		}

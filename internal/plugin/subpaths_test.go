@@ -171,3 +171,33 @@ func TestExplainNamesTheSubPathsOwnRecord(t *testing.T) {
 	a.pods, a.subPaths = []corev1.Pod{home("ann")}, []record.Status{{SubPath: "ann", InProgress: &record.InProgress{Cause: record.CauseFirstPass}}}
 	a.run("explain", "ann", "/data/f").want(cli.ExitDone, "kubectl wait vown/"+recordName("ann")+" ")
 }
+
+func TestStatusShowsOtherRemediesAndAFailedPod(t *testing.T) {
+	a := newAPI(t)
+	a.status = warned(policy.ReadOnly, "it cannot read the model")
+	warning := &a.status.Warnings[0]
+	warning.Reason, warning.FailedAs, warning.OtherRemedies = policy.NoAccess, "1a2b", []string{"Do that.", "Ask an admin."}
+	printed := a.run("status", "data").want(cli.ExitDone, "State:    NoAccess", "Cause:    pod notebook has failed: it cannot read the model",
+		"Remedy:   Do this.\nOr:       Do that.\nOr:       Ask an admin.", "Failed pod notebook on node node2, in the whole volume: NoAccess").printed
+	if strings.Count(printed, "Do that.") != 1 {
+		t.Errorf("the remedies are repeated:\n%s", printed)
+	}
+	if list := a.run("status").want(cli.ExitDone, "Do this.").printed; strings.Contains(list, "Do that.") {
+		t.Errorf("the list has more than the first remedy:\n%s", list)
+	}
+}
+
+func TestStatusNamesAStateAsTheRecordDoes(t *testing.T) {
+	drifted := warned(policy.UpToDate, "a file denies it")
+	drifted.Warnings[0].Reason = policy.Drifted
+	for name, status := range map[string]*record.Status{
+		"Drifted": drifted, "GroupConflict": warned(policy.GroupConflict, "it is taken"),
+		"UndoIncomplete": {IncompleteUndos: []record.IncompleteUndo{{Node: "node1"}}},
+	} {
+		a := newAPI(t)
+		a.status = &record.Records{*status}.Summarized(&cluster.Claim{Namespace: "team", Name: "data"}, metav1.Now().Time)[0]
+		a.run("status", "data", "-o", "jsonpath=[{.status.state}]").want(cli.ExitDone, "["+name+"]")
+		a.run("status", "data").want(cli.ExitDone, "State:    "+name+"\n")
+		a.run("status").want(cli.ExitDone, "/data: "+name+"\n")
+	}
+}
