@@ -41,7 +41,7 @@ spec:
 	want := &Pod{
 		Namespace: "team", Name: "nb", Helper: true, FSGroup: new(uint32(0)), ChangeAlways: true, Groups: []uint32{0, 7}, Inline: []string{"own"},
 		Mounts: []ClaimMount{
-			{Claim: "shared", Container: "init", Index: 1, SubPath: "$(USER)", User: new(uint32(5))},
+			{Claim: "shared", Container: "init", Index: 1, SubPath: "$(USER)", User: new(uint32(5)), Init: true},
 			{Claim: "shared", Container: "main", User: user},
 			{Claim: "shared", Container: "main", Index: 1, ReadOnly: true, User: user},
 			{Claim: "nb-scratch", Container: "main", Index: 2, User: user},
@@ -63,7 +63,7 @@ status:
   initContainerStatuses: [{name: init, user: {linux: {uid: 0, gid: 5}}}]
   containerStatuses: [{name: main}]`))
 	want := []ClaimMount{
-		{Claim: "-v", Container: "init", Reported: &ContainerUser{GID: 5}},
+		{Claim: "-v", Container: "init", Reported: &ContainerUser{GID: 5}, Init: true},
 		{Claim: "-v", Container: "main", NonRoot: true},
 	}
 	if !reflect.DeepEqual(pod.Mounts, want) {
@@ -204,5 +204,24 @@ func TestATenantsAnnotationsTakeLittleMemory(t *testing.T) {
 	kept := ownAnnotations(all)
 	if size := len(fmt.Sprint(kept)); size > 40_000 || kept["rwx-fsgroup/enabled"] != "false" {
 		t.Errorf("%d bytes are kept: %.200v", size, kept)
+	}
+}
+
+func TestOnlyAPodThatEndsWithItsOwnErrorHasFailed(t *testing.T) {
+	exited := func(code int) string { return fmt.Sprintf("[{state: {terminated: {exitCode: %d}}}]", code) }
+	const never = "spec: {restartPolicy: Never}"
+	for manifest, want := range map[string]bool{
+		never + ", status: {phase: Failed, containerStatuses: " + exited(1) + "}":                                                             true,
+		never + ", status: {phase: Running, containerStatuses: " + exited(1) + "}":                                                            true,
+		never + ", status: {phase: Pending, initContainerStatuses: " + exited(1) + "}":                                                        true,
+		never + ", status: {phase: Running, containerStatuses: " + exited(0) + "}":                                                            false,
+		never + ", status: {phase: Succeeded, initContainerStatuses: " + exited(143) + "}":                                                    false, // A sidecar.
+		never + ", status: {phase: Failed, reason: Evicted, containerStatuses: " + exited(137) + "}":                                          false,
+		"spec: {restartPolicy: OnFailure}, status: {containerStatuses: " + exited(1) + "}":                                                    false,
+		"metadata: {deletionTimestamp: '2000-01-01T00:00:00Z'}, " + never + ", status: {phase: Failed, containerStatuses: " + exited(1) + "}": false,
+	} {
+		if NewPod(decode[corev1.Pod](t, "{"+manifest+"}")).Failed != want {
+			t.Errorf("want Failed to be %t: %s", want, manifest)
+		}
 	}
 }

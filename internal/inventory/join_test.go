@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -26,10 +27,14 @@ import (
 // oneMount is a kubelet that has mounted one NFS volume.
 type oneMount struct {
 	inventory.Kubelet
-	place kubeletdir.Place
+	place     kubeletdir.Place
+	unmounted *atomic.Bool
 }
 
 func (k oneMount) Mounts() (map[kubeletdir.Place]kubeletdir.Mount, error) {
+	if k.unmounted.Load() {
+		return map[kubeletdir.Place]kubeletdir.Mount{}, nil
+	}
 	return map[kubeletdir.Place]kubeletdir.Mount{k.place: {Place: k.place, Plugin: kubeletdir.NFS}}, nil
 }
 func (oneMount) Watch(_ context.Context, hooks inventory.Hooks) { hooks.MountsChanged() }
@@ -38,14 +43,15 @@ func (oneMount) HasContainers(string) bool                      { return true }
 
 type node struct {
 	*inventory.Inventory
-	api   *fakeapi.Server
-	conn  *fakeapi.Conn
-	place kubeletdir.Place
+	api       *fakeapi.Server
+	conn      *fakeapi.Conn
+	place     kubeletdir.Place
+	unmounted *atomic.Bool
 }
 
 // startNode runs the inventory of a node whose one pod only reads its claim, and has no fsGroup.
 func startNode(t *testing.T, settings *config.Settings, faults ...fakeapi.Fault) node {
-	n := node{api: fakeapi.New(), place: kubeletdir.Place{PodUID: "data", Volume: "pv"}}
+	n := node{api: fakeapi.New(), place: kubeletdir.Place{PodUID: "data", Volume: "pv"}, unmounted: &atomic.Bool{}}
 	meta := metav1.ObjectMeta{Namespace: "team", Name: "data", UID: "data"}
 	n.label("no")
 	n.api.Put(&corev1.PersistentVolumeClaim{ObjectMeta: meta}, &corev1.PersistentVolume{
@@ -70,7 +76,7 @@ func startNode(t *testing.T, settings *config.Settings, faults ...fakeapi.Fault)
 		t.Fatal(err)
 	}
 	n.Inventory = inventory.New(t.Context(), inventory.Config{
-		Kubelet: oneMount{place: n.place}, Changed: func(inventory.Key) {}, LookedUp: func(bool) {},
+		Kubelet: oneMount{place: n.place, unmounted: n.unmounted}, Changed: func(inventory.Key) {}, LookedUp: func(bool) {},
 		Cache: cluster.CacheConfig{Client: client, Node: "node1", Log: slog.New(slog.DiscardHandler), Failed: func() {}},
 	})
 	n.SetSettings(settings)

@@ -28,9 +28,10 @@ func TestTheSummaryAndReady(t *testing.T) {
 		"the worst node":          {after(warn("a", "p", policy.Private), warn("b", "q", policy.Failed)), "False Failed Failed"},
 		"a caveat":                {done.With(caveat), "False Warning UpToDate a cause"},
 		"work over a caveat":      {done.withAll(caveat, stale), "False WorkOwed Fixing waiting for a rescan"},
-		"drift":                   {done.With(drifted), "False Drifted UpToDate a cause"},
-		"an undo that runs":       {done.withAll(PutHolds(Hold{}), NoteUndo(IncompleteUndo{Node: "a"})), "False UndoIncomplete Disabled an undo has begun on node a"},
-		"an undo that fell short": {done.withAll(caveat, NoteUndo(IncompleteUndo{Dir: DirOf("x"), Shortfall: "why"})), `False UndoIncomplete Disabled subPath "x": an undo has left some changes: why`},
+		"drift":                   {done.With(drifted), "False Drifted Drifted a cause"},
+		"an undo that runs":       {done.withAll(PutHolds(Hold{}), NoteUndo(IncompleteUndo{Node: "a"})), "False UndoIncomplete UndoIncomplete an undo has begun on node a"},
+		"an undo that fell short": {done.withAll(caveat, NoteUndo(IncompleteUndo{Dir: DirOf("x"), Shortfall: "why"})), `False UndoIncomplete UndoIncomplete subPath "x": an undo has left some changes: why`},
+		"a failed pod":            {done.With(WarnOfFailedPod(failure("a", "p", "1"))), "False NoAccess NoAccess pod p has failed: a cause"},
 		"held":                    {done.With(PutHolds(Hold{})), "True Undone Disabled its changes were undone"},
 		"an undone subPath":       {subPath.withAll(stale, ForgetPasses()), `True Undone Disabled subPath "a": its changes were undone`},
 	} {

@@ -26,6 +26,7 @@ func (o *operation) isLeft(e *entry, options perms.Options) bool {
 func (o *operation) AccessAs(ctx context.Context, id perms.Identity) (perms.Mode, error) {
 	o.world.Lock()
 	defer o.world.Unlock()
+	o.process.node.questions++
 	o.process.node.asking++
 	o.process.node.mostAsking = max(o.process.node.mostAsking, o.process.node.asking)
 	defer func() { o.process.node.asking-- }()

@@ -24,6 +24,7 @@
 //	staying_test.go      the promises about owners, repairs, drift, denials and the plugin's pods
 //	undone_test.go       the promises about journals and undos
 //	started_test.go      the promises about starts, cures and the gate
+//	access_test.go       the promises about what pods can use, failed pods and kubelet's group
 //	steps_test.go        what can happen in a history
 //	random_test.go       random histories, which rapid shrinks if they fail
 //	scenarios_test.go    scripted histories
@@ -35,6 +36,8 @@
 //	events_test.go       scripted histories of how often an Event is sent
 //	undoing_test.go      scripted histories of undos
 //	starting_test.go     scripted histories of checks at a start, and of held containers
+//	denied_test.go       scripted histories of pods that are denied, and of volumes that kubelet walks
+//	failed_test.go       scripted histories of pods that fail for it
 //	interrupted_test.go  scripted histories, each cut short at every moment in turn
 //
 // To add a kind of step, write it in steps_test.go and draw it in random_test.go.

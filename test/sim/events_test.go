@@ -36,7 +36,7 @@ func TestAnActiveWarningCostsNoWriteAndARestartRepeatsNoEvent(t *testing.T) {
 
 		w.play(killAgent(1, time.Second))
 		events := fakeapi.List[*corev1.Event](w.api)
-		w.expect(w.warned(w.pod("p")) && len(events) == 2, "want one Warning for the pod and one for the Node: %v", events)
+		w.expect(w.warned(w.pod("p")) && len(events) == 3, "want one Warning each for the pod, the claim and the Node: %v", events)
 	})
 }
 

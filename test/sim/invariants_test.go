@@ -77,6 +77,8 @@ func (w *world) checkChange(o *operation, e *entry, to perms.Attrs) {
 		w.broke(journalsEachChange, "%s", change)
 	case p.top == nil || !p.top.holds(e):
 		w.broke(staysInScope, "%s, which pod %s cannot reach", change, p.name)
+	case o.fightsKubelet(e, to):
+		w.broke(leavesGroupToKubelet, "%s", change)
 	case w.isHeld(o, e):
 		w.broke(staysUndone, "%s, and nobody has asked for that since the undo", change)
 	case e == p.top && openTo(to, e.GID) && !openTo(o.found.Attrs, e.GID) && w.staysClosed(o):
@@ -298,18 +300,23 @@ func (w *world) comeToRest() {
 	w.log("", "the history is over, and no fault is left")
 	for deadline := time.Now().Add(restLimit); w.breach == nil; {
 		w.takeWrites()
-		from := time.Now()
+		from, checksBefore := time.Now(), len(w.checks)
 		w.sleep(quietPeriod)
-		writes, unpaid := w.takeWrites(), cmp.Or(w.unresumedUndo(), w.unstartedPod(), w.outstanding())
+		broken, untrue := w.untrueOfAccess()
+		writes, unpaid := w.takeWrites(), cmp.Or(w.unresumedUndo(), w.unstartedPod(), w.outstanding(), untrue)
 		switch {
 		case writes == nil && unpaid == "" && w.lastWork.Before(from):
 			w.checkRest()
+			w.checkPaceOfChecks(w.checks[checksBefore:])
 			w.checkRestart()
 			w.checkNodeEvents()
+			w.checkEvents()
 			return
 		case time.Now().Before(deadline):
 		case w.unresumedUndo() != "":
 			w.broke(resumesUndo, "%s", w.unresumedUndo())
+		case untrue != "":
+			w.broke(broken, "%s\nThe agents say: %s", untrue, w.describeStates())
 		case unpaid != "":
 			w.broke(finishesItsWork, "%s\nThe agents say: %s", unpaid, w.describeStates())
 		default:

@@ -174,12 +174,12 @@ func (p *pod) hasUnrecordedAnswer() bool {
 	return p.foundEmpty && (lacksRescan || lacksPreview)
 }
 
-// hasUnservedStart is for a pod whose start would open a closed top, but for a lack of
-// consent. An agent's restart is no start, so the top then counts as closed on purpose.
+// hasUnservedStart is for a pod whose start would open a closed top, but for a lack of consent or
+// its being private. An agent's restart is no start, so the top then counts as closed on purpose.
 func (p *pod) hasUnservedStart() bool {
 	m, _ := p.mandate()
 	closed := p.top.GID == m.group && !openTo(p.top.Attrs, m.group) && p.host.world.hasCompletedPass(p.top)
-	return closed && slices.Contains([]policy.State{policy.NeedsConsent, policy.WouldFix}, p.status().State)
+	return closed && slices.Contains([]policy.State{policy.NeedsConsent, policy.WouldFix, policy.Private}, p.status().State)
 }
 
 // mayIgnore reports whether an annotation may have been there when the agent first saw the pod's subPath, and saw it empty.

@@ -51,6 +51,9 @@ func mandateOf(p *pod, settings config.Settings, pv, claim annotations) (mandate
 	if pin, err := strconv.Atoi(group); err == nil {
 		m.group, m.pinned = uint32(pin), true
 	}
+	if v := p.volume; v.underFile && p.fsGroup != 0 && !v.walked.IsZero() { // The group is kubelet's.
+		m.group, m.pinned, m.handsOver = v.root.GID, false, false
+	}
 	if pv["rule"] == "Kubelet" {
 		m.rule = perms.Kubelet
 	}

@@ -51,7 +51,8 @@ type node struct {
 	stateDir       string
 	undos          []*undoRequest
 	probes, checks int
-	// asking counts the calls of AccessAs that are under way.
+	questions      int // Calls of AccessAs.
+	// asking counts the calls of AccessAs that are under way, and mostAsking is its peak.
 	asking, mostAsking int
 	checked            map[*entry]time.Time // When each top was last.
 	runtime            containerRuntime

@@ -218,9 +218,15 @@ func (o *operation) visit(ctx context.Context, e *entry, options perms.Options) 
 	}
 	o.world.checkTurn(o)
 	left := o.isLeft(e, options)
-	if left {
+	switch {
+	case !left:
+		err = o.openEntry(ctx, e)
+	case o.leaves(e) && o.target.Owner.Takes(e.UID) && !e.holdsData():
+		err = o.giveOwnerOnly(ctx, e)
+	default:
 		o.counts.Left++
-	} else if err := o.openEntry(ctx, e); err != nil {
+	}
+	if err != nil {
 		return false, err
 	}
 	if !o.dryRun {
@@ -230,6 +236,16 @@ func (o *operation) visit(ctx context.Context, e *entry, options perms.Options) 
 		o.reached = e
 	}
 	return !left && e.isDir(), nil
+}
+
+// giveOwnerOnly is for an entry that keeps its group and mode. The model does not go on into a directory.
+func (o *operation) giveOwnerOnly(ctx context.Context, e *entry) error {
+	want := perms.Attrs{UID: o.target.Owner.UID, GID: e.GID, Mode: e.Mode}
+	if err := o.announce(e, want); err != nil {
+		return err
+	}
+	o.count(false)
+	return o.change(ctx, e, want)
 }
 
 // openEntry makes a file right, and a directory all but marked.

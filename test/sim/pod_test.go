@@ -23,9 +23,11 @@ const container = "app"
 const (
 	resetAfter   = 5 * time.Millisecond // The driver's chmod.
 	mountAfter   = 20 * time.Millisecond
+	walkTakes    = 300 * time.Millisecond // Kubelet's own, under fsGroupPolicy File.
 	bindAfter    = 20 * time.Millisecond
 	createAfter  = 25 * time.Millisecond
 	runAfter     = 25 * time.Millisecond
+	statusLag    = 500 * time.Millisecond // A container that exits sooner is never reported as running.
 	unmountAfter = 500 * time.Millisecond // From the end of the containers, and from a failed try.
 )
 
@@ -39,8 +41,10 @@ type podSpec struct {
 	helper               bool // It is the kubectl plugin's.
 	userFromImage        bool // Its spec names no user, and its status does once it runs.
 	onRootMismatch       bool
-	init                 initContainer // Only with the whole volume.
-	pull                 time.Duration // How long its image takes.
+	// failsAfter, if set, makes it a Job's pod, which exits with an error that long after its start if it is denied then.
+	failsAfter time.Duration
+	init       initContainer // Only with the whole volume.
+	pull       time.Duration // How long its image takes.
 }
 
 func (s podSpec) String() string {
@@ -66,6 +70,9 @@ func (s podSpec) String() string {
 	if s.pull > 0 {
 		text += fmt.Sprintf(", pulled in %s", s.pull)
 	}
+	if s.failsAfter > 0 {
+		text += fmt.Sprintf(", failing after %s if denied", s.failsAfter)
+	}
 	if s.helper {
 		text += ", a helper"
 	}
@@ -82,6 +89,10 @@ type pod struct {
 	top *entry
 	// Each of these is zero until it has happened.
 	created, mounted, started, ended time.Time
+	// failed and deleted are too. A pod that has failed stays in the API until it is deleted.
+	failed, deleted time.Time
+	// isWalked says that kubelet's walk for it is under way.
+	isWalked bool
 	// served is a time by which its agent had surely seen the top open to it, or zero.
 	served time.Time
 	// foundEmpty says that it has a subPath, which held no data when it was bound.
@@ -137,6 +148,38 @@ func (p *pod) mountVolume() {
 	}
 	if p.subPath == "" {
 		p.top, p.mounted = p.volume.root, time.Now()
+	}
+	if p.isWalked = p.volume.underFile && p.fsGroup != 0; p.isWalked {
+		p.next(walkTakes, p.endWalk)
+	} else {
+		p.endMount()
+	}
+}
+
+// endWalk is kubelet's, which gives every entry to the fsGroup.
+func (p *pod) endWalk() {
+	v := p.volume
+	var give func(*entry)
+	give = func(e *entry) {
+		want := perms.Attrs{UID: e.UID, GID: p.fsGroup, Mode: e.Mode | 0o660}
+		if e.isDir() {
+			want.Mode |= finished
+		}
+		if e.Attrs != want {
+			e.Attrs, e.changed, e.touched, e.meddled, e.closed = want, time.Now(), time.Now(), time.Now(), false
+		}
+		for _, child := range e.children {
+			give(child)
+		}
+	}
+	give(v.root)
+	p.isWalked, v.walked = false, time.Now()
+	v.world.note("kubelet has given %s to group %d", v.name, p.fsGroup)
+	p.endMount()
+}
+
+func (p *pod) endMount() {
+	if p.subPath == "" {
 		p.next(createAfter+p.pull, p.createContainer)
 	} else {
 		p.next(bindAfter, p.bindSubPath)
@@ -168,18 +211,38 @@ func (p *pod) bindSubPath() {
 func (p *pod) run() {
 	w := p.host.world
 	p.started = time.Now()
-	w.api.Put(p.object())
+	if isSeenRunning := p.failsAfter == 0 || p.failsAfter >= statusLag || p.denial() == nil; isSeenRunning {
+		w.api.Put(p.object())
+	}
+	if p.failsAfter > 0 {
+		p.next(p.failsAfter, p.failIfDenied)
+	}
 	w.checkStart(p)
 	w.checkFirstInstruction(p)
 	w.noteStart(p)
 }
 
+func (p *pod) failIfDenied() {
+	w := p.host.world
+	if e := p.denial(); e != nil {
+		w.note("pod %s is denied by %s%s, and fails", p.name, p.claim, e)
+		p.failed, p.ended = time.Now(), time.Now()
+		w.noteFailure(p, e)
+		w.after(unmountAfter, p.unmount)
+	}
+	w.api.Put(p.object())
+}
+
 // end is a pod's deletion, from when its containers have exited.
 func (p *pod) end() {
-	if p == nil || !p.ended.IsZero() {
+	if p == nil || !p.deleted.IsZero() {
 		return
 	}
 	w := p.host.world
+	if p.deleted = time.Now(); !p.failed.IsZero() {
+		w.api.Delete(p.object())
+		return
+	}
 	p.ended = time.Now()
 	w.api.Put(p.object())
 	w.after(unmountAfter, p.unmount)
@@ -196,7 +259,7 @@ func (p *pod) unmount() {
 		p.host.unmount(m)
 		p.mounts = p.mounts[:len(p.mounts)-1]
 	}
-	if w.pod(p.name) == p {
+	if w.pod(p.name) == p && p.failed.IsZero() {
 		w.api.Delete(p.object())
 	}
 }
@@ -232,8 +295,11 @@ func (p *pod) object() *corev1.Pod {
 	if p.helper {
 		object.Labels = map[string]string{cluster.HelperLabel: "true"}
 	}
+	if p.failsAfter > 0 {
+		object.Spec.RestartPolicy = corev1.RestartPolicyNever
+	}
 	switch {
-	case !p.ended.IsZero():
+	case !p.ended.IsZero() && p.failed.IsZero():
 		object.Status.Phase, object.DeletionTimestamp = corev1.PodSucceeded, new(metav1.NewTime(p.ended))
 	case !p.started.IsZero():
 		object.Status.Phase = corev1.PodRunning
@@ -242,6 +308,10 @@ func (p *pod) object() *corev1.Pod {
 		}}
 		if p.userFromImage {
 			object.Status.ContainerStatuses[0].User = &corev1.ContainerUser{Linux: &corev1.LinuxContainerUser{UID: int64(p.user), GID: int64(p.user)}}
+		}
+		if !p.failed.IsZero() {
+			object.Status.Phase = corev1.PodFailed
+			object.Status.ContainerStatuses[0].State = corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 1}}
 		}
 	}
 	return object

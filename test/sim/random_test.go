@@ -22,23 +22,23 @@ func TestRandomHistories(t *testing.T) {
 	setDefaultFlags(t, map[string]string{"rapid.seed": "1", "rapid.checks": "25", "rapid.nofailfile": "true"})
 	// Faults that all come together mostly hide each other, so some kinds have histories of their own.
 	for name, kinds := range map[string][]stepKind{
-		"tenants": slices.Concat(podSteps(), startSteps(), startSteps(), containerSteps(), gateSteps()),
+		"tenants": slices.Concat(podSteps(), startSteps(), startSteps(), containerSteps(), gateSteps(), jobSteps()),
 		"admins":  slices.Concat(podSteps(), containerSteps(), adminSteps()),
 		"records": slices.Concat(podSteps(), containerSteps(), recordSteps(), recordSteps()),
-		"faults":  slices.Concat(podSteps(), faultSteps()),
+		"faults":  slices.Concat(podSteps(), faultSteps(), jobSteps()),
 		"upkeep":  slices.Concat(podSteps(), containerSteps(), upkeepSteps(), upkeepSteps(), recordSteps()[:2], faultSteps()[2:]),
 		"undos":   slices.Concat(podSteps(), podSteps(), undoSteps(), undoSteps(), recordSteps()[:1], adminSteps()[1:2], faultSteps()[1:]),
 		"all":     slices.Concat(podSteps(), podSteps(), containerSteps(), adminSteps(), recordSteps(), faultSteps(), upkeepSteps(), undoSteps(), startSteps(), gateSteps()),
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			checkHistories(t, kinds, setup{mayShareExport: name == "undos", mayHaveGates: name == "tenants" || name == "all"})
+			checkHistories(t, kinds, setup{mayShareExport: name == "undos", mayHaveGates: name == "tenants" || name == "all", mayHaveOddDriver: name == "tenants"})
 		})
 	}
 }
 
 // setup is what a history may begin with. One node never has a gate.
-type setup struct{ mayShareExport, mayHaveGates bool }
+type setup struct{ mayShareExport, mayHaveGates, mayHaveOddDriver bool }
 
 func setDefaultFlags(t *testing.T, defaults map[string]string) {
 	flag.Visit(func(given *flag.Flag) { delete(defaults, given.Name) })
@@ -98,6 +98,9 @@ func drawHistory(r *rapid.T, kinds []stepKind, with setup) (h history) {
 		if name == "v2" && with.mayShareExport && oneOf(r, true, false) {
 			spec = volumeSpec{name: name, exportOf: "v1"}
 		}
+		if with.mayHaveOddDriver {
+			spec.managesGIDs, spec.underFile = d.seldom(), d.seldom()
+		}
 		h = append(h, timedStep{step: createVolume(spec)})
 	}
 	if with.mayHaveGates {
@@ -140,6 +143,14 @@ func startSteps() []stepKind {
 		},
 		func(d dice) step { return createEntry(d.pod(), oneOf(d.T, "w", "x", "y/", "z"), 0o022) },
 	}
+}
+
+func jobSteps() []stepKind {
+	return []stepKind{func(d dice) step {
+		spec := d.podSpec()
+		spec.user, spec.failsAfter = 1000, oneOf(d.T, 3*time.Second, 20*time.Millisecond)
+		return startPod(spec)
+	}}
 }
 
 func gateSteps() []stepKind {

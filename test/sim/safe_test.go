@@ -198,6 +198,6 @@ func TestANodesEventsNameOnlyThePersistentVolume(t *testing.T) {
 			w.expect(strings.Contains(event.Message, w.volume("data").pvName()), "no PersistentVolume is named in: %s", event.Message)
 		}
 		slices.Sort(reasons)
-		w.expect(slices.Equal(reasons, []report.Reason{report.Drifted, report.Fixed, report.Private}), "the Node has the Events %v", reasons)
+		w.expect(slices.Equal(reasons, []report.Reason{report.Fixed, report.NoAccess, report.Private}), "the Node has the Events %v", reasons)
 	})
 }

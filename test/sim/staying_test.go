@@ -75,6 +75,7 @@ func (w *world) untoldDrift(p *pod) string {
 }
 
 // staleWarning describes a Warning that keeps Ready false, and for which no running pod gives cause any more.
+// Those of NoAccess and of failed pods are left to untrueOfAccess.
 func (w *world) staleWarning(v *volume, r scopeRecord) string {
 	reason := r.unreadyFor()
 	givesCause := func(p *pod) bool {
@@ -84,13 +85,12 @@ func (w *world) staleWarning(v *volume, r scopeRecord) string {
 			return false
 		case reason == string(policy.Drifted):
 			return p.top.holdsAny(denies)
-		case reason == string(policy.NoAccess):
-			return p.access(p.top.Attrs) != 0o7
 		default:
 			return true
 		}
 	}
-	isWarning := reason != "" && reason != passIsPending && reason != record.ReasonUndoIncomplete
+	isOfAccess := reason == string(policy.NoAccess) || slices.ContainsFunc(r.Warnings, func(warning record.Warning) bool { return warning.FailedAs != "" })
+	isWarning := reason != "" && !isOfAccess && reason != passIsPending && reason != record.ReasonUndoIncomplete
 	// Only its own node takes a Warning back.
 	outlivesItsNode := slices.ContainsFunc(r.Warnings, func(warning record.Warning) bool { return w.isGone(warning.Node) })
 	if !isWarning || outlivesItsNode || v.isUnreadable() || slices.ContainsFunc(w.runningPods(), givesCause) {

@@ -94,6 +94,8 @@ type volume struct {
 	faults      []storageFault
 	// tampered is when someone last deleted or overwrote its record.
 	tampered time.Time
+	// walked is when a kubelet last gave it to a group.
+	walked time.Time
 }
 
 // ailment is a way in which a server fails.

@@ -37,6 +37,8 @@ type world struct {
 	debts    []debt
 	holds    []hold
 	losses   []loss
+	// failures are the failed pods whose Warning is owed.
+	failures []*pod
 
 	// afterProbe, if set, lets a script act before the agent has a probe's result.
 	afterProbe func()
