@@ -15,8 +15,11 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
-// How many entries a check reads at a pod's start, and at other times.
-const startCheckSize, routineCheckSize = 10_000, 300
+const (
+	// StartCheckSize is how many entries a check reads at a pod's start.
+	StartCheckSize   = 10_000
+	routineCheckSize = 300
+)
 
 // CheckRequest says what a check looks for.
 type CheckRequest struct {
@@ -49,7 +52,7 @@ func (r *Run) check(ctx context.Context) error {
 	}
 
 	asked, toCure := r.op.Check, sets.New[string]()
-	options := perms.CheckOptions{Size: startCheckSize, Matters: asked.Matters, Options: r.walkOptions(r.op.Leave)}
+	options := perms.CheckOptions{Size: StartCheckSize, Matters: asked.Matters, Options: r.walkOptions(r.op.Leave)}
 	if !asked.Thorough {
 		options.Size, options.Workers = routineCheckSize, 1
 	}

@@ -3,6 +3,7 @@
 package scope
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/report"
 )
 
@@ -53,6 +55,8 @@ type MountStatus struct {
 	NotBefore       time.Time
 	// AwaitsCheck says that the entries are being read for the pod's start, and AwaitsCure that some deny it and are being cured.
 	AwaitsCheck, AwaitsCure bool
+	// AwaitsWholeCheck says that the pod would do well to wait for the check's end, whatever it has found so far.
+	AwaitsWholeCheck bool
 	// AwaitsUser says that a first pass is due unless the runtime names root as the pod's user.
 	AwaitsUser bool
 	// Elsewhere says that another node is making that pass, and Brief that it is of the top alone.
@@ -110,6 +114,7 @@ func mountStatus(s *state, p *pod) MountStatus {
 		}
 	}
 	m.AwaitsUser, m.AwaitsCheck = awaitsUserForPass(p), waitsForCheck(s, p)
+	m.AwaitsWholeCheck = waitsForWholeCheck(s, p) && m.State != policy.Stalled
 	m.AwaitsCure = waitsForCure(s, p) && m.State == policy.Fixing
 	m.Notice = notice(s, p, m.Verdict)
 	if m.Notice.State == policy.Fixing {
@@ -131,6 +136,16 @@ func awaitsUserForPass(p *pod) bool { return p.awaitsUser && p.is(policy.Fixing)
 // waitsForCheck also holds after a first pass, which misses what is added to a directory that it has left.
 func waitsForCheck(s *state, p *pod) bool {
 	return awaitsCheck(s, p) && p.mayCure()
+}
+
+// waitsForWholeCheck is for a scope that a check may read to its end. On cold or busy storage, 400 directories take
+// longer than the gate waits. A larger scope is never read whole, and a pass that has just ended has read more.
+func waitsForWholeCheck(s *state, p *pod) bool {
+	last := cmp.Or(p.record.LastPass, &record.Pass{})
+	isLarge := !s.check.foundLarge.IsZero() || last.Changed+last.AlreadyRight+last.Left > executor.StartCheckSize
+	firstPassIsEnding := p.record.Completed == nil && p.record.InProgress != nil
+	hadPass := firstPassIsEnding || p.record.CompletedAt().After(p.start)
+	return waitsForCheck(s, p) && p.record.Loaded && !isLarge && !hadPass
 }
 
 // waitsForCure also holds for a pod that has come during another's pass, whose entries are likely to deny it too.

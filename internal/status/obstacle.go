@@ -21,7 +21,7 @@ const youngPass = 2 * time.Second
 // obstacle is a reason for a container not to start yet. The zero value is none.
 type obstacle struct {
 	place kubeletdir.Place
-	// message is empty for a check that has found nothing so far. That is waited for, and turns no container back.
+	// message is empty for the check of a large scope that has found nothing so far. That is waited for, and turns no container back.
 	message string
 	// until is when it stops counting.
 	until time.Time
@@ -121,6 +121,9 @@ func (g *Gate) obstacle(place kubeletdir.Place, asked time.Time) obstacle {
 		pass.brief, pass.outdated = true, mount.Key
 		return pass
 	case m.AwaitsFirstPass:
+		return pass
+	case m.AwaitsWholeCheck:
+		pass.message = notReady + "its files are being checked"
 		return pass
 	case m.AwaitsCheck, !knowsRequest, m.Starting && m.State == policy.UpToDate:
 		return check

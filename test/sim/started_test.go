@@ -14,7 +14,7 @@ import (
 
 const (
 	startsCured      promise = "behind the gate, a first instruction finds no entry that denies it, that a pass would cure and that a check reaches in time"
-	holdsOnlyForPass promise = "a container is turned back only for a first pass, and once for the cure of a start on its node"
+	holdsOnlyForPass promise = "a container is turned back only for a first pass, for the check of a small scope, and once for the cure of a start on its node"
 	releasesPromptly promise = "a held pod is released as soon as its volume is ready"
 	boundsHolds      promise = "nothing holds a container past gateMaxHold"
 	warnsOfExpiry    promise = "a hold that expires is a Warning, and nothing else is that Warning"
@@ -132,7 +132,14 @@ func (w *world) hasCauseToHold(p *pod) bool {
 		return o.process == p.host.agent && o.top() == p.top && o.isOpen() && (o.hasFindings || isFirstPass)
 	}
 	isUnfinished := !finishedFor(p.top.Attrs, m.group) || m.owner != ""
-	return isUnfinished || !slices.ContainsFunc(w.pods, sawTop) || slices.ContainsFunc(w.checks, isAtWork) || slices.ContainsFunc(w.passes, isAtWork) || p.awaitsKnownCure()
+	return isUnfinished || !slices.ContainsFunc(w.pods, sawTop) || slices.ContainsFunc(w.checks, isAtWork) || slices.ContainsFunc(w.passes, isAtWork) || p.awaitsKnownCure() || p.awaitsCheck()
+}
+
+// awaitsCheck reports whether its node is reading the scope, or is about to. The model's passes do not count a large one's entries.
+func (p *pod) awaitsCheck() bool {
+	checks := func(o *operation) bool { return o.process == p.host.agent && o.top() == p.top && o.isOpen() }
+	probes := time.Since(later(p.requested, p.initEnded)) < gateWait+8*p.volume.latency
+	return p.mayCauseCure() && (probes || slices.ContainsFunc(p.host.world.checks, checks))
 }
 
 // awaitsKnownCure reports whether a check has found an entry that denies the pod, and the next one, which is to cure it, runs.
