@@ -117,6 +117,14 @@ func largeVolume() step {
 	return create
 }
 
+func TestASlowCheckOfASmallScopeIsWaitedFor(t *testing.T) {
+	gatedScenario(t, 1, func(w *world) {
+		tree := slices.Concat([]string{"/ 2770 0:100"}, filesIn("", 40, "0664 0:100"), []string{"z/ 2770 0:100", "z/last 0644 0:100"})
+		w.play(createVolume(volumeSpec{name: "data", latency: 50 * time.Millisecond, tree: tree}), startPod(member("p", 1, "data")))
+		w.expectCuredStart("p", "z/last")
+	})
+}
+
 func TestALargeScopeIsRescannedInTheBackground(t *testing.T) {
 	t.Run("once for all nodes, holding nobody, and again after an hour", func(t *testing.T) {
 		gatedScenario(t, 2, func(w *world) {
