@@ -54,6 +54,8 @@ type entry struct {
 	flushing chan struct{}
 	// written and migrated are when this node last did so.
 	written, migrated time.Time
+	// lastUpdateFailed says that a write may have been made of which neither a reply nor the watch has told yet.
+	lastUpdateFailed bool
 	// migrationErr is why the last try at a migration failed.
 	migrationErr error
 }

@@ -29,7 +29,7 @@ func (s *Store) Update(ctx context.Context, ref Ref, edits ...Edit) (Status, err
 	s.mu.Lock()
 	e := s.entries[ref.key()]
 	current, err := e.current()
-	cached := err == nil && e.isWatched() // An edit may change nothing only because the record is out of date.
+	cached := err == nil && e.isWatched() && !e.lastUpdateFailed // An edit may change nothing only because the record is out of date.
 	s.mu.Unlock()
 
 	conflicts := wait.Backoff{Duration: 10 * time.Millisecond, Factor: 2, Jitter: 1, Steps: 8}
@@ -44,6 +44,11 @@ func (s *Store) Update(ctx context.Context, ref Ref, edits ...Edit) (Status, err
 		current, err = s.put(ctx, ref, current, edits...)
 		return err
 	})
+	if e != nil {
+		s.mu.Lock()
+		e.lastUpdateFailed = err != nil
+		s.mu.Unlock()
+	}
 	if err != nil && ctx.Err() == nil {
 		s.Failed()
 	}
