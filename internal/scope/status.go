@@ -41,7 +41,7 @@ type MountStatus struct {
 	policy.Verdict
 	// Group is what the scope should have, if the pod or a pin says, and Owner whom it is given to, if anyone.
 	Group, Owner *uint32
-	// TopGroup is the group that the scope has, if its top has been read.
+	// TopGroup is the group that the scope has, if its top is watched for the pod's sake.
 	TopGroup *uint32
 	// UndoIncomplete says that an undo of the claim has ended with changes left, or has not ended.
 	UndoIncomplete bool
@@ -113,7 +113,7 @@ func mountStatus(s *state, p *pod) MountStatus {
 	}
 	m.Group, m.Owner = p.wants()
 	m.UndoIncomplete = len(p.record.Root.IncompleteUndos) > 0
-	if !s.top.seenAt.IsZero() {
+	if isWatched := p.needsTop || p.mayBeDenied(); isWatched && !s.top.seenAt.IsZero() {
 		m.TopGroup = new(s.top.GID)
 	}
 	if awaitsFirstPass(s, p) {

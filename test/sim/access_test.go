@@ -71,13 +71,14 @@ func (p *pod) unreadableIn(dir *entry) *entry {
 }
 
 // mustBeFound reports whether the pod's agent can know of a denial. Below the top, the storage
-// is not asked, and only a new entry directly in the top gives a sign.
+// is not asked, and only a new entry directly in the top gives a sign. Under maintain, that sign is left to the repairs.
 func (p *pod) mustBeFound(e *entry) bool {
 	if e == p.top {
 		return true
 	}
 	modesDeny := p.access(e.Attrs)&0o4 == 0
-	givesSign := e.parent == p.top && !e.changed.After(e.born)
+	m, _ := p.mandate()
+	givesSign := e.parent == p.top && !e.changed.After(e.born) && !m.maintain
 	return modesDeny && (givesSign || later(e.born, e.changed).Before(p.host.checked[p.top]))
 }
 

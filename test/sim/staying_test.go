@@ -59,13 +59,14 @@ func (w *world) unrepaired(p *pod) string {
 }
 
 // untoldDrift describes an entry that denies a pod on a finished scope, and of which the pod has not been told.
+// A pod is told of one cause at a time, so NoAccess will do.
 func (w *world) untoldDrift(p *pod) string {
 	m, entitled := p.entitled()
 	if !entitled || m.maintain || p.readOnly || !p.inGroup(m.group) || p.status().State != policy.UpToDate || !p.volume.tampered.IsZero() {
 		return ""
 	}
 	denies := func(e *entry) bool { return p.access(e.Attrs)&0o2 == 0 && e.born.After(e.visited) }
-	if e := p.lacksGroupWrite(denies); e != nil && len(w.events(p, report.Drifted)) == 0 {
+	if e := p.lacksGroupWrite(denies); e != nil && len(w.events(p, report.Drifted, report.NoAccess)) == 0 {
 		return fmt.Sprintf("%s%s is %s, and pod %s has no Event that says so", p.claim, e, e.Attrs, p.name)
 	}
 	if e := p.lacksGroupWrite(func(e *entry) bool { return denies(e) && e.UID == 0 }); e != nil && p.record().isReady() {
