@@ -31,16 +31,25 @@ func (c *Client) AnnotationsChanged(ctx context.Context, claim *Claim, volume *V
 	return changed, err
 }
 
-// PodRuns reports whether a node has a pod of that name that has not ended or, with orFailed, that has failed.
-func (c *Client) PodRuns(ctx context.Context, namespace, name, node string, orFailed bool) (runs bool, err error) {
+// PodRuns reports whether a node has a pod of that name that has not ended.
+func (c *Client) PodRuns(ctx context.Context, namespace, name, node string) (bool, error) {
+	return c.hasPod(ctx, namespace, name, node, func(pod *corev1.Pod) bool { return !hasEnded(pod) })
+}
+
+// PodHasFailed reports whether a node has a pod of that name that has failed, and is not being deleted.
+func (c *Client) PodHasFailed(ctx context.Context, namespace, name, node string) (bool, error) {
+	return c.hasPod(ctx, namespace, name, node, hasFailed)
+}
+
+func (c *Client) hasPod(ctx context.Context, namespace, name, node string, suits func(*corev1.Pod) bool) (has bool, err error) {
 	if name == "" {
 		return false, nil
 	}
 	err = each(ctx, byName(c.Core, "pods", namespace, name), func(pod *corev1.Pod) error {
-		runs = pod.Spec.NodeName == node && (!hasEnded(pod) || orFailed && hasFailed(pod))
+		has = pod.Spec.NodeName == node && suits(pod)
 		return nil
 	})
-	return runs, err
+	return has, err
 }
 
 // Binding is a PersistentVolume and the claim that it is bound to.

@@ -72,6 +72,7 @@ func TestSweepsKeepAFailedPodsWarningUntilItIsDeleted(t *testing.T) {
 					w.Errorf("want only the Warning of the failure: %s", encode(s))
 				}
 				w.api.Delete(failedPod("p", "a"))
+				w.api.Put(pod("p", "a")) // A namesake that runs.
 				settle(2*sweepPeriod + time.Minute)
 				if w.raw(home) != nil {
 					w.Errorf("it outlasts the pod: %s", encode(w.status(home)))

@@ -112,8 +112,11 @@ func (w sweeper) removeEnded(record warned) (removedAll bool) {
 }
 
 func (w sweeper) removeIfEnded(ref Ref, warning Warning) (removed bool, err error) {
-	runs, err := w.store.Client.PodRuns(w.store.ctx, ref.Claim.Namespace, warning.Pod, warning.Node, warning.FailedAs != "")
-	if runs || err != nil {
+	isThere := w.store.Client.PodRuns
+	if warning.FailedAs != "" { // A pod of that name that runs is another.
+		isThere = w.store.Client.PodHasFailed
+	}
+	if stays, err := isThere(w.store.ctx, ref.Claim.Namespace, warning.Pod, warning.Node); stays || err != nil {
 		return false, err
 	}
 	w.store.Queue(ref, Edit{"sweep " + warning.Node + warning.FailedAs, func(status *Status) {

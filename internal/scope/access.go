@@ -81,6 +81,11 @@ func canJudgeAccess(s *state, p *pod) bool {
 	return hasSettled(s, p) && !awaitsCheck(s, p) && !slices.ContainsFunc(s.pods, isAboutToOpen)
 }
 
+// awaitsAnswer reports whether the pod may yet be told that it is denied, as after the agent's restart.
+func awaitsAnswer(s *state, p *pod) bool {
+	return p.mayBeDenied() && (!canJudgeAccess(s, p) || worthChecking(s, p) && s.check.recent.count == 0)
+}
+
 // accessNotice is what a pod is told that the scope is left as it is for. A Warning goes before a Normal Event.
 func accessNotice(s *state, p *pod) Notice {
 	var notice Notice
@@ -91,7 +96,7 @@ func accessNotice(s *state, p *pod) Notice {
 	if notice.State == policy.Drifted && s.check.rescanCures {
 		notice = Notice{}
 	}
-	if p.caveat.State != "" && !notice.Warns() {
+	if p.caveat.State != "" && !notice.Warns() && !awaitsAnswer(s, p) {
 		return Notice{Verdict: p.caveat}
 	}
 	return notice

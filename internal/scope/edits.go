@@ -219,9 +219,8 @@ func warningEdits(s *state, of *pod, status Status) []Edit {
 }
 
 func isTooEarlyToSay(s *state, p *pod, state policy.State) bool {
-	awaitsAnswer := p.mayBeDenied() && (!canJudgeAccess(s, p) || worthChecking(s, p) && s.check.recent.count == 0)
 	awaitsKubelet := state == policy.LeftToKubelet && !p.Request.KubeletDone
-	return state == policy.Pending || state == policy.Fixing || s.top.err() != nil || awaitsAnswer || awaitsKubelet
+	return state == policy.Pending || state == policy.Fixing || s.top.err() != nil || awaitsAnswer(s, p) || awaitsKubelet
 }
 
 func warningFor(s *state, p *pod, m MountStatus) (record.Warning, bool) {
