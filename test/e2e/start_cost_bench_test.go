@@ -37,8 +37,11 @@ func BenchmarkStartOnAVolumeThatIsRight(b *testing.B) {
 		spec.Driver, spec.Tree = driver, []string{"/ " + finishedTop, stampFile + " 0664 0:100"}
 		v := c.Volume(spec)
 		v.FillFinished("data", files)
-		// As on most days, no background rescan is due.
-		putRecord(c, v, fmt.Sprintf("{completed: {group: 100, at: %q}}", time.Now().UTC().Format(metav1.RFC3339Micro)))
+		// As on most days, the last pass tells the volume's size, and no background rescan is due.
+		now := time.Now().UTC()
+		putRecord(c, v, fmt.Sprintf(`{completed: {group: 100, at: %q},
+  lastPass: {node: node1, group: 100, started: %[2]q, ended: %[2]q, result: fixed, changed: 0, alreadyRight: %[3]d, left: 0, failed: 0}}`,
+			now.Format(metav1.RFC3339Micro), now.Format(time.RFC3339), files))
 		return v
 	}
 	var rows []string

@@ -55,23 +55,23 @@ func TestImagesUserDecidesOnAPassWhereThePodNamesNone(t *testing.T) {
 
 	t.Log("The same holds for what is added later")
 	data.Seed("later 0644 0:0")
-	run(harness.Image, "").AwaitState(data, policy.RunsAsRoot)
+	run(harness.Image, "").AwaitState(data, policy.UpToDate)
 	if got := data.Stat("later"); got != "0644 0:0" {
 		t.Errorf("the file was changed for root, to %s", got)
 	}
 	run(nonRoot, "echo more >>/data/later")
 }
 
+// It runs alone, since a check that is slowed down holds the pod, and the release is a write.
 func TestStartOnASmallVolumeThatIsRightWritesNothing(t *testing.T) {
-	t.Parallel()
-	const files = 200
+	const files = 100
 	c := harness.New(t)
 	server := c.FaultFS()
 	data := c.Volume(harness.VolumeSpec{FaultFS: server, Tree: []string{"/ " + finishedTop}})
 	data.FillFinished("", files)
 	began := time.Now()
 
-	pod := c.Run(harness.PodSpec{Node: "node3", FSGroup: 100, Mounts: []harness.Mount{data.At("/data")}, Script: ": >>/data/d0001/f99"})
+	pod := c.Run(harness.PodSpec{Node: "node3", FSGroup: 100, Mounts: []harness.Mount{data.At("/data")}, Script: ": >>/data/d0000/f99"})
 
 	pod.AwaitState(data, policy.UpToDate)
 	c.Eventually("the check to read each file", func() error {

@@ -14,6 +14,7 @@ import (
 const JustOverACheck = 10_100
 
 // largeVolume returns one that is right, once the background rescan that its first pod causes is on record.
+// That pod may be held for its check, since nothing tells yet that the volume is large.
 func (s *Site) largeVolume(files int) *harness.Volume {
 	s.T.Helper()
 	data := s.NewVolume(finishedTop)
@@ -22,7 +23,6 @@ func (s *Site) largeVolume(files int) *harness.Volume {
 	began := time.Now()
 	first := s.Run(s.pod(data, 1000, ": >>bulk/d0000/f00"))
 	s.awaitRescan(data, began)
-	s.wantNotHeld(first)
 	first.Delete()
 	return data
 }

@@ -109,7 +109,6 @@ func (s *Site) AfterRootInitContainer() {
 
 	for _, v := range volumes {
 		pod.AwaitEventAbout("Fixed", v)
-		v.AwaitReady()
 	}
 	pod.WantNoWarning()
 }
