@@ -35,7 +35,7 @@ func Judge(r Request, c Checked) (v Verdict, warns bool) {
 			return r.deniedByTop(p, d, c), true
 		}
 	}
-	return r.judgeEntries(c)
+	return r.judgeEntries(c, d)
 }
 
 // modesTell reports whether an entry's attributes are all that the storage goes by.
@@ -43,7 +43,7 @@ func modesTell(entry perms.Attrs, extendedACL bool) bool {
 	return !extendedACL && !perms.Unmapped(entry.UID) && !perms.Unmapped(entry.GID)
 }
 
-func (r Request) judgeEntries(c Checked) (v Verdict, warns bool) {
+func (r Request) judgeEntries(c Checked, d Decision) (v Verdict, warns bool) {
 	found := r.sortFindings(c)
 	denial := Denial{Top: c.Top, TopNeeds: r.needs()}
 	switch {
@@ -55,6 +55,11 @@ func (r Request) judgeEntries(c Checked) (v Verdict, warns bool) {
 	case found.readsNothing(c.Findings):
 		denial.Entries, denial.NothingElse = found.closedInTop[:1], true
 		v = Verdict{State: NoAccess, Cause: "the pod can read nothing in it: not " + examples(found.closedInTop), Key: "all entries"}
+		return v.offering(r.Remedies(denial)), true
+
+	case d.State == GroupConflict && !r.inGroup(c.Top.GID) && len(found.anotherGroups) > 0: // As below a top of 2777.
+		denial.Entries = found.anotherGroups
+		v = Verdict{State: GroupConflict, Cause: d.Cause + ", and the pod cannot " + found.describe(denial.Entries), Key: "another group's entries"}
 		return v.offering(r.Remedies(denial)), true
 
 	case len(found.grave)+len(found.mild) > 0:
@@ -80,7 +85,8 @@ type sorted struct {
 	grave, mild []Entry
 	// roots and closedInTop cannot be read, and no pass would cure that.
 	roots, closedInTop []Entry
-	pinOpens           []Entry
+	// A pin to the pod's group would open pinOpens, and anotherGroups too, but take the scope from the group that has it.
+	pinOpens, anotherGroups []Entry
 	// inTop counts the findings directly in the top, whether or not they deny the pod.
 	inTop int
 }
@@ -125,8 +131,11 @@ func (r Request) sortFindings(c Checked) sorted {
 			s.mild = append(s.mild, entry.needing(cured))
 		default:
 			usersClosed[f.Path] = lacks&search != 0
-			if opened := s.gains(f.Attrs, f.After(pinned)) & lacks; mayPin && opened != 0 {
+			opened := s.gains(f.Attrs, f.After(pinned)) & lacks
+			if opened != 0 && mayPin {
 				s.pinOpens = append(s.pinOpens, entry.needing(opened))
+			} else if opened != 0 {
+				s.anotherGroups = append(s.anotherGroups, entry.needing(opened))
 			}
 		}
 	}

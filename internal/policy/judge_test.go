@@ -353,3 +353,16 @@ func TestEveryPodThatCanBeDeniedIsCheckedForTheTopsGroup(t *testing.T) {
 		}
 	}
 }
+
+func TestAnotherGroupsEntriesBelowAnOpenTopAreAConflict(t *testing.T) {
+	s := finishedScene(top(0o2777, 0, 200), data, reported(1000, 1000, 100))
+	checked := Checked{Top: s.top, Findings: perms.Findings{Complete: true, OthersInTop: 1}}
+	if verdict, _ := Judge(s.Request, checked); verdict.State != "" {
+		t.Errorf("with nothing that denies it, the pod is told %+v", verdict)
+	}
+	checked.Findings.Entries = []perms.Finding{found("src/ 2755 1001:200")}
+	verdict, warns := Judge(s.Request, checked)
+	if !warns || verdict.State != GroupConflict || !strings.Contains(verdict.Cause, `"src"`) || verdict.Remedy == "" {
+		t.Errorf("warns is %t, of %+v", warns, verdict)
+	}
+}

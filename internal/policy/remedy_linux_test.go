@@ -209,6 +209,7 @@ func (s site) denial(v Verdict, c Checked) Denial {
 	d.Entries = map[string][]Entry{
 		"root's entries": sorted.roots, "all entries": sorted.closedInTop[:min(len(sorted.closedInTop), 1)],
 		"a pass cures": slices.Concat(sorted.grave, sorted.mild), "a pin opens": sorted.pinOpens,
+		"another group's entries": sorted.anotherGroups,
 	}[v.Key]
 	d.NothingElse = v.Key == "all entries"
 	return d

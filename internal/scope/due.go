@@ -76,9 +76,12 @@ func (p *pod) hasNewValues() bool {
 	return valuesOf(p.decision.Annotated) != last
 }
 
-// hasNewRescan compares the annotation rescan. A pass over the whole volume counts for its subPaths.
+// hasNewRescan compares the annotation rescan. A pass over the whole volume counts for its subPaths, but leaves those of another group.
 func (p *pod) hasNewRescan() bool {
-	answered := []string{"", p.record.ObservedRescan, p.record.Root.ObservedRescan, p.found.annotated().Rescan}
+	answered := []string{"", p.record.ObservedRescan, p.found.annotated().Rescan}
+	if root := p.record.Root; root.Completed == nil || p.Key.SubPath == "" || root.CompletedFor(p.group()) {
+		answered = append(answered, root.ObservedRescan)
+	}
 	return !slices.Contains(answered, p.decision.Annotated.Rescan)
 }
 

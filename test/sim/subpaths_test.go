@@ -38,3 +38,13 @@ func TestAPassOverTheWholeVolumeEndsASubPathsUndoneState(t *testing.T) {
 		w.expect(!w.volume("data").recordOf("d").Undone, "the pass has fixed d, and its record says %s", w.volume("data").recordOf("d"))
 	})
 }
+
+func TestARescanOfTheWholeVolumeDoesNotCountForAnotherGroupsSubPath(t *testing.T) {
+	scenario(t, 1, func(w *world) {
+		other := onSubPath("other", "c")
+		other.fsGroup, other.onRootMismatch = 200, true
+		w.play(holding("/ 0755 0:0", "f 0644 0:0", "c/ 0755 0:0", "c/f 0644 0:0"), startPod(other), deletePod("other"),
+			startPod(member("p", 1, "data")), restore("data", "c/new"), requestRescan("1"), startPod(other))
+		w.expectEntry("data", "c/new", "0664 0:200")
+	})
+}
