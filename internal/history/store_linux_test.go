@@ -98,7 +98,7 @@ func TestAStoredPassIsStillFoundAndRead(t *testing.T) {
 	must(t, err)
 	var stored bytes.Buffer
 	must(t, json.Compact(&stored, raw.Status))
-	if !bytes.Equal(written, stored.Bytes()) || pass.Dir.SubPath != record.Name("homes/\xff") {
+	if !bytes.Equal(written, stored.Bytes()) || pass.SubPath != record.Name("homes/\xff") {
 		t.Errorf("it is read as %s", written)
 	}
 	source, err := n.Open(t.Context(), pass, "homes")

@@ -92,12 +92,12 @@ func isForGood(step history.Step) bool {
 
 // undoability says whether a pass can be undone, and where.
 func undoability(step history.Step) string {
-	switch {
-	case step.Obstacle == history.FellShort:
+	switch step.Obstacle {
+	case history.FellShort:
 		return "undone only in part: " + step.Undo.Shortfall
-	case step.Obstacle == history.NoJournal:
+	case history.NoJournal:
 		return "cannot be undone: " + whyNoJournal(step.Pass)
-	case step.Obstacle == history.NeedsNode:
+	case history.NeedsNode:
 		return "can be undone on node " + step.Node
 	default:
 		return "can be undone on any node"

@@ -36,7 +36,7 @@ func followFailures(s *state) map[string]failedPod {
 		if !mount.Request.Pod.Failed {
 			continue
 		}
-		f, known := s.Memory.failed[mount.PodUID]
+		f, known := s.failed[mount.PodUID]
 		if !known {
 			f = judgeFailure(s, newPod(s, mount))
 		}
@@ -88,7 +88,7 @@ func failedStatuses(s *state) (statuses []MountStatus) {
 // failedPodEdits keeps one Warning of this node's in the record for each identity that has failed.
 func failedPodEdits(s *state) (edits []Edit) {
 	lasting := lastingFailures(s)
-	for uid, deleted := range s.Memory.failed {
+	for uid, deleted := range s.failed {
 		if _, stays := s.failedPods[uid]; stays || !deleted.status.Notice.Warns() {
 			continue
 		}
@@ -106,7 +106,7 @@ func failedPodEdits(s *state) (edits []Edit) {
 		claim := f.status.Request.Claim.UID
 		view := s.Records[claim]
 		// A record that is full has room only once another Warning has ended.
-		if _, known := s.Memory.failed[f.status.PodUID]; !known || view.Loaded && !f.onRecord {
+		if _, known := s.failed[f.status.PodUID]; !known || view.Loaded && !f.onRecord {
 			edits = append(edits, Edit{f.ref(s), record.WarnOfFailedPod(failedWarning(s, f))})
 		}
 		usesClaim := func(p *pod) bool { return p.Unresolved == nil && p.Request.Claim.UID == claim }

@@ -186,11 +186,11 @@ func (e *Events) prune() {
 
 // name is the same for the same Event, also after a restart of the agent.
 func (e *Events) name(event Event) string {
-	origin := []string{e.config.Node, string(event.Pod.UID)}
+	parts := []string{e.config.Node, string(event.Pod.UID)}
 	if event.Claim != (Object{}) { // A hundred nodes give a claim one Event.
-		origin = []string{string(event.Claim.UID)}
+		parts = []string{string(event.Claim.UID)}
 	}
-	parts := append(origin, event.Topic, string(event.Reason), event.eventType(), event.Cause)
+	parts = append(parts, event.Topic, string(event.Reason), event.eventType(), event.Cause)
 	sum := sha256.Sum256([]byte(strings.Join(parts, "\x00")))
 	return fmt.Sprintf("%s.%x", component, sum[:16])
 }

@@ -143,11 +143,6 @@ func (v *volume) driver() string {
 
 func (v *volume) handle() string { return cmp.Or(v.exportOf, v.name) }
 
-// claimsOfExport returns the volume, and the others that lead to its tree.
-func (v *volume) claimsOfExport() []*volume {
-	return slices.DeleteFunc(slices.Clone(v.world.volumes), func(other *volume) bool { return other.root != v.root })
-}
-
 func (v *volume) claimUID() types.UID { return types.UID("uid-" + v.name) }
 
 // pvName ends in the claim's UID, if a provisioner made the volume.
