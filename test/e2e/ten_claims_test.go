@@ -43,7 +43,7 @@ func tenClaims() []claimInUse {
 		{"dataset", tree("/ 0750 0:0", "train 0755 0:0", "train/part-0 0644 0:0"), datasetWithASecondTeam, needsRemedy},
 		{"homes", tree("/ 0755 0:0", "bob/ 0700 1001:1001"), homesAsSubPaths, needsNothing},
 		{"CI with one fsGroup", tree("/ 0777 0:0"), pipeline(100, 100), needsNothing},
-		{"CI with two fsGroups", tree("/ 0775 0:100"), pipeline(100, 200), needsRemedy},
+		{"CI with two fsGroups", tree("/ 0777 0:0"), pipeline(100, 200), needsRemedy},
 		{"model cache", tree("/ 0755 0:0"), modelCache, needsRemedy},
 		{"PostgreSQL", tree("/ 0777 0:0"), postgreSQLOnRootsTop, needsExplain},
 		{"large tree", tree("/ 0755 0:0"), jobOnALargeTree, needsNothing},
