@@ -64,6 +64,9 @@ func Decide(r Request, top *Observation) Decision {
 	return d
 }
 
+// TargetFor returns the Target of Decide, and tries no remedy.
+func TargetFor(r Request, top *Observation) perms.Target { return decide(r, top).Target }
+
 // decide is Decide without the remedies that must be tried, which are tried by calling it.
 func decide(r Request, top *Observation) Decision {
 	f := r.inForce()

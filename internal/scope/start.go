@@ -116,7 +116,7 @@ func followStart(s *state, p *pod) {
 		}
 	}
 	// The group may turn on the top, as under owner, and startIsPending goes by each pod's.
-	p.decision.Target = policy.Decide(p.Request, top).Target
+	p.decision.Target = policy.TargetFor(p.Request, top)
 	isOpen := top.OpenTo(p.group()) || top.Finished(p.decision.Target)
 	p.sawOpen = p.sawOpen || isOpen && !isStarting(s, p)
 }
