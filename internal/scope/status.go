@@ -154,9 +154,7 @@ func waitsForCheck(s *state, p *pod) bool {
 func waitsForWholeCheck(s *state, p *pod) bool {
 	last := cmp.Or(p.record.LastPass, &record.Pass{})
 	isLarge := !s.check.foundLarge.IsZero() || last.Changed+last.AlreadyRight+last.Left > executor.StartCheckSize
-	firstPassIsEnding := p.record.Completed == nil && p.record.InProgress != nil
-	hadPass := firstPassIsEnding || p.record.CompletedAt().After(p.start)
-	return waitsForCheck(s, p) && p.record.Loaded && !isLarge && !hadPass
+	return waitsForCheck(s, p) && p.record.Loaded && !isLarge && !p.hasJustHadPass()
 }
 
 // waitsForCure also holds for a pod that has come during another's pass, whose entries are likely to deny it too.
@@ -216,7 +214,7 @@ func verdict(s *state, p *pod) policy.Verdict {
 	switch {
 	case pass.needsRecord() && p.record.Err != nil:
 		return apiVerdict(fmt.Errorf("%w: %w", executor.ErrNoRecord, p.record.Err))
-	case s.Now.Before(pass.pauseEnds(s)):
+	case s.Now.Before(pass.pauseEnds(s)) && !s.top.isOutdated(s.Now): // The last pass may have finished the top.
 		return fixingBecause("pausing after the last pass; the next begins at " + pass.pauseEnds(s).UTC().Format(time.RFC3339))
 	default:
 		return p.decision.Verdict
