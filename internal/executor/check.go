@@ -33,7 +33,8 @@ type CheckRequest struct {
 	Thorough bool
 	// Identities are those for which the storage is asked about the top.
 	Identities map[policy.IdentityKey]perms.Identity
-	// Matters is as in perms.CheckOptions.
+	// Matters and Enters are as in perms.CheckOptions.
+	Enters  func(perms.Attrs) bool
 	Matters func(fs.FileMode, perms.Attrs) bool
 	// Cures, if set, picks the findings that get a pass.
 	Cures func(perms.Finding) bool
@@ -58,9 +59,12 @@ func (r *Run) check(ctx context.Context) error {
 	}
 
 	asked, toCure := r.op.Check, sets.New[string]()
-	options := perms.CheckOptions{Size: StartCheckSize, Matters: asked.Matters, Options: r.walkOptions(r.op.Leave)}
+	options := perms.CheckOptions{Size: StartCheckSize, Matters: asked.Matters, Enters: asked.Enters, Options: r.walkOptions(r.op.Leave)}
 	if !asked.Thorough {
-		options.Size, options.Workers = routineCheckSize, 1
+		options.Size = routineCheckSize
+	}
+	if nobodyWaits := len(asked.Starts) == 0; nobodyWaits && !asked.Thorough {
+		options.Workers = 1
 	}
 	options.OnFinding = func(finding perms.Finding) {
 		r.noteCurable(finding)

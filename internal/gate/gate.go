@@ -27,10 +27,12 @@ import (
 )
 
 const (
-	// maxWait is how long a container waits for its volume before it is turned back.
-	maxWait = 150 * time.Millisecond
-	// maxCall is when the answer so far becomes final. With none, the container is let through.
+	// maxWait is how long a container waits for its volume before it is turned back. With the call's own time on a busy node, that is 150 ms.
+	maxWait = 130 * time.Millisecond
+	// maxCall is when the answer so far becomes final.
 	maxCall = 220 * time.Millisecond
+	// maxSilence is how long a starved agent may take for its first answer, before the container is let through. The runtime allows 2 s.
+	maxSilence = time.Second
 
 	registrationTimeout = 10 * time.Second
 	reconnectDelay      = 500 * time.Millisecond
@@ -126,7 +128,12 @@ func (g *Gate) ask(ctx context.Context, pod *api.PodSandbox, container status.Co
 	ctx, cancel := context.WithTimeout(ctx, maxWait)
 	defer cancel()
 	var latest atomic.Pointer[error]
-	note, ended := func(err error) { latest.Store(&err) }, make(chan struct{})
+	answered, ended := make(chan struct{}), make(chan struct{})
+	note := func(err error) {
+		if latest.Swap(&err) == nil {
+			close(answered)
+		}
+	}
 	go func() {
 		defer close(ended)
 		note(g.Admit(ctx, container, note))
@@ -134,6 +141,10 @@ func (g *Gate) ask(ctx context.Context, pod *api.PodSandbox, container status.Co
 	select {
 	case <-ended:
 	case <-time.After(maxCall):
+	}
+	select {
+	case <-answered:
+	case <-time.After(maxSilence - maxCall):
 	}
 	if answer := latest.Load(); answer != nil {
 		return *answer

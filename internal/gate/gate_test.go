@@ -39,7 +39,11 @@ func TestAnAgentThatIsLateIsTakenAtItsLastWord(t *testing.T) {
 
 				_, _, err := gate.CreateContainer(t.Context(), &api.PodSandbox{Uid: "uid"}, &api.Container{Mounts: []*api.Mount{volume}})
 
-				if took := time.Since(began); (err != nil) != c.turnedBack || took != maxCall {
+				want := maxCall
+				if c.soFar == nil {
+					want = maxSilence
+				}
+				if took := time.Since(began); (err != nil) != c.turnedBack || took != want {
 					t.Errorf("after %s, the error is %v", took, err)
 				}
 			})

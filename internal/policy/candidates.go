@@ -158,6 +158,7 @@ func (r Request) asItsOwner(d Denial) []candidate {
 	}
 	return []candidate{{
 		kind: RunAsUser, id: user, action: fmt.Sprintf("run the pod as its owner, user %d", user),
+		effect: "The pod gets all of that user's access.",
 		newPod: func(pod *cluster.Pod) {
 			for i := range pod.Mounts {
 				pod.Mounts[i].User, pod.Mounts[i].Reported = &user, nil
@@ -167,7 +168,7 @@ func (r Request) asItsOwner(d Denial) []candidate {
 }
 
 // ownerByID has a second form with a pin, without which nothing is changed for a reader.
-func (r Request) ownerByID() []candidate {
+func (r Request) ownerByID(top Observation) []candidate {
 	processes := r.processes()
 	if len(processes) == 0 || processes[0].UID == nil {
 		return nil
@@ -178,7 +179,11 @@ func (r Request) ownerByID() []candidate {
 		action: fmt.Sprintf("give it to user %d", user), effect: "This takes every user's files, private ones too.",
 	}
 	pinned := alone
-	pinned.annotations = append(slices.Clip(alone.annotations), pinTo(*cmp.Or(r.ownGroup(), &user)))
+	group := *cmp.Or(r.ownGroup(), &user)
+	if r.claimed(&top) { // Any other would take the scope from that group's pods.
+		group = top.GID
+	}
+	pinned.annotations = append(slices.Clip(alone.annotations), pinTo(group))
 	return []candidate{alone, pinned}
 }
 
@@ -293,5 +298,6 @@ func (r Request) exclusion(entries []Entry) []Remedy {
 		word = "NAMES"
 	}
 	c := candidate{kind: Exclude, action: "if that is meant to be closed, exclude it", annotations: []annotation{{AnnotationExclude, word}}}
+	c.effect = "Every entry of that name, at any depth, is then neither checked nor fixed."
 	return []Remedy{r.remedyOf(c, trial{})}
 }

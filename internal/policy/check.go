@@ -22,14 +22,16 @@ type Checked struct {
 }
 
 // IdentityKey is equal for two containers that have the same user and groups, in whichever pod.
+// Through a read-only mount the storage denies every write, so that is part of it.
 type IdentityKey string
 
-func keyOf(id perms.Identity) IdentityKey {
-	if id.UID == nil {
-		return ""
+func (r Request) keyOf(id perms.Identity) IdentityKey {
+	user := "unknown"
+	if id.UID != nil {
+		user = fmt.Sprint(*id.UID)
 	}
 	groups := slices.Compact(slices.Sorted(slices.Values(append([]uint32{id.GID}, id.Groups...))))
-	return IdentityKey(fmt.Sprintf("%d:%d%v", *id.UID, id.GID, groups))
+	return IdentityKey(fmt.Sprintf("%s:%d%v read-only=%t", user, id.GID, groups, r.MountReadOnly))
 }
 
 // Identities returns whom to ask the storage about: the scope's containers whose user is known, and is not root.
@@ -37,7 +39,7 @@ func (r Request) Identities() map[IdentityKey]perms.Identity {
 	identities := map[IdentityKey]perms.Identity{}
 	for _, p := range r.processes() {
 		if p.UID != nil {
-			identities[keyOf(p.Identity)] = p.Identity
+			identities[r.keyOf(p.Identity)] = p.Identity
 		}
 	}
 	return identities
@@ -90,7 +92,7 @@ func (r Request) needsOf(kind fs.FileMode) perms.Mode { return toRead(kind) | r.
 func (r Request) IdentityDigest() string {
 	var parts []string
 	for _, m := range r.mounts() {
-		parts = append(parts, string(keyOf(r.identity(m))))
+		parts = append(parts, string(r.keyOf(r.identity(m))))
 	}
 	slices.Sort(parts)
 	sum := sha256.Sum256(fmt.Append(nil, r.ReadOnly(), slices.Compact(parts)))

@@ -21,7 +21,7 @@ func Judge(r Request, c Checked) (v Verdict, warns bool) {
 	isPinned := d.State == UpToDate && d.pin != nil && !d.Target.KeepGroup
 	for _, p := range r.processes() {
 		modesAllow := r.needs()&^p.Access(c.Top.Attrs) == 0
-		answer, asked := c.TopAccess[keyOf(p.Identity)]
+		answer, asked := c.TopAccess[r.keyOf(p.Identity)]
 		storageDenies, storageAllows := asked && r.needs()&^answer != 0, asked && r.needs()&^answer == 0
 		modesDeny := modesTell(c.Top.Attrs, c.Top.ExtendedACL) && r.needs()&^p.maxAccess(c.Top.Attrs) != 0
 		switch {

@@ -296,7 +296,7 @@ func TestTheGravestEntryIsNamedAndTheKeyDoesNotDependOnIt(t *testing.T) {
 func TestWhatIsMeantToBeClosedCanBeExcluded(t *testing.T) {
 	s := finishedScene(onClaim("exclude", "tmp*"))
 	got, _ := Judge(s.Request, s.check("a/key 0600 0:0, b/key 0600 0:0, secrets/ 0700 0:0"))
-	if want := "`kubectl annotate pvc data -n team --overwrite rwx-fsgroup/exclude='tmp*,key,secrets'`."; !strings.HasSuffix(got.More, want) {
+	if want := "`kubectl annotate pvc data -n team --overwrite rwx-fsgroup/exclude='tmp*,key,secrets'`."; !strings.Contains(got.More, want) {
 		t.Errorf("got %s\nwant %s", got.More, want)
 	}
 }

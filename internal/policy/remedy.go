@@ -150,7 +150,7 @@ func (r Request) Remedies(d Denial) []Remedy {
 			admins = append(admins, remedy)
 		}
 	}
-	asOwner, ownerByID := r.thatWork(d, r.asItsOwner(d)), r.thatWork(d, r.ownerByID())
+	asOwner, ownerByID := r.thatWork(d, r.asItsOwner(d)), r.thatWork(d, r.ownerByID(d.Top))
 	byHand, openAll := []Remedy{r.byHand(d)}, r.thatWork(d, []candidate{kubeletRule()})
 	if d.first().UID == 0 { // There is no user to ask.
 		return slices.Concat(tenants, admins, ownerByID, byHand, openAll)

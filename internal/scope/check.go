@@ -45,6 +45,8 @@ type check struct {
 	top             perms.Attrs
 	// wasThorough is as in its request, and rescanCures says that maintain's rescan is to cure what it has found.
 	wasThorough, rescanCures bool
+	// needsThorough says that a start has had only a short check, which did not reach the end.
+	needsThorough bool
 	// curable is as in executor.Report, of the last one that began at triedAt, however that ended. tries counts those in a row that were thwarted.
 	curable []perms.Finding
 	triedAt time.Time
@@ -86,6 +88,12 @@ func startCheckIsDue(s *state, p *pod) bool {
 	return awaitsCheck(s, p) && recordIsNoBar && !s.top.seenAt.Before(p.start)
 }
 
+// hasJustHadPass reports whether a whole pass has ended since the pod's start, or is ending.
+func (p *pod) hasJustHadPass() bool {
+	firstPassIsEnding := p.record.Completed == nil && p.record.InProgress != nil
+	return firstPassIsEnding || p.record.CompletedAt().After(p.start)
+}
+
 // foundCurable reports whether a check since the pod's mount has found an entry that denies it, and that is not cured yet.
 func foundCurable(s *state, p *pod) bool {
 	var found []perms.Finding
@@ -115,7 +123,9 @@ func dueStartCheck(s *state) *executor.Operation {
 	}
 	curing := slices.DeleteFunc(slices.Clone(starting), func(p *pod) bool { return !p.mayCure() })
 	op := checkVia(s, slices.Concat(curing, writersFirst(starting))[0], starting)
-	op.Check.Starts, op.Check.Thorough = map[string]time.Time{}, true
+	op.Check.Starts = map[string]time.Time{}
+	// A container that has waited for a pass waits only for a short look at what was added behind that. The rest is read once it runs.
+	op.Check.Thorough = slices.ContainsFunc(starting, func(p *pod) bool { return !p.hasJustHadPass() })
 	for _, p := range starting {
 		op.Check.Starts[p.PodUID] = p.start
 		if p.awaitsUser {
@@ -159,7 +169,7 @@ func checkVia(s *state, via *pod, askedAbout []*pod) *executor.Operation {
 	op := &executor.Operation{
 		Kind: executor.Check, Via: via.PodMount, Top: s.top.Observation, Target: target, Leave: leave(s, via), Began: s.Now,
 		Override: via.decision.Override, Holds: via.record.Root.Holds,
-		Check: executor.CheckRequest{Matters: mattersToAnyPod(s), Identities: identitiesOf(askedAbout)},
+		Check: executor.CheckRequest{Matters: mattersToAnyPod(s), Enters: enteredByAnyPod(s), Identities: identitiesOf(askedAbout)},
 		Plan:  record.Plan{Group: via.group(), Cause: record.CauseStart, TopFinished: true, Values: valuesOf(via.decision.Annotated)},
 	}
 	op.Via.Request.Rescan = true
@@ -188,6 +198,15 @@ func mattersToAnyPod(s *state) func(fs.FileMode, perms.Attrs) bool {
 	}
 }
 
+// enteredByAnyPod picks the directories that a pod which may be denied can enter.
+func enteredByAnyPod(s *state) func(perms.Attrs) bool {
+	identities := slices.Collect(maps.Values(identitiesOf(s.pods)))
+	return func(dir perms.Attrs) bool {
+		const search = 0o1
+		return slices.ContainsFunc(identities, func(id perms.Identity) bool { return id.Access(dir)&search != 0 })
+	}
+}
+
 // worthChecking leaves out a scope for which a pass is due.
 func worthChecking(s *state, p *pod) bool {
 	return wantsChecks(s, p) && p.due == notDue && !p.record.IsPending()
@@ -213,7 +232,7 @@ func nextRoutineCheck(s *state) time.Time {
 		return s.Now
 	case last.recent.err != nil:
 		return afterPause
-	case slices.ContainsFunc(pods, func(p *pod) bool { return needsNewCheck(s, p) }):
+	case last.needsThorough, slices.ContainsFunc(pods, func(p *pod) bool { return needsNewCheck(s, p) }):
 		return earliest(afterPause, last.recent.at.Add(urgentCheckPause))
 	case !s.top.modified.Equal(last.modified) && !pods[0].decision.Maintain: // Under maintain, it would only race with the repairs.
 		return afterPause
@@ -241,7 +260,7 @@ func dueCheck(s *state) *executor.Operation {
 	// A Warning must neither end nor be missed only because its entries lie deeper than a routine check reads.
 	op.Check.Thorough = slices.ContainsFunc(pods, func(p *pod) bool {
 		lostFindings := s.check.wasThorough && needsNewCheck(s, p)
-		return p.access.Warns() || len(p.record.Warnings) > 0 || lostFindings
+		return p.access.Warns() || len(p.record.Warnings) > 0 || lostFindings || s.check.needsThorough
 	})
 	return op
 }
@@ -327,7 +346,9 @@ func (c check) after(s *state, run *Running) check {
 	maps.Copy(answers, run.TopAccess)
 	c.began, c.modified, c.top, c.findings, c.topAccess = run.Began, run.Modified, run.Report.Top.Attrs, run.Findings, answers
 	c.wasThorough, c.rescanCures = run.Check.Thorough, rescanCures(s, run) != nil
-	if len(run.Check.Starts) > 0 && !run.Findings.Complete {
+	stoppedShort := len(run.Check.Starts) > 0 && !run.Findings.Complete
+	c.needsThorough = stoppedShort && !run.Check.Thorough
+	if stoppedShort && run.Check.Thorough {
 		c.foundLarge = run.Began
 	}
 	return c

@@ -151,12 +151,15 @@ func hasUncheckedPeers(s *state, p *pod) bool {
 
 // provesCure reports whether pods have failed with this one's identity, and a later check has found nothing that denies it.
 func provesCure(s *state, p *pod) bool {
-	return p.failedPeers.names != nil && p.mayBeDenied() && !needsNewCheck(s, p) && !p.access.Warns() && canJudgeAccess(s, p)
+	isKnownAtGate := !p.Requested.IsZero() && !awaitsCheck(s, p) // A short Job may succeed before it is seen running.
+	isClean := p.mayBeDenied() && !needsNewCheck(s, p) && !p.access.Warns()
+	return p.failedPeers.names != nil && isClean && (isKnownAtGate || canJudgeAccess(s, p))
 }
 
 func failedWarning(s *state, f failedPod) record.Warning {
 	warning := warningOf(s, f.status, f.status.Notice.Verdict, f.status.State)
 	warning.FailedAs = f.identity
+	warning.Remedy += " Then delete the failed pod, or run another like it."
 	return warning
 }
 

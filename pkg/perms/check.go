@@ -13,6 +13,9 @@ type CheckOptions struct {
 	// Matters picks the entries to report, by their type and attributes alone. Any
 	// other file costs one stat. It is called concurrently. Nil picks none.
 	Matters func(kind fs.FileMode, attrs Attrs) bool
+	// Enters, if set, picks directories to read that a pass leaves as closed, as in use or as another
+	// group's, such as those that a pod can enter all the same. It is called concurrently.
+	Enters func(dir Attrs) bool
 	// OnFinding, if set, is told of each finding as it is made. It is never called concurrently.
 	OnFinding func(Finding)
 	// Options gives Leave, Workers, Acquire and Progress, as for a pass.

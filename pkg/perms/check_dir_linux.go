@@ -64,7 +64,10 @@ func (c *checker) enter(d *checkedDir, share int) (entered bool, err error) {
 	d.known = allLookups
 	decided, _ := c.decide(&d.subject, c.target.ACL)
 	d.inside, d.seen.Traits = decided.limits, d.Traits
-	return !decided.left, nil
+	if decided.left {
+		d.inside = leftAlone
+	}
+	return !decided.left || c.entersAnyway(&d.subject, decided.withheld), nil
 }
 
 func (c *checker) enterTop(d *checkedDir, share int) (entered bool, err error) {

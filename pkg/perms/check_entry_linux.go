@@ -104,7 +104,17 @@ func (s *subject) lookUpAll(h fd.Handle) error {
 // isLeft reports whether what is known of s shows that a pass would not enter it.
 func (c *checker) isLeft(s *subject) bool {
 	d, needed := c.decide(s, c.target.ACL)
-	return needed == noLookup && d.left
+	return needed == noLookup && d.left && !c.entersAnyway(s, d.withheld)
+}
+
+// leftAlone limits all below a directory that a pass leaves, and only the check enters.
+const leftAlone = keepGroup | keepOwner
+
+// entersAnyway is for a directory that a pass leaves.
+func (c *checker) entersAnyway(s *subject, why Cause) bool {
+	isPrivate := why == CausePrivate || PrivateName(s.name) || s.PrivateMarker && s.UID != 0
+	mayBeUsed := why == CauseClosed || why == CauseOtherGroup || why == CauseInUse || s.limits&leftAlone == leftAlone
+	return c.opts.Enters != nil && mayBeUsed && !isPrivate && c.opts.Enters(s.Attrs)
 }
 
 func (c *checker) seenOf(s *subject, parent *seenEntry) *seenEntry {

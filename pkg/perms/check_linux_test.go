@@ -237,3 +237,22 @@ func TestAPoolStartsNoMoreWorkersThanItHasTasks(t *testing.T) {
 		t.Errorf("%d workers, of which %d are left: %v", workers, pool.workers, err)
 	}
 }
+
+func TestACheckReadsBelowALeftDirectoryOnlyIfAskedAndWantsNothingThere(t *testing.T) {
+	root := newVolume(t)
+	build(t, root, "./ 2775 0:100", "m/ 0750 0:1000", "m/model 0600 0:0", "m/d/ 0755 0:0", "m/d/f 0644 0:0",
+		"home/ 0755 1000:1000", "home/.bashrc 0600 0:0", "shut/ 0750 0:0", "shut/key 0600 0:0")
+	entersAsReader := func(dir Attrs) bool { return user(1000, 1000).Access(dir).has(0o1) }
+	found, err := openTreeAt(t, root).Check(t.Context(), Target{Group: team}, CheckOptions{Size: 100, Matters: deniesTeam, Enters: entersAsReader})
+	must(t, err)
+	var paths []string
+	for _, f := range found.Entries {
+		paths = append(paths, f.Path)
+		if f.Want != f.Attrs || f.After(Target{Group: team}) != f.Attrs {
+			t.Errorf("%s is %v, and a pass is said to make it %v", f.Path, f.Attrs, f.Want)
+		}
+	}
+	if want := []string{"home", "m", "shut", "m/d", "m/model", "m/d/f"}; !slices.Equal(paths, want) {
+		t.Errorf("found %q, want %q", paths, want)
+	}
+}
