@@ -70,7 +70,7 @@ func (v *Volume) WatchReady() (stop func() (notReady []record.Status)) {
 	resource := cluster.RecordResource()
 	stream, err := v.c.Client.Discovery().RESTClient().Get().
 		AbsPath("/apis", resource.Group, resource.Version, "namespaces", v.c.Namespace, resource.Resource).
-		Param("watch", "true").Param("fieldSelector", "metadata.name="+v.Claim).Timeout(0).Param("timeoutSeconds", "86400").Stream(v.c.t.Context())
+		Param("watch", "true").Param("resourceVersion", "0").Param("fieldSelector", "metadata.name="+v.Claim).Timeout(0).Param("timeoutSeconds", "86400").Stream(v.c.t.Context())
 	v.c.Must(err)
 	var notReady []record.Status
 	ended := make(chan error, 1)
