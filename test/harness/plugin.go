@@ -51,7 +51,7 @@ func (c *Cluster) TenantShellBeside(other Shell) Shell {
 	shell := Shell{c, filepath.Join(c.t.TempDir(), "kubeconfig"), other.home}
 	c.Must(clientcmd.WriteToFile(*config, shell.kubeconfig))
 	c.Eventually("the tenant's rights", func() error {
-		_, err := shell.Try("kubectl get vown")
+		_, err := shell.Try("kubectl get pods")
 		return err
 	})
 	return shell
