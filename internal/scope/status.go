@@ -63,6 +63,8 @@ type MountStatus struct {
 	AwaitsCheck, AwaitsCure bool
 	// AwaitsWholeCheck says that the pod would do well to wait for the check's end, whatever it has found so far.
 	AwaitsWholeCheck bool
+	// HasRecord says that the scope's record has been read, without which no check begins.
+	HasRecord bool
 	// AwaitsUser says that a first pass is due unless the runtime names root as the pod's user.
 	AwaitsUser bool
 	// Elsewhere says that another node is making that pass, and Brief that it is of the top alone.
@@ -124,6 +126,7 @@ func mountStatus(s *state, p *pod) MountStatus {
 		}
 	}
 	m.AwaitsUser, m.AwaitsCheck = awaitsUserForPass(p), waitsForCheck(s, p)
+	m.HasRecord = p.record.Loaded
 	m.AwaitsWholeCheck = waitsForWholeCheck(s, p) && m.State != policy.Stalled
 	m.AwaitsCure = waitsForCure(s, p) && m.State == policy.Fixing
 	m.Notice = notice(s, p, m.Verdict)
@@ -154,7 +157,7 @@ func waitsForCheck(s *state, p *pod) bool {
 func waitsForWholeCheck(s *state, p *pod) bool {
 	last := cmp.Or(p.record.LastPass, &record.Pass{})
 	isLarge := !s.check.foundLarge.IsZero() || last.Changed+last.AlreadyRight+last.Left > executor.StartCheckSize
-	return waitsForCheck(s, p) && p.record.Loaded && !isLarge && !p.hasJustHadPass()
+	return waitsForCheck(s, p) && p.record.Err == nil && !isLarge && !p.hasJustHadPass()
 }
 
 // waitsForCure also holds for a pod that has come during another's pass, whose entries are likely to deny it too.

@@ -124,9 +124,13 @@ func (g *Gate) obstacle(place kubeletdir.Place, asked time.Time) obstacle {
 		return pass
 	case m.AwaitsFirstPass:
 		return pass
+	case m.AwaitsWholeCheck && !m.HasRecord:
+		return undecided(notReady + "its VolumeOwnership has not been read yet")
 	case m.AwaitsWholeCheck:
 		pass.message = notReady + "its files are being checked"
 		return pass
+	case !knowsRequest && m.State == policy.UpToDate: // An init container may have written since the last check.
+		return undecided(notReady + "the agent has not seen this container yet")
 	case m.AwaitsCheck, !knowsRequest, m.Starting && m.State == policy.UpToDate:
 		return check
 	default:
