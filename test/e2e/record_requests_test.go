@@ -16,7 +16,7 @@ import (
 func TestPreviewThenRescanByAnnotateAndWait(t *testing.T) {
 	t.Parallel()
 	c := harness.New(t)
-	data := c.Volume(harness.VolumeSpec{Store: harness.CephFS, Tree: []string{"/ " + finishedTop, "restored 0755 0:0", "restored/table 0644 0:0", "key 0600 0:0"}})
+	data := c.Volume(harness.VolumeSpec{Store: harness.CephFS, Tree: []string{"/ " + finishedTop, "restored 0755 0:0", "restored/table 0644 0:0", "key 0600 7:7"}})
 	pod := c.Run(harness.PodSpec{Node: "node2", FSGroup: 100, ChangePolicy: onRootMismatch, Mounts: []harness.Mount{data.At("/data")}})
 	mountUnder(c, onRootMismatch, "node3", data).AwaitState(data, policy.UpToDate)
 	data.AwaitRecord("to warn of the restored files", func(s record.Status) bool { return s.Reason == policy.Drifted })
@@ -42,7 +42,7 @@ func TestPreviewThenRescanByAnnotateAndWait(t *testing.T) {
 		c.Must(err)
 		data.AwaitPasses(i + 1) // One, though two nodes saw the request.
 	}
-	data.WantTree("/ "+finishedTop, "restored 2775 0:100", "restored/table 0664 0:100", "key 0600 0:0")
+	data.WantTree("/ "+finishedTop, "restored 2775 0:100", "restored/table 0664 0:100", "key 0600 7:7")
 	data.WantNoMorePasses(2)
 }
 
