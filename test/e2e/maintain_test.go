@@ -43,6 +43,8 @@ func TestMaintainRepairsWhatOtherNodesPodsWrite(t *testing.T) {
 				Script: "mkdir /data/src; echo one >/data/src/main"})
 
 			eventuallyCan(c, app, "echo new >>/data/apps/blog/post; touch /data/apps/new; echo two >>/data/src/main; touch /data/src/new")
+			// On CephFS, node1 gets no event for the directories that the others made. It finds them once a pod lists them.
+			app.Can("ls /data/apps /data/src")
 			data.AwaitTree("/ 2770 0:100", "key 0600 0:100",
 				"apps 2775 0:100", "apps/blog 2775 0:100", "apps/blog/post 0664 0:100", "apps/new 0664 1001:100",
 				"src 2775 1000:100", "src/main 0664 1000:100", "src/new 0664 1001:100")
