@@ -111,7 +111,8 @@ func New(ctx context.Context, cfg Config) *Agent {
 		Store: history.Store{Client: a.Client, Namespace: a.Namespace}, Node: a.Node, Journals: a.Journals, Log: a.Log, Failed: apiFailed,
 	})
 	a.executor = executor.New(executor.Config{
-		Node: a.Node, Storage: a.Storage, Client: a.Client, Records: a.records, History: a.history, Changed: a.queue.Add,
+		Node: a.Node, Storage: a.Storage, Client: a.Client, Records: a.records, History: a.history,
+		Changed: a.queue.Add, TopChanged: a.probe,
 		Leases: cluster.StartLeases(ctx, cluster.LeasesConfig{Client: a.Client, Namespace: a.Namespace, Node: a.Node, Log: a.Log, Failed: apiFailed}),
 	})
 	a.announcer = status.Announcer{

@@ -19,8 +19,9 @@ import (
 
 const (
 	// StartCheckSize is how many entries a check reads at a pod's start.
-	StartCheckSize   = 10_000
-	routineCheckSize = 300
+	StartCheckSize = 10_000
+	// ShortCheckSize is how many a routine check reads, and how many of a large scope's a container waits for.
+	ShortCheckSize = 300
 )
 
 // CheckRequest says what a check looks for.
@@ -61,7 +62,7 @@ func (r *Run) check(ctx context.Context) error {
 	asked, toCure := r.op.Check, sets.New[string]()
 	options := perms.CheckOptions{Size: StartCheckSize, Matters: asked.Matters, Enters: asked.Enters, Options: r.walkOptions(r.op.Leave)}
 	if !asked.Thorough {
-		options.Size = routineCheckSize
+		options.Size = ShortCheckSize
 	}
 	if nobodyWaits := len(asked.Starts) == 0; nobodyWaits && !asked.Thorough {
 		options.Workers = 1
@@ -74,6 +75,12 @@ func (r *Run) check(ctx context.Context) error {
 		toCure.Insert(finding.Path)
 		if !r.curing.Swap(true) {
 			r.executor.Changed(r.op.Via.Key) // The gate must know within its 150 ms.
+		}
+	}
+	options.OnRead = func(entries int) {
+		if entries == ShortCheckSize {
+			r.pastShortCheck.Store(true)
+			r.executor.Changed(r.op.Via.Key)
 		}
 	}
 	findings, err := r.storage.Check(ctx, r.op.Target, options)

@@ -29,6 +29,8 @@ type Config struct {
 	// Changed gets a scope's key when its operation has ended, and each second
 	// until then. It must not block.
 	Changed func(inventory.Key)
+	// TopChanged gets the key as soon as a first pass has finished the top, while its end has yet to be written. It must not block either.
+	TopChanged func(inventory.Key)
 }
 
 // Executor runs the operations of one node.

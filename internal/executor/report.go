@@ -35,6 +35,8 @@ type Report struct {
 	Writing bool
 	// Curing says that a check has found entries to cure, and has not cured them yet.
 	Curing bool
+	// PastShortCheck says that a check has read its first ShortCheckSize entries.
+	PastShortCheck bool
 	// Curable has examples of the findings so far that a pass would change, for a pod whose user the check did not know.
 	Curable []perms.Finding
 

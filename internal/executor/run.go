@@ -22,8 +22,8 @@ type Run struct {
 
 	watchdog *watchdog
 
-	writing, curing atomic.Bool
-	curable         atomic.Pointer[[]perms.Finding]
+	writing, curing, pastShortCheck atomic.Bool
+	curable                         atomic.Pointer[[]perms.Finding]
 	// result is the goroutine's until done is closed.
 	result Report
 	done   chan struct{}
@@ -48,7 +48,7 @@ func (r *Run) Report() Report {
 		report.Silence = r.watchdog.lastSilence()
 	}
 	report.Progress, _ = r.storage.Progress()
-	report.Writing, report.Curing = r.writing.Load(), r.curing.Load()
+	report.Writing, report.Curing, report.PastShortCheck = r.writing.Load(), r.curing.Load(), r.pastShortCheck.Load()
 	if curable := r.curable.Load(); curable != nil {
 		report.Curable = *curable
 	}

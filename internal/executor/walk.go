@@ -184,6 +184,9 @@ func (r *Run) fix(ctx context.Context, target perms.Target, options perms.Option
 	go r.keepCheckpoints(walking, progress)
 	r.changeRecorded(ctx, recording, options, func(options perms.Options) (perms.Result, error) { return r.storage.Walk(ctx, target, options) })
 	walkEnded()
+	if r.result.Err == nil && !r.op.Plan.TopFinished {
+		r.executor.TopChanged(r.op.Via.Key) // The containers need not wait for the API.
+	}
 
 	last := r.advanced(progress, r.result.Took)
 	r.result.Advanced = last.Checkpoint != progress.Checkpoint

@@ -61,8 +61,8 @@ type MountStatus struct {
 	NotBefore       time.Time
 	// AwaitsCheck says that the entries are being read for the pod's start, and AwaitsCure that some deny it and are being cured.
 	AwaitsCheck, AwaitsCure bool
-	// AwaitsWholeCheck says that the pod would do well to wait for the check's end, whatever it has found so far.
-	AwaitsWholeCheck bool
+	// MustAwaitCheck says that the pod would do well to wait for the check however long it takes, and whatever it has found so far.
+	MustAwaitCheck bool
 	// HasRecord says that the scope's record has been read, without which no check begins.
 	HasRecord bool
 	// AwaitsUser says that a first pass is due unless the runtime names root as the pod's user.
@@ -127,7 +127,7 @@ func mountStatus(s *state, p *pod) MountStatus {
 	}
 	m.AwaitsUser, m.AwaitsCheck = awaitsUserForPass(p), waitsForCheck(s, p)
 	m.HasRecord = p.record.Loaded
-	m.AwaitsWholeCheck = waitsForWholeCheck(s, p) && m.State != policy.Stalled
+	m.MustAwaitCheck = mustAwaitCheck(s, p) && m.State != policy.Stalled
 	m.AwaitsCure = waitsForCure(s, p) && m.State == policy.Fixing
 	m.Notice = notice(s, p, m.Verdict)
 	if m.Notice.State == policy.Fixing {
@@ -152,12 +152,14 @@ func waitsForCheck(s *state, p *pod) bool {
 	return awaitsCheck(s, p) && !isEmpty && p.mayCure()
 }
 
-// waitsForWholeCheck is for a scope that a check may read to its end. On cold or busy storage, 400 directories take
-// longer than the gate waits. A larger scope is never read whole, and a pass that has just ended has read more.
-func waitsForWholeCheck(s *state, p *pod) bool {
+// mustAwaitCheck is for a check's whole reading of a small scope, and for the first entries of a large one. On cold or
+// busy storage even those take longer than the gate waits. A pass that has just ended has read more than any check.
+func mustAwaitCheck(s *state, p *pod) bool {
 	last := cmp.Or(p.record.LastPass, &record.Pass{})
 	isLarge := !s.check.foundLarge.IsZero() || last.Changed+last.AlreadyRight+last.Left > executor.StartCheckSize
-	return waitsForCheck(s, p) && p.record.Err == nil && !isLarge && !p.hasJustHadPass()
+	readFirstEntries := s.Check != nil && s.Check.PastShortCheck && s.Check.Check.Starts[p.PodUID].Equal(p.start)
+	hasReadEnough := isLarge && readFirstEntries || p.hasJustHadPass()
+	return waitsForCheck(s, p) && p.record.Err == nil && !hasReadEnough
 }
 
 // waitsForCure also holds for a pod that has come during another's pass, whose entries are likely to deny it too.

@@ -21,7 +21,7 @@ const youngPass = 2 * time.Second
 // obstacle is a reason for a container not to start yet. The zero value is none.
 type obstacle struct {
 	place kubeletdir.Place
-	// message is empty for the check of a large scope that has found nothing so far. That is waited for, and turns no container back.
+	// message is empty for the check of a large scope that has found nothing in its first entries. That is waited for, and turns no container back.
 	message string
 	// until is when it stops counting.
 	until time.Time
@@ -124,9 +124,9 @@ func (g *Gate) obstacle(place kubeletdir.Place, asked time.Time) obstacle {
 		return pass
 	case m.AwaitsFirstPass:
 		return pass
-	case m.AwaitsWholeCheck && !m.HasRecord:
+	case m.MustAwaitCheck && !m.HasRecord:
 		return undecided(notReady + "its VolumeOwnership has not been read yet")
-	case m.AwaitsWholeCheck:
+	case m.MustAwaitCheck:
 		pass.message = notReady + "its files are being checked"
 		return pass
 	case !knowsRequest && m.State == policy.UpToDate: // An init container may have written since the last check.

@@ -18,6 +18,8 @@ type CheckOptions struct {
 	Enters func(dir Attrs) bool
 	// OnFinding, if set, is told of each finding as it is made. It is never called concurrently.
 	OnFinding func(Finding)
+	// OnRead, if set, is told how many entries have been read, after each one and its finding. It is called as OnFinding is.
+	OnRead func(entries int)
 	// Options gives Leave, Workers, Acquire and Progress, as for a pass.
 	Options
 }

@@ -34,6 +34,9 @@ func (c *checker) examine(d *checkedDir, name fd.Name) error {
 	case inTop && !excluded && kind != fs.ModeSymlink && name.Name != lostAndFound && !isGone(err):
 		c.found.OthersInTop++
 	}
+	if c.opts.OnRead != nil {
+		c.opts.OnRead(c.found.Read)
+	}
 	if err == nil {
 		return nil
 	}

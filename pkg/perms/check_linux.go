@@ -76,7 +76,7 @@ type checker struct {
 	pool     workerPool
 	queue    []*checkedDir
 
-	// mu guards the rest, and is held during opts.OnFinding.
+	// mu guards the rest, and is held during opts.OnFinding and opts.OnRead.
 	mu    sync.Mutex
 	found Findings
 	// met are the directories that this round has found.

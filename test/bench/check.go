@@ -14,11 +14,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
-
-// checkAtStart is how many entries the agent reads when a pod starts.
-const checkAtStart = 10_000
 
 // checkAndFix makes the agent's check for another user's pod in newGroup, and a pass over what that finds.
 func (b *bench) checkAndFix(ctx context.Context, top string, entries int, _ pass) (err error) {
@@ -30,7 +28,7 @@ func (b *bench) checkAndFix(ctx context.Context, top string, entries int, _ pass
 	const readWrite = 0o6
 	pod, opts := perms.Identity{GID: newGroup}, perms.Options{Workers: b.workers}
 	found, err := tree.Check(ctx, agentTarget(), perms.CheckOptions{
-		Size: max(entries, checkAtStart), Options: opts,
+		Size: max(entries, executor.StartCheckSize), Options: opts,
 		Matters: func(_ fs.FileMode, a perms.Attrs) bool { return pod.Access(a)&readWrite != readWrite },
 	})
 	if err == nil && found.Read != entries-1 {
@@ -71,7 +69,7 @@ func statRecipes() (all []recipe) {
 
 // checks measures the check of a tree that is right, beside the best way to stat it with xargs.
 func (b *bench) checks(ctx context.Context) error {
-	sizes := []int{1000, checkAtStart}
+	sizes := []int{1000, executor.StartCheckSize}
 	if b.entries > 0 {
 		sizes = []int{b.entries}
 	}

@@ -12,6 +12,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/faultfs"
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/harness"
 )
@@ -79,14 +80,19 @@ func BenchmarkStartAfterAPass(b *testing.B) {
 	c := harness.New(b)
 	var rows []string
 	measure := func(files int) {
-		var passes, waits []time.Duration
+		var passes, releases, waits []time.Duration
 		for range starts {
 			server := c.FaultFS()
 			data := c.Volume(harness.VolumeSpec{FaultFS: server, Tree: []string{stampFile + " 0644 0:0"}})
 			data.Fill("data", files)
 			c.Must(server.Set(faultfs.Faults{Latency: networkLatency}))
 			pod, _, wrote := timeFirstInstruction(c, data)
-			passes, waits = append(passes, data.AwaitPasses(1)[0].Took), append(waits, wrote.Sub(data.ChangeTimes()["/"]))
+			ended := data.ChangeTimes()["/"]
+			passes, waits = append(passes, data.AwaitPasses(1)[0].Took), append(waits, wrote.Sub(ended))
+			// A pod that kubelet's own retry has started has no annotation.
+			if released, err := time.Parse(time.RFC3339Nano, pod.Get().Annotations[cluster.ReleasedAnnotation]); err == nil {
+				releases = append(releases, released.Sub(ended))
+			}
 			pod.Delete()
 		}
 		// Kubelet goes over a pod at most once in a second or so, which a release soon after the first try must wait out.
@@ -94,7 +100,7 @@ func BenchmarkStartAfterAPass(b *testing.B) {
 		if median(passes) < shortPass {
 			limit = time.Second
 		}
-		rows = append(rows, fmt.Sprintf("%d | %.1f s | %s | %s | %s", files, median(passes).Seconds(), millis(median(waits)), millis(slices.Max(waits)), limit))
+		rows = append(rows, fmt.Sprintf("%d | %.1f s | %s | %s | %s | %s", files, median(passes).Seconds(), millis(median(releases)), millis(median(waits)), millis(slices.Max(waits)), limit))
 		if median(waits) > limit {
 			b.Errorf("%d files: want a median of at most %s", files, limit)
 		}
@@ -104,5 +110,5 @@ func BenchmarkStartAfterAPass(b *testing.B) {
 	measure(15_000)
 
 	fmt.Printf("\nFrom the end of a pass to the first instruction, in %d starts at %s a call:\n", starts, networkLatency)
-	printTable("Files | The pass | Median | Longest | Budget for the median", rows...)
+	printTable("Files | The pass | Until the release | Median | Longest | Budget for the median", rows...)
 }

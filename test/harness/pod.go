@@ -100,11 +100,22 @@ func (p *Pod) AwaitSuccess() string {
 // WasHeld tells whether the gate has turned back one of the containers of a pod that has started since.
 func (p *Pod) WasHeld() bool {
 	p.c.t.Helper()
-	events, err := p.c.Client.CoreV1().Events(p.c.Namespace).List(p.c.ctx(), metav1.ListOptions{FieldSelector: "reason=Failed,involvedObject.uid=" + string(p.UID)})
-	p.c.Must(err)
 	// Kubelet's Event may be late, and its own retry may come before the release.
 	_, released := p.Get().Annotations[cluster.ReleasedAnnotation]
-	return released || len(Events(events.Items).Containing(agentName+": ")) > 0
+	return released || len(p.failures().Containing(agentName+": ")) > 0
+}
+
+// WasHeldForAPass leaves out a hold for the check alone, which any busy node may cause.
+func (p *Pod) WasHeldForAPass() bool {
+	p.c.t.Helper()
+	return len(p.failures().Containing("setting group")) > 0
+}
+
+func (p *Pod) failures() Events {
+	p.c.t.Helper()
+	events, err := p.c.Client.CoreV1().Events(p.c.Namespace).List(p.c.ctx(), metav1.ListOptions{FieldSelector: "reason=Failed,involvedObject.uid=" + string(p.UID)})
+	p.c.Must(err)
+	return events.Items
 }
 
 // Logs returns the output of the container "main" so far.

@@ -81,6 +81,7 @@ func (o *operation) Check(ctx context.Context, target perms.Target, options perm
 		} else if e.parent == o.top() {
 			found.OthersInTop++
 		}
+		w.unlocked(func() { options.OnRead(found.Read) })
 	}
 	found.Complete = true
 	return found, nil

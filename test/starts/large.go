@@ -47,8 +47,8 @@ func (s *Site) ageLastPass(v *harness.Volume) {
 
 func (s *Site) wantNotHeld(pod *harness.Pod) {
 	s.T.Helper()
-	if pod.WasHeld() {
-		s.T.Errorf("%s was held, though a check could find nothing for it", pod.Name)
+	if pod.WasHeldForAPass() {
+		s.T.Errorf("%s was held for a pass, though a check could find nothing for it", pod.Name)
 	}
 }
 
