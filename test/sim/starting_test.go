@@ -125,6 +125,26 @@ func TestASlowCheckOfASmallScopeIsWaitedFor(t *testing.T) {
 	})
 }
 
+func TestOnlyTheFirstEntriesOfALargeScopeAreWaitedFor(t *testing.T) {
+	gatedScenario(t, 1, func(w *world) {
+		const latency = 20 * time.Millisecond
+		tree := slices.Concat([]string{"/ 2770 0:100", "deep/ 2770 0:100", "deep/late 0664 0:100"}, filesIn("a", 40, "0664 0:100"), filesIn("c", 900, "0664 0:100"))
+		w.do(createVolume(volumeSpec{name: "data", large: true, latency: latency, tree: tree}), startPod(member("p", 1, "data")))
+		w.sleep(2 * time.Minute)
+
+		w.do(startPod(member("unheld", 1, "data")))
+		w.sleep(2 * executor.ShortCheckSize * latency)
+		w.expect(w.pod("unheld").runs(), "the pod waits for the whole check")
+		w.sleep(time.Minute)
+
+		mate := member("mate", 1, "data")
+		mate.user = 1001
+		w.do(createEntry("p", "b", 0o022), startPod(mate))
+		w.sleep(time.Minute)
+		w.expectCuredStart("mate", "b")
+	})
+}
+
 func TestALargeScopeIsRescannedInTheBackground(t *testing.T) {
 	t.Run("once for all nodes, holding nobody, and again after an hour", func(t *testing.T) {
 		gatedScenario(t, 2, func(w *world) {

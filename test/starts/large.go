@@ -41,7 +41,8 @@ func (s *Site) awaitRescan(v *harness.Volume, since time.Time) {
 // ageLastPass makes the next background rescan due, however long the last one took.
 func (s *Site) ageLastPass(v *harness.Volume) {
 	s.T.Helper()
-	s.Kubectl("patch", "vown", v.Claim, "--type=merge", "-p", `{"status": {"completed": {"at": "2001-01-01T00:00:00.000000Z"}}}`)
+	s.Kubectl("patch", "vown", v.Claim, "--type=merge", "-p",
+		fmt.Sprintf(`{"status": {"completed": {"at": %[1]q}, "notBefore": {"automatic": %[1]q}}}`, "2001-01-01T00:00:00.000000Z"))
 	v.AwaitRecord("to be aged", func(status record.Status) bool { return status.CompletedAt().Year() == 2001 })
 }
 
