@@ -62,6 +62,9 @@ func (r *Run) joinHold(ctx context.Context, pass history.Pass, own history.Claim
 		incomplete := record.IncompleteUndo{Dir: pass.Dir, Node: r.executor.Node, Shortfall: "it had not ended when this claim came"}
 		edits = append(edits, record.PutHolds(HoldFor(r.op.Via.Request, pass.Path(), groups, metav1.Now())), record.NoteUndo(incomplete))
 	}
+	// The new hold stops this very pass. Unless the claim is listed all the same, no other claim's rescan would end that hold.
+	ctx, cancel := contextForEnd(ctx)
+	defer cancel()
 	err := r.askRecords(func() error {
 		_, err := r.executor.Records.Update(ctx, r.op.Ref().Root(), edits...)
 		return err
