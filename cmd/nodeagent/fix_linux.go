@@ -76,6 +76,7 @@ Ctrl-C stops it cleanly, and the same command then finishes the work.`,
 	flags.BoolVar(&call.dryRun, "dry-run", false, "list the changes, and make none")
 	flags.BoolVar(&call.target.ACL, "acl", false, "give directories a default ACL, so that the group can write to new files")
 	flags.BoolVar(&call.target.RemoveACL, "remove-acl", false, "remove the default ACLs that --acl gave")
+	flags.BoolVar(&call.target.ActAsOwner, "act-as-owner", false, "change each entry as its owner, for an NFS server that squashes root")
 	flags.IntVar(&call.workers, "workers", perms.DefaultWorkers, "have at most `N` calls in flight")
 	flags.StringArrayVar(&call.target.ExcludeData, "exclude", nil, "leave entries of this `NAME` or glob, at any depth; may be repeated")
 	flags.StringVar(&call.journal, "journal", "", "record the changes in `FILE`, for undo; an existing journal is added to")

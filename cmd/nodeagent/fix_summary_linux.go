@@ -82,6 +82,9 @@ func (c *fixCall) summarize(result *perms.Result, counts perms.Counts, err error
 	s.Changed, s.AlreadyRight, s.Left, s.Failed = counts.Changed, counts.AlreadyRight, counts.Left, counts.Failed
 	if c.journal != "" && !c.dryRun && s.began {
 		s.Undo = fmt.Sprintf("nodeagent undo %s --journal %s", shellWord(c.path), shellWord(c.journal))
+		if c.target.ActAsOwner {
+			s.Undo += " --act-as-owner"
+		}
 	}
 	s.Outcome, s.Error = judgeFix(err, stopped, counts.Failed)
 	return s
@@ -107,7 +110,7 @@ func judgeFix(err error, stopped bool, failed int64) (fixOutcome, string) {
 	case os.Geteuid() != 0:
 		return fixRefused, err.Error() + "; only root, or an owner who is in the group, may change an entry"
 	}
-	return fixRefused, err.Error() + "; if the server squashes root, run this on the server or export with no_root_squash"
+	return fixRefused, err.Error() + "; if the server squashes root, --act-as-owner changes users' entries, and root's own take no_root_squash or a run on the server"
 }
 
 // interruption is the last word of a fix or an undo that was told to stop.
@@ -161,6 +164,9 @@ func (s fixSummary) String() string {
 	t.failures(s.Failed, s.Failures)
 	if s.LeftBy[perms.CauseClosed]+s.LeftBy[perms.CauseOtherGroup] > 0 && s.Group != nil {
 		t.WriteString("--regroup also takes what is closed or another group's. The group can then read it, and other groups lose it.\n")
+	}
+	if s.LeftBy[perms.CauseSquashed] > 0 {
+		t.WriteString("The server squashes root. --act-as-owner changes users' entries; root's own take no_root_squash, or a run on the server.\n")
 	}
 	if s.ACLUnsupported {
 		t.WriteString("This storage has no POSIX ACLs. To keep new files writable by the group, create them under umask 002.\n")

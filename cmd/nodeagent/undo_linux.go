@@ -8,10 +8,11 @@ import (
 
 // undoCall is one command line of undo.
 type undoCall struct {
-	journal  string
-	stateDir string
-	subPath  string
-	dryRun   bool
+	journal    string
+	stateDir   string
+	subPath    string
+	dryRun     bool
+	actAsOwner bool
 
 	view *progressView
 	out  *printer
@@ -49,6 +50,7 @@ Ctrl-C stops it cleanly, and the same command then finishes the work.`,
 	flags.StringVar(&call.journal, "journal", "", "the `FILE` that fix wrote")
 	flags.StringVar(&call.subPath, "subpath", "", "restore only this `DIRECTORY`, relative to the volume's root or to PATH")
 	flags.BoolVar(&call.dryRun, "dry-run", false, "show what would be restored, and change nothing")
+	flags.BoolVar(&call.actAsOwner, "act-as-owner", false, "with --journal, restore each entry as its owner, as fix --act-as-owner changed it")
 	flags.StringVar(&call.stateDir, "state-dir", control.DefaultStateDir, "the agent's state `directory`")
 	format := addOutputFlag(cmd)
 	completeFlag(cmd, "subpath")
@@ -64,6 +66,8 @@ Ctrl-C stops it cleanly, and the same command then finishes the work.`,
 		call.view = newProgressView(cmd.ErrOrStderr())
 		call.out = newPrinter(cmd.OutOrStdout(), *format, call.view, true)
 		switch {
+		case !flags.Changed("journal") && call.actAsOwner:
+			return usagef("--act-as-owner needs --journal; the agent goes by its setting actAsOwner")
 		case !flags.Changed("journal"):
 			return call.undoClaim(cmd.Context(), args[0])
 		case call.journal == "" || args[0] == "":

@@ -21,7 +21,7 @@ func (c *undoCall) list(change perms.Change) { _ = c.out.list(change) }
 
 func (c *undoCall) undoPath(ctx context.Context, path string) error {
 	began := time.Now()
-	options := perms.UndoOptions{DryRun: c.dryRun, Within: c.subPath, Progress: new(perms.Progress)}
+	options := perms.UndoOptions{DryRun: c.dryRun, Within: c.subPath, ActAsOwner: c.actAsOwner, Progress: new(perms.Progress)}
 	if c.dryRun {
 		options.OnRestore = c.list
 	}

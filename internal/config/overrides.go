@@ -27,6 +27,7 @@ type Override struct {
 	Owner         *Owner         `json:"owner"`
 	ACL           *bool          `json:"acl"`
 	Maintain      *bool          `json:"maintain"`
+	ActAsOwner    *bool          `json:"actAsOwner"`
 }
 
 // Match holds conditions, all of which must be met. One that is nil is met by every

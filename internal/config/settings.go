@@ -49,6 +49,7 @@ type Settings struct {
 	Rule                perms.Rule    `json:"rule"`
 	StaticVolumes       StaticVolumes `json:"staticVolumes"`
 	Maintain            bool          `json:"maintain"`
+	ActAsOwner          bool          `json:"actAsOwner"`
 	RescanInterval      time.Duration `json:"rescanInterval"`   // Between a maintained scope's rescans. 0 is never.
 	IgnoreNamespaces    []string      `json:"ignoreNamespaces"` // In lower case, as the drivers are.
 	IgnoreDrivers       []string      `json:"ignoreDrivers"`
@@ -63,15 +64,21 @@ type Settings struct {
 	Overrides           []Override    `json:"overrides"`
 }
 
+// ActAsOwnerAnnotation never counts on a claim, since it goes round what the server's admin has chosen.
+const ActAsOwnerAnnotation = "act-as-owner"
+
 // AnnotationNames returns the names of the agent's annotations, without their prefix.
-func AnnotationNames() []string {
+func AnnotationNames() []string { return append(claimAnnotationNames(), ActAsOwnerAnnotation) }
+
+// claimAnnotationNames returns those that the setting claimAnnotations may list.
+func claimAnnotationNames() []string {
 	return []string{"enabled", "group", "owner", "maintain", "acl", "exclude", "rule", "rescan", "preview"}
 }
 
 // Default returns the settings of an empty file.
 func Default() Settings {
 	return Settings{
-		ClaimAnnotations: slices.DeleteFunc(AnnotationNames(), func(name string) bool { return name == "rule" }),
+		ClaimAnnotations: slices.DeleteFunc(claimAnnotationNames(), func(name string) bool { return name == "rule" }),
 		Exclude:          perms.DefaultExclude(),
 		RescanInterval:   24 * time.Hour,
 		GateMaxHold:      5 * time.Minute,

@@ -41,7 +41,7 @@ func parseValue(key, value string) (any, error) {
 		return choose(value, perms.Safe, perms.Kubelet)
 	case "staticVolumes":
 		return choose(value, StaticOptIn, StaticFix)
-	case "maintain", "acl", "claimMetrics":
+	case "maintain", "acl", "actAsOwner", "claimMetrics":
 		return choose(value, true, false)
 	case "group":
 		return ParseGroup(plainID(value))
@@ -60,7 +60,7 @@ func parseValue(key, value string) (any, error) {
 	case "exclude":
 		return value, checkPattern(value)
 	case "claimAnnotations":
-		return choose(strings.TrimPrefix(lower, "rwx-fsgroup/"), AnnotationNames()...)
+		return choose(strings.TrimPrefix(lower, "rwx-fsgroup/"), claimAnnotationNames()...)
 	case "ignoreNamespaces", "namespaces":
 		return lower, refuse(content.IsDNS1123Label(lower), "the name of a namespace (patterns are not supported)")
 	case "storageClasses":

@@ -112,7 +112,8 @@ func (r Report) outcome(op *Operation, progress record.InProgress, now time.Time
 	outcome := record.Outcome{Progress: progress, Summary: r.summary(op, progress.Node, now)}
 	if r.Err == nil {
 		outcome.Completed = &record.Completed{
-			Group: progress.Group, At: record.Micro(now), Took: progress.Took, Values: progress.Values, NoACLs: r.Pass.ACLUnsupported,
+			Group: progress.Group, At: record.Micro(now), Took: progress.Took, Values: progress.Values,
+			NoACLs: r.Pass.ACLUnsupported, TopRefused: r.Pass.TopRefused,
 		}
 	}
 	// A tenant who takes the top away just before each pass ends must not keep the agent walking either.

@@ -49,7 +49,7 @@ func (m *mounted) open(ctx context.Context) (err error) {
 	if m.tree != nil {
 		return nil
 	}
-	if m.tree, err = perms.OpenMount(ctx, m.via.Point, m.via.ID); err == nil {
+	if m.tree, err = perms.OpenMount(ctx, m.via.Point, m.via.ID, m.via.FSType); err == nil {
 		m.tree.CountIn(&m.progress)
 	}
 	return err
@@ -76,7 +76,7 @@ func (m *mounted) Probe(ctx context.Context, target perms.Target) (top policy.Ob
 }
 
 func (m *mounted) volumeRoot(ctx context.Context) (perms.Attrs, error) {
-	root, err := perms.OpenMount(ctx, m.via.Whole.Point, m.via.Whole.ID)
+	root, err := perms.OpenMount(ctx, m.via.Whole.Point, m.via.Whole.ID, m.via.Whole.FSType)
 	if err != nil {
 		return perms.Attrs{}, err
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/history"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/journal"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
@@ -97,7 +98,10 @@ func (r *Run) restore(ctx context.Context, records []perms.Record, options perms
 func (op *Operation) undoneDir() string { return record.Inner(op.Via.Key.SubPath, op.Undo.SubPath) }
 
 func (r *Run) undoOptions() perms.UndoOptions {
-	return perms.UndoOptions{DryRun: r.op.Undo.DryRun, Within: record.Relative(r.op.undoneDir(), r.op.Via.Key.SubPath)}
+	return perms.UndoOptions{
+		DryRun: r.op.Undo.DryRun, Within: record.Relative(r.op.undoneDir(), r.op.Via.Key.SubPath),
+		ActAsOwner: policy.TargetFor(r.op.Via.Request, nil).ActAsOwner,
+	}
 }
 
 // passesToUndo returns them newest first.

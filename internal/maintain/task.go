@@ -54,7 +54,7 @@ func (t *task) run(ctx context.Context) error {
 	defer release()
 	began := time.Now()
 	via := t.job.mounts[0]
-	volume, err := perms.OpenMount(ctx, via.Point, via.ID)
+	volume, err := perms.OpenMount(ctx, via.Point, via.ID, via.FSType)
 	if err != nil {
 		return err
 	}

@@ -16,15 +16,16 @@ import (
 // The annotations, on a claim or a PersistentVolume. All but the last two may
 // carry a suffix that limits them to one subPath.
 const (
-	AnnotationEnabled  = cluster.AnnotationPrefix + "enabled"
-	AnnotationGroup    = cluster.AnnotationPrefix + "group"
-	AnnotationACL      = cluster.AnnotationPrefix + "acl"
-	AnnotationOwner    = cluster.AnnotationPrefix + "owner"
-	AnnotationMaintain = cluster.AnnotationPrefix + "maintain"
-	AnnotationExclude  = cluster.AnnotationPrefix + "exclude"
-	AnnotationRule     = cluster.AnnotationPrefix + "rule"
-	AnnotationRescan   = cluster.AnnotationPrefix + "rescan"
-	AnnotationPreview  = cluster.AnnotationPrefix + "preview"
+	AnnotationEnabled    = cluster.AnnotationPrefix + "enabled"
+	AnnotationGroup      = cluster.AnnotationPrefix + "group"
+	AnnotationACL        = cluster.AnnotationPrefix + "acl"
+	AnnotationOwner      = cluster.AnnotationPrefix + "owner"
+	AnnotationMaintain   = cluster.AnnotationPrefix + "maintain"
+	AnnotationExclude    = cluster.AnnotationPrefix + "exclude"
+	AnnotationRule       = cluster.AnnotationPrefix + "rule"
+	AnnotationActAsOwner = cluster.AnnotationPrefix + config.ActAsOwnerAnnotation
+	AnnotationRescan     = cluster.AnnotationPrefix + "rescan"
+	AnnotationPreview    = cluster.AnnotationPrefix + "preview"
 )
 
 // Annotations returns the names of all annotations.
@@ -144,6 +145,8 @@ func (c *choices) read(name, value string, on object) (err error) {
 		}
 	case AnnotationMaintain:
 		c.maintain, err = parseSwitch(value)
+	case AnnotationActAsOwner:
+		c.actAsOwner, err = parseSwitch(value)
 	case AnnotationExclude:
 		c.exclude, err = parseExclude(value)
 	case AnnotationRule:

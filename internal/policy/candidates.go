@@ -226,6 +226,9 @@ func (r Request) byHand(d Denial) Remedy {
 	}
 	remedy := Remedy{Kind: ByHand, For: FileOwner, ID: e.UID, Command: onPath(cmp.Or(e.Path, "."), programs...)}
 	remedy.Action = fmt.Sprintf("As user %d, change it from a pod that mounts it writable, or on the server", e.UID)
+	if e.UID == 0 && (e.Export.Squashes() || d.Top.Export.Squashes()) {
+		remedy.Action = "As root, change it on the server"
+	}
 	if !path.IsAbs(e.Path) {
 		remedy.Action += ", in the top directory"
 	}

@@ -42,7 +42,7 @@ func Caveat(r Request, top *Observation) (Verdict, bool) {
 func (c choices) asked() (names []string) {
 	for name, asks := range map[string]bool{
 		AnnotationGroup: c.pin() != nil, AnnotationOwner: c.owner != nil, AnnotationMaintain: isTrue(c.maintain),
-		AnnotationACL: isTrue(c.acl), AnnotationRule: c.rule != nil && *c.rule == perms.Kubelet,
+		AnnotationACL: isTrue(c.acl), AnnotationActAsOwner: isTrue(c.actAsOwner), AnnotationRule: c.rule != nil && *c.rule == perms.Kubelet,
 	} {
 		if asks {
 			names = append(names, name)
@@ -54,7 +54,9 @@ func (c choices) asked() (names []string) {
 
 func (r Request) notOnClaim(name string) Verdict {
 	why := "the agent's setting claimAnnotations does not list it"
-	if r.Static() {
+	if name == AnnotationActAsOwner {
+		why = "only an admin may ask for it"
+	} else if r.Static() {
 		why = "this is " + r.StaticKind()
 	}
 	return Verdict{

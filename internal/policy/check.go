@@ -35,11 +35,15 @@ func (r Request) keyOf(id perms.Identity) IdentityKey {
 }
 
 // Identities returns whom to ask the storage about: the scope's containers whose user is known, and is not root.
-func (r Request) Identities() map[IdentityKey]perms.Identity {
+func (r Request) Identities(top perms.Attrs) map[IdentityKey]perms.Identity {
 	identities := map[IdentityKey]perms.Identity{}
 	for _, p := range r.processes() {
-		if p.UID != nil {
-			identities[r.keyOf(p.Identity)] = p.Identity
+		if p.UID == nil {
+			continue
+		}
+		identities[r.keyOf(p.Identity)] = p.Identity
+		if primary, differs := r.asPrimary(p.Identity, top); differs {
+			identities[r.keyOf(primary)] = primary
 		}
 	}
 	return identities
@@ -51,7 +55,7 @@ func (r Request) MayBeDenied(state State) bool {
 	leftAsItIs := state.keepsPodOut() || slices.Contains([]State{ReadOnly, NoGroup, LeftToDriver, LeftToKubelet, UpToDate}, state)
 	shared := r.Shared() || r.hasMode(corev1.ReadOnlyMany)
 	awaitsKubelet := r.kubeletWalks() && !r.KubeletDone
-	canBeCertain := !r.Pod.Helper && r.modesDecide() && len(r.processes()) > 0
+	canBeCertain := !r.Pod.Helper && r.modesDecide() && (len(r.processes()) > 0 || r.OnNFS() && r.RunsAsRoot())
 	return leftAsItIs && shared && !awaitsKubelet && canBeCertain
 }
 
@@ -106,6 +110,6 @@ func (r Request) AccessDigest() string {
 	// Nothing in them is beyond JSON, which follows pointers as fmt does not.
 	encoded, _ := json.Marshal(Request{Pod: &pod, Claim: r.Claim, Volume: r.Volume, Namespace: r.Namespace})
 	facts := fmt.Appendf(encoded, "%p", r.Settings)
-	sum := sha256.Sum256(fmt.Append(facts, r.DriverPolicy, r.MountReadOnly, r.Served, r.FoundUntouched, r.PassBegun, r.RescanRequested, r.KubeletDone))
+	sum := sha256.Sum256(fmt.Append(facts, r.DriverPolicy, r.MountReadOnly, r.FileSystem, r.TopRefused, r.Served, r.FoundUntouched, r.PassBegun, r.RescanRequested, r.KubeletDone))
 	return string(sum[:])
 }

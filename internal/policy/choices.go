@@ -12,11 +12,11 @@ import (
 // choices is what one source asks of a scope: an object's annotations, an entry
 // of overrides, or the plain settings. Nil or empty leaves it to the next source.
 type choices struct {
-	enabled, acl, maintain *bool
-	group                  *config.Group
-	owner                  *config.Owner
-	rule                   *perms.Rule
-	rescan, preview        string
+	enabled, acl, maintain, actAsOwner *bool
+	group                              *config.Group
+	owner                              *config.Owner
+	rule                               *perms.Rule
+	rescan, preview                    string
 	// exclude adds up over all sources.
 	exclude []string
 	// elsewhere holds the suffixes of the annotations that are for other subPaths.
@@ -28,17 +28,18 @@ type choices struct {
 // over returns c, with other's choices where it has none.
 func (c choices) over(other choices) choices {
 	return choices{
-		enabled:   cmp.Or(c.enabled, other.enabled),
-		acl:       cmp.Or(c.acl, other.acl),
-		maintain:  cmp.Or(c.maintain, other.maintain),
-		group:     cmp.Or(c.group, other.group),
-		owner:     cmp.Or(c.owner, other.owner),
-		rule:      cmp.Or(c.rule, other.rule),
-		rescan:    cmp.Or(c.rescan, other.rescan),
-		preview:   cmp.Or(c.preview, other.preview),
-		exclude:   slices.Concat(c.exclude, other.exclude),
-		elsewhere: slices.Concat(c.elsewhere, other.elsewhere),
-		invalid:   cmp.Or(c.invalid, other.invalid),
+		enabled:    cmp.Or(c.enabled, other.enabled),
+		acl:        cmp.Or(c.acl, other.acl),
+		maintain:   cmp.Or(c.maintain, other.maintain),
+		actAsOwner: cmp.Or(c.actAsOwner, other.actAsOwner),
+		group:      cmp.Or(c.group, other.group),
+		owner:      cmp.Or(c.owner, other.owner),
+		rule:       cmp.Or(c.rule, other.rule),
+		rescan:     cmp.Or(c.rescan, other.rescan),
+		preview:    cmp.Or(c.preview, other.preview),
+		exclude:    slices.Concat(c.exclude, other.exclude),
+		elsewhere:  slices.Concat(c.elsewhere, other.elsewhere),
+		invalid:    cmp.Or(c.invalid, other.invalid),
 	}
 }
 
@@ -65,8 +66,8 @@ func (r Request) inForce() inForce {
 	entry, name := r.matchOverride()
 	f := inForce{mode: *cmp.Or(entry.Mode, &settings.Mode), override: name}
 	f.choices = r.annotated().
-		over(choices{acl: entry.ACL, maintain: entry.Maintain, group: entry.Group, owner: entry.Owner, rule: entry.Rule}).
-		over(choices{maintain: &settings.Maintain, rule: &settings.Rule})
+		over(choices{acl: entry.ACL, maintain: entry.Maintain, actAsOwner: entry.ActAsOwner, group: entry.Group, owner: entry.Owner, rule: entry.Rule}).
+		over(choices{maintain: &settings.Maintain, actAsOwner: &settings.ActAsOwner, rule: &settings.Rule})
 	f.consented = !r.Static() || isTrue(f.enabled) || *cmp.Or(entry.StaticVolumes, &settings.StaticVolumes) == config.StaticFix
 	if settings.Mode == config.ModeAudit {
 		f.mode = config.ModeAudit

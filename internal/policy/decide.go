@@ -4,8 +4,6 @@ import (
 	"slices"
 	"strconv"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/config"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
@@ -59,7 +57,7 @@ func Decide(r Request, top *Observation) Decision {
 		d.Verdict = d.offering(r.Remedies(r.DenialByTop(*top)))
 	}
 	if d.State != NeedsConsent {
-		d.Verdict = d.WithIDMapping(top.Attrs)
+		d.Verdict = r.naming(d.Verdict, top.Top)
 	}
 	return d
 }
@@ -130,7 +128,7 @@ func (r Request) decideFromAPI(f inForce, g goal) Verdict {
 		return r.identityForced()
 	case r.habits().forgetsTop && !takenOver && f.pin() == nil:
 		return r.topForgotten(g)
-	case !r.hasMode(corev1.ReadWriteMany) && !takenOver:
+	case !r.Shared():
 		return r.unlessTakenOver(NotShared, "the PersistentVolume is not ReadWriteMany")
 	default:
 		return because(Pending, "its top directory has not been checked yet")
@@ -138,9 +136,10 @@ func (r Request) decideFromAPI(f inForce, g goal) Verdict {
 }
 
 func (r Request) decideWithTop(f inForce, g goal, top *Observation) Verdict {
-	finished, regroups := top.Finished(g.Target), top.GID != g.Group
+	finished, regroups := top.Finished(g.Target), top.GID != g.Group && !g.KeepTop
 	// Only a pod's start hands a scope over, or opens what was closed after the last one.
-	mayTake := g.source == fromPin || f.handsOver() && !r.Served
+	finishesForKubelet := r.kubeletWasRefused(top) && top.HasRootsGroup()
+	mayTake := g.source == fromPin || (f.handsOver() || finishesForKubelet) && !r.Served
 	mayReopen := !r.Served || g.Owner != nil || f.owner == nil && (g.source == fromPin || isTrue(f.maintain))
 	loser := r.loserOfTop(top, g.Target)
 
@@ -153,6 +152,8 @@ func (r Request) decideWithTop(f inForce, g goal, top *Observation) Verdict {
 		return r.noGroup(f, g, top)
 	case finished && !r.Rescan:
 		return upToDate(top.Top, g)
+	case top.Export == perms.ExportSquashesAll:
+		return sharesOneUser(top.Top)
 	case !finished && top.HoldsData && r.NeedsNoPass():
 		return r.rootNeedsNothing(top.Top, g.Group)
 	case regroups && r.claimed(top) && !mayTake:

@@ -18,15 +18,18 @@ func Judge(r Request, c Checked) (v Verdict, warns bool) {
 	if !c.Top.IsDir || !r.MayBeDenied(d.State) {
 		return Verdict{}, false
 	}
+	if r.RunsAsRoot() {
+		return r.squashedRoot(c.Top)
+	}
 	isPinned := d.State == UpToDate && d.pin != nil && !d.Target.KeepGroup
 	for _, p := range r.processes() {
 		modesAllow := r.needs()&^p.Access(c.Top.Attrs) == 0
 		answer, asked := c.TopAccess[r.keyOf(p.Identity)]
 		storageDenies, storageAllows := asked && r.needs()&^answer != 0, asked && r.needs()&^answer == 0
-		modesDeny := modesTell(c.Top.Attrs, c.Top.ExtendedACL) && r.needs()&^p.maxAccess(c.Top.Attrs) != 0
+		modesDeny := modesTell(c.Top.Attrs, c.Top.ExtendedACL, c.Top.Export) && r.needs()&^p.maxAccess(c.Top.Attrs) != 0
 		switch {
 		case storageDenies && modesAllow && !c.Top.ExtendedACL:
-			return r.deniedByServer(p, c.Top), true
+			return r.deniedByServer(p, c), true
 		case storageAllows && modesDeny: // The server goes by another identity, so the modes below tell nothing either.
 			return Verdict{}, false
 		case isPinned && !p.InGroup(*d.pin) && !modesAllow && !storageAllows: // Someone has asked for this, so it need not be certain.
@@ -39,8 +42,9 @@ func Judge(r Request, c Checked) (v Verdict, warns bool) {
 }
 
 // modesTell reports whether an entry's attributes are all that the storage goes by.
-func modesTell(entry perms.Attrs, extendedACL bool) bool {
-	return !extendedACL && !perms.Unmapped(entry.UID) && !perms.Unmapped(entry.GID)
+func modesTell(entry perms.Attrs, extendedACL bool, export perms.Export) bool {
+	idsAreReal := !perms.Unmapped(entry.UID) && !perms.Unmapped(entry.GID) || export == perms.ExportRootIsOwner || export == perms.ExportSquashesRoot
+	return !extendedACL && idsAreReal && export != perms.ExportSquashesAll
 }
 
 func (r Request) judgeEntries(c Checked, d Decision) (v Verdict, warns bool) {
@@ -67,6 +71,14 @@ func (r Request) judgeEntries(c Checked, d Decision) (v Verdict, warns bool) {
 		v = Verdict{State: Drifted, Cause: "since the last pass, the pod cannot " + found.describe(denial.Entries), Key: "a pass cures"}
 		return v.offering(r.Remedies(denial)), len(found.grave) > 0
 
+	case len(found.squashed) > 0:
+		// One remedy is to cure all of these, and none for a user's entries cures root's.
+		first := found.squashed[0]
+		denial.Entries = slices.DeleteFunc(found.squashed, func(e Entry) bool { return (e.UID == 0) != (first.UID == 0) })
+		cause, _ := diagnose(first.Export, first.UID)
+		v = Verdict{State: Drifted, Cause: "the pod cannot " + found.describe(denial.Entries) + ", since " + cause, Key: cause}
+		return v.offering(r.Remedies(denial)), false
+
 	case len(found.pinOpens) > 0:
 		denial.Entries = found.pinOpens
 		remedies := r.Remedies(denial)
@@ -87,6 +99,8 @@ type sorted struct {
 	roots, closedInTop []Entry
 	// A pin to the pod's group would open pinOpens, and anotherGroups too, but take the scope from the group that has it.
 	pinOpens, anotherGroups []Entry
+	// A pass would cure squashed, if the server let it.
+	squashed []Entry
 	// inTop counts the findings directly in the top, whether or not they deny the pod.
 	inTop int
 }
@@ -110,25 +124,28 @@ func (r Request) sortFindings(c Checked) sorted {
 		needs, reading := toRead(f.Type)|writing, toRead(f.Type)
 		lacks := needs & s.lacks(f.Attrs)
 		ours := f.Left != perms.CauseOwnScope && f.Left != perms.CauseOtherMount
-		if lacks == 0 || !ours || !modesTell(f.Attrs, f.ExtendedACL) {
+		if lacks == 0 || !ours || !modesTell(f.Attrs, f.ExtendedACL, f.Export) {
 			continue
 		}
 		var cured perms.Mode
 		if passRuns {
 			cured = s.gains(f.Attrs, f.After(target)) & lacks
 		}
-		entry := Entry{Path: f.Path, Type: f.Type, Attrs: f.Attrs, After: f.After, Needs: reading}
+		entry := Entry{Path: f.Path, Type: f.Type, Attrs: f.Attrs, Export: f.Export, After: f.After, Needs: reading}
 		unreadable := lacks&^cured&reading != 0
 		if unreadable && inTop {
 			s.closedInTop = append(s.closedInTop, entry)
 		}
+		isRoots := f.UID == 0 || f.Export == perms.ExportRootIsOwner
 		switch holdsData := f.Type.IsDir() || f.Type.IsRegular(); {
-		case unreadable && f.UID == 0 && holdsData:
+		case unreadable && isRoots && holdsData:
 			s.roots = append(s.roots, entry)
-		case cured != 0 && (f.UID == 0 || cured&reading != 0):
+		case cured != 0 && (isRoots || cured&reading != 0):
 			s.grave = append(s.grave, entry.needing(cured))
 		case cured != 0:
 			s.mild = append(s.mild, entry.needing(cured))
+		case f.Left == perms.CauseSquashed && passRuns:
+			s.squashed = append(s.squashed, entry.needing(lacks))
 		default:
 			usersClosed[f.Path] = lacks&search != 0
 			opened := s.gains(f.Attrs, f.After(pinned)) & lacks
@@ -228,16 +245,5 @@ func (r Request) deniedByTop(p process, d Decision, c Checked) Verdict {
 		Cause: fmt.Sprintf("%s cannot %s %s (%s): %s", p, r.verb(), r.noun(), c.Top.Attrs, why),
 		Key:   causeKey("top", p, c.Top.UID, c.Top.GID, why),
 	}
-	return v.offering(append(r.ownSubPath(c), r.Remedies(r.DenialByTop(c.Top))...)).WithIDMapping(c.Top.Attrs)
-}
-
-// deniedByServer has a remedy that cannot be tried, since only the server knows its rules.
-func (r Request) deniedByServer(p process, top Observation) Verdict {
-	return Verdict{
-		State: NoAccess,
-		Cause: fmt.Sprintf("the storage does not let %s %s %s, although its mode (%s) does, so the server goes by other IDs or groups than the pod's",
-			p, r.verb(), r.noun(), top.Attrs),
-		Remedy: "Ask its admin to check the export: manage-gids, all_squash, ID mapping, and whether it is read-only.",
-		Key:    causeKey("server", p),
-	}
+	return r.naming(v.offering(append(r.ownSubPath(c), r.Remedies(r.DenialByTop(c.Top))...)), c.Top.Top)
 }

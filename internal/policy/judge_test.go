@@ -327,14 +327,14 @@ func TestTheStoragesAnswerCountsForMoreThanTheMode(t *testing.T) {
 	} {
 		s := finishedScene(c.edits...)
 		checked := Checked{Top: s.top, TopAccess: map[IdentityKey]perms.Mode{}}
-		for key := range s.Identities() {
+		for key := range s.Identities(perms.Attrs{}) {
 			checked.TopAccess[key] = c.answer
 		}
 		if got, warns := Judge(s.Request, checked); warns != (c.want != "") || !strings.Contains(got.Remedy+got.More, c.want) {
 			t.Errorf("%s: got %+v", name, got)
 		}
 	}
-	if got := newScene(sidecar(1000), sidecar(0), sidecar(7)).Identities(); len(got) != 2 {
+	if got := newScene(sidecar(1000), sidecar(0), sidecar(7)).Identities(perms.Attrs{}); len(got) != 2 {
 		t.Errorf("want users 1000 and 7 once each, got %v", got)
 	}
 }

@@ -59,7 +59,7 @@ func (r Request) noGroup(f inForce, g goal, top *Observation) Verdict {
 		cause = "the kubectl plugin's helper pod has no group of its own, and the top directory shows no completed pass; start a pod with an fsGroup first"
 	case top != nil && r.driverForbidsGroup():
 		return r.policyNone()
-	case top != nil && top.UID != 0 && f.owner != nil && g.Owner == nil:
+	case top != nil && !top.IsRoots() && f.owner != nil && g.Owner == nil:
 		cause += fmt.Sprintf("; %s belongs to user %d, and owner: runAsUser takes only what root owns", r.noun(), top.UID)
 	}
 	return because(NoGroup, cause)
@@ -118,6 +118,9 @@ func upToDate(top perms.Top, g goal) Verdict {
 }
 
 func (r Request) rootNeedsNothing(top perms.Top, group uint32) Verdict {
+	if verdict, warns := r.squashedRoot(Observation{Top: top}); verdict.State != "" && !warns {
+		return verdict
+	}
 	return Verdict{
 		State:  RunsAsRoot,
 		Cause:  fmt.Sprintf("the pod writes to %s (%s) only as root, which needs no group, so nothing was changed", r.noun(), top.Attrs),

@@ -31,11 +31,13 @@ const (
 	KubeletRule RemedyKind = "KubeletRule"
 	VolumeGroup RemedyKind = "VolumeGroup"
 	Exclude     RemedyKind = "Exclude"
+	ActAsOwner  RemedyKind = "ActAsOwner"
 )
 
-// TakeOver changes the agent's settings, and ByHand the files themselves.
+// TakeOver changes the agent's settings, OnServer those of the storage, and ByHand the files themselves.
 const (
 	TakeOver RemedyKind = "TakeOver"
+	OnServer RemedyKind = "OnServer"
 	ByHand   RemedyKind = "ByHand"
 )
 
@@ -117,6 +119,7 @@ type Entry struct {
 	Type fs.FileMode
 	perms.Attrs
 	ExtendedACL bool
+	Export      perms.Export
 	Needs       perms.Mode
 	// After returns what a pass would make of it.
 	After func(perms.Target) perms.Attrs
@@ -132,7 +135,12 @@ func (d Denial) first() Entry {
 	if len(d.Entries) > 0 {
 		return d.Entries[0]
 	}
-	return Entry{Path: d.TopPath, Type: fs.ModeDir, Attrs: d.Top.Attrs, ExtendedACL: d.Top.ExtendedACL, Needs: d.TopNeeds}
+	return Entry{Path: d.TopPath, Type: fs.ModeDir, Attrs: d.Top.Attrs, ExtendedACL: d.Top.ExtendedACL, Export: d.Top.Export, Needs: d.TopNeeds}
+}
+
+// isSquashed reports whether the server lets only their owners change the top or one of the entries.
+func (d Denial) isSquashed() bool {
+	return d.Top.Export == perms.ExportSquashesRoot || slices.ContainsFunc(d.Entries, func(e Entry) bool { return e.Export == perms.ExportSquashesRoot })
 }
 
 // Remedies applies each candidate to the facts, and returns those that then let the pod in.
@@ -140,7 +148,7 @@ func (d Denial) first() Entry {
 func (r Request) Remedies(d Denial) []Remedy {
 	d.ofAnyContainer = r.isLetIn(d, nil, false)
 	if rescan := r.thatWork(d, []candidate{unchanged()}); len(rescan) > 0 && len(d.Entries) > 0 {
-		return append(rescan, r.thatWork(d, r.maintaining())...) // All else opens more, to no purpose.
+		return slices.Concat(rescan, r.thatWork(d, r.maintaining()), onServer(d.first())) // All else opens more, to no purpose.
 	}
 	var tenants, admins []Remedy
 	for _, remedy := range r.thatWork(d, r.ordinaryCandidates(d)) {
@@ -152,10 +160,11 @@ func (r Request) Remedies(d Denial) []Remedy {
 	}
 	asOwner, ownerByID := r.thatWork(d, r.asItsOwner(d)), r.thatWork(d, r.ownerByID(d.Top))
 	byHand, openAll := []Remedy{r.byHand(d)}, r.thatWork(d, []candidate{kubeletRule()})
+	server := onServer(d.first())
 	if d.first().UID == 0 { // There is no user to ask.
-		return slices.Concat(tenants, admins, ownerByID, byHand, openAll)
+		return slices.Concat(tenants, admins, ownerByID, server, byHand, openAll)
 	}
-	return slices.Concat(tenants, admins, asOwner, byHand, ownerByID, openAll)
+	return slices.Concat(tenants, admins, asOwner, byHand, ownerByID, server, openAll)
 }
 
 // thatWork keeps the first of each kind.
@@ -179,6 +188,8 @@ func (r Request) remedyOf(c candidate, t trial) Remedy {
 		remedy.Command = r.PluginRescan()
 	}
 	switch {
+	case c.kind == Rescan && t.actsAsOwner:
+		remedy.Kind, remedy.Action = ActAsOwner, "have the agent act as each file's owner"
 	case c.kind == Rescan && !t.walks():
 		remedy.Kind, remedy.Action = Consent, "give the agent consent"
 	case c.kind == Rescan, c.annotations != nil:
@@ -189,6 +200,9 @@ func (r Request) remedyOf(c candidate, t trial) Remedy {
 	}
 	if t.consents {
 		remedy.Effect += " Users outside the cluster may lose access."
+	}
+	if t.actsAsOwner {
+		remedy.Effect += " This goes round the server's root squash."
 	}
 	if t.audits {
 		remedy.Effect += " An admin must also end the agent's Audit mode."

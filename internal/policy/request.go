@@ -25,6 +25,8 @@ type Request struct {
 	// SubPath is the scope's path in the volume, and empty for the volume's root.
 	SubPath       string
 	MountReadOnly bool
+	// FileSystem is the mount's type, such as "nfs4". It is empty where only the API is known.
+	FileSystem string
 	// Rescan asks whether a pass is allowed although the top is finished.
 	Rescan bool
 	// Served says that the pod has had its start: the top was open to its group once its containers ran.
@@ -37,6 +39,8 @@ type Request struct {
 	RescanRequested bool
 	// KubeletDone says that this node's kubelet has finished its own walk for the pod, if it makes one.
 	KubeletDone bool
+	// TopRefused says that the server has refused a pass the top, and the pass has gone on below it.
+	TopRefused bool
 	// Neighbours is nil until they have been looked up.
 	Neighbours *Neighbours
 }
@@ -94,9 +98,11 @@ func (r Request) ReadOnly() bool {
 	return r.MountReadOnly || r.Volume.ReadOnly || len(r.Pod.WritableMounts(r.Claim.Name)) == 0
 }
 
-// Shared reports whether the volume is of a kind that the agent looks after, whatever this pod asks.
+// Shared reports whether the volume is of a kind that the agent looks after, whatever this pod asks. An NFS
+// export is shared whatever the claim says, and charts ask for ReadWriteOnce by default.
 func (r Request) Shared() bool {
-	return r.hasMode(corev1.ReadWriteMany) || r.driverIn(r.Settings.TakeOverDrivers)
+	isWritable := r.hasMode(corev1.ReadWriteOnce) || r.hasMode(corev1.ReadWriteOncePod)
+	return r.hasMode(corev1.ReadWriteMany) || r.OnNFS() && isWritable || r.driverIn(r.Settings.TakeOverDrivers)
 }
 
 func (r Request) driverIn(lowerCase []string) bool {
@@ -120,7 +126,7 @@ func (r Request) claimed(top *Observation) bool {
 }
 
 func (r Request) isNewSubPath(top *Observation) bool {
-	return r.SubPath != "" && !top.HoldsData && top.UID == 0 && top.GID == top.VolumeGroup
+	return r.SubPath != "" && !top.HoldsData && top.IsRoots() && top.GID == top.VolumeGroup
 }
 
 func (r Request) private(top *Observation, target perms.Target) bool {
@@ -129,12 +135,12 @@ func (r Request) private(top *Observation, target perms.Target) bool {
 
 // Untouched reports whether the scope is a volume's root as a provisioner leaves it.
 func (r Request) Untouched(top *Observation) bool {
-	return r.SubPath == "" && !top.HoldsData && top.UID == 0 && top.GID == 0
+	return r.SubPath == "" && !top.HoldsData && top.IsRoots() && top.HasRootsGroup()
 }
 
 // needsNoConsent also holds for such a root that the agent has begun to fix, or whose driver has reset it since.
 func (r Request) needsNoConsent(top *Observation, target perms.Target) bool {
-	agentsOwner := top.UID == 0 || target.Owner != nil && top.UID == target.Owner.UID
+	agentsOwner := top.IsRoots() || target.Owner != nil && top.UID == target.Owner.UID
 	return r.Untouched(top) || r.FoundUntouched && !top.HoldsData && agentsOwner && top.GID == target.Group
 }
 

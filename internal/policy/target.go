@@ -38,6 +38,7 @@ func (r Request) goal(f inForce, top *Observation) goal {
 		SubPath:     r.SubPath != "",
 		Exclude:     r.Settings.Exclude,
 		ExcludeData: f.exclude,
+		ActAsOwner:  isTrue(f.actAsOwner) && r.OnNFS(),
 		Owner:       r.owner(f, top),
 	}}
 	if r.SubPath == "" {
@@ -46,6 +47,10 @@ func (r Request) goal(f inForce, top *Observation) goal {
 	g.Group, g.source = r.group(f, g.Owner, top)
 	g.closed = f.owner != nil && top != nil && r.closedByUser(top, g)
 
+	if r.GroupIsKubelets() && top != nil && top.Export == perms.ExportRootIsOwner {
+		g.MemberGroups = []uint32{top.UID} // Kubelet has opened those entries to their group, which it meant to be the pod's.
+	}
+
 	private := top != nil && (g.Rule == perms.Safe && r.private(top, g.Target) || top.KeepsMode(g.Target))
 	if g.Owner != nil && (g.source == noSource || g.closed || private) {
 		g.KeepGroup, g.ACL = true, false
@@ -53,6 +58,7 @@ func (r Request) goal(f inForce, top *Observation) goal {
 			g.Group = top.GID
 		}
 	}
+	g.KeepTop = r.TopRefused && !r.RescanRequested && top != nil && top.Admits(g.Group) && !top.Finished(g.Target)
 	return g
 }
 
@@ -89,6 +95,8 @@ func (r Request) group(f inForce, owner *perms.Owner, top *Observation) (uint32,
 		return 0, noSource
 	case f.pin() != nil:
 		return *f.pin(), fromPin
+	case r.kubeletWasRefused(top):
+		return *r.Pod.FSGroup, fromPod
 	case r.kubeletWalks() && top != nil && top.Marked():
 		return top.GID, fromKubelet
 	case r.kubeletWalks() && top != nil:
@@ -111,7 +119,7 @@ func (r Request) group(f inForce, owner *perms.Owner, top *Observation) (uint32,
 // closedByUser reports whether a user's top keeps a group out that it was given to, or that
 // it belongs to. Only a pin to yet another group opens that, and not if it is closed to all.
 func (r Request) closedByUser(top *Observation, g goal) bool {
-	if top.UID == 0 || top.Mode&groupBits == groupBits {
+	if top.IsRoots() || top.Mode&groupBits == groupBits {
 		return false
 	}
 	return top.closedToAll() || top.GID == g.Group || r.claimed(top) && g.source != fromPin

@@ -11,8 +11,8 @@ import (
 // trial is what a candidate takes besides itself.
 type trial struct {
 	// rescans is by the annotation, and byPlugin through the plugin's pod, where this pod's mount will not do.
-	rescans, byPlugin bool
-	consents, audits  bool
+	rescans, byPlugin             bool
+	consents, audits, actsAsOwner bool
 }
 
 func (t trial) walks() bool { return t.rescans || t.byPlugin }
@@ -21,6 +21,9 @@ func (t trial) annotations(c candidate) []annotation {
 	all := slices.Clone(c.annotations)
 	if t.rescans {
 		all = append(all, rescanNow())
+	}
+	if t.actsAsOwner {
+		all = append(all, annotation{AnnotationActAsOwner, "true"})
 	}
 	if t.consents {
 		all = append(all, annotation{AnnotationEnabled, "true"})
@@ -37,6 +40,9 @@ func (r Request) try(c candidate, d Denial) (trial, bool) {
 			attempts = append(attempts, trial{byPlugin: true})
 		}
 	}
+	if d.isSquashed() && !isTrue(r.inForce().actAsOwner) {
+		attempts = append(attempts, trial{actsAsOwner: true, rescans: len(d.Entries) > 0})
+	}
 	for _, t := range attempts {
 		if t, works := r.attempt(c, t, d); works {
 			return t, true
@@ -52,7 +58,7 @@ func (r Request) attempt(c candidate, t trial, d Denial) (trial, bool) {
 	// An unfinished top may be restored alone, unless a new group or owner is asked for.
 	walks := t.walks() || c.kind == Pin || c.kind == Owner
 	switch changesNothing := c.kind == Rescan && t == (trial{}); {
-	case r.startsFight(after, c, d.Top):
+	case r.startsFight(after, c, d.Top), c.kind == Owner && (d.Top.Export.Squashes() || d.first().Export.Squashes()):
 		return t, false
 	case decision.State == Fixing:
 		return t, !changesNothing && after.isLetIn(d, &decision.Target, walks)
@@ -153,7 +159,7 @@ func (r Request) isLetIn(d Denial, target *perms.Target, walks bool) bool {
 // topAfter returns the top as a pass leaves it.
 func topAfter(top perms.Top, target perms.Target) perms.Attrs {
 	after := top.Attrs
-	if !top.KeepsMode(target) {
+	if !top.KeepsMode(target) && !top.Export.Refuses(target, top.UID) {
 		after.GID, after.Mode = target.Group, top.Mode|setgid|shared
 	}
 	if target.Owner.Takes(top.UID) {

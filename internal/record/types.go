@@ -153,6 +153,8 @@ type Completed struct {
 	Values *Values `json:"values,omitempty"`
 	// NoACLs says that the storage rejected the default ACL that was asked for.
 	NoACLs bool `json:"noACLs,omitempty"`
+	// TopRefused says that the NFS server let the pass change only what lies below the top directory.
+	TopRefused bool `json:"topRefused,omitempty"`
 }
 
 // Cause is why a pass is due.

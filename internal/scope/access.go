@@ -70,7 +70,7 @@ func judgeAccess(s *state, pods []*pod) {
 func needsNewCheck(s *state, p *pod) bool {
 	wasNotAsked := func(id policy.IdentityKey) bool { return !slices.Contains(s.check.asked, id) }
 	isOutdated := !p.access.sawEntries || hasUncheckedPeers(s, p)
-	return p.mayBeDenied() && (isOutdated || slices.ContainsFunc(slices.Collect(maps.Keys(p.Request.Identities())), wasNotAsked))
+	return p.mayBeDenied() && (isOutdated || slices.ContainsFunc(slices.Collect(maps.Keys(p.Request.Identities(s.top.Attrs))), wasNotAsked))
 }
 
 // canJudgeAccess waits for the pod's driver and init containers, for its start's cure, and for any pass that is about to open the top.
@@ -116,11 +116,11 @@ func caveatOf(s *state, p *pod) policy.Verdict {
 }
 
 // identitiesOf returns whom to ask the storage about.
-func identitiesOf(pods []*pod) map[policy.IdentityKey]perms.Identity {
+func identitiesOf(s *state, pods []*pod) map[policy.IdentityKey]perms.Identity {
 	identities := map[policy.IdentityKey]perms.Identity{}
 	for _, p := range pods {
 		if p.mayBeDenied() {
-			maps.Copy(identities, p.Request.Identities())
+			maps.Copy(identities, p.Request.Identities(s.top.Attrs))
 		}
 	}
 	return identities

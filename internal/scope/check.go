@@ -155,10 +155,14 @@ func cureTarget(s *state, via *pod) perms.Target {
 	return target
 }
 
-// writersFirst is for choosing a check's mount. Through one that is read-only, the storage would deny a writer.
+// writersFirst is for choosing a mount to ask the storage through. One that is read-only would deny a writer.
 func writersFirst(pods []*pod) []*pod {
-	isReadOnly := func(p *pod) bool { return p.Request.MountReadOnly }
-	return slices.Concat(slices.DeleteFunc(slices.Clone(pods), isReadOnly), pods)
+	return slices.SortedStableFunc(slices.Values(pods), func(a, b *pod) int {
+		if a.Request.MountReadOnly == b.Request.MountReadOnly {
+			return 0
+		}
+		return first(b.Request.MountReadOnly)
+	})
 }
 
 func checkVia(s *state, via *pod, askedAbout []*pod) *executor.Operation {
@@ -169,7 +173,7 @@ func checkVia(s *state, via *pod, askedAbout []*pod) *executor.Operation {
 	op := &executor.Operation{
 		Kind: executor.Check, Via: via.PodMount, Top: s.top.Observation, Target: target, Leave: leave(s, via), Began: s.Now,
 		Override: via.decision.Override, Holds: via.record.Root.Holds,
-		Check: executor.CheckRequest{Matters: mattersToAnyPod(s), Enters: enteredByAnyPod(s), Identities: identitiesOf(askedAbout)},
+		Check: executor.CheckRequest{Matters: mattersToAnyPod(s), Enters: enteredByAnyPod(s), Identities: identitiesOf(s, askedAbout)},
 		Plan:  record.Plan{Group: via.group(), Cause: record.CauseStart, TopFinished: true, Values: valuesOf(via.decision.Annotated)},
 	}
 	op.Via.Request.Rescan = true
@@ -200,7 +204,7 @@ func mattersToAnyPod(s *state) func(fs.FileMode, perms.Attrs) bool {
 
 // enteredByAnyPod picks the directories that a pod which may be denied can enter.
 func enteredByAnyPod(s *state) func(perms.Attrs) bool {
-	identities := slices.Collect(maps.Values(identitiesOf(s.pods)))
+	identities := slices.Collect(maps.Values(identitiesOf(s, s.pods)))
 	return func(dir perms.Attrs) bool {
 		const search = 0o1
 		return slices.ContainsFunc(identities, func(id perms.Identity) bool { return id.Access(dir)&search != 0 })

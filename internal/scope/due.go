@@ -145,7 +145,9 @@ func wasOnlyReset(s *state, p *pod) bool {
 	rootIsInPass := s.Key.SubPath != "" && p.record.Root.InProgress != nil
 	// A first pass is on record as completed just before it ends, while the top is still known as it was in mid-pass.
 	isInFirstPass := s.Below.changes(p.group()) && !s.Below.Plan.TopFinished
-	return p.record.CompletedFor(p.group()) && restored.Finished(p.decision.Target) && !rootIsInPass && !isInFirstPass
+	// Under root squash, kubelet's walk takes setgid from every directory.
+	resetAll := p.Request.GroupIsKubelets() && s.top.Export.Squashes()
+	return p.record.CompletedFor(p.group()) && restored.Finished(p.decision.Target) && !rootIsInPass && !isInFirstPass && !resetAll
 }
 
 // wasClosedInMidPass reports whether a starting pod finds a top closed that a pass had opened, as

@@ -92,6 +92,7 @@ func topAfterPass(facts Facts, t top, run *Running) top {
 	} else {
 		t = t.probeAt(facts.Now)
 	}
+	t.refused = run.Pass.TopRefused
 	if run.Pass.ACLUnsupported {
 		t = t.withoutACLs()
 	}

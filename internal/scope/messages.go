@@ -84,7 +84,7 @@ func apiVerdict(err error) policy.Verdict {
 func failureVerdict(s *state, p *pod) policy.Verdict {
 	err := s.failure.err
 	if errors.Is(err, perms.ErrRefused) || errors.Is(err, perms.ErrIgnored) {
-		return refusedVerdict(p.Request, p.decision.Target, err).WithIDMapping(s.top.Attrs)
+		return p.Request.Refusal(refusedVerdict(p.Request, p.decision.Target, err), s.top.Observation)
 	}
 	return stoppedVerdict(s, s.failure.result, err)
 }

@@ -119,6 +119,7 @@ func newPod(s *state, mount inventory.PodMount) *pod {
 	p.record = s.Records[mount.Request.Claim.UID]
 	p.needsTop, p.rescan = p.is(policy.Pending), p.decision.Verdict
 	p.Request.PassBegun = p.record.InProgressFor(p.group()) || s.Below.changes(p.group())
+	p.Request.TopRefused = s.top.refused || p.record.Completed != nil && p.record.Completed.TopRefused
 	p.Request.RescanRequested = p.record.Loaded && p.hasNewRescan()
 
 	bringsNothing := mount.Request.Pod.FSGroup == nil && p.decision.Pin() == nil && p.decision.Target.Owner == nil

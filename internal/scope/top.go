@@ -24,6 +24,8 @@ type top struct {
 	modified time.Time
 	// resetBy is a pod whose mount, by that call, has reset the whole volume's top. See resetterOf.
 	resetBy string
+	// refused is as perms.Result.TopRefused, of this node's last pass. An empty subPath has no record to say so.
+	refused bool
 
 	// triedAt is when the last probe began, however it ended, and nextAt when another is due, or zero.
 	triedAt, nextAt time.Time
@@ -91,7 +93,7 @@ func dueProbe(s *state) *executor.Operation {
 	if !awaited && s.Probe != Routine {
 		return nil
 	}
-	candidates := slices.DeleteFunc(byPreference(s.pods), func(p *pod) bool { return !probesTop(s, p) })
+	candidates := slices.DeleteFunc(writersFirst(byPreference(s.pods)), func(p *pod) bool { return !probesTop(s, p) })
 	if len(candidates) == 0 {
 		return nil
 	}

@@ -48,6 +48,7 @@ type Finding struct {
 	Left Cause
 	// ExtendedACL says that its mode does not tell who may use it.
 	ExtendedACL bool
+	Export      Export
 
 	// seen is nil for a Finding that no check has made.
 	seen *seenEntry
@@ -88,7 +89,7 @@ func (f Finding) assumed(group uint32) *seenEntry {
 	for name := range strings.SplitSeq(f.Path, "/") {
 		e = &seenEntry{Entry: Entry{Name: name, Attrs: right, Type: fs.ModeDir}, parent: e, top: top}
 	}
-	e.Attrs, e.Type = f.Attrs, f.Type
+	e.Attrs, e.Type, e.Export = f.Attrs, f.Type, f.Export
 	e.ExtendedACL = f.ExtendedACL || f.Left == CauseACL
 	e.Capabilities = f.Left == CauseCapabilities
 	e.PrivateMarker = f.Left == CausePrivate && !f.Mode.ownerOnly()

@@ -46,7 +46,7 @@ func (c *checker) enter(d *checkedDir, share int) (entered bool, err error) {
 	}
 	defer h.Close()
 	if d.lacks(lookupXattrs) {
-		if err := d.lookUp(h, lookupXattrs); err != nil || c.isLeft(&d.subject) {
+		if err := d.lookUp(h, lookupXattrs, c.exports); err != nil || c.isLeft(&d.subject) {
 			return false, err
 		}
 	}

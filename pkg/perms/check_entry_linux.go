@@ -77,7 +77,7 @@ func (c *checker) read(d *checkedDir, name fd.Name) (fs.FileMode, *Finding, erro
 	ownScope := s.kind.IsDir() && c.opts.Leave != nil && c.opts.Leave(at)
 	var finding *Finding
 	if c.matters(st.Inode) {
-		if err := s.lookUpAll(h); err != nil {
+		if err := s.lookUpAll(h, c.exports); err != nil {
 			return s.kind, nil, err
 		}
 		finding = c.findingOf(&s, at, d.seen, ownScope)
@@ -90,13 +90,13 @@ func (c *checker) read(d *checkedDir, name fd.Name) (fs.FileMode, *Finding, erro
 
 // lookUpAll reads the traits that decide an entry's attributes under any target.
 // One that may not be read, as in a closed directory under root squash, counts as absent.
-func (s *subject) lookUpAll(h fd.Handle) error {
-	parts := []lookup{lookupXattrs}
+func (s *subject) lookUpAll(h fd.Handle, asked *exports) error {
+	parts := []lookup{lookupXattrs, lookupExport}
 	if s.kind.IsDir() {
 		parts = append(parts, lookupMarker)
 	}
 	for _, part := range parts {
-		if err := s.lookUp(h, part); err != nil && !errors.Is(err, fs.ErrPermission) {
+		if err := s.lookUp(h, part, asked); err != nil && !errors.Is(err, fs.ErrPermission) {
 			return err
 		}
 	}
@@ -125,7 +125,7 @@ func (c *checker) seenOf(s *subject, parent *seenEntry) *seenEntry {
 }
 
 func (c *checker) findingOf(s *subject, at string, parent *seenEntry, ownScope bool) *Finding {
-	f := &Finding{Path: at, Type: s.kind, Attrs: s.Attrs, Want: s.Attrs, ExtendedACL: s.ExtendedACL, seen: c.seenOf(s, parent)}
+	f := &Finding{Path: at, Type: s.kind, Attrs: s.Attrs, Want: s.Attrs, ExtendedACL: s.ExtendedACL, Export: s.Export, seen: c.seenOf(s, parent)}
 	switch d, _ := c.decide(s, c.target.ACL); {
 	case ownScope:
 		f.Left = CauseOwnScope

@@ -51,7 +51,7 @@ func (t *Tree) Check(ctx context.Context, target Target, opts CheckOptions) (Fin
 
 	running, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	c := &checker{rules: p.rules, excluded: p.excluded, opts: opts, top: p.before, root: p.top.ForWalk().Until(running)}
+	c := &checker{rules: p.rules, excluded: p.excluded, exports: t.exports, opts: opts, top: p.before, root: p.top.ForWalk().Until(running)}
 	c.pool = workerPool{limit: p.opts.Workers, acquire: opts.Acquire, stop: stop}
 	if c.root.IsLocal() {
 		c.pool.limit = min(c.pool.limit, walk.FirstWidth)
@@ -70,6 +70,7 @@ func shallowestFirst(a, b string) int {
 type checker struct {
 	rules
 	excluded exclusions
+	exports  *exports
 	opts     CheckOptions
 	top      Top
 	root     fd.Handle

@@ -26,6 +26,7 @@ type Traits struct {
 	OwnACL     Mode
 	// PrivateMarker is set for a directory that holds a name such as .ssh. See [CausePrivate].
 	PrivateMarker bool
+	Export        Export
 }
 
 // lookup is a part of Traits. Each costs calls to the storage, so the rules ask
@@ -36,9 +37,10 @@ const (
 	lookupXattrs lookup = 1 << iota
 	lookupOwnACL
 	lookupMarker
+	lookupExport
 
 	noLookup   lookup = 0
-	allLookups        = lookupXattrs | lookupOwnACL | lookupMarker
+	allLookups        = lookupXattrs | lookupOwnACL | lookupMarker | lookupExport
 )
 
 // subject is an entry below the top, as far as it is known.
@@ -84,6 +86,7 @@ func (t Target) rules() rules {
 
 // fitTo adds the limits that follow from the top.
 func (r *rules) fitTo(top Top) {
+	r.target.nobodyIsRoot = top.Export == ExportRootIsOwner
 	if r.target.KeepGroup {
 		r.target.Group = top.GID
 	}
@@ -153,6 +156,22 @@ func (r *rules) decide(s *subject, wantsACL bool) (decision, lookup) {
 	d.left = d.withheld != noCause && !changes && !mayHoldWork
 	if d.withheld == CausePrivate && t.Owner.is(s.UID) { // It is just as its user needs it.
 		d.withheld, d.left = noCause, false
+	}
+	if changes {
+		return r.unlessSquashed(s, d)
+	}
+	return d, noLookup
+}
+
+// unlessSquashed takes from a decision what the server would refuse.
+func (r *rules) unlessSquashed(s *subject, d decision) (decision, lookup) {
+	switch {
+	case s.lacks(lookupExport):
+		return d, lookupExport
+	case s.Export.Refuses(r.target, s.UID):
+		d.want, d.addACL, d.removeACL, d.withheld, d.left = s.Attrs, false, false, CauseSquashed, !s.kind.IsDir()
+	case s.Export == ExportSquashesRoot && d.want.UID != s.UID:
+		d.want.UID, d.withheld = s.UID, CauseSquashed
 	}
 	return d, noLookup
 }

@@ -23,6 +23,10 @@ func (p *pass) failed(ctx context.Context, e entry, err error) {
 	case errors.Is(err, unix.EROFS) && !e.kind.IsDir():
 		// A read-only directory may be a snapshot. A file means that the volume has turned read-only.
 		verdict = fmt.Errorf("%w: %w", ErrRefused, e.failure(err))
+	case p.isSquashRefusal(e, err):
+		if e.dir.Round() == walk.First {
+			p.tally.left(CauseSquashed, e.path)
+		}
 	case fd.IsRefusal(err):
 		verdict = p.tally.refused(e.failure(err), e.status.Immutable, e.dir.Round() != walk.First)
 	case errors.Is(err, errKeepsChanging):

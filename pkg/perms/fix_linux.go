@@ -58,10 +58,11 @@ func (p *pass) fixEmpty(ctx context.Context) error {
 		return fmt.Errorf("%w: it is no longer empty", ErrTopChanged)
 	}
 	if !p.before.KeepsMode(p.target) {
-		if err := p.regroupTop(); err != nil {
-			return err
+		err := p.regroupTop()
+		if err == nil {
+			err = p.markTop()
 		}
-		if err := p.markTop(); err != nil {
+		if err := p.unlessTopCanStay(err); err != nil {
 			return err
 		}
 	}
@@ -142,9 +143,10 @@ func (p *pass) fix(ctx context.Context) error {
 	}
 	if !p.opts.DryRun && !p.before.finishedForGroup(p.target) {
 		p.snapshotTop(ctx)
-		if err := p.shareTop(ctx); err != nil {
+		if err := p.unlessTopCanStay(p.shareTop(ctx)); err != nil {
 			return err
 		}
+		want = p.before.finishedAs(p.target)
 	}
 	p.tally.countTop(want != p.before)
 	if err := p.runStages(ctx); err != nil || p.opts.DryRun {

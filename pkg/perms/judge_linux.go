@@ -48,7 +48,7 @@ func (p *pass) judge(e *entry) (Cause, error) {
 			}
 			return noCause, nil
 		}
-		err := s.lookUp(e.handle, needed)
+		err := s.lookUp(e.handle, needed, p.tree.exports)
 		// A server that squashes root hides a private directory's ACL, and would not let it go.
 		if errors.Is(err, fs.ErrPermission) && d.withheld == CausePrivate && d.want == e.Attrs {
 			return CausePrivate, nil

@@ -45,10 +45,10 @@ type pass struct {
 func (t *Tree) newPass(target Target, opts Options) *pass {
 	opts.Workers = cmp.Or(opts.Workers, DefaultWorkers)
 	opts.Progress = cmp.Or(opts.Progress, new(Progress))
-	tree := *t
+	tree := t.actingAs(target.ActAsOwner)
 	tree.CountIn(opts.Progress)
 	return &pass{
-		tree:        &tree,
+		tree:        tree,
 		top:         tree.top,
 		rules:       target.rules(),
 		excluded:    target.exclusions(),
@@ -63,6 +63,7 @@ func (t *Tree) newPass(target Target, opts Options) *pass {
 func (p *pass) result() Result {
 	r := p.tally.result()
 	r.Before, r.After, r.Losses = p.before, p.after, p.losses.all()
+	r.TopRefused = p.target.KeepTop
 	return r
 }
 

@@ -158,6 +158,8 @@ type Result struct {
 	// ACLUnsupported is set if the Target asks for ACLs and the storage has none.
 	// Some storage shows that only when one is set, and not in After.
 	ACLUnsupported bool
+	// TopRefused is set if the top was left as it is, under Target.KeepTop or because an NFS server has refused to change it.
+	TopRefused bool
 	// Losses holds the changes below the top that took access from anyone, in no order; in
 	// a dry run, that would. Of a tree with thousands of owners, some may be missing.
 	Losses []Loss

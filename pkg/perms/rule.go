@@ -7,7 +7,7 @@ import (
 
 // Cause is why a pass left an entry as it was. A directory that is left is
 // entered only for an [Owner], or to remove default ACLs. Without an Owner, the rule
-// Kubelet knows only CauseExcluded, CauseOtherMount and CauseOwnScope.
+// Kubelet knows only CauseExcluded, CauseOtherMount, CauseOwnScope and CauseSquashed.
 type Cause uint8
 
 const (
@@ -37,9 +37,11 @@ const (
 	CauseInUse
 	// CauseOwnScope is for a directory that Options.Leave names.
 	CauseOwnScope
+	// CauseSquashed is for an entry that the NFS server would not let the pass change. Such a directory is entered. See [Export].
+	CauseSquashed
 
 	noCause   Cause = 0
-	lastCause       = CauseOwnScope
+	lastCause       = CauseSquashed
 )
 
 func (c Cause) String() string {
@@ -56,6 +58,7 @@ func (c Cause) String() string {
 		CauseOtherMount:   "other mount",
 		CauseInUse:        "in use",
 		CauseOwnScope:     "own scope",
+		CauseSquashed:     "squashed",
 	}
 	if c == noCause || int(c) >= len(names) {
 		return fmt.Sprintf("Cause(%d)", uint8(c))
@@ -121,7 +124,7 @@ func (t Target) leaves(name string, in inode) Cause {
 		return noCause
 	case PrivateName(name), in.Mode.ownerOnly() && in.kind != fs.ModeSymlink:
 		return CausePrivate
-	case in.kind.IsDir() && in.handsDownGroup() && in.GID != t.Group && !t.Pinned:
+	case in.kind.IsDir() && in.Mode.has(setgid) && !t.isRootsGroup(in.GID) && in.GID != t.Group && !t.Pinned:
 		return CauseOtherGroup
 	}
 	if cause := in.harmedByChown(); cause != noCause || !in.hasSeveralNames() {

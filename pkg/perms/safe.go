@@ -32,8 +32,10 @@ func (t Target) shares(in inode) bool {
 // hasOwnersGroup reports whether an entry's group has its owner's number, as 1000:1000
 // has. The owner that the pass gives counts too, or a second pass would find more to do.
 func (t Target) hasOwnersGroup(in inode) bool {
-	return in.GID != 0 && (in.GID == in.UID || in.GID == t.Owner.of(in.UID))
+	return !t.isRootsGroup(in.GID) && (in.GID == in.UID || in.GID == t.Owner.of(in.UID))
 }
+
+func (t Target) isRootsGroup(gid uint32) bool { return gid == 0 || t.nobodyIsRoot && Unmapped(gid) }
 
 // withholds returns the cause for which an entry's group and mode keep it from the
 // group. A pin overrules both CauseClosed and CauseOtherGroup.

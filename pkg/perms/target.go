@@ -64,6 +64,12 @@ type Target struct {
 	// MemberGroups are the primary groups of users who are in Group. Safe judges an
 	// entry of one of them as if it had Group: 0640 1000:33 is then one that Group can read.
 	MemberGroups []uint32
+	// ActAsOwner makes each call as the owner of its entry, which a server that squashes root lets change it. Root's
+	// entries, and every change of an owner, are left to the process's own identity. It takes CAP_SETUID and CAP_SETGID.
+	ActAsOwner bool
+	// KeepTop is for a top that the group can use, and that the server lets no client change, such as
+	// 0777 0:0 under root squash. It counts as finished. See [Result.TopRefused].
+	KeepTop bool
 	// ACL gives directories a default POSIX ACL that lets the group write to
 	// new files, whatever their creator's umask.
 	ACL bool
@@ -81,6 +87,9 @@ type Target struct {
 	ExcludeAtTop []string
 	// ExcludeData is as Exclude, for entries that are still the volume's data: a top that holds one is not empty.
 	ExcludeData []string
+
+	// nobodyIsRoot is set during a pass whose top is squashed root's.
+	nobodyIsRoot bool
 }
 
 // lostAndFound is the directory that mkfs makes in a new file system, as 0700 0:0.

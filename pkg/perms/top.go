@@ -34,7 +34,19 @@ type Top struct {
 	// OwnACL is its default ACL as a mode, such as 0775, if that is exactly one that
 	// a pass sets, and else 0. It is read only for a Target with RemoveACL or an Owner.
 	OwnACL Mode
+	Export Export
 }
+
+// IsRoots reports whether root owns the top, or the user that the server takes root for.
+func (top Top) IsRoots() bool { return top.UID == 0 || top.Export == ExportRootIsOwner }
+
+// HasRootsGroup is IsRoots for its group.
+func (top Top) HasRootsGroup() bool {
+	return top.GID == 0 || top.Export == ExportRootIsOwner && Unmapped(top.GID)
+}
+
+// Admits reports whether every member of a group can work in the top as it is.
+func (top Top) Admits(group uint32) bool { return Identity{GID: group}.Access(top.Attrs) == rwx }
 
 // Finished reports whether a pass for t has completed. A pass gives the top each
 // of these marks only after all that is below it:
@@ -68,11 +80,11 @@ func (top Top) finishedForGroup(t Target) bool {
 }
 
 // KeepsMode reports whether a pass for t leaves the top's mode and group as they
-// are. It does so only for an Owner: under KeepGroup, if the top is private and is
+// are. It does so under KeepTop, and for an Owner: under KeepGroup, if the top is private and is
 // or will be that user's, or if that user has closed it, say with chmod 750.
 func (top Top) KeepsMode(t Target) bool {
 	closed := t.Owner.is(top.UID) && top.GID == t.Group && !top.Mode.has(shared)
-	return t.KeepGroup || closed || top.privateToOwner(t)
+	return t.KeepTop || t.KeepGroup || closed || top.privateToOwner(t)
 }
 
 func (top Top) privateToOwner(t Target) bool {
@@ -90,10 +102,10 @@ func (top Top) privateToOwner(t Target) bool {
 // Whether another group's claim on it stands is for the caller to judge.
 func (top Top) ClosedTo(t Target) bool {
 	claimedByOther := top.Claimed() && top.GID != t.Group
-	if !top.HoldsData || t.Pinned || t.KeepGroup || claimedByOther {
+	if !top.HoldsData || t.Pinned || t.KeepGroup || t.KeepTop || claimedByOther {
 		return false
 	}
-	if top.UID == 0 {
+	if top.IsRoots() {
 		return top.Mode.ownerOnly()
 	}
 	return !t.shares(inode{Attrs: top.Attrs, kind: fs.ModeDir})
@@ -127,7 +139,7 @@ func (top Top) lacksACL(t Target) bool {
 // [Top.Claimed] says of its setgid, such a top was not meant for that group.
 func (top Top) Provisioned() bool {
 	const groupWrite = 0o020
-	return !top.HoldsData && top.UID == 0 && (top.GID == 0 || top.Mode&groupWrite == 0)
+	return !top.HoldsData && top.IsRoots() && (top.HasRootsGroup() || top.Mode&groupWrite == 0)
 }
 
 // Claimed reports whether the tree belongs to the group that its top has now:
@@ -135,5 +147,5 @@ func (top Top) Provisioned() bool {
 func (top Top) Claimed() bool {
 	const groupWrite, otherWrite = 0o020, 0o002
 	onlyGroupWrites := top.Mode&(groupWrite|otherWrite) == groupWrite
-	return top.Mode.has(setgid) || top.HoldsData && (top.GID != 0 || onlyGroupWrites)
+	return top.Mode.has(setgid) || top.HoldsData && (!top.HasRootsGroup() || onlyGroupWrites)
 }

@@ -28,6 +28,10 @@ func (p *pass) shareTop(ctx context.Context) error {
 	if before.sharedWith(p.target.Group) {
 		return nil // Only the ACL is missing, and it is the mark.
 	}
+	// Such a top needs no change until its mark, and a server that refuses that would do so after every walk.
+	if p.before.Export.Refuses(p.target, before.UID) {
+		return fd.TopError(unix.EPERM)
+	}
 	// With this mode the chown alone would finish the top.
 	if before.Mode.has(setgid | shared) {
 		if err := p.chmodTop(before.Mode &^ setgid); err != nil {
@@ -50,6 +54,17 @@ func (p *pass) shareTop(ctx context.Context) error {
 	err := p.chmodTop(p.after.Mode&^setgid | shared)
 	if err != nil && p.after.KeepsMode(p.target) && p.top.Chgrp(before.GID) == nil {
 		p.after.GID = before.GID
+	}
+	return err
+}
+
+// unlessTopCanStay is for the error of a pass's first change. If an NFS server refuses that
+// of a top which the group can use as it is, such as 0777 0:0, the pass goes on below it.
+func (p *pass) unlessTopCanStay(err error) error {
+	isUnchanged := p.after.Attrs == p.before.Attrs
+	if p.top.IsNFS() && errors.Is(err, unix.EPERM) && isUnchanged && p.before.Admits(p.target.Group) {
+		p.target.KeepTop = true
+		return nil
 	}
 	return err
 }

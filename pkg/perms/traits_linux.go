@@ -9,7 +9,7 @@ import (
 )
 
 // lookUp reads one part of s's traits through its handle.
-func (s *subject) lookUp(h fd.Handle, part lookup) (err error) {
+func (s *subject) lookUp(h fd.Handle, part lookup, asked *exports) (err error) {
 	s.known |= part
 	switch part {
 	case lookupXattrs:
@@ -23,6 +23,8 @@ func (s *subject) lookUp(h fd.Handle, part lookup) (err error) {
 		var name string
 		name, err = privateMarkerIn(h)
 		s.PrivateMarker = name != ""
+	case lookupExport:
+		s.Export = asked.of(h, s.inode)
 	}
 	return err
 }
@@ -40,13 +42,13 @@ func (t *Tree) Entry(ctx context.Context) (Entry, error) {
 	if err != nil {
 		return Entry{}, err
 	}
-	parts := []lookup{lookupXattrs}
+	parts := []lookup{lookupXattrs, lookupExport}
 	if st.Kind.IsDir() {
 		parts = append(parts, lookupOwnACL, lookupMarker)
 	}
-	var s subject
+	s := subject{inode: inodeOf(st.Inode)}
 	for _, part := range parts {
-		if err := s.lookUp(top, part); err != nil && !errors.Is(err, fs.ErrPermission) {
+		if err := s.lookUp(top, part, t.exports); err != nil && !errors.Is(err, fs.ErrPermission) {
 			return Entry{}, err
 		}
 	}

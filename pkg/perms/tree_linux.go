@@ -26,6 +26,11 @@ type Tree struct {
 	modified  time.Time
 	// openDirs is how many directories a pass keeps open.
 	openDirs int
+	exports  *exports
+}
+
+func newTree(top fd.Handle) *Tree {
+	return &Tree{top: top, openDirs: walk.MaxOpenDirs, exports: new(exports)}
 }
 
 // Open opens the tree at path, which may itself lead through symlinks.
@@ -37,13 +42,15 @@ func Open(ctx context.Context, path string) (*Tree, error) {
 	if err != nil {
 		return nil, err
 	}
+	tree := newTree(top.OnFileSystem(top.FileSystem()))
 	resolved, err := top.Path()
-	return &Tree{top: top, openDirs: walk.MaxOpenDirs, privateName: err == nil && PrivateName(filepath.Base(resolved))}, nil
+	tree.privateName = err == nil && PrivateName(filepath.Base(resolved))
+	return tree, nil
 }
 
-// OpenMount opens the root of a mount, given its mount point and its ID in
+// OpenMount opens the root of a mount, given its mount point, its ID and its type as they are in
 // /proc/self/mountinfo. If path leads anywhere else, the error is ErrMountChanged.
-func OpenMount(ctx context.Context, path string, mountID int) (*Tree, error) {
+func OpenMount(ctx context.Context, path string, mountID int, fsType string) (*Tree, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -58,7 +65,7 @@ func OpenMount(ctx context.Context, path string, mountID int) (*Tree, error) {
 		_ = top.CloseTop()
 		return nil, fmt.Errorf("%w: %s is not the root of mount %d", ErrMountChanged, text.Quote(path), mountID)
 	}
-	return &Tree{top: top, openDirs: walk.MaxOpenDirs}, nil
+	return newTree(top.OnFileSystem(fsType)), nil
 }
 
 // Close lets go of the tree.
@@ -78,13 +85,13 @@ func (t *Tree) Stat(ctx context.Context) (Attrs, error) {
 }
 
 // Look returns the top, with fresh attributes. Of target it heeds the
-// exclusions, ACL, RemoveACL, and whether there is an Owner.
+// exclusions, ACL, RemoveACL, ActAsOwner, and whether there is an Owner.
 //
 // The caller decides on what it returns: if by the time of Fix or FixEmpty the top
 // has a third group, or Safe would now keep it closed, they change nothing and
 // return ErrTopChanged.
 func (t *Tree) Look(ctx context.Context, target Target) (Top, error) {
-	top, st, err := t.until(ctx).probe(ctx, target)
+	top, st, err := t.actingAs(target.ActAsOwner).until(ctx).probe(ctx, target)
 	if err == nil {
 		t.decidedOn, t.modified = &top, st.Modified
 	}
@@ -100,4 +107,13 @@ func (t *Tree) until(ctx context.Context) *Tree {
 	bound := *t
 	bound.top = t.top.Until(ctx)
 	return &bound
+}
+
+// actingAs returns the same tree, whose calls are made as each entry's owner if that is asked for.
+func (t *Tree) actingAs(owners bool) *Tree {
+	acting := *t
+	if owners {
+		acting.top = t.top.AsOwners()
+	}
+	return &acting
 }

@@ -116,7 +116,7 @@ func TestOpenMountOpensOnlyTheMountDecidedOn(t *testing.T) {
 	point, single := filepath.Join(root, "point"), filepath.Join(root, "single")
 	try := func(what, path string, id int, want error) {
 		t.Helper()
-		tree, err := OpenMount(t.Context(), path, id)
+		tree, err := OpenMount(t.Context(), path, id, "tmpfs")
 		if !errors.Is(err, want) {
 			t.Fatalf("%s: %v, want %v", what, err, want)
 		}

@@ -44,6 +44,8 @@ type UndoOptions struct {
 	// would. The top is left alone, and results still name paths from there. It may lie
 	// above, at or below a [Record]'s At. What was moved out of it is not restored.
 	Within string
+	// ActAsOwner is as in [Target].
+	ActAsOwner bool
 	// Progress, if set, is kept up to date. An entry that is restored counts as
 	// Changed, and one that needs nothing as AlreadyRight.
 	Progress *Progress

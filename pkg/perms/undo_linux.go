@@ -36,11 +36,16 @@ func (t *Tree) undo(ctx context.Context, passes []Record, opts UndoOptions, isNF
 	if err := ctx.Err(); err != nil {
 		return tally.result, err
 	}
-	top := t.top.CountedIn(&opts.Progress.calls)
+	top := t.actingAs(opts.ActAsOwner).top.CountedIn(&opts.Progress.calls)
 	nfs4, err := isNFS4(top)
 	if err != nil {
 		return tally.result, fd.TopError(err)
 	}
+	st, err := top.Stat()
+	if err != nil {
+		return tally.result, fd.TopError(err)
+	}
+	mapsIDs := nfs4 && exportOfTop(top, inodeOf(st.Inode)) != ExportRootIsOwner
 	records := make([]undo.Record, len(passes))
 	for i, pass := range passes {
 		records[i] = pass.raw()
@@ -48,7 +53,7 @@ func (t *Tree) undo(ctx context.Context, passes []Record, opts UndoOptions, isNF
 	err = undo.Run(ctx, top, records, undo.Options{
 		DryRun:          opts.DryRun,
 		Within:          opts.Within,
-		Unknowable:      func(id uint32) bool { return nfs4 && Unmapped(id) },
+		Unknowable:      func(id uint32) bool { return mapsIDs && Unmapped(id) },
 		Begin:           tally.begin,
 		Expect:          tally.expect,
 		Done:            tally.done,

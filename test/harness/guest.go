@@ -22,13 +22,27 @@ const (
 	// KernelCephFS is CephFS, for the kernel's client. A pod that names another node gets ceph-fuse.
 	KernelCephFS Store = "kernel-cephfs"
 
-	// These volumes are of kubelet's in-tree NFS type, and static unless Provision makes them.
+	// These volumes are of kubelet's in-tree NFS type unless their Driver is FileDriver, and static unless Provision makes them.
 	NFS3    Store = "nfs3"    // the kernel's server
 	NFS42   Store = "nfs42"   // the kernel's server
 	Ganesha Store = "ganesha" // NFS 4.1, with numeric owners
 	// GaneshaOtherDomain sends owners as names, in an NFSv4 ID domain that is not the client's.
 	GaneshaOtherDomain Store = "ganesha-other-domain"
 )
+
+// Export is one of those that each NFS store has.
+type Export string
+
+// The exports, by what they make of a client's IDs.
+const (
+	Trusting            Export = "trusting"
+	RootSquash          Export = "squashing"
+	AllSquash           Export = "mapping"
+	AllSquashToGroup100 Export = "mapping-to-100"
+)
+
+// UserThatTheServerKnows has no supplementary group on the kernel's server, which runs with manage-gids.
+const UserThatTheServerKnows = 1500
 
 // nfsServer is one of those in test/guest/nfs.sh.
 type nfsServer struct {
@@ -68,24 +82,34 @@ func (c *Cluster) guestVolume(spec VolumeSpec) *Volume {
 func (c *Cluster) exportInGuest(spec VolumeSpec, directory string) (VolumeSpec, *guestFiles) {
 	c.t.Helper()
 	server, _ := spec.Store.nfsServer()
-	export := "trusting"
-	if spec.RootSquash {
-		export = "squashing"
-	}
-	name := path.Join(export, directory)
+	name := path.Join(string(cmp.Or(spec.Export, Trusting)), directory)
 	files := guestFiles{c.Node(Guest), path.Join(server.dir, name)}
 	_, err := files.node.Exec("mkdir -m 750 " + quote(files.dir))
 	c.Must(err)
 
-	edit := spec.EditPV
+	edit, source := spec.EditPV, &corev1.NFSVolumeSource{Server: "127.0.0.1", Path: path.Join(server.prefix, name)}
 	spec.Store, spec.EditPV = Local, func(pv *corev1.PersistentVolume) {
-		pv.Spec.PersistentVolumeSource = corev1.PersistentVolumeSource{NFS: &corev1.NFSVolumeSource{Server: "127.0.0.1", Path: path.Join(server.prefix, name)}}
-		pv.Spec.MountOptions = server.options
+		if spec.Driver == FileDriver {
+			c.mountInGuest(source, server.options, path.Join(c.volumesDir(), pv.Spec.CSI.VolumeHandle))
+		} else {
+			pv.Spec.PersistentVolumeSource, pv.Spec.MountOptions = corev1.PersistentVolumeSource{NFS: source}, server.options
+		}
 		if edit != nil {
 			edit(pv)
 		}
 	}
 	return spec, &files
+}
+
+// mountInGuest puts an export where the CSI driver takes a volume's directory from.
+func (c *Cluster) mountInGuest(source *corev1.NFSVolumeSource, options []string, dir string) {
+	c.t.Helper()
+	_, err := c.Node(Guest).Exec("mount -t nfs -o " + strings.Join(options, ",") + " " + quote(source.Server+":"+source.Path) + " " + quote(dir))
+	c.Must(err)
+	c.cleanup(func() {
+		_, err := c.Node(Guest).Exec("umount " + quote(dir))
+		c.Must(err)
+	})
 }
 
 func (s Store) needsGuest() bool {

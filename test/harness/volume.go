@@ -44,7 +44,7 @@ type VolumeSpec struct {
 	FSType      string
 	Annotations map[string]string // on the claim
 	Habits      Habits
-	RootSquash  bool // on an NFS store: the export squashes root
+	Export      Export // on an NFS store; Trusting
 
 	Static bool                           // the PV is written by hand
 	NFS    bool                           // static, and of kubelet's in-tree NFS type

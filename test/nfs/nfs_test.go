@@ -85,30 +85,6 @@ func touchAsUser(t *testing.T, path string) error {
 	return cmd.Run()
 }
 
-func TestRootSquashIsRefusedWithoutAChmod(t *testing.T) {
-	eachVersion(t, func(t *testing.T, version string) {
-		for name, tree := range map[string]listing{
-			"root's": {"./": "0755 0:0", "file": "0644 0:0"},
-			// Squashed root owns these, so a chmod would succeed.
-			"nobody's":       {"./": "0755 65534:0", "file": "0644 65534:0"},
-			"nobody's empty": {"./": "0755 65534:0"},
-		} {
-			t.Run(name, func(t *testing.T) {
-				s := newShare(t, version, squashing, tree)
-				var out string
-				rpcs := s.rpcs(t, func() { out = nodeagent(t, 1, "fix", s.client, "--group", "100") })
-				if !strings.Contains(out, "squash") {
-					t.Errorf("the message does not name root squash:\n%s", out)
-				}
-				if rpcs["SETATTR"] != 1 {
-					t.Errorf("%d SETATTR calls, want the refused chown alone", rpcs["SETATTR"])
-				}
-				tree.expect(t, s.server)
-			})
-		}
-	})
-}
-
 // NFSv3 carries POSIX ACLs in a side protocol. NFSv4 has none, and the pass must complete without.
 func TestACL(t *testing.T) {
 	before := listing{"./": "0755 0:0", "dir/": "0755 1000:1000"}

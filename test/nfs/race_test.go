@@ -18,15 +18,22 @@ import (
 
 // Without fchmodat2 the pass changes modes by another route, which must be as contained.
 func TestSwappedSymlinkLeadsNowhere(t *testing.T) {
-	t.Run("tmpfs", func(t *testing.T) { race(t, t.TempDir(), 3000) })
-	t.Run("nfs", func(t *testing.T) { race(t, newShare(t, "4.2", trusting, listing{"./": "0755 0:0"}).client, 300) })
+	t.Run("tmpfs", func(t *testing.T) { race(t, t.TempDir(), 3000, false) })
+	t.Run("nfs", func(t *testing.T) {
+		race(t, newShare(t, "4.2", trusting, listing{"./": "0755 0:0"}).client, 300, false)
+	})
+	t.Run("tmpfs as owner", func(t *testing.T) { race(t, t.TempDir(), 3000, true) })
+	t.Run("nfs as owner", func(t *testing.T) { race(t, newShare(t, "4.2", trusting, listing{"./": "0755 0:0"}).client, 300, true) })
 }
 
-func race(t *testing.T, top string, rounds int) {
+// racer owns the entries and the file outside, so that it could change both.
+const racer = 1000
+
+func race(t *testing.T, top string, rounds int, asOwner bool) {
 	t.Helper()
 	ctx := t.Context()
 	outside := filepath.Join(t.TempDir(), "outside")
-	must(t, os.WriteFile(outside, nil, 0o600))
+	must(t, errors.Join(os.WriteFile(outside, nil, 0o600), os.Chown(outside, racer, 0), os.Chmod(filepath.Dir(filepath.Dir(outside)), 0o755)))
 	escaped := func() bool {
 		var st unix.Stat_t
 		must(t, unix.Stat(outside, &st))
@@ -44,7 +51,7 @@ func race(t *testing.T, top string, rounds int) {
 	for round := range rounds {
 		tree, err := perms.Open(ctx, top)
 		must(t, err)
-		result, err := tree.Fix(ctx, perms.Target{Group: 100, Rule: perms.Kubelet}, perms.Options{})
+		result, err := tree.Fix(ctx, perms.Target{Group: 100, Rule: perms.Kubelet, ActAsOwner: asOwner}, perms.Options{})
 		must(t, errors.Join(err, tree.Close()))
 		if result.Failed > 0 || escaped() {
 			t.Fatalf("round %d: escaped: %t; failures: %v", round, escaped(), result.Failures)
@@ -67,8 +74,8 @@ func swap(ctx context.Context, top, outside string) error {
 	name, next := top+"/entry", top+"/next"
 	for ctx.Err() == nil {
 		err := errors.Join(
-			unix.Mknod(next, unix.S_IFREG|0o644, 0), unix.Rename(next, name),
-			unix.Symlink(outside, next), unix.Rename(next, name))
+			unix.Mknod(next, unix.S_IFREG|0o644, 0), unix.Lchown(next, racer, 0), unix.Rename(next, name),
+			unix.Symlink(outside, next), unix.Lchown(next, racer, 0), unix.Rename(next, name))
 		if err != nil {
 			return err
 		}

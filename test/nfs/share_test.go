@@ -23,6 +23,7 @@ import (
 const (
 	trusting  = "trusting"
 	squashing = "squashing"
+	mapping   = "mapping"
 	// onExt4 is added by server.sh.
 	onExt4 = "ext4"
 )

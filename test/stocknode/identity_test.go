@@ -9,44 +9,8 @@ import (
 	"testing"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/control"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/harness"
 )
-
-func TestRootSquashIsNamedAndNothingChanges(t *testing.T) {
-	onEach(t, nfsStores(), func(t *testing.T, c *harness.Cluster, store harness.Store) {
-		longExceptOn(t, store, harness.NFS42)
-		// Squashed root owns these, so a chmod would succeed, and open them to the wrong group.
-		tree := []string{"/ 0755 65534:0", "notes 0644 65534:0"}
-		data := c.Volume(harness.VolumeSpec{Store: store, RootSquash: true, EditPV: consent, Tree: tree})
-
-		pod := runOn(c, data, "")
-
-		if event := pod.AwaitEvent("Refused"); event.Type != "Warning" || !strings.Contains(event.Message, "squash") {
-			t.Errorf("want a Warning that names root squash; got %s", pod.Events())
-		}
-		data.WantTree(tree...)
-		wantDenied(t, pod, "touch /data/new")
-	})
-}
-
-func TestOpenTopUnderRootSquashNeedsNoWarning(t *testing.T) {
-	long(t)
-	onEach(t, nfsStores(), func(t *testing.T, c *harness.Cluster, store harness.Store) {
-		open := c.Volume(harness.VolumeSpec{Store: store, RootSquash: true, Tree: []string{"/ 0777 0:0"}})
-		closed := c.Volume(harness.VolumeSpec{Store: store, RootSquash: true, Tree: []string{"/ 0755 0:0"}})
-
-		pod := runOn(c, open, "touch /data/first")
-
-		open.WantTree("/ 0777 0:0", "first 0644 1000:1000")
-		pod.AwaitScope("the verdict", func(scope control.Scope) bool { return scope.State != policy.Pending && scope.State != policy.Fixing })
-		// Events are sent in order, so this one shows that none is on its way.
-		runOn(c, closed, "").AwaitEvent("Refused")
-		if warnings := pod.Events().Warnings(); len(warnings) > 0 {
-			t.Errorf("the pod can write, yet: %s", warnings)
-		}
-	})
-}
 
 // The server has names for root and the group 100, and the client shows each of them as 65534.
 func TestOtherIDDomainIsNamedAsTheCause(t *testing.T) {

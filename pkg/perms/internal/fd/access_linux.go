@@ -19,29 +19,52 @@ type Credentials struct {
 
 // AccessAs returns the read, write and search bits that the storage grants on h to a process with c and no capability.
 func (h Handle) AccessAs(c Credentials) (granted Mode, err error) {
-	const flags = unix.AT_EMPTY_PATH | unix.AT_EACCESS
-	// As in ProbeKernel. An old seccomp filter gives EPERM, which would pass for the storage's answer.
-	if err := unix.Faccessat2(-1, "", unix.R_OK, flags); !errors.Is(err, unix.EBADF) {
-		return 0, fmt.Errorf("%w: it takes Linux 5.8: %w", ErrCannotAsk, os.NewSyscallError("faccessat2", err))
+	err = h.askAs(c, func(h Handle) (err error) {
+		granted, err = h.grants()
+		return err
+	})
+	return granted, err
+}
+
+// MayWriteAs is AccessAs for the write bit. A read-only mount gives an error, and no answer.
+func (h Handle) MayWriteAs(c Credentials) (bool, error) {
+	err := h.askAs(c, func(h Handle) error { return h.access(unix.W_OK) })
+	if errors.Is(err, unix.EACCES) {
+		return false, nil
 	}
+	return err == nil, err
+}
+
+const accessFlags = unix.AT_EMPTY_PATH | unix.AT_EACCESS
+
+func (h Handle) access(bits Mode) error {
+	return h.call("access", func() error { return unix.Faccessat2(h.fd, "", uint32(bits), accessFlags) })
+}
+
+func (h Handle) askAs(c Credentials, ask func(Handle) error) (err error) {
+	// As in ProbeKernel. An old seccomp filter gives EPERM, which would pass for the storage's answer.
+	if err := unix.Faccessat2(-1, "", unix.R_OK, accessFlags); !errors.Is(err, unix.EBADF) {
+		return fmt.Errorf("%w: it takes Linux 5.8: %w", ErrCannotAsk, os.NewSyscallError("faccessat2", err))
+	}
+	h.caller = asProcess
 	onDisposableThread(func() {
 		if err = c.assume(); err != nil {
 			err = fmt.Errorf("%w: it takes the capabilities SETUID and SETGID: %w", ErrCannotAsk, err)
 			return
 		}
-		granted, err = h.grants(flags)
+		err = ask(h)
 	})
-	return granted, err
+	return err
 }
 
 // grants asks for all three bits at once, which is the usual answer, and then for each.
-func (h Handle) grants(flags int) (granted Mode, err error) {
+func (h Handle) grants() (granted Mode, err error) {
 	const all = unix.R_OK | unix.W_OK | unix.X_OK
 	for _, bits := range []Mode{all, unix.R_OK, unix.W_OK, unix.X_OK} {
 		if granted.Has(bits) {
 			continue
 		}
-		switch err := h.call("access", func() error { return unix.Faccessat2(h.fd, "", uint32(bits), flags) }); {
+		switch err := h.access(bits); {
 		case err == nil:
 			granted |= bits
 		case errors.Is(err, unix.EACCES), errors.Is(err, unix.EROFS), errors.Is(err, unix.EPERM): // EPERM is for an immutable one.

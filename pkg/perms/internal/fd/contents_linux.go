@@ -14,7 +14,7 @@ const MaxDigested = 256 << 20
 // OpenContents opens for reading the very file that h is. It leaves the access
 // time alone, and does not wait for a tenant to give up a lease.
 func (h Handle) OpenContents() (Handle, error) {
-	contents := Handle{mount: h.mount, until: h.until}
+	contents := h.next()
 	err := h.call("open", func() (err error) {
 		contents.fd, err = unix.Open(h.procPath(), unix.O_RDONLY|unix.O_NOATIME|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 		return err

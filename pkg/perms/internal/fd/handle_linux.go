@@ -57,16 +57,28 @@ type Handle struct {
 	*mount
 	fd int
 	// until, if set, fails every call once it has ended.
-	until context.Context
+	until  context.Context
+	caller caller
+}
+
+// next returns a handle for a descriptor that is about to be opened from h.
+func (h Handle) next() Handle {
+	h.fd = 0
+	return h
 }
 
 // call makes one system call, again if a signal interrupts it.
 func (h Handle) call(name string, syscall func() error) error {
+	return h.callInGroup(KeepID, name, syscall)
+}
+
+// callInGroup is call for one that gives the inode another group.
+func (h Handle) callInGroup(gid uint32, name string, syscall func() error) error {
 	for {
 		if h.until != nil && h.until.Err() != nil {
 			return h.until.Err()
 		}
-		err := syscall()
+		err := h.asCaller(gid, syscall)
 		if errors.Is(err, unix.EINTR) {
 			continue
 		}
@@ -118,7 +130,7 @@ func (h Handle) OpensPaths() bool { return h.openat2 }
 // a single one and not "..". A symlink is not followed, and a mount point gives EXDEV.
 func (h Handle) Open(name string) (Handle, error) {
 	const flags = unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC
-	child := Handle{mount: h.mount, until: h.until}
+	child := h.next()
 	if h.openat2 {
 		how := unix.OpenHow{Flags: flags, Resolve: unix.RESOLVE_NO_XDEV | unix.RESOLVE_NO_SYMLINKS}
 		err := h.call("open", func() (err error) {
@@ -169,7 +181,10 @@ func (h Handle) mountID() (int, error) {
 // Chown sets the owner and the group in one call, and either may be KeepID.
 // It also drops a file's set-ID bits and capabilities.
 func (h Handle) Chown(uid, gid uint32) error {
-	return h.call("chown", func() error {
+	if uid != KeepID {
+		h.caller = asProcess
+	}
+	return h.callInGroup(gid, "chown", func() error {
 		return unix.Fchownat(h.fd, "", int(uid), int(gid), unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW)
 	})
 }

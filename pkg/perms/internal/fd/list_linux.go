@@ -15,7 +15,7 @@ import (
 
 // OpenListing returns a handle of the same directory that can also be listed.
 func (h Handle) OpenListing() (Handle, error) {
-	listing := Handle{mount: h.mount, until: h.until}
+	listing := h.next()
 	flags := unix.O_RDONLY | unix.O_DIRECTORY | unix.O_CLOEXEC | unix.O_NOATIME
 	open := func() (err error) {
 		listing.fd, err = unix.Openat(h.fd, ".", flags, 0)

@@ -41,6 +41,9 @@ func (h Handle) StatEntry(name string) (Status, error) {
 func (h Handle) stat(name string, sync, times int) (Status, error) {
 	const fields = ruleFields | unix.STATX_INO | unix.STATX_BTIME
 	var st unix.Statx_t
+	if name == "" { // It takes no permission.
+		h.caller = asProcess
+	}
 	err := h.call("stat", func() error {
 		return unix.Statx(h.fd, name, unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW|unix.AT_NO_AUTOMOUNT|sync, fields|times, &st)
 	})

@@ -17,6 +17,7 @@ type traits struct {
 	scattersInodes bool
 	// listsAttributes is set for NFS with READDIRPLUS.
 	listsAttributes bool
+	nfs             bool
 	// nfs4 is set where a list of extended attributes may cost a request, and
 	// does not tell whether there is an ACL.
 	nfs4 bool
@@ -40,8 +41,29 @@ func (h Handle) ForWalk() Handle {
 		known.nfs4 = own.FSType == "nfs4"
 	}
 	h.mount = &known
+	return h.OnFileSystem(own.FSType)
+}
+
+// OnFileSystem returns the same descriptor, which knows the type that the mount table gives its storage.
+func (h Handle) OnFileSystem(fsType string) Handle {
+	if fsType == "nfs" || fsType == "nfs4" {
+		known := *h.mount
+		known.nfs = true
+		h.mount, h.caller = &known, max(h.caller, inGroup)
+	}
 	return h
 }
+
+// FileSystem returns that type, or "" for a mount that has left the table.
+func (h Handle) FileSystem() string {
+	if own, _ := h.mountInfo(); own != nil {
+		return own.FSType
+	}
+	return ""
+}
+
+// IsNFS needs ForWalk or OnFileSystem.
+func (h Handle) IsNFS() bool { return h.nfs }
 
 // forgoesListedAttributes reports whether an NFS client with this mount option
 // cannot be made to fetch attributes with a listing.

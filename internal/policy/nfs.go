@@ -1,0 +1,153 @@
+package policy
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
+)
+
+// This file is what follows from an NFS server that goes by other IDs than the client sends.
+
+// OnNFS goes by the mount or, where only the API is known, by the driver.
+func (r Request) OnNFS() bool {
+	nfsDrivers := []string{cluster.NFSDriver, "nfs.csi.k8s.io", "efs.csi.aws.com"}
+	return strings.HasPrefix(r.FileSystem, "nfs") || r.driverIn(nfsDrivers)
+}
+
+// kubeletWasRefused reports whether kubelet's walk has met root squash. Its chown then fails, and its chmod
+// does not: it leaves a provisioner's top as 2775 65534:65534, and takes setgid from 2775 65534:100.
+func (r Request) kubeletWasRefused(top *Observation) bool {
+	return r.kubeletWalks() && top != nil && top.Export.Squashes() && (!top.Marked() || top.HasRootsGroup())
+}
+
+// sharesOneUser is for a server on which every pod is the top's owner.
+func sharesOneUser(top perms.Top) Verdict {
+	return because(LeftToDriver, fmt.Sprintf("the server lets any user write to it (%s), as under all_squash or mapall, so fsGroup has no effect", top.Attrs))
+}
+
+const (
+	toTrustRoot  = "Have the server's admin export it with no_root_squash for the nodes."
+	toMapNoUsers = "Have the server's admin remove all_squash or mapall from the export, or give the files to its anonuid; or make the export writable."
+	toMapIDs     = "give the nodes and the server the same Domain in idmapd.conf and the same users, or have the server send numeric IDs."
+)
+
+// diagnose says what the server's answers show of an entry that no pass may change, and the setting on the server that cures it.
+func diagnose(export perms.Export, owner uint32) (cause, remedy string) {
+	switch {
+	case export == perms.ExportSquashesRoot && owner == 0:
+		return "the server does not let root change root's own files (root squash)", toTrustRoot
+	case export == perms.ExportSquashesRoot:
+		return "the server squashes root", toTrustRoot
+	case export == perms.ExportDeniesOwner:
+		return "the server lets not even the owner write (all_squash, mapall, or a read-only export)", toMapNoUsers
+	default:
+		return "", ""
+	}
+}
+
+// naming adds to a verdict what the server has to do with it.
+func (r Request) naming(v Verdict, top perms.Top) Verdict {
+	if cause, _ := diagnose(top.Export, top.UID); cause != "" {
+		v.Cause += "; " + cause
+	}
+	mayMapIDs := r.FileSystem == "" || r.FileSystem == "nfs4"
+	ownerIsReal := top.Export == perms.ExportRootIsOwner || top.Export == perms.ExportSquashesAll
+	id := top.GID
+	if !perms.Unmapped(id) {
+		id = top.UID
+	}
+	// The server judges by the real IDs, so no remedy that uses the one shown can work.
+	switch {
+	case !perms.Unmapped(id), !mayMapIDs, ownerIsReal:
+	case top.Export == perms.ExportHidesOwner, top.GID > math.MaxInt32: // No pod can have such a group, unlike nobody's 65534 or 99.
+		v.Cause += fmt.Sprintf("; %d is what NFSv4 ID mapping shows for a name that the node cannot map", id)
+		v.Remedy, v.More = "To have the real IDs shown, "+toMapIDs, ""
+	default:
+		v.Cause += fmt.Sprintf("; %d may be nobody, or come from NFSv4 ID mapping", id)
+		v.More = strings.TrimSpace(fmt.Sprintf("If the server shows another ID than %d, %s\n%s", id, toMapIDs, v.More))
+	}
+	return v
+}
+
+// Refusal completes the verdict on a pass that the storage has refused. If the server's answers
+// show why, the remedies that work on such a server take the place of the verdict's own.
+func (r Request) Refusal(v Verdict, top Observation) Verdict {
+	if cause, _ := diagnose(top.Export, top.UID); cause != "" {
+		v.Remedy, v.Cause = "", fmt.Sprintf("its top directory (%s) cannot be changed", top.Attrs)
+		v = v.offering(r.Remedies(r.DenialByTop(top)))
+	}
+	return r.naming(v, top.Top)
+}
+
+// squashedRoot is for a pod that runs as root, which a server that squashes root takes for nobody.
+func (r Request) squashedRoot(top Observation) (v Verdict, warns bool) {
+	isDenied := top.Export.Refuses(perms.Target{}, top.UID) && top.Export != perms.ExportSquashesAll &&
+		!slices.ContainsFunc(r.mounts(), func(m cluster.ClaimMount) bool {
+			id := r.identity(m)
+			id.UID = nil
+			return top.GID != 0 && id.InGroup(top.GID) && id.Access(top.Attrs)&r.needs() == r.needs()
+		})
+	switch cause, remedy := diagnose(top.Export, top.UID); {
+	case r.ReadOnly(), !top.Export.Squashes():
+		return Verdict{}, false
+	case isDenied:
+		cause = fmt.Sprintf("root cannot write to %s (%s): %s", r.noun(), top.Attrs, cause)
+		return Verdict{State: NoAccess, Cause: cause, Remedy: remedy, Key: "root is squashed"}, true
+	default:
+		return Verdict{
+			State:  RunsAsRoot,
+			Cause:  fmt.Sprintf("the pod runs as root, but %s (%s) shows root squash, so its own chown fails with \"Operation not permitted\"", r.noun(), top.Attrs),
+			Remedy: "Run the pod as the user that its program needs, with an fsGroup.",
+			More:   toTrustRoot,
+		}, false
+	}
+}
+
+// asPrimary returns an identity whose supplementary group has become its primary one, if that is the top's.
+// A server that looks up a user's groups itself still takes the primary group from the client.
+func (r Request) asPrimary(id perms.Identity, top perms.Attrs) (_ perms.Identity, differs bool) {
+	differs = r.OnNFS() && id.GID != top.GID && id.InGroup(top.GID)
+	id.GID = top.GID
+	return id, differs
+}
+
+// deniedByServer is for a top whose mode admits the pod. It names only what the server's other answers leave possible.
+func (r Request) deniedByServer(p process, c Checked) Verdict {
+	const maxAuthSysGroups = 16
+	top := c.Top
+	v := Verdict{State: NoAccess, Key: causeKey("server", p)}
+	v.Cause = fmt.Sprintf("the server does not let %s %s %s, although its mode (%s) does", p, r.verb(), r.noun(), top.Attrs)
+	primary, differs := r.asPrimary(p.Identity, top.Attrs)
+	answer, asked := c.TopAccess[r.keyOf(primary)]
+	cause, remedy := diagnose(top.Export, top.UID)
+	switch primaryWorks := differs && asked && r.needs()&^answer == 0; {
+	case primaryWorks:
+		v.Remedy = fmt.Sprintf("Set the pod's securityContext.runAsGroup to %d, and recreate the pod.", top.GID)
+		if len(p.Groups) > maxAuthSysGroups {
+			v.Cause += fmt.Sprintf(": NFS sends only %d of the pod's supplementary groups", maxAuthSysGroups)
+			break
+		}
+		v.Cause += ": it looks up that user's groups itself (manage-gids)"
+		v.More = fmt.Sprintf("On the server, set manage-gids=n in /etc/nfs.conf, or add %s to group %d.", p, top.GID)
+	case top.Export == perms.ExportDeniesOwner:
+		v.Cause, v.Remedy = v.Cause+": "+cause, remedy
+	case top.Export == perms.ExportSquashesRoot && top.UID == 0: // Root is denied, so no owner could be asked about.
+		v.Cause, v.Remedy = v.Cause+": it maps every user to one (all_squash or mapall), or the export is read-only", toMapNoUsers
+	default:
+		v.Cause += ", so it goes by other IDs or rules than the pod's"
+		v.Remedy = "Ask its admin to check the export: its ID mapping, its ACLs, and whether it is read-only."
+	}
+	return v
+}
+
+// onServer is the remedy that only the server's admin has, if its export is what keeps a pass from an entry.
+func onServer(e Entry) []Remedy {
+	if _, remedy := diagnose(e.Export, e.UID); remedy != "" {
+		return []Remedy{{Kind: OnServer, For: Admin, Action: strings.TrimSuffix(remedy, ".")}}
+	}
+	return nil
+}

@@ -1,0 +1,111 @@
+package perms
+
+import (
+	"errors"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms/internal/fd"
+)
+
+// askExport asks the server about one entry, in two or three requests that the client caches.
+// It has no error: one that lasts is met by the next call too.
+func askExport(h fd.Handle, in inode) Export {
+	if !h.IsNFS() || !in.showsExport() {
+		return ExportUnknown
+	}
+	var failed error
+	mayWrite := func(uid uint32) bool {
+		may, err := h.MayWriteAs(fd.Credentials{UID: uid, GID: strangerTo(in.GID)})
+		failed = errors.Join(failed, err)
+		return may
+	}
+	export := ExportTrustsRoot
+	switch rootMay := mayWrite(0); {
+	case !rootMay && (in.UID == 0 || mayWrite(in.UID)):
+		export = ExportSquashesRoot
+	case !rootMay:
+		export = ExportDeniesOwner
+	case mayWrite(strangerTo(in.UID)):
+		export = ExportSquashesAll
+	case !Unmapped(in.UID):
+	case !mayWrite(in.UID):
+		export = ExportHidesOwner
+	case !keepsRootsGroup(h, in.Attrs):
+		export = ExportRootIsOwner
+	}
+	if failed != nil {
+		return ExportUnknown
+	}
+	return export
+}
+
+// showsExport reports whether only root and the owner may write to an entry, leaving its group aside.
+func (in inode) showsExport() bool {
+	const ownerWrites, othersWrite = 0o200, 0o002
+	return (in.kind.IsDir() || in.kind.IsRegular()) && in.Mode&(ownerWrites|othersWrite) == ownerWrites
+}
+
+// keepsRootsGroup tells a program that runs as nobody on a trusting export from a squashed root. A server
+// that squashes takes group 0 for nobody's too. That shows just where it matters, as on 0750 65534:65534.
+func keepsRootsGroup(h fd.Handle, a Attrs) bool {
+	onlyGroups := a.Mode.ofGroup() &^ a.Mode.ofOthers()
+	if onlyGroups == 0 || a.GID != 0 && !Unmapped(a.GID) {
+		return false
+	}
+	granted, err := h.AccessAs(fd.Credentials{UID: strangerTo(a.UID), GID: 0})
+	isInGroup := Mode(granted).has(onlyGroups)
+	return err != nil || isInGroup == (a.GID == 0)
+}
+
+// exportOfTop takes 0777 65534:65534, which provisioners make and which gives no answer, for squashed root's.
+// If that is wrong nobody loses by it: all keep the top, and the rule is stricter with root's entries than with a user's.
+func exportOfTop(h fd.Handle, in inode) Export {
+	if h.IsNFS() && Unmapped(in.UID) && in.Mode.ofOthers() == rwx {
+		return ExportRootIsOwner
+	}
+	return askExport(h, in)
+}
+
+// exports remembers a tree's answers by owner, so that they cost no request for each file.
+type exports struct {
+	mu      sync.Mutex
+	byOwner map[uint32]Export
+}
+
+func (x *exports) of(h fd.Handle, in inode) Export {
+	const maxOwners = 4096
+	if !h.IsNFS() {
+		return ExportUnknown
+	}
+	// Under ID mapping, one shown owner stands for many. Whose a closed entry is decides on a Warning.
+	if Unmapped(in.UID) && !in.readableWith(in.Mode.ofOthers()) {
+		return askExport(h, in)
+	}
+	export := x.known(in.UID)
+	if export != ExportUnknown {
+		return export
+	}
+	export = askExport(h, in)
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.byOwner == nil || len(x.byOwner) == maxOwners {
+		x.byOwner = map[uint32]Export{}
+	}
+	if export != ExportUnknown {
+		x.byOwner[in.UID] = export
+	}
+	return export
+}
+
+func (x *exports) known(owner uint32) Export {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return x.byOwner[owner]
+}
+
+// isSquashRefusal is for an entry that gave no answer beforehand, such as a symlink or 0444 1000:1000.
+func (p *pass) isSquashRefusal(e entry, err error) bool {
+	return p.top.IsNFS() && errors.Is(err, unix.EPERM) && !e.showsExport() && p.tree.exports.known(e.UID) != ExportTrustsRoot
+}

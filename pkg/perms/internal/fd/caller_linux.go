@@ -1,0 +1,77 @@
+package fd
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+)
+
+// An NFS server goes by the IDs that come with each request, and knows nothing of capabilities. One that squashes
+// root takes the agent for a user such as 65534, who may give its own files only to a group that it is in,
+// and loses setgid at a chmod outside it. So on NFS each call borrows the group of its inode.
+
+// caller says which of its inode's IDs a handle's calls are made with.
+type caller uint8
+
+const (
+	asProcess caller = iota
+	inGroup
+	// asOwner borrows the group too. Root's inodes are left to the process itself.
+	asOwner
+)
+
+// AsOwners returns the same descriptor. Its calls, and those of the handles opened from it,
+// are made as the owner of their inode, but for a chown that changes the owner.
+func (h Handle) AsOwners() Handle {
+	h.caller = asOwner
+	return h
+}
+
+// callerIDs returns the user and the group for the next call. Either may be KeepID.
+func (h Handle) callerIDs() (uid, gid uint32, err error) {
+	var st unix.Statx_t // From the client's cache. If that is out of date, the server refuses the call.
+	err = unix.Statx(h.fd, "", unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW|unix.AT_NO_AUTOMOUNT|unix.AT_STATX_DONT_SYNC, unix.STATX_UID|unix.STATX_GID, &st)
+	if h.caller != asOwner || st.Uid == 0 {
+		st.Uid = KeepID
+	}
+	return st.Uid, st.Gid, err
+}
+
+// asCaller makes one system call. Unless newGroup is KeepID, it is made in that group.
+func (h Handle) asCaller(newGroup uint32, syscall func() error) error {
+	if h.caller == asProcess {
+		return syscall()
+	}
+	uid, gid, err := h.callerIDs()
+	if err != nil {
+		return err
+	}
+	if newGroup != KeepID {
+		gid = newGroup
+	}
+	return withIDs(uid, gid, syscall)
+}
+
+// withIDs lends the calling thread an fsuid and an fsgid for one system call. Without the capabilities
+// SETUID and SETGID it keeps its own, and the storage answers accordingly.
+func withIDs(uid, gid uint32, syscall func() error) error {
+	runtime.LockOSThread()
+	ownUID, ownGID := swapIDs(uid, gid)
+	err := syscall()
+	swapIDs(ownUID, ownGID)
+	// Neither call reports a failure. A thread that stays locked runs no other goroutine, and ends with this one.
+	if nowUID, nowGID := swapIDs(KeepID, KeepID); nowUID != ownUID || nowGID != ownGID {
+		return errors.Join(err, fmt.Errorf("the thread has stayed %d:%d", nowUID, nowGID))
+	}
+	runtime.UnlockOSThread()
+	return err
+}
+
+// swapIDs sets the thread's fsuid and fsgid, and returns those that it had.
+func swapIDs(uid, gid uint32) (oldUID, oldGID uint32) {
+	group, _ := unix.SetfsgidRetGid(int(gid)) // Both return the old ID, whatever happens.
+	user, _ := unix.SetfsuidRetUid(int(uid))
+	return uint32(user), uint32(group)
+}
