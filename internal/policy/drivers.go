@@ -14,23 +14,19 @@ type habits struct {
 	appliesGroup bool
 	// oneIdentity says that all pods reach the storage with the mount's credentials, unless it is mounted over NFS.
 	oneIdentity bool
-	// identityMark is in the handle of a volume whose server replaces every caller's identity.
-	identityMark string
+	// accessPoint returns the ID of the access point that replaces every caller's identity, or "" if there is none.
+	accessPoint func(*cluster.Volume) string
 	// forgetsTop says that a volume's root does not keep its group and mode.
 	forgetsTop bool
 	// virtualNames are listed in a volume's root, but are not its data.
 	virtualNames []string
-	// importAnnotation is on a claim whose volume existed before it.
-	importAnnotation string
-	// directory returns a provisioned volume's path on the server, or "" if it is not known.
-	directory func(*cluster.Volume) string
+	// staticKind is StaticKind for a volume that looks newly provisioned.
+	staticKind func(Request) string
 	// locate returns a volume's server, or "" if that is not known, and its directory there.
 	locate func(*cluster.Volume) (server, directory string)
 	// sharedHandles says that PersistentVolumes for different directories may have one handle.
 	sharedHandles bool
 }
-
-const accessPointMark = ":fsap-"
 
 // habitsOf is the one table of all that is particular to a driver. The name is in lower case.
 func habitsOf(driver string) habits {
@@ -45,7 +41,7 @@ func habitsOf(driver string) habits {
 
 	case "efs.csi.aws.com":
 		// Behind an access point every pod is the owner, even of 0700 50001:50001, and root cannot chown.
-		return habits{identityMark: accessPointMark, locate: locateEFS}
+		return habits{accessPoint: efsAccessPoint, locate: locateEFS}
 
 	case "seaweedfs-csi-driver":
 		// Each mount shows its root as 0777 0:0, so a second group would take the first one's files.
@@ -53,22 +49,26 @@ func habitsOf(driver string) habits {
 
 	case "csi.juicefs.com":
 		// The client makes these up, and they ignore chown and chmod. Under prefix-internal they begin with .jfs.
-		return habits{virtualNames: []string{
+		virtualNames := []string{
 			".accesslog", ".config", ".control", ".stats", ".trash",
 			".jfs.accesslog", ".jfs.config", ".jfs.control", ".jfs.stats", ".jfs.trash",
-		}}
+		}
+		// Under pathPattern it takes over a directory that exists: the root, if the pattern comes to nothing.
+		return habits{virtualNames: virtualNames, staticKind: directoryInAttribute("subpath")}
 
 	case "csi.trident.netapp.io":
-		// An imported volume gets a PersistentVolume that looks like a new one's.
-		return habits{importAnnotation: "trident.netapp.io/importOriginalName"}
+		return habits{staticKind: tridentKind}
+
+	case "spectrumscale.csi.ibm.com":
+		return habits{staticKind: storageScaleKind}
 
 	case cluster.NFSDriver:
 		// Under pathPattern, nfs-subdir-external-provisioner takes over a directory that exists.
-		return habits{directory: func(v *cluster.Volume) string { return v.Handle }, locate: locateInTreeNFS}
+		return habits{staticKind: func(r Request) string { return r.directoryKind(r.Volume.Handle) }, locate: locateInTreeNFS}
 
 	case "nfs.csi.k8s.io":
 		// So does csi-driver-nfs under subDir.
-		return habits{directory: func(v *cluster.Volume) string { return v.Attributes["subdir"] }, locate: locateNFS}
+		return habits{staticKind: directoryInAttribute("subdir"), locate: locateNFS}
 
 	case "fsx.csi.aws.com":
 		// The handle is the file system's ID. The directory is in the attributes or the mount options.
@@ -79,6 +79,49 @@ func habitsOf(driver string) habits {
 	}
 }
 
+// tridentKind goes by the claim, since each of these gets a PersistentVolume that looks like a new one's.
+func tridentKind(r Request) string {
+	has := func(name string) bool { return slices.Contains(r.Claim.OtherAnnotations, "trident.netapp.io/"+name) }
+	switch {
+	case has("importOriginalName"):
+		return "an imported volume"
+	case has("shareFromPVC"), has("shareToNamespace"):
+		return "a volume that namespaces share"
+	default:
+		return ""
+	}
+}
+
+// storageScaleKind goes by the StorageClass's parameters, which the driver copies into the attributes.
+func storageScaleKind(r Request) string {
+	switch {
+	case r.Volume.Attributes["existingvolume"] == "yes":
+		return "an existing fileset"
+	case strings.EqualFold(r.Volume.Attributes["volumetype"], "cache"):
+		return "a cache of other storage"
+	default:
+		return ""
+	}
+}
+
+func directoryInAttribute(key string) func(Request) string {
+	return func(r Request) string {
+		directory, known := r.Volume.Attributes[key]
+		if !known {
+			return ""
+		}
+		return r.directoryKind(directory)
+	}
+}
+
+// directoryKind takes a directory for new only if it is named for its PersistentVolume.
+func (r Request) directoryKind(directory string) string {
+	if strings.Contains(directory, r.Volume.Name) {
+		return ""
+	}
+	return "a volume that may reuse an existing directory"
+}
+
 func (r Request) habits() habits { return habitsOf(strings.ToLower(r.Volume.Driver)) }
 
 func (r Request) inVirtualName() bool {
@@ -86,11 +129,17 @@ func (r Request) inVirtualName() bool {
 	return slices.Contains(r.habits().virtualNames, first)
 }
 
+func (r Request) accessPoint() string {
+	if find := r.habits().accessPoint; find != nil {
+		return find(r.Volume)
+	}
+	return ""
+}
+
 // ForcesIdentity reports whether the server replaces every caller's identity, so
 // that owners and modes do not tell what a pod can do.
 func (r Request) ForcesIdentity() bool {
-	mark := r.habits().identityMark
-	if mark == "" || !strings.Contains(r.Volume.Handle, mark) {
+	if r.accessPoint() == "" {
 		return false
 	}
 	// An access point that was made by hand need not have an identity. Only its admin knows.
@@ -100,9 +149,7 @@ func (r Request) ForcesIdentity() bool {
 // modesDecide reports whether a pod's own IDs and an entry's mode settle its
 // access, as far as the API shows.
 func (r Request) modesDecide() bool {
-	overridesIdentity := func(option string) bool {
-		return option == "noperm" || strings.HasPrefix(option, "sec=krb5") || strings.HasPrefix(option, "accesspoint=")
-	}
+	overridesIdentity := func(option string) bool { return option == "noperm" || strings.HasPrefix(option, "sec=krb5") }
 	oneIdentity := r.habits().oneIdentity && !strings.EqualFold(r.Volume.Attributes["protocol"], "nfs")
 	return !oneIdentity && !r.ForcesIdentity() && !slices.ContainsFunc(r.mountOptions(), overridesIdentity)
 }
@@ -117,17 +164,11 @@ func (r Request) Static() bool { return r.StaticKind() != "" }
 
 // StaticKind names what makes a volume static, such as "an imported volume". It is empty for any other.
 func (r Request) StaticKind() string {
-	habits := r.habits()
-	switch {
-	case r.Volume.Static:
+	if r.Volume.Static {
 		return "a statically provisioned volume"
-	case slices.Contains(r.Claim.OtherAnnotations, habits.importAnnotation):
-		return "an imported volume"
-	case habits.directory == nil:
-		return ""
 	}
-	if directory := habits.directory(r.Volume); directory != "" && !strings.Contains(directory, r.Volume.Name) {
-		return "a volume that may reuse an existing directory"
+	if kind := r.habits().staticKind; kind != nil {
+		return kind(r)
 	}
 	return ""
 }
@@ -135,6 +176,9 @@ func (r Request) StaticKind() string {
 // StorageID tells a driver's volumes apart. It is the handle that kubelet has
 // recorded, unless the driver gives one handle to several directories.
 func (r Request) StorageID(handle string) string {
+	if id := r.accessPoint(); !strings.Contains(handle, id) { // A mount option names it.
+		return handle + " " + id
+	}
 	if !r.habits().sharedHandles {
 		return handle
 	}

@@ -22,7 +22,11 @@ func TestDriversHabits(t *testing.T) {
 	efs, seaweed, trident := driver("efs.csi.aws.com"), driver("seaweedfs-csi-driver"), driver("csi.trident.netapp.io")
 	inTree, csiNFS := driver(cluster.NFSDriver), driver("nfs.csi.k8s.io")
 	accessPoint := handle("fs-1::fsap-2")
-	imported := func(s *scene) { s.Claim.OtherAnnotations = []string{"trident.netapp.io/importOriginalName"} }
+	juiceFS, scale := driver("csi.juicefs.com"), driver("spectrumscale.csi.ibm.com")
+	marked := func(name string) edit {
+		return func(s *scene) { s.Claim.OtherAnnotations = []string{"trident.netapp.io/" + name} }
+	}
+	imported, byOption := marked("importOriginalName"), mountOptions("tls,AccessPoint=fsap-2")
 	for name, c := range map[string]struct {
 		edits []edit
 		want  State
@@ -36,6 +40,25 @@ func TestDriversHabits(t *testing.T) {
 		"a static access point, taken over":   {[]edit{efs, accessPoint, static, takeOver}, Fixing, ""},
 		"EFS without an access point":         {[]edit{efs, handle("fs-1:/fsap-notes"), static}, Fixing, ""},
 		"the same handle from another driver": {[]edit{accessPoint}, Fixing, ""},
+
+		"an access point in the mount options": {[]edit{efs, handle("fs-1"), byOption, static, top(0o750, 50001, 50001), data}, LeftToDriver, "identity"},
+		"the same, taken over":                 {[]edit{efs, handle("fs-1"), byOption, static, takeOver}, Fixing, ""},
+		"an access point of S3 Files":          {[]edit{efs, handle("s3files:fs-1::fsap-2")}, LeftToDriver, "identity"},
+		"S3 Files without one":                 {[]edit{efs, handle("s3files:fs-1:/data"), static}, Fixing, ""},
+		"a directory named like one":           {[]edit{efs, handle("fs-1:fsap-notes"), static}, Fixing, ""},
+
+		"a claim of another namespace's volume": {[]edit{trident, marked("shareFromPVC"), data}, NeedsConsent, "namespaces share"},
+		"the claim that shares it":              {[]edit{trident, marked("shareToNamespace"), data}, NeedsConsent, "namespaces share"},
+		"a clone":                               {[]edit{trident, marked("cloneFromPVC"), data}, Fixing, ""},
+		"Trident's mark under another driver":   {[]edit{marked("shareFromPVC"), data}, Fixing, ""},
+
+		"Storage Scale":       {[]edit{scale, attribute("existingvolume", "no"), data}, Fixing, ""},
+		"an existing fileset": {[]edit{scale, attribute("existingvolume", "yes"), data}, NeedsConsent, "an existing fileset"},
+		"a cache volume":      {[]edit{scale, attribute("volumetype", "Cache"), data}, NeedsConsent, "a cache"},
+
+		"JuiceFS":                           {[]edit{juiceFS, attribute("subpath", "pv"), data}, Fixing, ""},
+		"JuiceFS's pathPattern":             {[]edit{juiceFS, attribute("subpath", "team-data"), data}, NeedsConsent, "reuse an existing directory"},
+		"a pathPattern that gives the root": {[]edit{juiceFS, attribute("subpath", ""), data}, NeedsConsent, "reuse an existing directory"},
 
 		"SeaweedFS":             {[]edit{seaweed, top(0o777, 0, 0), data}, LeftToDriver, "forgets"},
 		"SeaweedFS, pinned":     {[]edit{seaweed, top(0o777, 0, 0), data, onClaim("group", "100")}, Fixing, ""},
@@ -76,6 +99,26 @@ func TestStorageID(t *testing.T) {
 	} {
 		if a, b := id(fsx, c.a), id(fsx, c.b); (a == b) != c.same {
 			t.Errorf("%s: got %q and %q", name, a, b)
+		}
+	}
+}
+
+func TestWhereAnEFSVolumeLies(t *testing.T) {
+	for want, ways := range map[string][][]edit{
+		"fs-1:/": {{handle("fs-1")}, {handle("fs-1::")}, {handle("efs:fs-1")}, {handle("s3files:fs-1")}},
+		"fs-1:/a": {
+			{handle("fs-1:/a:")}, {handle("s3files:fs-1:a")},
+			{handle("fs-1"), attribute("path", "/a")}, {handle("fs-1:/a"), attribute("path", "/b")},
+		},
+		// Neither is the file system's root, and each access point is storage of its own.
+		"efs.csi.aws.com fs-1::fsap-2:/": {{handle("fs-1::fsap-2")}, {handle("fs-1::fsap-2"), mountOptions("accesspoint=fsap-2")}},
+		"efs.csi.aws.com fs-1 fsap-3:/":  {{handle("fs-1"), mountOptions("accesspoint=fsap-3")}},
+	} {
+		for _, edits := range ways {
+			volume := newScene(append(edits, driver("efs.csi.aws.com"))...).Volume
+			if got := LocationOf(volume).String(); got != want {
+				t.Errorf("%s with %v and %q: got %s, want %s", volume.Handle, volume.Attributes, volume.MountOptions, got, want)
+			}
 		}
 	}
 }

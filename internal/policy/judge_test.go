@@ -111,7 +111,7 @@ func TestNoAccessOnlyWhereItIsCertain(t *testing.T) {
 			"an ACL may let it in":            {deniedWriter, func(s *scene) { s.top.ExtendedACL = true }},
 			"IDs that are not mapped":         {deniedWriter, top(0o755, 65534, 65534)},
 			"an access point":                 {deniedWriter, driver("efs.csi.aws.com"), func(s *scene) { s.Volume.Handle = "fs-1::fsap-2" }},
-			"one in the mount options":        {deniedWriter, mountOption("accesspoint=fsap-2")},
+			"one in the mount options":        {deniedWriter, driver("efs.csi.aws.com"), mountOption("accesspoint=fsap-2")},
 			"Kerberos":                        {deniedWriter, mountOption("sec=krb5p")},
 			"SMB":                             {top(0o755, 0, 0), driver("smb.csi.k8s.io")},
 			"not shared":                      {deniedWriter, modes(corev1.ReadWriteOnce)},

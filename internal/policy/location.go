@@ -41,11 +41,29 @@ func locateNFS(v *cluster.Volume) (server, directory string) {
 	return v.Attributes["server"], v.Attributes["share"] + "/" + v.Attributes["subdir"]
 }
 
-// locateEFS reads FILESYSTEM[:PATH[:ACCESSPOINT]]. Only the server knows an access point's directory.
+// locateEFS knows no directory behind an access point. Only the server does.
 func locateEFS(v *cluster.Volume) (server, directory string) {
-	if strings.Contains(v.Handle, accessPointMark) {
+	if efsAccessPoint(v) != "" {
 		return "", ""
 	}
-	server, directory, _ = strings.Cut(strings.TrimPrefix(v.Handle, "efs:"), ":")
-	return server, strings.TrimSuffix(directory, ":")
+	server, directory, _ = splitEFSHandle(v.Handle)
+	return server, cmp.Or(directory, v.Attributes["path"])
+}
+
+// efsAccessPoint also finds one in the mount options, which the driver puts in lower case.
+func efsAccessPoint(v *cluster.Volume) string {
+	for _, option := range (Request{Volume: v}).mountOptions() {
+		if id, found := strings.CutPrefix(strings.ToLower(option), "accesspoint="); found {
+			return id
+		}
+	}
+	_, _, id := splitEFSHandle(v.Handle)
+	return id
+}
+
+// splitEFSHandle reads [efs:|s3files:]FILESYSTEM[:PATH[:ACCESSPOINT]].
+func splitEFSHandle(handle string) (fileSystem, directory, accessPoint string) {
+	fileSystem, rest, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(handle, "efs:"), "s3files:"), ":")
+	directory, accessPoint, _ = strings.Cut(rest, ":")
+	return fileSystem, directory, accessPoint
 }
