@@ -24,10 +24,15 @@ func hasRunItsCourse(pod *corev1.Pod) bool {
 		return isOver(pod, status) && status.State.Terminated.ExitCode != 0
 	}
 	goesOn := func(status corev1.ContainerStatus) bool { return !isOver(pod, status) }
+	restartsAll := func(condition corev1.PodCondition) bool {
+		return condition.Type == corev1.AllContainersRestarting && condition.Status == corev1.ConditionTrue
+	}
 
 	switch {
 	case pod.Status.Phase == corev1.PodSucceeded, pod.Status.Phase == corev1.PodFailed:
 		return true
+	case slices.ContainsFunc(pod.Status.Conditions, restartsAll):
+		return false // Kubelet has killed them for one container's rule, whatever their own restartPolicy.
 	case slices.ContainsFunc(pod.Status.InitContainerStatuses, failedForGood):
 		return true
 	default:

@@ -138,6 +138,45 @@ status: {initContainerStatuses: [{state: {terminated: {exitCode: %d}}}], contain
 	}
 }
 
+func TestAPodThatRestartsAllItsContainersRunsOn(t *testing.T) {
+	for _, test := range []struct {
+		phase, restarting string
+		ended             bool
+	}{{"Running", "True", false}, {"Pending", "True", false}, {"Running", "False", true}, {"Failed", "True", true}} {
+		// The sidecar's exit has matched its rule, and kubelet has killed the other container.
+		pod := decode[corev1.Pod](t, fmt.Sprintf(`
+spec:
+  restartPolicy: Never
+  volumes: [{name: v, persistentVolumeClaim: {claimName: data}}]
+  initContainers: [{name: watcher, restartPolicy: Always, restartPolicyRules: [{action: RestartAllContainers}]}]
+  containers: [{name: main, volumeMounts: [{name: v}]}]
+status:
+  phase: %s
+  conditions: [{type: AllContainersRestarting, status: %q}]
+  initContainerStatuses: [{name: watcher, state: {terminated: {exitCode: 88}}}]
+  containerStatuses: [{name: main, state: {terminated: {exitCode: 137}}}]`, test.phase, test.restarting))
+		got, mounts := NewPod(pod), len(mountersOf(pod, &Claim{Name: "data"}, &Volume{})) > 0
+		if got.Ended != test.ended || got.Failed != test.ended || mounts == test.ended {
+			t.Errorf("%+v: ended %t, failed %t, mounts the claim %t", test, got.Ended, got.Failed, mounts)
+		}
+	}
+}
+
+func TestAVolumeThatAPopulatorMadeIsDynamic(t *testing.T) {
+	const provisioned = "pv.kubernetes.io/provisioned-by: x, "
+	for annotations, static := range map[string]bool{
+		provisioned + "backup.example/populated-from: team/nightly":   false,
+		provisioned + "backup.example/populated-from: team-2/nightly": true, // An admin has bound it anew.
+		provisioned + "backup.example/copied-from: team/nightly":      true,
+		"backup.example/populated-from: team/nightly":                 true,
+	} {
+		manifest := "{metadata: {name: pvc-2b, annotations: {" + annotations + "}}, spec: {claimRef: {namespace: team, uid: 1a}}}"
+		if NewVolume(decode[corev1.PersistentVolume](t, manifest)).Static != static {
+			t.Errorf("%s: want static %v", annotations, static)
+		}
+	}
+}
+
 func TestOnlyAProvisionedVolumeNamedForItsClaimIsDynamic(t *testing.T) {
 	const provisioned = "annotations: {pv.kubernetes.io/provisioned-by: x}"
 	for manifest, static := range map[string]bool{

@@ -88,7 +88,8 @@ func NewVolume(pv *corev1.PersistentVolume) *Volume {
 	}
 	// Hand-written volumes often carry the annotation too, hence the name.
 	_, provisioned := pv.Annotations["pv.kubernetes.io/provisioned-by"]
-	volume.Static = !provisioned || !namedForClaim(pv.Name, volume.ClaimUID)
+	madeForClaim := namedForClaim(pv.Name, volume.ClaimUID) || populatedFor(volume.Claim.Namespace, pv.Annotations)
+	volume.Static = !provisioned || !madeForClaim
 	if group, err := strconv.ParseUint(pv.Annotations[GroupAnnotation], 10, 31); err == nil {
 		volume.ExtraGroup = new(uint32(group))
 	}
@@ -105,6 +106,17 @@ func namedForClaim(name string, claim types.UID) bool {
 	}
 	digits := name[strings.LastIndexByte(name, '-')+1:]
 	return len(digits) >= minDigits && strings.HasPrefix(strings.ReplaceAll(string(claim), "-", ""), digits)
+}
+
+// populatedFor reports whether a volume populator made the volume for a claim in that
+// namespace. Such a volume is named for the populator's own temporary claim.
+func populatedFor(namespace string, annotations map[string]string) bool {
+	for key, source := range annotations {
+		if strings.HasSuffix(key, "/populated-from") && strings.HasPrefix(source, namespace+"/") {
+			return true
+		}
+	}
+	return false
 }
 
 func (v *Volume) readSource(s corev1.PersistentVolumeSource) {
