@@ -36,6 +36,8 @@ type Pod struct {
 	RunsOn bool
 	// Groups are those of every container: fsGroup and supplementalGroups.
 	Groups []uint32
+	// UserNamespace says that hostUsers is false.
+	UserNamespace bool
 
 	// Mounts are the volumeMounts that have a claim behind them.
 	Mounts []ClaimMount
@@ -103,6 +105,7 @@ func NewPod(pod *corev1.Pod) *Pod {
 		ChangeAlways:   changePolicy == corev1.FSGroupChangeAlways,
 		OnRootMismatch: changePolicy == corev1.FSGroupChangeOnRootMismatch,
 		RunsOn:         pod.Spec.RestartPolicy == corev1.RestartPolicyAlways,
+		UserNamespace:  !ptr.Deref(pod.Spec.HostUsers, true),
 		Mounts:         claimMounts(pod, security),
 		Admitted:       pod.Status.StartTime != nil && !mirror,
 		Starting:       pod.Status.Phase == corev1.PodPending,

@@ -7,7 +7,7 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
-// Caveat returns the Warning for an annotation that cannot do what it asks, if there is one.
+// Caveat returns the Warning for an annotation that cannot do what it asks, or for a pod that cannot start, if there is one.
 // It is for any state that has no Warning of its own. The top is nil unless it has been probed.
 func Caveat(r Request, top *Observation) (Verdict, bool) {
 	f, d := r.inForce(), decide(r, top)
@@ -23,6 +23,8 @@ func Caveat(r Request, top *Observation) (Verdict, bool) {
 	neverChanged := d.State == LeftToDriver || d.State == NotShared || d.State == LeftToKubelet && !r.Shared()
 
 	switch finished := d.State == UpToDate; {
+	case d.State == NoGroup && r.Shared() && r.namesUnmappedID():
+		return r.cannotStart(NoAccess), true
 	case len(ignored) > 0:
 		return r.notOnClaim(ignored[0]), true
 	case neverChanged && len(annotated.asked()) > 0:

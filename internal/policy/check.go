@@ -51,7 +51,7 @@ func (r Request) MayBeDenied(state State) bool {
 	leftAsItIs := state.keepsPodOut() || slices.Contains([]State{ReadOnly, NoGroup, LeftToDriver, LeftToKubelet, UpToDate}, state)
 	shared := r.Shared() || r.hasMode(corev1.ReadOnlyMany)
 	awaitsKubelet := r.kubeletWalks() && !r.KubeletDone
-	canBeCertain := !r.Pod.Helper && r.modesDecide() && len(r.processes()) > 0
+	canBeCertain := !r.Pod.Helper && !r.namesUnmappedID() && r.modesDecide() && len(r.processes()) > 0
 	return leftAsItIs && shared && !awaitsKubelet && canBeCertain
 }
 
@@ -70,7 +70,7 @@ func CheckTarget(r Request, top Observation) (perms.Target, bool) {
 // may deny the pod, these are the directories of a writer without an fsGroup: one may do as its subPath.
 func (r Request) MayDeny(kind fs.FileMode, attrs perms.Attrs) bool {
 	needs := r.needsOf(kind)
-	return slices.ContainsFunc(r.processes(), func(p process) bool {
+	return r.deniedAsUnmapped(attrs) || slices.ContainsFunc(r.processes(), func(p process) bool {
 		return needs&^p.maxAccess(attrs) != 0 || kind.IsDir() && r.Pod.FSGroup == nil && p.owns(attrs)
 	})
 }

@@ -132,6 +132,8 @@ func (r Request) decideFromAPI(f inForce, g goal) Verdict {
 		return r.topForgotten(g)
 	case !r.hasMode(corev1.ReadWriteMany) && !takenOver:
 		return r.unlessTakenOver(NotShared, "the PersistentVolume is not ReadWriteMany")
+	case r.namesUnmappedID():
+		return r.cannotStart(NoGroup)
 	default:
 		return because(Pending, "its top directory has not been checked yet")
 	}

@@ -35,6 +35,9 @@ func Judge(r Request, c Checked) (v Verdict, warns bool) {
 			return r.deniedByTop(p, d, c), true
 		}
 	}
+	if unmapped, denied := r.judgeUnmapped(c); denied {
+		return unmapped, true
+	}
 	return r.judgeEntries(c, d)
 }
 

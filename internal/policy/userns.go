@@ -1,0 +1,87 @@
+package policy
+
+import (
+	"fmt"
+	"slices"
+
+	"k8s.io/utils/ptr"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
+)
+
+// This file is about pods with hostUsers: false. Their volumes are idmapped mounts, so an ID
+// is the same on the storage as in the pod, provided that the pod's user namespace maps it.
+
+// defaultIDsPerPod is how many IDs kubelet maps, from 0. Its setting idsPerPod, which the API does not show, may be a multiple.
+const defaultIDsPerPod = 1 << 16
+
+// highestID returns the highest user or group that the pod's spec names.
+func (r Request) highestID() (highest uint32) {
+	for _, group := range r.Pod.Groups {
+		highest = max(highest, group)
+	}
+	for _, m := range r.Pod.Mounts {
+		highest = max(highest, ptr.Deref(m.User, 0), ptr.Deref(m.Group, 0))
+	}
+	return highest
+}
+
+// isUnmapped reports whether the pod's user namespace lacks an ID. A sandbox cannot start
+// with such an ID, so a pod that has one with fsGroup 100000 shows that its node maps 131072.
+func (r Request) isUnmapped(id uint32) bool {
+	if !r.Pod.UserNamespace || id < defaultIDsPerPod {
+		return false
+	}
+	hasSandbox := !r.Pod.SandboxReady.IsZero() || slices.ContainsFunc(r.Pod.Mounts, func(m cluster.ClaimMount) bool { return m.Asked })
+	return !hasSandbox || id/defaultIDsPerPod > r.highestID()/defaultIDsPerPod
+}
+
+// namesUnmappedID reports whether the pod cannot start, and so is no reason to change a volume.
+func (r Request) namesUnmappedID() bool { return r.isUnmapped(r.highestID()) }
+
+func (r Request) cannotStart(state State) Verdict {
+	return Verdict{
+		State: state,
+		Cause: fmt.Sprintf("the pod has hostUsers: false and the ID %d, which its user namespace does not map, so it cannot start and nothing is changed for it",
+			r.highestID()),
+		Remedy: fmt.Sprintf("Use IDs below %d in its securityContext, and recreate the pod.", defaultIDsPerPod),
+		More:   "Remove hostUsers: false, and recreate the pod.\nAs an admin, raise kubelet's setting userNamespaces.idsPerPod.",
+	}
+}
+
+// deniedAsUnmapped reports whether an entry's mode lets the pod write, and the kernel does not:
+// it allows no write to an inode whose owner or group the mount does not map.
+func (r Request) deniedAsUnmapped(entry perms.Attrs) bool {
+	if !r.isUnmapped(max(entry.UID, entry.GID)) || r.ReadOnly() {
+		return false
+	}
+	return slices.ContainsFunc(r.processes(), func(p process) bool { return p.Access(entry)&write != 0 })
+}
+
+// judgeUnmapped returns the Warning for the top or the entries that are denied so, if there are any.
+func (r Request) judgeUnmapped(c Checked) (Verdict, bool) {
+	var entries []Entry
+	for _, f := range c.Findings.Entries {
+		if ours := f.Left != perms.CauseOwnScope && f.Left != perms.CauseOtherMount; ours && r.deniedAsUnmapped(f.Attrs) {
+			entries = append(entries, Entry{Path: f.Path, Attrs: f.Attrs})
+		}
+	}
+	v := Verdict{
+		State:  NoAccess,
+		Remedy: "Remove hostUsers: false, and recreate the pod.",
+		More:   fmt.Sprintf("As root, from a pod without it or on the server, chown them to IDs below %d.", defaultIDsPerPod),
+		Key:    "unmapped IDs",
+	}
+	var denied string
+	switch {
+	case r.deniedAsUnmapped(c.Top.Attrs):
+		denied = fmt.Sprintf("%s (%s)", r.noun(), c.Top.Attrs)
+	case entries != nil:
+		denied, v.More = examples(entries), v.More+"\n"+r.exclusion(entries)[0].String()
+	default:
+		return Verdict{}, false
+	}
+	v.Cause = fmt.Sprintf("the pod cannot write to %s: it has hostUsers: false, and its user namespace does not map that owner or group", denied)
+	return v, true
+}
