@@ -30,17 +30,28 @@ The exit status is 0 whether the access is allowed or denied.`,
 	format := addOutputFlag(cmd)
 	onlyTrace := cmd.Flags().Bool("trace", false, "print only the facts, for the kubectl plugin")
 	survey := cmd.Flags().Bool("survey", false, "choose the path below PATH, for the kubectl plugin")
-	cmd.Flag("trace").Hidden, cmd.Flag("survey").Hidden = true, true
+	var tracer explain.Tracer
+	cmd.Flags().BoolVar(&tracer.AsIfWritable, "as-if-writable", false, "take a read-only mount to be writable, for the kubectl plugin")
+	failUnderSELinux := cmd.Flags().Bool("fail-under-selinux", false, "do nothing else, for the kubectl plugin")
+	for _, name := range []string{"trace", "survey", "as-if-writable", "fail-under-selinux"} {
+		cmd.Flag(name).Hidden = true
+	}
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if args[0] == "" {
 			return usagef("PATH is empty")
 		}
+		if *failUnderSELinux {
+			if context := explain.OwnContext(); context != "" {
+				return fmt.Errorf("SELinux runs this process as %s", context)
+			}
+			return nil
+		}
 		trace, err := await(cmd.Context(), func() (explain.Trace, error) {
 			if *survey {
-				return explain.FollowWorst(cmd.Context(), args[0], access)
+				return tracer.FollowWorst(cmd.Context(), args[0], access)
 			}
-			return explain.Follow(cmd.Context(), args[0])
+			return tracer.Follow(cmd.Context(), args[0])
 		})
 		if err != nil {
 			return err

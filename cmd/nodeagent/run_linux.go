@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"log/slog"
 	"net"
 	"net/http"
@@ -21,6 +22,7 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/config"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/control"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/explain"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/gate"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/journal"
@@ -81,14 +83,14 @@ func run(ctx context.Context, f runFlags, stderr io.Writer) error {
 	private, err := control.Listen(ctx, f.stateDir)
 	if err != nil {
 		cfg.Log.Warn("Cannot make the control socket, so status and undo will not work until the state directory is repaired and the agent restarted",
-			"stateDir", f.stateDir, "error", err)
+			"stateDir", f.stateDir, "error", namingSELinux(err, explain.OwnContext()))
 	} else {
 		defer func() { _ = private.Close() }()
 	}
 
 	cfg.Log.Info("Starting", "version", buildVersion(), "node", cfg.Node, "podsDir", f.podsDir, "listen", public.Addr().String())
 	if cfg.Journals, err = journal.OpenStore(filepath.Join(f.stateDir, "journals"), cfg.InitialSettings.JournalMaxSize); err != nil {
-		return fmt.Errorf("--state-dir: %w", err)
+		return fmt.Errorf("--state-dir: %w", namingSELinux(err, explain.OwnContext()))
 	}
 	a := agent.New(ctx, cfg)
 	go serve(ctx, public, cfg.Metrics.Handler(a.Healthy, a.Ready), cfg.Log)
@@ -101,6 +103,15 @@ func run(ctx context.Context, f runFlags, stderr io.Writer) error {
 	a.Run(ctx)
 	cfg.Log.Info("Stopped")
 	return nil
+}
+
+// namingSELinux adds the likely cause to a denial of the state directory: the agent is root, and owns it.
+func namingSELinux(err error, own explain.Context) error {
+	if own == "" || !errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	return fmt.Errorf("%w: SELinux may deny it to %s; the agent needs a type that may use the node's files, such as spc_t, "+
+		"in its securityContext.seLinuxOptions (with Helm, the value seLinuxOptions.type)", err, own)
 }
 
 func (f runFlags) agentConfig(ctx context.Context, stderr io.Writer) (agent.Config, error) {

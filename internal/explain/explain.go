@@ -18,6 +18,8 @@ type Question struct {
 	Access  Access
 	// DropsTo is the user that an image which starts as root is told to become, if the pod shows one.
 	DropsTo *perms.Identity
+	// RandomLevel and OwnType say that the subject's SELinux level and type may not be the observer's.
+	RandomLevel, OwnType bool
 }
 
 // denial is the first step that lacks some of what the question needs of it.
@@ -43,6 +45,10 @@ func Explain(q Question, agent func(denied Step) Agent) Explanation {
 		}
 	}
 
+	if index, denied := q.deniedBySELinux(); denied {
+		q.blameSELinux(&e, index)
+		return e
+	}
 	if q.Survey != nil {
 		e.Notes = append(e.Notes, q.Survey.String())
 	}
@@ -56,11 +62,11 @@ func Explain(q Question, agent func(denied Step) Agent) Explanation {
 			e.Access = cmp.Or(map[perms.Mode]string{read: "read", write: "write"}[d.lacking], "read or write")
 		}
 	}
-	for _, step := range steps {
-		e.Steps = append(e.Steps, entryOf(step))
-	}
+	e.Steps = entriesOf(steps)
 	dropped, deniedIfDropped := q.afterDrop()
 	switch {
+	case q.deniedAsUnmapped():
+		q.blameUserNamespace(&e)
 	case q.lacksOwnership():
 		q.demandOwnership(&e, agent(q.last()))
 	case deniedIfDropped && (!denied || q.Subject.UID == nil && q.looksAsIfItDrops()):

@@ -85,7 +85,7 @@ func asPod(t *testing.T, work func() error) error {
 func ask(t *testing.T, path string, access Access) (q Question) {
 	t.Helper()
 	must(t, asPod(t, func() error {
-		trace, err := Follow(t.Context(), path)
+		trace, err := Tracer{}.Follow(t.Context(), path)
 		printed, _ := json.Marshal(trace)
 		return errors.Join(err, json.Unmarshal(printed, &q.Trace))
 	}))
@@ -204,7 +204,7 @@ func TestTheAnswerIsTheKernelsAndEachRemedyWorksOnRandomPaths(t *testing.T) {
 		e := answer(q)
 		answers[e.Answer]++
 		// Root sees the whole path, and so the answer for the pod comes from the modes alone.
-		asRoot, err := Follow(t.Context(), path)
+		asRoot, err := Tracer{}.Follow(t.Context(), path)
 		must(t, err)
 		byModes := answer(Question{Trace: asRoot, Subject: q.Subject, Access: access})
 		if opens := open(t, path, flags) == nil; opens != (e.Answer == Allowed) || byModes.Answer != e.Answer || byModes.Reason != e.Reason && !opens {
@@ -298,7 +298,7 @@ func survey(t *testing.T, top string) Explanation {
 	t.Helper()
 	var q Question
 	must(t, asPod(t, func() (err error) {
-		q.Trace, err = FollowWorst(t.Context(), top, Usual)
+		q.Trace, err = Tracer{}.FollowWorst(t.Context(), top, Usual)
 		return err
 	}))
 	q.Who, q.Subject = "The pod", q.Observer
@@ -336,7 +336,7 @@ func TestWithoutAPathTheLikeliestCauseIsNamed(t *testing.T) {
 func TestAPathThatLeadsNowhereIsAnError(t *testing.T) {
 	top := newVolume(t, "f 0644 0:0", "loop -> loop")
 	for path, want := range map[string]string{"f/below": "is not a directory", "loop": "too many levels"} {
-		if _, err := Follow(t.Context(), top+"/"+path); !strings.Contains(fmt.Sprint(err), want) {
+		if _, err := (Tracer{}).Follow(t.Context(), top+"/"+path); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("%s gave %v", path, err)
 		}
 	}

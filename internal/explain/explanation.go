@@ -54,6 +54,14 @@ type Entry struct {
 
 func entryOf(step Step) Entry { return Entry{step.Path, step.Mode.String(), step.UID, step.GID} }
 
+func entriesOf(steps []Step) []Entry {
+	entries := make([]Entry, len(steps))
+	for i, step := range steps {
+		entries[i] = entryOf(step)
+	}
+	return entries
+}
+
 func (e Entry) owners() string { return fmt.Sprintf("%d:%d", e.UID, e.GID) }
 
 // String lays it out for a terminal.

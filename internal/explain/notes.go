@@ -44,8 +44,11 @@ func (q Question) otherCauses(step Step) (notes []string) {
 	if nfs && (perms.Unmapped(step.UID) || perms.Unmapped(step.GID)) {
 		notes = append(notes, fmt.Sprintf("%d:%d may stand for IDs that the node cannot map: compare the NFSv4 domains of the node and the server.", step.UID, step.GID))
 	}
+	if q.mayBeUnmapped(step) {
+		notes = append(notes, fmt.Sprintf("%d may stand for an ID that the user namespace does not map, and then no write is allowed. %s", overflowID, unmappedRemedy))
+	}
 	return append(notes,
 		"The server can deny it: it may look up the user's groups itself (NFS with --manage-gids or Kerberos), "+
 			"map IDs in its own way (NFSv4 ID mapping, all_squash, an access point), or export the volume read-only.",
-		"SELinux or AppArmor can deny it: look for a denial in the node's audit log.")
+		q.securityModuleNote(step))
 }

@@ -29,7 +29,8 @@ const (
 // surveyor reads a tree breadth first, with the caller's own rights.
 type surveyor struct {
 	Survey
-	user   uint32
+	Tracer
+	caller Subject
 	wanted perms.Mode
 	queue  []string
 	// usable says that some entry does not deny the caller.
@@ -41,12 +42,12 @@ type surveyor struct {
 }
 
 // FollowWorst is Follow for the entry of a directory that is most likely to trouble the caller, or else for that directory.
-func FollowWorst(ctx context.Context, dir string, access Access) (Trace, error) {
-	top, err := Follow(ctx, dir)
+func (tr Tracer) FollowWorst(ctx context.Context, dir string, access Access) (Trace, error) {
+	top, err := tr.Follow(ctx, dir)
 	if err != nil || top.End != Reached {
 		return top, err
 	}
-	s := surveyor{user: *top.Observer.UID, wanted: access.bits(), queue: []string{dir}, path: dir}
+	s := surveyor{Tracer: tr, caller: top.Observer, wanted: access.bits(), queue: []string{dir}, path: dir}
 	if top.Mount.ReadOnly {
 		s.wanted &^= write
 	}
@@ -64,7 +65,7 @@ func FollowWorst(ctx context.Context, dir string, access Access) (Trace, error) 
 	if topDenies && s.path != dir || s.worst == privateEntry && s.usable {
 		s.path, s.program = dir, ""
 	}
-	trace, err := Follow(ctx, s.path)
+	trace, err := tr.Follow(ctx, s.path)
 	trace.OwnerFor, trace.Survey = s.program, &s.Survey
 	return trace, err
 }
@@ -80,7 +81,7 @@ func (s *surveyor) list(dir string) {
 	for _, entry := range entries {
 		s.Read++
 		if program := map[string]Program{".git": Git, "PG_VERSION": PostgreSQL}[entry.Name()]; program != "" {
-			if info, err := file.Stat(); err == nil && ownerOf(info) != s.user {
+			if info, err := file.Stat(); err == nil && ownerOf(info) != *s.caller.UID {
 				s.note(notOwned, dir, program)
 			}
 		}
@@ -97,7 +98,7 @@ func (s *surveyor) examine(name string, info fs.FileInfo) {
 		needed |= search
 		s.queue = append(s.queue, name)
 	}
-	if unix.Access(name, uint32(needed)) == nil {
+	if err := unix.Access(name, uint32(needed)); err == nil || s.goesByMode(err) && needed&^s.caller.access(attrsOf(info)) == 0 {
 		s.usable = true
 		return
 	}
@@ -117,4 +118,9 @@ func (s *surveyor) note(found concern, name string, program Program) {
 	}
 }
 
-func ownerOf(info fs.FileInfo) uint32 { return info.Sys().(*syscall.Stat_t).Uid }
+func ownerOf(info fs.FileInfo) uint32 { return attrsOf(info).UID }
+
+func attrsOf(info fs.FileInfo) perms.Attrs {
+	stat := info.Sys().(*syscall.Stat_t)
+	return perms.Attrs{UID: stat.Uid, GID: stat.Gid, Mode: perms.Mode(info.Mode().Perm())}
+}

@@ -13,6 +13,9 @@ import (
 type Trace struct {
 	Path     string
 	Observer Subject
+	// Context is the observer's, and UserNamespace says that it runs in one.
+	Context       Context `json:",omitempty"`
+	UserNamespace bool    `json:",omitempty"`
 	// Steps are the directories that were searched, in order, and the last entry that was reached.
 	Steps []Step
 	End   End
@@ -49,6 +52,8 @@ const (
 	Missing End = "Missing"
 	// Blocked means that the last step is a directory which the observer may not search.
 	Blocked End = "Blocked"
+	// Hidden means that the last step has only a path, since SELinux does not let the observer read its attributes.
+	Hidden End = "Hidden"
 )
 
 // Step is one entry. Its path is absolute, and leads through no link.
@@ -59,6 +64,7 @@ type Step struct {
 	Granted   perms.Mode
 	Immutable bool
 	Changed   time.Time
+	Label     Context `json:",omitempty"`
 }
 
 // Mount is a mount as a container sees it.

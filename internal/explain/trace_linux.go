@@ -21,9 +21,15 @@ import (
 // maxLinks is the kernel's limit for one path.
 const maxLinks = 40
 
+// Tracer gathers the facts of a Trace.
+type Tracer struct {
+	// AsIfWritable is for a read-only mount that stands in for a writable one.
+	AsIfWritable bool
+}
+
 // Follow resolves a path name by name as the kernel does, as far as the caller
 // may. It changes nothing, and reads no file's contents.
-func Follow(ctx context.Context, name string) (trace Trace, err error) {
+func (tr Tracer) Follow(ctx context.Context, name string) (trace Trace, err error) {
 	if !path.IsAbs(name) {
 		dir, err := unix.Getwd()
 		if err != nil {
@@ -31,26 +37,37 @@ func Follow(ctx context.Context, name string) (trace Trace, err error) {
 		}
 		name = strings.TrimSuffix(dir, "/") + "/" + name // Not path.Join: ".." is resolved after links.
 	}
-	trace.Path = name
+	trace.Path, trace.Context, trace.UserNamespace = name, OwnContext(), inUserNamespace()
 	if trace.Observer, err = caller(); err != nil {
 		return trace, err
 	}
-	if err := trace.follow(ctx); err != nil {
+	if err := tr.follow(ctx, &trace); err != nil {
 		return trace, err
 	}
-	trace.Mount, err = mountOf(ctx, trace.Steps[len(trace.Steps)-1].Path)
+	last := trace.Steps[len(trace.Steps)-1].Path
+	if trace.Mount, err = mountOf(last); err != nil {
+		return trace, err
+	}
+	trace.Mount.ReadOnly = trace.Mount.ReadOnly && !tr.AsIfWritable
+	if topIsHidden := trace.End == Hidden && last == trace.Mount.Point; !topIsHidden {
+		trace.Mount.Top, err = lookAt(ctx, trace.Mount.Point)
+	}
 	return trace, err
 }
 
-func (t *Trace) follow(ctx context.Context) error {
+func (tr Tracer) follow(ctx context.Context, t *Trace) error {
 	at, rest := "/", split(t.Path)
 	for links := 0; ; {
 		if len(t.Steps) == 0 || t.Steps[len(t.Steps)-1].Path != at {
-			step, err := examine(ctx, at)
-			if err != nil {
+			step, err := tr.examine(ctx, at, t.Observer)
+			t.Steps = append(t.Steps, step)
+			// No mode forbids a stat, once the name has been looked up.
+			if t.Context != "" && errors.Is(err, fs.ErrPermission) {
+				t.End = Hidden
+				return nil
+			} else if err != nil {
 				return err
 			}
-			t.Steps = append(t.Steps, step)
 		}
 		if len(rest) == 0 {
 			t.End = Reached
@@ -82,7 +99,7 @@ func (t *Trace) follow(ctx context.Context) error {
 	}
 }
 
-func examine(ctx context.Context, name string) (Step, error) {
+func (tr Tracer) examine(ctx context.Context, name string, observer Subject) (Step, error) {
 	step := Step{Path: name}
 	tree, err := perms.Open(ctx, name)
 	if err != nil {
@@ -96,10 +113,12 @@ func examine(ctx context.Context, name string) (Step, error) {
 	if err := unix.Stat(name, &stat); err != nil {
 		return step, fmt.Errorf("reading %s: %w", text.Quote(name), err)
 	}
-	step.Changed = time.Unix(stat.Ctim.Unix())
+	step.Changed, step.Label = time.Unix(stat.Ctim.Unix()), labelOf(name)
 	for _, bit := range []perms.Mode{read, write, search} {
 		switch err := unix.Access(name, uint32(bit)); {
 		case err == nil:
+			step.Granted |= bit
+		case tr.goesByMode(err) && (step.ExtendedACL || observer.access(step.Attrs)&bit != 0):
 			step.Granted |= bit
 		case errors.Is(err, unix.EPERM):
 			step.Immutable = true
@@ -108,7 +127,11 @@ func examine(ctx context.Context, name string) (Step, error) {
 	return step, nil
 }
 
-func mountOf(ctx context.Context, name string) (mount Mount, err error) {
+// goesByMode reports whether access(2) has failed only for the stand-in's mount. A read-only bind mount says
+// so once all else allows the write. A file system that is itself read-only, as NFS can be, says so at once.
+func (tr Tracer) goesByMode(err error) bool { return tr.AsIfWritable && errors.Is(err, unix.EROFS) }
+
+func mountOf(name string) (mount Mount, err error) {
 	mounts, err := mountinfo.GetMounts(mountinfo.ParentsFilter(name))
 	if err != nil {
 		return mount, fmt.Errorf("reading the mount table: %w", err)
@@ -119,14 +142,22 @@ func mountOf(ctx context.Context, name string) (mount Mount, err error) {
 			mount = Mount{Point: m.Mountpoint, Type: m.FSType, ReadOnly: slices.Contains(strings.Split(m.Options+","+m.VFSOptions, ","), "ro")}
 		}
 	}
-	tree, err := perms.Open(ctx, mount.Point)
+	return mount, nil
+}
+
+func lookAt(ctx context.Context, mountPoint string) (perms.Top, error) {
+	tree, err := perms.Open(ctx, mountPoint)
 	if err != nil {
-		return mount, err
+		return perms.Top{}, err
 	}
 	defer func() { _ = tree.Close() }()
 	// With some owner, it also finds out what matters to the annotation owner.
-	mount.Top, err = tree.Look(ctx, perms.Target{Exclude: perms.DefaultExclude(), Owner: &perms.Owner{UID: 1}})
-	return mount, err
+	return tree.Look(ctx, perms.Target{Exclude: perms.DefaultExclude(), Owner: &perms.Owner{UID: 1}})
+}
+
+func inUserNamespace() bool {
+	mapping, err := os.ReadFile("/proc/self/uid_map")
+	return err == nil && !slices.Equal(strings.Fields(string(mapping)), []string{"0", "0", "4294967295"})
 }
 
 func caller() (Subject, error) {

@@ -67,10 +67,7 @@ const usualGroup = 1000
 func (q Question) onlyAsRoot(e *Explanation, agent func(Step) Agent) {
 	d, _ := q.firstDenial()
 	a := agent(d.Step)
-	e.Answer, e.DeniedBy, e.Steps = OnlyAsRoot, new(entryOf(d.Step)), nil
-	for _, step := range q.Steps[:d.index+1] {
-		e.Steps = append(e.Steps, entryOf(step))
-	}
+	e.Answer, e.DeniedBy, e.Steps = OnlyAsRoot, new(entryOf(d.Step)), entriesOf(q.Steps[:d.index+1])
 	e.Reason = fmt.Sprintf("Many images start as root, and then drop to another user. Such a user may not %s %s (%s).", verbs(d.lacking), text.Quote(d.Path), d.Attrs)
 	if q.DropsTo != nil {
 		e.Reason = fmt.Sprintf("The image starts as root, and drops to %s, as its environment asks. %s", q.Subject, q.reason(d))

@@ -62,9 +62,12 @@ type api struct {
 	forbidden []string
 	// helperState is that of each pod that is created, and onCreate is called then.
 	helperState corev1.ContainerState
-	onCreate    func()
-	log         string
-	onPatch     func(annotations map[string]string)
+	// seLinux says that the nodes have it. relabels counts the containers that their runtime would relabel the claim for.
+	seLinux  bool
+	relabels int
+	onCreate func()
+	log      string
+	onPatch  func(annotations map[string]string)
 	// onList is called before records are listed.
 	onList func()
 	// onExec, if set, answers `nodeagent undo` in place of undoAsAgent.
@@ -237,6 +240,26 @@ func podList(items []corev1.Pod) corev1.PodList {
 	return corev1.PodList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PodList"}, Items: items}
 }
 
+// start does as kubelet and the runtime do: no container is created before the init containers have succeeded.
+func (a *api) start(pod *corev1.Pod) {
+	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		if a.seLinux && container.VolumeMounts != nil && !pod.Spec.Volumes[0].PersistentVolumeClaim.ReadOnly {
+			a.relabels++
+		}
+		state := a.helperState
+		if slices.Contains(container.Command, "--fail-under-selinux") && state.Waiting == nil {
+			state = corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{}}
+			if a.seLinux {
+				state.Terminated.ExitCode, pod.Status.Phase = cli.ExitFailed, corev1.PodFailed
+			}
+		}
+		pod.Status.ContainerStatuses = append(pod.Status.ContainerStatuses, corev1.ContainerStatus{Name: container.Name, State: state})
+		if state.Terminated == nil || state.Terminated.ExitCode != 0 {
+			return
+		}
+	}
+}
+
 func (a *api) servePods(mux *http.ServeMux) {
 	mux.HandleFunc("GET "+pods, func(w http.ResponseWriter, r *http.Request) {
 		selector, _ := labels.Parse(r.FormValue("labelSelector"))
@@ -261,7 +284,7 @@ func (a *api) servePods(mux *http.ServeMux) {
 		if _, _, err := scheme.Codecs.UniversalDeserializer().Decode(body, nil, &pod); err != nil {
 			a.t.Error(err)
 		}
-		pod.Status.ContainerStatuses = []corev1.ContainerStatus{{Name: "helper", State: a.helperState}}
+		a.start(&pod)
 		if a.created, a.writes = append(a.created, pod), append(a.writes, strings.TrimSpace("CREATE helper "+pod.Spec.NodeName)); a.onCreate != nil {
 			a.onCreate()
 		}

@@ -200,10 +200,6 @@ func (m containerMount) standIn(c claim, subject explain.Subject, name string, f
 	spec, security := &helper.Spec, helper.Spec.SecurityContext
 	spec.NodeName, spec.Tolerations = m.pod.Spec.NodeName, m.pod.Spec.Tolerations
 	spec.HostUsers, spec.ImagePullSecrets = m.pod.Spec.HostUsers, m.pod.Spec.ImagePullSecrets
-	// The driver is told of this readOnly, and may refuse the volume without it.
-	spec.Volumes[0].PersistentVolumeClaim.ReadOnly = slices.ContainsFunc(m.pod.Spec.Volumes, func(v corev1.Volume) bool {
-		return v.Name == m.container.VolumeMounts[m.Index].Name && v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ReadOnly
-	})
 	if subject.UID != nil && *subject.UID != 0 {
 		security.RunAsUser = new(int64(*subject.UID))
 	}
@@ -211,8 +207,6 @@ func (m containerMount) standIn(c claim, subject explain.Subject, name string, f
 	for _, group := range subject.AllGroups() {
 		security.SupplementalGroups = append(security.SupplementalGroups, int64(group))
 	}
-	if pod, own := m.security(); cmp.Or(own.SELinuxOptions, pod.SELinuxOptions) != nil {
-		security.SELinuxOptions = &corev1.SELinuxOptions{Level: cmp.Or(own.SELinuxOptions, pod.SELinuxOptions).Level}
-	}
+	m.copySELinux(helper)
 	return helper
 }

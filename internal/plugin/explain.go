@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -140,7 +141,7 @@ func (call explainCall) ask(ctx context.Context, s *session, mount containerMoun
 			flags = append(flags, "--access="+string(call.access))
 		}
 	}
-	trace, err := s.trace(ctx, mount.standIn(c, observer, name, flags...), "to look at "+text.Quote(name)+" as pod "+mount.pod.Name+" sees it")
+	trace, err := s.trace(ctx, c, mount, observer, name, flags)
 	if err != nil {
 		return none, err
 	}
@@ -162,7 +163,10 @@ func (call explainCall) ask(ctx context.Context, s *session, mount containerMoun
 		return none, fmt.Errorf("%s leads out of the mount %s through a symbolic link: ask about the link's target", text.Quote(name), text.Quote(mount.point))
 	}
 
-	question := explain.Question{Trace: trace, Who: fmt.Sprintf("Container %s of pod %s", mount.container.Name, mount.pod.Name), Subject: subject, Access: call.access, DropsTo: dropsTo}
+	question := explain.Question{
+		Trace: trace, Who: fmt.Sprintf("Container %s of pod %s", mount.container.Name, mount.pod.Name), Subject: subject, Access: call.access, DropsTo: dropsTo,
+		RandomLevel: mount.seLinuxOptions().Level == "", OwnType: mount.hasOwnType(),
+	}
 	explanation := explain.Explain(question, func(denied explain.Step) explain.Agent { return s.agentOf(ctx, c, mount, trace.Mount, denied) })
 	if caveat != "" {
 		explanation.Identity += " (" + caveat + ")"
@@ -173,13 +177,28 @@ func (call explainCall) ask(ctx context.Context, s *session, mount containerMoun
 	return explanation, nil
 }
 
-// trace runs a stand-in, and reads what it has printed.
-func (s *session) trace(ctx context.Context, helper *corev1.Pod, why string) (trace explain.Trace, err error) {
+// trace has a stand-in follow a path. Under SELinux it gets the claim read-only. Without it, a writable one lets the server answer for a write too.
+func (s *session) trace(ctx context.Context, c claim, m containerMount, observer explain.Subject, name string, flags []string) (explain.Trace, error) {
+	why := "to look at " + text.Quote(name) + " as pod " + m.pod.Name + " sees it"
+	if m.ReadOnly {
+		return s.runStandIn(ctx, withReadOnlyClaim(m.standIn(c, observer, name, flags...)), why)
+	}
+	if m.seLinuxOptions().Level == "" {
+		if trace, err := s.runStandIn(ctx, guarded(m.standIn(c, observer, name, flags...)), why); !errors.Is(err, errUnderSELinux) {
+			return trace, err
+		}
+	}
+	helper := withReadOnlyClaim(m.standIn(c, observer, name, slices.Concat(flags, []string{"--as-if-writable"})...))
+	return s.runStandIn(ctx, helper, why+", through a read-only mount, which SELinux does not relabel")
+}
+
+// runStandIn returns what it has printed.
+func (s *session) runStandIn(ctx context.Context, helper *corev1.Pod, why string) (trace explain.Trace, err error) {
 	err = s.withHelper(ctx, helper, why, func() error {
 		if err := s.awaitHelper(ctx, helper, "finish", func(state corev1.ContainerState) bool { return state.Terminated != nil }); err != nil {
 			return err
 		}
-		options := &corev1.PodLogOptions{Container: helper.Spec.Containers[0].Name, LimitBytes: new(int64(maxTraceBytes))}
+		options := &corev1.PodLogOptions{Container: helperContainer, LimitBytes: new(int64(maxTraceBytes))}
 		logs := s.core.Pods(helper.Namespace).GetLogs(helper.Name, options).Do(ctx)
 		if err := logs.Error(); err != nil {
 			return failed("read the log of pod "+helper.Name, err)

@@ -25,6 +25,8 @@ const (
 	imageConfigMap = cluster.AgentName + "-plugin"
 	agentProgram   = "/nodeagent"
 	nobody         = 65534
+	// helperContainer is the one that the plugin waits for.
+	helperContainer = "helper"
 
 	// startTimeout is a little more than kubelet takes to report a mount that hangs.
 	startTimeout  = 150 * time.Second
@@ -35,9 +37,8 @@ const (
 // with a claim mounted. It has no fsGroup, for which kubelet might change the volume.
 func newHelper(c claim, mount corev1.VolumeMount, args ...string) *corev1.Pod {
 	mount.Name = "claim"
-	resources := func(cpu, memory string) corev1.ResourceList { // A quota refuses a pod without them.
-		return corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(cpu), corev1.ResourceMemory: resource.MustParse(memory)}
-	}
+	container := newContainer(helperContainer, args...)
+	container.VolumeMounts = []corev1.VolumeMount{mount}
 	return &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{
 			// Not generateName: it must be possible to remove a pod whose creation was not answered.
@@ -57,25 +58,34 @@ func newHelper(c claim, mount corev1.VolumeMount, args ...string) *corev1.Pod {
 			Volumes: []corev1.Volume{{Name: mount.Name, VolumeSource: corev1.VolumeSource{
 				PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: c.Name},
 			}}},
-			Containers: []corev1.Container{{
-				Name:            "helper",
-				ImagePullPolicy: corev1.PullIfNotPresent,
-				Command:         append([]string{agentProgram}, args...),
-				VolumeMounts:    []corev1.VolumeMount{mount},
-				Resources:       corev1.ResourceRequirements{Requests: resources("10m", "32Mi"), Limits: resources("200m", "64Mi")},
-				SecurityContext: &corev1.SecurityContext{
-					AllowPrivilegeEscalation: new(false),
-					ReadOnlyRootFilesystem:   new(true),
-					Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
-				},
-			}},
+			Containers: []corev1.Container{container},
 		},
 	}
 }
 
-// newPausedHelper returns one that only keeps a scope mounted, since an agent reaches a volume through a pod alone.
-func newPausedHelper(c claim, subPath string) *corev1.Pod {
-	return newHelper(c, corev1.VolumeMount{MountPath: "/claim", SubPath: subPath}, "pause")
+func newContainer(name string, args ...string) corev1.Container {
+	resources := func(cpu, memory string) corev1.ResourceList { // A quota refuses a pod without them.
+		return corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(cpu), corev1.ResourceMemory: resource.MustParse(memory)}
+	}
+	return corev1.Container{
+		Name:            name,
+		ImagePullPolicy: corev1.PullIfNotPresent,
+		Command:         append([]string{agentProgram}, args...),
+		Resources:       corev1.ResourceRequirements{Requests: resources("10m", "32Mi"), Limits: resources("200m", "64Mi")},
+		SecurityContext: &corev1.SecurityContext{
+			AllowPrivilegeEscalation: new(false),
+			ReadOnlyRootFilesystem:   new(true),
+			Capabilities:             &corev1.Capabilities{Drop: []corev1.Capability{"ALL"}},
+		},
+	}
+}
+
+// newPausedHelper returns one that only keeps a claim mounted on a node, since an agent reaches a volume through a pod alone.
+// Kubelet mounts it before any container. The pod then stays in an init container without it, so the runtime never relabels it.
+func newPausedHelper(c claim) *corev1.Pod {
+	helper := newHelper(c, corev1.VolumeMount{MountPath: "/claim"}, "pause")
+	helper.Spec.InitContainers, helper.Spec.Containers[0].Name = []corev1.Container{newContainer(helperContainer, "pause")}, "never-started"
+	return helper
 }
 
 // withHelper starts a helper pod, calls work once its container has started, and
@@ -83,6 +93,9 @@ func newPausedHelper(c claim, subPath string) *corev1.Pod {
 func (s *session) withHelper(ctx context.Context, pod *corev1.Pod, why string, work func() error) (err error) {
 	if pod.Spec.Containers[0].Image, err = s.helperImage(ctx); err != nil {
 		return err
+	}
+	for i := range pod.Spec.InitContainers {
+		pod.Spec.InitContainers[i].Image = pod.Spec.Containers[0].Image
 	}
 	if security := pod.Spec.SecurityContext; security.RunAsUser == nil {
 		security.RunAsUser = new(s.anyUser(ctx))
@@ -133,15 +146,18 @@ func (s *session) awaitHelper(ctx context.Context, helper *corev1.Pod, verb stri
 		if err != nil {
 			return "", failed("read it", err)
 		}
-		state := containerStatus(pod, helper.Spec.Containers[0].Name).State
+		state, guard := containerStatus(pod, helperContainer).State, containerStatus(pod, guardContainer).State
+		waiting := cmp.Or(guard.Waiting, state.Waiting)
 		hopeless := []string{"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "CreateContainerConfigError"}
 		switch {
 		case reached(state):
 			return "", nil
+		case guard.Terminated != nil && guard.Terminated.ExitCode != 0:
+			return "", errUnderSELinux
 		case pod.Status.Phase == corev1.PodFailed:
 			return "", fmt.Errorf("%s: %s", pod.Status.Reason, pod.Status.Message)
-		case state.Waiting != nil && slices.Contains(hopeless, state.Waiting.Reason):
-			return "", fmt.Errorf("%s: %s", state.Waiting.Reason, state.Waiting.Message)
+		case waiting != nil && slices.Contains(hopeless, waiting.Reason):
+			return "", fmt.Errorf("%s: %s", waiting.Reason, waiting.Message)
 		}
 		return fmt.Sprintf("Waiting for pod %s to %s", pod.Name, verb), nil
 	})

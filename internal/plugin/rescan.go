@@ -102,7 +102,7 @@ func (c *rescanCall) run(ctx context.Context) (pass *record.Pass, err error) {
 	if c.before, err = c.records(ctx, c.claim, ""); err != nil {
 		return nil, err
 	}
-	helper := newPausedHelper(c.claim, "")
+	helper := newPausedHelper(c.claim)
 	request, unread := c.request(ctx, c.claim, cluster.NewPod(helper))
 	c.decidedBy = request
 	v := policy.Decide(request, nil)
@@ -127,6 +127,7 @@ func (c *rescanCall) run(ctx context.Context) (pass *record.Pass, err error) {
 		err = askAndWait()
 	case !c.usedBySubPaths():
 		c.hasHelper = true
+		copySELinuxOfUsers(helper, c.claim, users)
 		err = c.withHelper(ctx, helper, "to mount the claim", askAndWait)
 	case len(users) > 0:
 		err = askAndWait()

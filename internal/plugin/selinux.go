@@ -1,0 +1,64 @@
+package plugin
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+)
+
+// Under SELinux, the runtime relabels a CSI volume for each container that mounts it, unless the pod's reference to the
+// claim is read-only. A readOnly volumeMount does not prevent that. The label has the container's level, which is random
+// if its pod names none, and shuts out the pods of every other level. So no helper's container gets a writable claim there.
+
+// guardContainer is an init container that fails under SELinux, so that the helper's own is never created.
+const guardContainer = "selinux"
+
+var errUnderSELinux = errors.New("its node has SELinux")
+
+// seLinuxOptions returns those that count for the container.
+func (m containerMount) seLinuxOptions() corev1.SELinuxOptions {
+	pod, own := m.security()
+	return cmp.Or(ptr.Deref(own.SELinuxOptions, corev1.SELinuxOptions{}), ptr.Deref(pod.SELinuxOptions, corev1.SELinuxOptions{}))
+}
+
+// hasOwnType reports whether the container may have another SELinux type than a helper, which takes the default.
+func (m containerMount) hasOwnType() bool {
+	_, own := m.security()
+	return ptr.Deref(own.Privileged, false) || !slices.Contains([]string{"", "container_t"}, m.seLinuxOptions().Type)
+}
+
+// copySELinux gives a helper the container's level and change policy. Where kubelet labels
+// a volume by a mount option, it starts only those pods on a node that agree in both.
+func (m containerMount) copySELinux(helper *corev1.Pod) {
+	pod, _ := m.security()
+	helper.Spec.SecurityContext.SELinuxChangePolicy = pod.SELinuxChangePolicy
+	if level := m.seLinuxOptions().Level; level != "" {
+		helper.Spec.SecurityContext.SELinuxOptions = &corev1.SELinuxOptions{Level: level}
+	}
+}
+
+// copySELinuxOfUsers is copySELinux for one of a claim's pods, on the helper's node if there is one.
+func copySELinuxOfUsers(helper *corev1.Pod, c claim, users []user) {
+	if len(users) == 0 {
+		return
+	}
+	onNode := slices.IndexFunc(users, func(u user) bool { return u.object.Spec.NodeName == helper.Spec.NodeName })
+	pod := users[max(onNode, 0)].object
+	mounts := claimMountsOf(pod, containersOf(pod))
+	mounts[slices.IndexFunc(mounts, func(m containerMount) bool { return m.Claim == c.Name })].copySELinux(helper)
+}
+
+// guarded returns a stand-in that keeps its writable claim, and stops short of it under SELinux.
+func guarded(helper *corev1.Pod) *corev1.Pod {
+	helper.Spec.InitContainers = []corev1.Container{newContainer(guardContainer, "explain", "--fail-under-selinux", "/")}
+	return helper
+}
+
+// withReadOnlyClaim returns a stand-in that the runtime relabels nothing for.
+func withReadOnlyClaim(helper *corev1.Pod) *corev1.Pod {
+	helper.Spec.Volumes[0].PersistentVolumeClaim.ReadOnly = true
+	return helper
+}
