@@ -130,6 +130,8 @@ func (r Request) decideFromAPI(f inForce, g goal) Verdict {
 		return r.topForgotten(g)
 	case !r.Shared():
 		return r.unlessTakenOver(NotShared, "the PersistentVolume is not ReadWriteMany")
+	case r.namesUnmappedID():
+		return r.cannotStart(NoGroup)
 	default:
 		return because(Pending, "its top directory has not been checked yet")
 	}
