@@ -175,6 +175,10 @@ spec:
                   took:
                     description: Took is how long the storage worked for it.
                     type: string
+                  topRefused:
+                    description: TopRefused says that the NFS server let the pass
+                      change only what lies below the top directory.
+                    type: boolean
                   values:
                     description: Values are absent if it is known only from a finished
                       top directory, or from an earlier release.

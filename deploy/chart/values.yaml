@@ -31,6 +31,8 @@ config:
   staticVolumes: OptIn
   maintain: false
   rescanInterval: 24h
+  # Under root squash, change users' files as their owners.
+  actAsOwner: false
   ignoreNamespaces: []
   ignoreDrivers: []
   takeOverDrivers: []

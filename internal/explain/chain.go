@@ -71,8 +71,8 @@ func (c chain) foresee(target perms.Target) foresight {
 		if relative = path.Join(relative, entry.Name); entry.Type.IsDir() && c.ownScope != nil && c.ownScope(relative) {
 			return foresight{perms.Verdict{Want: c.entries[last].Attrs, Withheld: perms.CauseOwnScope}, entry, c.paths[i]}
 		}
-		// A pass for an owner enters a private directory, and keeps the group of all that is in it.
-		if cause := verdicts[i].Withheld; cause != 0 {
+		// A pass for an owner enters a private directory, and keeps the group of all that is in it. Any pass enters a squashed one.
+		if cause := verdicts[i].Withheld; cause != 0 && (cause != perms.CauseSquashed || i == last) {
 			return foresight{perms.Verdict{Want: f.Want, Withheld: cause}, entry, c.paths[i]}
 		}
 	}

@@ -41,7 +41,7 @@ func (q Question) denialOf(d denial, a Agent) policy.Denial {
 		top.Top = perms.Top{Attrs: perms.Attrs{GID: a.Target.Group, Mode: 0o2775}, IsDir: true, HoldsData: true}
 	}
 	return policy.Denial{Top: top, TopNeeds: search, Entries: []policy.Entry{{
-		Path: d.Path, Type: d.Type, Attrs: d.Attrs, ExtendedACL: d.ExtendedACL, Needs: d.needed,
+		Path: d.Path, Type: d.Type, Attrs: d.Attrs, ExtendedACL: d.ExtendedACL, Export: d.Export, Needs: d.needed,
 		After: func(target perms.Target) perms.Attrs { return chain.foresee(target).Want },
 	}}}
 }
@@ -118,6 +118,8 @@ func whyLeft(f foresight) string {
 		return "because it has an ACL, which chmod would alter"
 	case perms.CauseHardLink:
 		return "because it has several hard links, one of which may be in a private directory or outside the volume"
+	case perms.CauseSquashed:
+		return "because the server squashes root, and lets only its owner change it"
 	case perms.CauseExcluded:
 		return "because its name is excluded"
 	case perms.CauseOwnScope:

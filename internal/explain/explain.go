@@ -98,7 +98,7 @@ func Explain(q Question, agent func(denied Step) Agent) Explanation {
 		if q.observed() {
 			e.Reason = "The kernel allows it, when asked with this identity."
 		}
-		e.Notes = slices.Concat(e.Notes, q.ownerOnlyCalls(), q.otherCauses(q.last()))
+		e.Notes = slices.Concat(e.Notes, q.ownerOnlyCalls(agent), q.otherCauses(q.last()))
 	}
 	return e
 }

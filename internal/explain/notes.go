@@ -8,15 +8,15 @@ import (
 )
 
 // ownerOnlyCalls names what fails with "Operation not permitted" although the path is writable.
-func (q Question) ownerOnlyCalls() (notes []string) {
+func (q Question) ownerOnlyCalls(agent func(Step) Agent) (notes []string) {
 	const sticky = 0o1000
 	last := q.last()
 	if q.End != Reached || q.Access == Read || q.Subject.IgnoresModes {
 		return nil
 	}
 	if !q.Subject.owns(last.Attrs) {
-		notes = append(notes, fmt.Sprintf("Only its owner, user %d, may call chmod on it or set its times, as tar, rsync -a and git do. "+
-			"The annotation rwx-fsgroup/owner gives a volume to a user.", last.UID))
+		notes = append(notes, strings.TrimSpace(fmt.Sprintf("Only its owner, user %d, may call chmod on it or set its times, as tar, rsync -a and git do. %s",
+			last.UID, q.toOwnIt(agent))))
 	}
 	if len(q.Steps) > 1 && last.Path != q.Mount.Point {
 		dir := q.Steps[len(q.Steps)-2]
@@ -28,6 +28,20 @@ func (q Question) ownerOnlyCalls() (notes []string) {
 	return notes
 }
 
+func (q Question) toOwnIt(agent func(Step) Agent) string {
+	if !q.onVolume(q.last()) {
+		return ""
+	}
+	switch setting, decidesOnOwners := agent(q.last()).Request.OwnerSetting(); {
+	case decidesOnOwners:
+		return setting.String()
+	case q.Mount.Top.Export.Squashes():
+		return "The server squashes root, so an owner can be changed only there."
+	default:
+		return "The annotation rwx-fsgroup/owner gives a volume to a user."
+	}
+}
+
 // otherCauses names what can deny a step although its mode allows.
 func (q Question) otherCauses(step Step) (notes []string) {
 	const maxAuthSysGroups = 16
@@ -36,12 +50,12 @@ func (q Question) otherCauses(step Step) (notes []string) {
 		notes = append(notes, "It has an ACL, which the mode does not show. See getfacl or nfs4_getfacl.")
 	}
 	if q.Subject.isRoot() {
-		notes = append(notes, "The server may treat root as nobody (root_squash).")
+		notes = append(notes, q.squashNote())
 	}
 	if groups := len(q.Subject.AllGroups()) - 1; nfs && groups > maxAuthSysGroups {
 		notes = append(notes, fmt.Sprintf("NFS sends the server only %d of these %d supplementary groups.", maxAuthSysGroups, groups))
 	}
-	if nfs && (perms.Unmapped(step.UID) || perms.Unmapped(step.GID)) {
+	if nfs && !step.Export.Squashes() && (perms.Unmapped(step.UID) || perms.Unmapped(step.GID)) {
 		notes = append(notes, fmt.Sprintf("%d:%d may stand for IDs that the node cannot map: compare the NFSv4 domains of the node and the server.", step.UID, step.GID))
 	}
 	if q.mayBeUnmapped(step) {

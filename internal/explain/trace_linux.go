@@ -51,6 +51,7 @@ func (tr Tracer) Follow(ctx context.Context, name string) (trace Trace, err erro
 	trace.Mount.ReadOnly = trace.Mount.ReadOnly && !tr.AsIfWritable
 	if topIsHidden := trace.End == Hidden && last == trace.Mount.Point; !topIsHidden {
 		trace.Mount.Top, err = lookAt(ctx, trace.Mount.Point)
+		trace.assumeSquash()
 	}
 	return trace, err
 }

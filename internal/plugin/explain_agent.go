@@ -46,6 +46,10 @@ func judgeAgent(request policy.Request, records record.Records, subPath string, 
 		request.SubPath, agent.Below, top = "", subPath, nil // Another mount of the pod's shows the whole volume.
 	}
 	request.Rescan, request.Served, request.KubeletDone = true, !request.Pod.Starting, true
+	request.FileSystem = seen.Type
+	if completed := records.Of(record.Name(request.SubPath)).Completed; completed != nil {
+		request.TopRefused = completed.TopRefused
+	}
 	decision := policy.Decide(request, top)
 	// A volume that is finished for a group is rescanned for that group, whatever this pod brings.
 	if top != nil && top.Marked() && denied.Path != seen.Point && slices.Contains([]policy.State{policy.ReadOnly, policy.NoGroup, policy.RunsAsRoot, policy.GroupConflict}, decision.State) {

@@ -150,8 +150,7 @@ func (r Request) ForcesIdentity() bool {
 // access, as far as the API shows.
 func (r Request) modesDecide() bool {
 	overridesIdentity := func(option string) bool { return option == "noperm" || strings.HasPrefix(option, "sec=krb5") }
-	oneIdentity := r.habits().oneIdentity && !strings.EqualFold(r.Volume.Attributes["protocol"], "nfs")
-	return !oneIdentity && !r.ForcesIdentity() && !slices.ContainsFunc(r.mountOptions(), overridesIdentity)
+	return !r.hasOneIdentity() && !r.ForcesIdentity() && !slices.ContainsFunc(r.mountOptions(), overridesIdentity)
 }
 
 func (r Request) mountOptions() []string {

@@ -319,7 +319,7 @@ func TestTheStoragesAnswerCountsForMoreThanTheMode(t *testing.T) {
 		answer perms.Mode
 		want   string
 	}{
-		"it looks groups up itself": {nil, read | search, "manage-gids"},
+		"it has rules of its own":   {nil, read | search, "check the export"},
 		"a reader needs less":       {[]edit{reader}, read | search, ""},
 		"it replaces identities":    {[]edit{noFSGroup}, allAccess, ""},
 		"an ACL denies":             {[]edit{acl}, read | search, "setfacl"},

@@ -147,6 +147,11 @@ func (d Denial) isSquashed() bool {
 // First is what the tenant can do and widens least. There is always one, if only by hand.
 func (r Request) Remedies(d Denial) []Remedy {
 	d.ofAnyContainer = r.isLetIn(d, nil, false)
+	if setting, decidesOnOwners := r.OwnerSetting(); decidesOnOwners {
+		changesFiles := func(c candidate) bool { return c.newPod == nil || c.annotations != nil }
+		newPods := slices.DeleteFunc(r.ordinaryCandidates(d), changesFiles)
+		return slices.Concat(r.thatWork(d, newPods), []Remedy{setting}, r.thatWork(d, r.asItsOwner(d)))
+	}
 	if rescan := r.thatWork(d, []candidate{unchanged()}); len(rescan) > 0 && len(d.Entries) > 0 {
 		return slices.Concat(rescan, r.thatWork(d, r.maintaining()), onServer(d.first())) // All else opens more, to no purpose.
 	}

@@ -28,7 +28,11 @@ data:
     takeOverDrivers: {{ toJson .takeOverDrivers }}
     # Names or globs to leave, beside .snapshot, .snapshots, .snap, .zfs and lost+found.
     exclude: {{ toJson .exclude }}
-    {{- /* Only if it is set: during a rollout, older agents would refuse a file with this key. */}}
+    {{- /* These two only if they are set: during a rollout, older agents would refuse a file with their keys. */}}
+    {{- if .actAsOwner }}
+    # Under root squash, change users' files as their owners.
+    actAsOwner: true
+    {{- end }}
     {{- if hasKey . "claimAnnotations" }}
     # The annotations that count on a claim.
     claimAnnotations: {{ toJson .claimAnnotations }}
