@@ -15,6 +15,22 @@ metadata:
     pod-security.kubernetes.io/audit: privileged
     pod-security.kubernetes.io/warn: privileged
 ---
+# GKE admits a pod of a system priority class only into a namespace that has a
+# quota for the class. This one has no limits, so elsewhere it does nothing.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: rwx-fsgroup
+  namespace: rwx-fsgroup
+  labels:
+    app.kubernetes.io/name: rwx-fsgroup
+spec:
+  scopeSelector:
+    matchExpressions:
+      - scopeName: PriorityClass
+        operator: In
+        values: ["system-node-critical"]
+---
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -1478,7 +1494,7 @@ subjects:
     name: rwx-fsgroup
     namespace: rwx-fsgroup
 ---
-# Every user may read that one ConfigMap, and nothing else in this namespace.
+# The plugin's users may read that one ConfigMap, and nothing else in this namespace.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

@@ -59,6 +59,11 @@ gate:
   # On the node. Kubelet creates its directory if that is missing.
   socket: /var/run/nri/nri.sock
 
+# Binds the group system:authenticated to the Role rwx-fsgroup-plugin, so that the
+# kubectl plugin can look up the agent's image. On GKE, set it to false.
+plugin:
+  bindAuthenticated: true
+
 # A SecurityContextConstraints that admits the agent's pod, and the right to use it.
 openshift:
   enabled: false
@@ -93,6 +98,7 @@ resources:
     memory: 128Mi
 
 maxUnavailable: 2%
+# The chart adds a ResourceQuota without limits for this class, which GKE requires.
 priorityClassName: system-node-critical
 nodeSelector:
   kubernetes.io/os: linux

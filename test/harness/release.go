@@ -39,7 +39,7 @@ func (c *Cluster) Purge() {
 	c.restoreAgentAtEnd()
 	c.Kubectl("--namespace", AgentNamespace, "delete", "--ignore-not-found", "--selector", agentSelector,
 		"daemonsets,configmaps,serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,crds,"+
-			"podtemplates,validatingadmissionpolicies,validatingadmissionpolicybindings")
+			"podtemplates,resourcequotas,validatingadmissionpolicies,validatingadmissionpolicybindings")
 	c.Eventually("the agents to go", func() error {
 		pods, err := c.Client.CoreV1().Pods(AgentNamespace).List(c.ctx(), metav1.ListOptions{LabelSelector: agentSelector})
 		if err != nil {

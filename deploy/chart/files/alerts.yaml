@@ -92,11 +92,14 @@ groups:
           summary: An agent's calls to the API server keep failing.
           description: New volumes on {{ $labels.node }} may be left unfixed. The agent's log names the error.
 
+      # A DaemonSet whose pods are not admitted leaves nothing to scrape, hence absent.
       - alert: RwxFsgroupAgentDown
-        expr: max by (node) (up{job="rwx-fsgroup"}) == 0
+        expr: max by (node) (up{job="rwx-fsgroup"}) == 0 or absent(up{job="rwx-fsgroup"})
         for: 10m
         labels:
           severity: warning
         annotations:
           summary: An agent does not answer.
-          description: Pods on {{ $labels.node }} start as usual, but their new volumes may not be writable.
+          description: >-
+            {{ if $labels.node }}Pods on {{ $labels.node }}{{ else }}Prometheus finds no agent at all. Pods{{ end }}
+            start as usual, but their new volumes may not be writable.

@@ -13,7 +13,7 @@ data:
   # For the pods that `kubectl rwx-fsgroup` starts. Keep it the same as the DaemonSet's.
   image: {{ include "rwx-fsgroup.image" . }}
 ---
-# Every user may read that one ConfigMap, and nothing else in this namespace.
+# The plugin's users may read that one ConfigMap, and nothing else in this namespace.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -23,6 +23,8 @@ rules:
     resources: [configmaps]
     resourceNames: [rwx-fsgroup-plugin]
     verbs: [get]
+{{- /* After an upgrade with --reuse-values, .Values.plugin may be absent. */}}
+{{- if ne (toString (.Values.plugin).bindAuthenticated) "false" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -36,3 +38,4 @@ subjects:
   - apiGroup: rbac.authorization.k8s.io
     kind: Group
     name: system:authenticated
+{{- end }}

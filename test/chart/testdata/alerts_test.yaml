@@ -7,6 +7,7 @@ tests:
   - name: claims with a Warning
     interval: 1m
     input_series:
+      - &agent {series: 'up{job="rwx-fsgroup", node="a"}', values: 1x50}
       # Two nodes report one claim, scraped as by the PodMonitor. One of them stops.
       - series: rwx_fsgroup_claim_warning{node="a", namespace="rwx-fsgroup", exported_namespace="team", persistentvolumeclaim="data", reason="NoAccess"}
         values: 1x3 stale
@@ -50,6 +51,7 @@ tests:
   - name: agents without claimMetrics
     interval: 1m
     input_series:
+      - *agent
       - {series: 'rwx_fsgroup_scopes_warned{node="a", state="NoAccess"}', values: 2x20 0x5}
       - {series: 'rwx_fsgroup_scopes_warned{node="b", state="NoAccess"}', values: 0x25}
     promql_expr_test:
@@ -62,6 +64,7 @@ tests:
   - name: a stuck pass, a slow one, an idle node and a pass that has just begun
     interval: 1m
     input_series:
+      - *agent
       - {series: 'rwx_fsgroup_passes_running{node="stuck"}', values: 0x10 1x20 0x5}
       - {series: 'rwx_fsgroup_entries_total{node="stuck", result="changed"}', values: 7x40}
       - {series: 'rwx_fsgroup_passes_running{node="slow"}', values: 1x40}
@@ -79,12 +82,21 @@ tests:
   - name: the agents' own health
     interval: 1m
     input_series:
+      - *agent
       - {series: 'rwx_fsgroup_config_last_reload_successful{node="a"}', values: 0x20 1x10}
       - {series: 'rwx_fsgroup_config_last_reload_successful{node="b"}', values: 0x20 1x10}
       - {series: 'rwx_fsgroup_api_errors_total{node="a"}', values: 0+3x20 60x10}
       - {series: 'rwx_fsgroup_api_errors_total{node="blip"}', values: 0x5 4x25}
       - {series: 'up{job="rwx-fsgroup", node="c"}', values: 0x20 1x10}
       - {series: 'up{job="another", node="d"}', values: 0x30}
+    alert_rule_test:
+      - eval_time: 18m
+        alertname: RwxFsgroupAgentDown
+        exp_alerts:
+          - exp_labels: {node: c, severity: warning}
+            exp_annotations:
+              summary: An agent does not answer.
+              description: Pods on c start as usual, but their new volumes may not be writable.
     promql_expr_test:
       - {eval_time: 4m, expr: *firing}
       - eval_time: 18m
@@ -95,9 +107,27 @@ tests:
           - {value: 1, labels: '{alertname="RwxFsgroupAgentDown", node="c"}'}
       - {eval_time: 29m, expr: *firing}
 
+  - name: no agent pods, until one is admitted
+    interval: 1m
+    input_series:
+      - {series: 'up{job="rwx-fsgroup", node="a"}', values: _x15 1x5}
+      - {series: 'up{job="another", node="a"}', values: 1x20}
+    alert_rule_test:
+      - eval_time: 12m
+        alertname: RwxFsgroupAgentDown
+        exp_alerts:
+          - exp_labels: {job: rwx-fsgroup, severity: warning}
+            exp_annotations:
+              summary: An agent does not answer.
+              description: Prometheus finds no agent at all. Pods start as usual, but their new volumes may not be writable.
+    promql_expr_test:
+      - {eval_time: 9m, expr: *firing}
+      - {eval_time: 16m, expr: *firing}
+
   - name: the gate
     interval: 1m
     input_series:
+      - *agent
       - {series: 'rwx_fsgroup_gate_waiting_pods{node="a"}', values: 2x12 0x40}
       - {series: 'rwx_fsgroup_gate_requests_total{node="a", result="expired"}', values: 0x5 1x45}
       - {series: 'rwx_fsgroup_gate_requests_total{node="b", result="held"}', values: 0+1x50}
