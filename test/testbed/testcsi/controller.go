@@ -15,6 +15,9 @@ const (
 	volumesPath     = "/api/v1/persistentvolumes"
 	attachmentsPath = "/apis/storage.k8s.io/v1/volumeattachments"
 	provisionedBy   = "pv.kubernetes.io/provisioned-by"
+	// provisionerIdentity is an attribute of the volumes that this controller has made. It deletes
+	// those even after a test has removed their driver.
+	provisionerIdentity, ownIdentity = "storage.kubernetes.io/csiProvisionerIdentity", "testcsi"
 )
 
 type metadata struct {
@@ -47,7 +50,10 @@ type storageClass struct {
 type volume struct {
 	Metadata metadata
 	Spec     struct {
-		CSI                           struct{ VolumeHandle string }
+		CSI struct {
+			VolumeHandle     string
+			VolumeAttributes map[string]string
+		}
 		PersistentVolumeReclaimPolicy string
 	}
 	Status struct{ Phase string }
@@ -55,13 +61,20 @@ type volume struct {
 
 type attachment struct {
 	Metadata metadata
+	Spec     struct{ Attacher string }
 	Status   struct{ Attached bool }
 }
 
 // controller does the work of the external-provisioner and external-attacher sidecars.
 type controller struct {
-	api     *api
-	volumes string
+	api              *api
+	volumes, drivers string
+}
+
+// serves leaves other drivers' claims and attachments to a real driver that runs beside this one.
+func (c controller) serves(driver string) bool {
+	file, err := os.Stat(filepath.Join(c.drivers, driver))
+	return err == nil && !file.IsDir()
 }
 
 func control(ctx context.Context, log *slog.Logger, state, server string) error {
@@ -69,7 +82,7 @@ func control(ctx context.Context, log *slog.Logger, state, server string) error 
 	if err != nil {
 		return err
 	}
-	c := controller{client, filepath.Join(state, "volumes")}
+	c := controller{client, filepath.Join(state, "volumes"), filepath.Join(state, "drivers")}
 	var loops sync.WaitGroup
 	loops.Go(func() { follow(ctx, log, client, "/api/v1/persistentvolumeclaims", c.provision) })
 	loops.Go(func() { follow(ctx, log, client, volumesPath, c.reclaim) })
@@ -80,7 +93,7 @@ func control(ctx context.Context, log *slog.Logger, state, server string) error 
 
 func (c controller) provision(ctx context.Context, pvc claim) error {
 	if pvc.Spec.VolumeName != "" || pvc.Metadata.DeletionTimestamp != "" ||
-		pvc.Metadata.Annotations["volume.kubernetes.io/storage-provisioner"] == "" {
+		!c.serves(pvc.Metadata.Annotations["volume.kubernetes.io/storage-provisioner"]) {
 		return nil
 	}
 	var class storageClass
@@ -94,7 +107,7 @@ func (c controller) provision(ctx context.Context, pvc claim) error {
 			return err
 		}
 	}
-	attributes := object{}
+	attributes := object{provisionerIdentity: ownIdentity}
 	for _, habit := range []string{mountPermissions, attachPermissions} {
 		if mode := class.Parameters[habit]; mode != "" {
 			attributes[habit] = mode
@@ -133,7 +146,7 @@ func (c controller) makeDirectory(handle, octalMode string) error {
 
 func (c controller) reclaim(ctx context.Context, pv volume) error {
 	if pv.Status.Phase != "Released" || pv.Spec.PersistentVolumeReclaimPolicy != "Delete" ||
-		pv.Metadata.Annotations[provisionedBy] == "" || pv.Metadata.DeletionTimestamp != "" {
+		pv.Spec.CSI.VolumeAttributes[provisionerIdentity] != ownIdentity || pv.Metadata.DeletionTimestamp != "" {
 		return nil
 	}
 	if err := c.api.write(ctx, http.MethodDelete, volumesPath+"/"+pv.Metadata.Name, nil); err != nil {
@@ -147,7 +160,7 @@ func (c controller) reclaim(ctx context.Context, pv volume) error {
 
 // attach is needed by drivers without a CSIDriver object, which kubelet takes for attachable.
 func (c controller) attach(ctx context.Context, a attachment) error {
-	if a.Status.Attached {
+	if a.Status.Attached || !c.serves(a.Spec.Attacher) {
 		return nil
 	}
 	return c.api.write(ctx, http.MethodPatch, attachmentsPath+"/"+a.Metadata.Name+"/status", object{"status": object{"attached": true}})

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -24,15 +25,16 @@ func serveDrivers(ctx context.Context, log *slog.Logger, state, node string) err
 	if err := os.MkdirAll(registryDir, 0o750); err != nil {
 		return err
 	}
-	servers := map[string]*grpc.Server{}
+	servers := map[string]*driver{}
 	for {
 		files, err := os.ReadDir(filepath.Join(state, "drivers"))
 		if err != nil {
 			return err
 		}
 		for name, server := range servers {
-			if !slices.ContainsFunc(files, func(file os.DirEntry) bool { return file.Name() == name }) {
-				server.Stop()
+			wanted := slices.ContainsFunc(files, func(file os.DirEntry) bool { return file.Name() == name })
+			if !wanted || server.refused.Load() {
+				server.grpc.Stop()
 				delete(servers, name)
 			}
 		}
@@ -52,7 +54,7 @@ func serveDrivers(ctx context.Context, log *slog.Logger, state, node string) err
 	}
 }
 
-func startDriver(ctx context.Context, log *slog.Logger, state, node, name string) (*grpc.Server, error) {
+func startDriver(ctx context.Context, log *slog.Logger, state, node, name string) (*driver, error) {
 	options, err := os.ReadFile(filepath.Join(state, "drivers", name))
 	if err != nil {
 		return nil, err
@@ -64,31 +66,41 @@ func startDriver(ctx context.Context, log *slog.Logger, state, node, name string
 	if err != nil {
 		return nil, err
 	}
-	server, id := grpc.NewServer(), &identity{name: name, socket: socket}
-	registration.RegisterRegistrationServer(server, id)
-	csi.RegisterIdentityServer(server, id)
+	server := grpc.NewServer()
+	d := &driver{grpc: server, log: log.With("driver", name), name: name, socket: socket}
+	registration.RegisterRegistrationServer(server, d)
+	csi.RegisterIdentityServer(server, d)
 	csi.RegisterNodeServer(server, &nodePlugin{
-		log: log.With("driver", name), state: state, node: node,
+		log: d.log, state: state, node: node,
 		mountGroup: strings.Contains(string(options), "mount-group"),
 	})
-	go func() { log.Info("stopped", "driver", name, "error", server.Serve(listener)) }()
-	return server, nil
+	go func() { d.log.Info("stopped", "error", server.Serve(listener)) }()
+	return d, nil
 }
 
-type identity struct {
+type driver struct {
 	csi.UnimplementedIdentityServer
 	registration.UnimplementedRegistrationServer
+	grpc         *grpc.Server
+	log          *slog.Logger
 	name, socket string
+	// refused says that kubelet could not register the driver, as when it starts while the API
+	// server is down. It tries again only for a new socket, which is why a real registrar exits.
+	refused atomic.Bool
 }
 
-func (i *identity) GetInfo(context.Context, *registration.InfoRequest) (*registration.PluginInfo, error) {
-	return &registration.PluginInfo{Type: registration.CSIPlugin, Name: i.name, Endpoint: i.socket, SupportedVersions: []string{"1.0.0"}}, nil
+func (d *driver) GetInfo(context.Context, *registration.InfoRequest) (*registration.PluginInfo, error) {
+	return &registration.PluginInfo{Type: registration.CSIPlugin, Name: d.name, Endpoint: d.socket, SupportedVersions: []string{"1.0.0"}}, nil
 }
 
-func (*identity) NotifyRegistrationStatus(context.Context, *registration.RegistrationStatus) (*registration.RegistrationStatusResponse, error) {
+func (d *driver) NotifyRegistrationStatus(_ context.Context, status *registration.RegistrationStatus) (*registration.RegistrationStatusResponse, error) {
+	if !status.GetPluginRegistered() {
+		d.log.Error("not registered", "error", status.GetError())
+		d.refused.Store(true)
+	}
 	return &registration.RegistrationStatusResponse{}, nil
 }
 
-func (i *identity) GetPluginInfo(context.Context, *csi.GetPluginInfoRequest) (*csi.GetPluginInfoResponse, error) {
-	return &csi.GetPluginInfoResponse{Name: i.name, VendorVersion: "0"}, nil
+func (d *driver) GetPluginInfo(context.Context, *csi.GetPluginInfoRequest) (*csi.GetPluginInfoResponse, error) {
+	return &csi.GetPluginInfoResponse{Name: d.name, VendorVersion: "0"}, nil
 }
