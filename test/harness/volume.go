@@ -246,13 +246,13 @@ func (c *Cluster) FaultFSWith(options faultfs.Options) *faultfs.FS {
 }
 
 // CephFSWithoutACLs returns a store that shows the volumes of CephFS through a ceph-fuse
-// without client_acl_type, as Ceph CSI runs it. All nodes share that one client.
+// with its default settings, as Ceph CSI runs it: no client_acl_type. All nodes share that one client.
 func (c *Cluster) CephFSWithoutACLs() Store {
 	c.t.Helper()
 	store := c.Namespace + "-" + c.newName("cephfs")
 	dir := filepath.Join(c.volumesDir(), store)
 	c.Must(os.Mkdir(dir, 0o755))
-	_, err := run(c.ctx(), "", "ceph-fuse", "--client_acl_type", "", "--fuse_default_permissions=true", dir)
+	_, err := run(c.ctx(), "", "ceph-fuse", "--client_acl_type", "", dir)
 	c.Must(err)
 	c.cleanup(func() {
 		c.DeletePods()
