@@ -52,7 +52,7 @@ func (r Request) Identities(top perms.Attrs) map[IdentityKey]perms.Identity {
 // MayBeDenied reports whether the pod is on a shared volume that is left as it is in this state,
 // and a check could prove that it is denied. It needs no top, so it tells for whom to probe one.
 func (r Request) MayBeDenied(state State) bool {
-	leftAsItIs := state.keepsPodOut() || slices.Contains([]State{ReadOnly, NoGroup, LeftToDriver, LeftToKubelet, UpToDate}, state)
+	leftAsItIs := state.keepsPodOut() || slices.Contains([]State{ReadOnly, NoGroup, LeftToDriver, LeftToKubelet, UpToDate, RunsAsRoot}, state)
 	shared := r.Shared() || r.hasMode(corev1.ReadOnlyMany)
 	awaitsKubelet := r.kubeletWalks() && !r.KubeletDone
 	hasSubject := len(r.processes()) > 0 || r.OnNFS() && r.RunsAsRoot() // A server may squash root.

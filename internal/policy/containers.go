@@ -163,7 +163,7 @@ func (r Request) needs() perms.Mode {
 // the scope can do there what it is mounted for: create files or, for a reader, open them.
 func (r Request) HasAccess(top perms.Top) bool {
 	return !slices.ContainsFunc(remaining(r.mounts()), func(m cluster.ClaimMount) bool {
-		identity := r.identity(m)
+		identity := asServerSees(r.identity(m), top)
 		// Under an extended ACL, the mode tells only of the owner.
 		return top.ExtendedACL && !ptr.Equal(identity.UID, &top.UID) || identity.Access(top.Attrs)&r.needs() != r.needs()
 	})

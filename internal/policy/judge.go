@@ -23,10 +23,12 @@ func Judge(r Request, c Checked) (v Verdict, warns bool) {
 	}
 	isPinned := d.State == UpToDate && d.pin != nil && !d.Target.KeepGroup
 	for _, p := range r.processes() {
-		modesAllow := r.needs()&^p.Access(c.Top.Attrs) == 0
+		seen := p
+		seen.Identity = asServerSees(p.Identity, c.Top.Top)
+		modesAllow := r.needs()&^seen.Access(c.Top.Attrs) == 0
 		answer, asked := c.TopAccess[r.keyOf(p.Identity)]
 		storageDenies, storageAllows := asked && r.needs()&^answer != 0, asked && r.needs()&^answer == 0
-		modesDeny := modesTell(c.Top.Attrs, c.Top.ExtendedACL, c.Top.Export) && r.needs()&^p.maxAccess(c.Top.Attrs) != 0
+		modesDeny := modesTell(c.Top.Attrs, c.Top.ExtendedACL, c.Top.Export) && r.needs()&^seen.maxAccess(c.Top.Attrs) != 0
 		switch {
 		case storageDenies && modesAllow && !c.Top.ExtendedACL:
 			return r.deniedByServer(p, c), true
@@ -110,6 +112,9 @@ type sorted struct {
 
 func (r Request) sortFindings(c Checked) sorted {
 	s := sorted{processes: r.processes()}
+	for i, p := range s.processes {
+		s.processes[i].Identity = asServerSees(p.Identity, c.Top.Top)
+	}
 	target, passRuns := r.rescanTarget(c.Top)
 	pinned, mayPin := r.harmlessPin(c.Top)
 	writing := r.needs() & write

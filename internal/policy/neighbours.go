@@ -54,7 +54,7 @@ func (r Request) seesTop(m cluster.Mounter) bool {
 // loserOfTop returns a bystander that would lose access to the top if it got the target's group, or nil.
 func (r Request) loserOfTop(top *Observation, target perms.Target) *cluster.Mounter {
 	for _, m := range r.neighboursIn(top) {
-		if r.seesTop(m) && target.TakesTopFrom(identityOf(m), top.Attrs) {
+		if r.seesTop(m) && target.TakesTopFrom(asServerSees(identityOf(m), top.Top), top.Attrs) {
 			return &m
 		}
 	}
@@ -65,7 +65,7 @@ func (r Request) loserOfTop(top *Observation, target perms.Target) *cluster.Moun
 func (r Request) groupsOfBystanders(top *Observation, group uint32) (groups []uint32) {
 	for _, m := range r.neighboursIn(top) {
 		if !isRoot(m.UID) && !identityOf(m).InGroup(group) {
-			groups = append(append(groups, m.GID), m.Groups...)
+			groups = append(append(groups, m.GID), asServerSees(identityOf(m), top.Top).Groups...)
 		}
 	}
 	slices.Sort(groups)

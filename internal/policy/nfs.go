@@ -24,13 +24,22 @@ func (r Request) kubeletWasRefused(top *Observation) bool {
 	return r.kubeletWalks() && top != nil && top.Export.Squashes() && (!top.Marked() || top.HasRootsGroup())
 }
 
+// asServerSees adds nobody's group for a member of group 0, which a server squashes as it does root.
+// A container without a runAsGroup is usually one.
+func asServerSees(id perms.Identity, top perms.Top) perms.Identity {
+	if top.Export.Squashes() && id.InGroup(0) {
+		id.Groups = slices.Concat(id.Groups, perms.UnmappedIDs())
+	}
+	return id
+}
+
 // sharesOneUser is for a server on which every pod is the top's owner.
 func sharesOneUser(top perms.Top) Verdict {
 	return because(LeftToDriver, fmt.Sprintf("the server lets any user write to it (%s), as under all_squash or mapall, so fsGroup has no effect", top.Attrs))
 }
 
 const (
-	toTrustRoot  = "Have the server's admin export it with no_root_squash for the nodes."
+	toTrustRoot  = "Have the server's admin export it to the nodes writable, with no_root_squash and without all_squash."
 	toMapNoUsers = "Have the server's admin remove all_squash or mapall from the export, or give the files to its anonuid; or make the export writable."
 	toMapIDs     = "give the nodes and the server the same Domain in idmapd.conf and the same users, or have the server send numeric IDs."
 )
@@ -39,7 +48,7 @@ const (
 func diagnose(export perms.Export, owner uint32) (cause, remedy string) {
 	switch {
 	case export == perms.ExportSquashesRoot && owner == 0:
-		return "the server does not let root change root's own files (root squash)", toTrustRoot
+		return "the server does not let root change root's own files (root squash, or a read-only export)", toTrustRoot
 	case export == perms.ExportSquashesRoot:
 		return "the server squashes root", toTrustRoot
 	case export == perms.ExportDeniesOwner:
@@ -85,12 +94,13 @@ func (r Request) Refusal(v Verdict, top Observation) Verdict {
 
 // squashedRoot is for a pod that runs as root, which a server that squashes root takes for nobody.
 func (r Request) squashedRoot(top Observation) (v Verdict, warns bool) {
-	isDenied := top.Export.Refuses(perms.Target{}, top.UID) && top.Export != perms.ExportSquashesAll &&
-		!slices.ContainsFunc(r.mounts(), func(m cluster.ClaimMount) bool {
-			id := r.identity(m)
-			id.UID = nil
-			return top.GID != 0 && id.InGroup(top.GID) && id.Access(top.Attrs)&r.needs() == r.needs()
-		})
+	entersByGroup := func(m cluster.ClaimMount) bool {
+		id := asServerSees(r.identity(m), top.Top)
+		id.UID = nil
+		return top.GID != 0 && id.Access(top.Attrs)&r.needs() == r.needs()
+	}
+	ownsNothing := top.Export == perms.ExportSquashesRoot || top.Export == perms.ExportDeniesOwner
+	isDenied := ownsNothing && !slices.ContainsFunc(r.mounts(), entersByGroup)
 	switch cause, remedy := diagnose(top.Export, top.UID); {
 	case r.ReadOnly(), !top.Export.Squashes():
 		return Verdict{}, false
@@ -100,8 +110,8 @@ func (r Request) squashedRoot(top Observation) (v Verdict, warns bool) {
 	default:
 		return Verdict{
 			State:  RunsAsRoot,
-			Cause:  fmt.Sprintf("the pod runs as root, but %s (%s) shows root squash, so its own chown fails with \"Operation not permitted\"", r.noun(), top.Attrs),
-			Remedy: "Run the pod as the user that its program needs, with an fsGroup.",
+			Cause:  fmt.Sprintf("the pod runs as root, and %s (%s) has the signs of root squash, under which its own chown fails with \"Operation not permitted\"", r.noun(), top.Attrs),
+			Remedy: "If it does, run the pod as the user that its program needs, with an fsGroup.",
 			More:   toTrustRoot,
 		}, false
 	}

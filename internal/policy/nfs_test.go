@@ -24,6 +24,9 @@ func provisioners(mode perms.Mode) edit {
 func refusedTop(s *scene) { top(0o777, 0, 0)(s); export(perms.ExportUnknown)(s); s.TopRefused = true }
 
 func TestDecisionsOnNFS(t *testing.T) {
+	readerInGroup0 := func(s *scene) {
+		s.Neighbours = &Neighbours{Mounters: cluster.Mounters{{UID: new(uint32(7)), Pods: []cluster.PodRef{{Name: "reader"}}}}}
+	}
 	once := modes(corev1.ReadWriteOnce)
 	for name, c := range map[string]struct {
 		edits []edit
@@ -34,6 +37,8 @@ func TestDecisionsOnNFS(t *testing.T) {
 		"but kubelet goes first":           {[]edit{export(perms.ExportTrustsRoot), once, ext4}, LeftToKubelet},
 		"and ReadOnlyMany is left":         {[]edit{driver(cluster.NFSDriver), modes(corev1.ReadOnlyMany)}, NotShared},
 		"squashed root's data":             {[]edit{provisioners(0o750), data}, Fixing},
+		"closed to its group":              {[]edit{provisioners(0o711), data}, Private},
+		"read through group 0":             {[]edit{provisioners(0o750), data, readerInGroup0}, GroupConflict},
 		"an owner that is not confirmed":   {[]edit{top(0o755, nobody, nobody), export(perms.ExportHidesOwner), data}, GroupConflict},
 		"finished for nobody's group":      {[]edit{provisioners(0o2775), data}, GroupConflict},
 		"a static volume, as provisioned":  {[]edit{provisioners(0o755), static}, Fixing},
@@ -96,6 +101,7 @@ func TestOnlyWhatTheServersAnswersLeavePossibleIsNamed(t *testing.T) {
 		{[]edit{top(0o2775, 7, 100), export(perms.ExportDeniesOwner)}, judged(read | search), "all_squash", "remove all_squash"},
 		{[]edit{provisioners(0o777), noFSGroup, runAs(0)}, judged(allAccess), "root squash", "with an fsGroup"},
 		{[]edit{top(0o755, 0, 0), export(perms.ExportSquashesRoot), noFSGroup, runAs(0)}, judged(0), "root squash", "no_root_squash"},
+		{[]edit{top(0o755, 7, 7), export(perms.ExportSquashesRoot), data, runAs(0)}, judged(0), "squashes root", "no_root_squash"},
 		{[]edit{top(0o755, 0, 0), export(perms.ExportSquashesRoot)}, refused, "root squash", "no_root_squash"},
 		{[]edit{top(0o755, 7, 7), export(perms.ExportSquashesRoot)}, refused, "squashes root", "act-as-owner=true"},
 		{[]edit{top(0o755, 7, 7), export(perms.ExportSquashesRoot), data}, decided, "squashes root", "act-as-owner=true"},

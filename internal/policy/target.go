@@ -47,9 +47,7 @@ func (r Request) goal(f inForce, top *Observation) goal {
 	g.Group, g.source = r.group(f, g.Owner, top)
 	g.closed = f.owner != nil && top != nil && r.closedByUser(top, g)
 
-	if r.GroupIsKubelets() && top != nil && top.Export == perms.ExportRootIsOwner {
-		g.MemberGroups = []uint32{top.UID} // Kubelet has opened those entries to their group, which it meant to be the pod's.
-	}
+	g.AfterKubelet = r.GroupIsKubelets() && top != nil && top.Export == perms.ExportRootIsOwner
 
 	private := top != nil && (g.Rule == perms.Safe && r.private(top, g.Target) || top.KeepsMode(g.Target))
 	if g.Owner != nil && (g.source == noSource || g.closed || private) {

@@ -362,7 +362,8 @@ func (c check) after(s *state, run *Running) check {
 func rescanCures(s *state, run *Running) *pod {
 	curable := run.Findings != nil && slices.ContainsFunc(run.Findings.Entries, func(entry perms.Finding) bool { return entry.Want != entry.Attrs })
 	return pickPod(s.pods, func(p *pod) bool {
-		refusedLastPass := p.record.LastPass != nil && p.record.LastPass.Failed > 0 // It would refuse the next too.
+		last, isSquashed := p.record.LastPass, func(left record.Left) bool { return left.Cause == perms.CauseSquashed.String() }
+		refusedLastPass := last != nil && (last.Failed > 0 || slices.ContainsFunc(last.LeftBy, isSquashed)) // It would refuse the next too.
 		return curable && p.decision.Maintain && p.is(policy.UpToDate) && wantsChecks(s, p) && p.rescan.State == policy.Fixing && !refusedLastPass
 	})
 }

@@ -159,7 +159,7 @@ func mustAwaitCheck(s *state, p *pod) bool {
 	isLarge := !s.check.foundLarge.IsZero() || last.Changed+last.AlreadyRight+last.Left > executor.StartCheckSize
 	readFirstEntries := s.Check != nil && s.Check.PastShortCheck && s.Check.Check.Starts[p.PodUID].Equal(p.start)
 	hasReadEnough := isLarge && readFirstEntries || p.hasJustHadPass()
-	return waitsForCheck(s, p) && p.record.Err == nil && !hasReadEnough
+	return waitsForCheck(s, p) && p.record.Err == nil && s.Undo == nil && !hasReadEnough
 }
 
 // waitsForCure also holds for a pod that has come during another's pass, whose entries are likely to deny it too.
@@ -260,6 +260,10 @@ func notice(s *state, p *pod, verdict policy.Verdict) Notice {
 		}
 	case policy.UpToDate, policy.ReadOnly, policy.NoGroup, policy.LeftToDriver, policy.LeftToKubelet, policy.NotShared:
 		return accessNotice(s, p)
+	case policy.RunsAsRoot: // A server that squashes root may deny it.
+		if denial := accessNotice(s, p); denial.State == policy.NoAccess {
+			return denial
+		}
 	case policy.Fixing:
 		return progressNotice(s, p, verdict)
 	default:

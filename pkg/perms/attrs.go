@@ -1,6 +1,9 @@
 package perms
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+)
 
 // Mode is the twelve permission bits, as chmod takes them.
 type Mode uint16
@@ -44,7 +47,10 @@ func (a Attrs) handsDownGroup() bool { return a.Mode.has(setgid) && a.GID != 0 }
 // Unmapped reports whether id is one that an NFSv4 client shows for an owner or
 // group that it cannot map, as when it is in another ID domain than the server.
 // On other storage these are IDs like any other.
-func Unmapped(id uint32) bool {
+func Unmapped(id uint32) bool { return slices.Contains(UnmappedIDs(), id) }
+
+// UnmappedIDs returns them all. Servers squash root to one of them too.
+func UnmappedIDs() []uint32 {
 	const nobody, oldNobody, minusTwo = 65534, 99, 4294967294
-	return id == nobody || id == oldNobody || id == minusTwo
+	return []uint32{nobody, oldNobody, minusTwo}
 }

@@ -3,13 +3,14 @@ package perms
 import (
 	"errors"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms/internal/fd"
 )
 
-// askExport asks the server about one entry, in two or three requests that the client caches.
+// askExport asks the server about one entry, in two or three requests.
 // It has no error: one that lasts is met by the next call too.
 func askExport(h fd.Handle, in inode) Export {
 	if !h.IsNFS() || !in.showsExport() {
@@ -59,17 +60,22 @@ func keepsRootsGroup(h fd.Handle, a Attrs) bool {
 	return err != nil || isInGroup == (a.GID == 0)
 }
 
-// exportOfTop takes 0777 65534:65534, which provisioners make and which gives no answer, for squashed root's.
+// ofTop takes 0777 65534:65534, which provisioners make and which gives no answer, for squashed root's.
 // If that is wrong nobody loses by it: all keep the top, and the rule is stricter with root's entries than with a user's.
-func exportOfTop(h fd.Handle, in inode) Export {
+func (x *exports) ofTop(h fd.Handle, in inode) Export {
 	if h.IsNFS() && Unmapped(in.UID) && in.Mode.ofOthers() == rwx {
 		return ExportRootIsOwner
 	}
-	return askExport(h, in)
+	export := askExport(h, in)
+	x.trustsRoot.Store(export == ExportTrustsRoot || export == ExportHidesOwner)
+	return export
 }
 
 // exports remembers a tree's answers by owner, so that they cost no request for each file.
 type exports struct {
+	// trustsRoot says that the top has settled it. An immutable file would pass for squashed, and one of nobody's for root's.
+	trustsRoot atomic.Bool
+
 	mu      sync.Mutex
 	byOwner map[uint32]Export
 }
@@ -78,6 +84,9 @@ func (x *exports) of(h fd.Handle, in inode) Export {
 	const maxOwners = 4096
 	if !h.IsNFS() {
 		return ExportUnknown
+	}
+	if x.trustsRoot.Load() {
+		return ExportTrustsRoot
 	}
 	// Under ID mapping, one shown owner stands for many. Whose a closed entry is decides on a Warning.
 	if Unmapped(in.UID) && !in.readableWith(in.Mode.ofOthers()) {
@@ -107,5 +116,6 @@ func (x *exports) known(owner uint32) Export {
 
 // isSquashRefusal is for an entry that gave no answer beforehand, such as a symlink or 0444 1000:1000.
 func (p *pass) isSquashRefusal(e entry, err error) bool {
-	return p.top.IsNFS() && errors.Is(err, unix.EPERM) && !e.showsExport() && p.tree.exports.known(e.UID) != ExportTrustsRoot
+	isTrusted := p.tree.exports.trustsRoot.Load() || p.tree.exports.known(e.UID) == ExportTrustsRoot
+	return p.top.IsNFS() && errors.Is(err, unix.EPERM) && !e.showsExport() && !isTrusted
 }

@@ -30,7 +30,7 @@ func (t *Tree) probe(ctx context.Context, target Target) (Top, observation, erro
 	if err != nil || !top.IsDir {
 		return top, st, err
 	}
-	top.Export = exportOfTop(t.top, inodeOf(st.Inode))
+	top.Export = t.exports.ofTop(t.top, inodeOf(st.Inode))
 	// A server that squashes root may show no more than the attributes. They
 	// still tell whether the top is finished, and a pass will be refused.
 	denied := func(err error) bool { return errors.Is(err, fs.ErrPermission) }

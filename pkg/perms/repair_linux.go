@@ -51,7 +51,7 @@ func (t *Tree) Enter(ctx context.Context, target Target, opts Options) (*Directo
 		return nil, err
 	}
 	// This much of a probe decides, and a burst of repairs pays for it each time.
-	seen := Top{Attrs: attrsOf(st.Attrs), Private: t.privateName}
+	seen := Top{Attrs: attrsOf(st.Attrs), Private: t.privateName, Export: t.exports.ofTop(top, inodeOf(st.Inode))}
 	seen.Private = seen.Private || seen.closedByUser()
 	if target.Rule == Safe && seen.UID != 0 && !seen.Private {
 		if seen.PrivateMarker, err = privateMarkerIn(top); err != nil {

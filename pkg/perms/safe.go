@@ -32,7 +32,8 @@ func (t Target) shares(in inode) bool {
 // hasOwnersGroup reports whether an entry's group has its owner's number, as 1000:1000
 // has. The owner that the pass gives counts too, or a second pass would find more to do.
 func (t Target) hasOwnersGroup(in inode) bool {
-	return !t.isRootsGroup(in.GID) && (in.GID == in.UID || in.GID == t.Owner.of(in.UID))
+	isRoots := in.GID == 0 || t.isRootsGroup(in.GID) && !t.AfterKubelet
+	return !isRoots && (in.GID == in.UID || in.GID == t.Owner.of(in.UID))
 }
 
 func (t Target) isRootsGroup(gid uint32) bool { return gid == 0 || t.nobodyIsRoot && Unmapped(gid) }

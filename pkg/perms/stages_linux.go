@@ -70,7 +70,7 @@ func (p *pass) runStages(ctx context.Context) error {
 		return err
 	}
 	unmarked := p.after
-	if err := p.markTop(); err != nil {
+	if err := p.unlessTopCanStay(p.markTop()); err != nil {
 		return err
 	}
 	err := p.runUpTo(ctx, stageLastSearch)

@@ -70,6 +70,9 @@ type Target struct {
 	// KeepTop is for a top that the group can use, and that the server lets no client change, such as
 	// 0777 0:0 under root squash. It counts as finished. See [Result.TopRefused].
 	KeepTop bool
+	// AfterKubelet says that kubelet has walked the tree under root squash. It has made 0644 65534:65534
+	// into 0664, which Safe would leave as root's, and then takes as a user's.
+	AfterKubelet bool
 	// ACL gives directories a default POSIX ACL that lets the group write to
 	// new files, whatever their creator's umask.
 	ACL bool

@@ -105,10 +105,15 @@ func (top Top) ClosedTo(t Target) bool {
 	if !top.HoldsData || t.Pinned || t.KeepGroup || t.KeepTop || claimedByOther {
 		return false
 	}
-	if top.IsRoots() {
+	dir := inode{Attrs: top.Attrs, kind: fs.ModeDir}
+	switch {
+	case top.UID == 0:
 		return top.Mode.ownerOnly()
+	case top.IsRoots() && dir.readableWith(top.Mode.ofGroup()): // 0711 may be a program's that runs as nobody.
+		return false
+	default:
+		return !t.shares(dir)
 	}
-	return !t.shares(inode{Attrs: top.Attrs, kind: fs.ModeDir})
 }
 
 // PrivateFor reports whether Safe keeps t's group out of the top.

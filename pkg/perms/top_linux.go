@@ -58,7 +58,7 @@ func (p *pass) shareTop(ctx context.Context) error {
 	return err
 }
 
-// unlessTopCanStay is for the error of a pass's first change. If an NFS server refuses that
+// unlessTopCanStay is for an error at the top. If an NFS server refuses the first change
 // of a top which the group can use as it is, such as 0777 0:0, the pass goes on below it.
 func (p *pass) unlessTopCanStay(err error) error {
 	isUnchanged := p.after.Attrs == p.before.Attrs

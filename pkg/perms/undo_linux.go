@@ -45,7 +45,7 @@ func (t *Tree) undo(ctx context.Context, passes []Record, opts UndoOptions, isNF
 	if err != nil {
 		return tally.result, fd.TopError(err)
 	}
-	mapsIDs := nfs4 && exportOfTop(top, inodeOf(st.Inode)) != ExportRootIsOwner
+	mapsIDs := nfs4 && t.exports.ofTop(top, inodeOf(st.Inode)) != ExportRootIsOwner
 	records := make([]undo.Record, len(passes))
 	for i, pass := range passes {
 		records[i] = pass.raw()

@@ -234,7 +234,8 @@ func postgreSQLOnRootsTop(u tenant, awaitInstall func()) need {
 	withPrograms := u.WithPrograms()
 	spec := harness.PodSpec{
 		Node: "node1", User: 999, FSGroup: 999, Mounts: u.writable(),
-		Script: "test -e /data/PG_VERSION || initdb --no-sync --auth=trust; exec postgres -c unix_socket_directories=",
+		// The first pod may be deleted halfway through initdb.
+		Script: "test -e /data/complete || { rm -rf /data/*; initdb --no-sync --auth=trust; : >/data/complete; }; exec postgres -c unix_socket_directories=",
 		Edit: func(pod *corev1.Pod) {
 			withPrograms(pod)
 			pod.Spec.RestartPolicy, pod.Spec.Containers[0].Env = corev1.RestartPolicyAlways, []corev1.EnvVar{{Name: "PGDATA", Value: "/data"}}

@@ -21,6 +21,7 @@ func TestTheServersAnswersTellItsExport(t *testing.T) {
 			{trusting, "0755 1000:1000", perms.ExportTrustsRoot},
 			{trusting, "0750 65534:65534", perms.ExportTrustsRoot},
 			{trusting, "0750 65534:0", perms.ExportTrustsRoot},
+			{trusting, "0755 65534:65534", perms.ExportRootIsOwner}, // No answer differs from the next export's.
 			{squashing, "0750 65534:65534", perms.ExportRootIsOwner},
 			{squashing, "0755 65534:65534", perms.ExportRootIsOwner},
 			{squashing, "2775 65534:100", perms.ExportRootIsOwner},
@@ -110,13 +111,15 @@ func TestWhatNoClientCanChangeIsRefusedAndLeft(t *testing.T) {
 }
 
 func TestAPassGoesOnBelowAnOpenTopThatIsRefused(t *testing.T) {
-	before := listing{"./": "0777 0:0", "ann/": "0755 1000:1000", "ann/notes": "0644 1000:1000"}
 	eachVersion(t, func(t *testing.T, version string) {
-		s, journal := newShare(t, version, squashing, before), filepath.Join(t.TempDir(), "journal")
-		nodeagent(t, 0, "fix", s.client, "--group", "100", "--act-as-owner", "--journal", journal)
-		before.with(listing{"ann/": "2775 1000:100", "ann/notes": "0664 1000:100"}).expect(t, s.server)
-		nodeagent(t, 0, "undo", s.client, "--journal", journal, "--act-as-owner")
-		before.expect(t, s.server)
+		for _, top := range []string{"0777 0:0", "0777 0:100"} {
+			before := listing{"./": top, "ann/": "0755 1000:1000", "ann/notes": "0644 1000:1000"}
+			s, journal := newShare(t, version, squashing, before), filepath.Join(t.TempDir(), "journal")
+			nodeagent(t, 0, "fix", s.client, "--group", "100", "--act-as-owner", "--journal", journal)
+			before.with(listing{"ann/": "2775 1000:100", "ann/notes": "0664 1000:100"}).expect(t, s.server)
+			nodeagent(t, 0, "undo", s.client, "--journal", journal, "--act-as-owner")
+			before.expect(t, s.server)
+		}
 	})
 }
 
