@@ -92,6 +92,9 @@ func (t Target) fingerprint() uint64 {
 	if t.Owner != nil || t.KeepGroup || t.RemoveACL { // Other targets keep the fingerprints that checkpoints hold.
 		_, _ = fmt.Fprintf(hash, " %v %t %t", t.Owner, t.KeepGroup, t.RemoveACL)
 	}
+	if t.ActAsOwner || t.AfterKubelet {
+		_, _ = fmt.Fprintf(hash, " nfs %t %t", t.ActAsOwner, t.AfterKubelet)
+	}
 	return hash.Sum64()
 }
 

@@ -310,6 +310,8 @@ func TestACheckpointIsBoundToEveryLastingFieldOfTarget(t *testing.T) {
 	for field := range reflect.TypeFor[Target]().Fields() {
 		var target Target
 		switch value := reflect.ValueOf(&target).Elem().FieldByIndex(field.Index); {
+		case !field.IsExported(): // It follows from the top.
+			continue
 		case value.Kind() == reflect.Bool:
 			value.SetBool(true)
 		case value.Kind() == reflect.Slice:
@@ -321,7 +323,7 @@ func TestACheckpointIsBoundToEveryLastingFieldOfTarget(t *testing.T) {
 		default:
 			t.Fatalf("give %s a value here", field.Name)
 		}
-		lasting := field.Name != "MemberGroups" && field.Name != "SparedGroups"
+		lasting := !slices.Contains([]string{"MemberGroups", "SparedGroups", "KeepTop"}, field.Name)
 		if bound := target.fingerprint() != (Target{}).fingerprint(); bound != lasting {
 			t.Errorf("%s is in the fingerprint: %t", field.Name, bound)
 		}
