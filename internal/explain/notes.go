@@ -61,8 +61,9 @@ func (q Question) otherCauses(step Step) (notes []string) {
 	if q.mayBeUnmapped(step) {
 		notes = append(notes, fmt.Sprintf("%d may stand for an ID that the user namespace does not map, and then no write is allowed. %s", overflowID, unmappedRemedy))
 	}
-	return append(notes,
-		"The server can deny it: it may look up the user's groups itself (NFS with --manage-gids or Kerberos), "+
-			"map IDs in its own way (NFSv4 ID mapping, all_squash, an access point), or export the volume read-only.",
-		q.securityModuleNote(step))
+	if namedSquash := q.Subject.isRoot() && q.Mount.Top.Export.Squashes(); !namedSquash {
+		notes = append(notes, "The server can deny it: it may look up the user's groups itself (NFS with --manage-gids or Kerberos), "+
+			"map IDs in its own way (NFSv4 ID mapping, all_squash, an access point), or export the volume read-only.")
+	}
+	return append(notes, q.securityModuleNote(step))
 }
