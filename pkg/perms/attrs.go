@@ -3,6 +3,8 @@ package perms
 import (
 	"fmt"
 	"slices"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms/internal/fd"
 )
 
 // Mode is the twelve permission bits, as chmod takes them.
@@ -50,7 +52,4 @@ func (a Attrs) handsDownGroup() bool { return a.Mode.has(setgid) && a.GID != 0 }
 func Unmapped(id uint32) bool { return slices.Contains(UnmappedIDs(), id) }
 
 // UnmappedIDs returns them all. Servers squash root to one of them too.
-func UnmappedIDs() []uint32 {
-	const nobody, oldNobody, minusTwo = 65534, 99, 4294967294
-	return []uint32{nobody, oldNobody, minusTwo}
-}
+func UnmappedIDs() []uint32 { return fd.NobodyIDs() }

@@ -76,8 +76,8 @@ func TestFixAndUndoUnderRootSquash(t *testing.T) {
 				c.want.expect(t, s.server)
 				must(t, touchAsUser(t, s.client+"/seed/data"))
 
-				// Only the entries whose modes tell nothing beforehand are tried again: the link and the object.
-				if rpcs := s.rpcs(t, func() { nodeagent(t, 0, fix...) }); rpcs["SETATTR"] > 2 {
+				// Only the entries whose modes tell nothing beforehand are tried again, as root and as nobody: the link and the object.
+				if rpcs := s.rpcs(t, func() { nodeagent(t, 0, fix...) }); rpcs["SETATTR"] > 2*2 {
 					t.Errorf("a second pass sent %v", rpcs)
 				}
 				nodeagent(t, 0, append([]string{"undo", s.mountAgain(t).client, "--journal", journal}, c.undo...)...)

@@ -58,7 +58,7 @@ func TestAProvisionersVolumeWorksUnderRootSquash(t *testing.T) {
 		spec := squashing(store)
 		spec.Modes = []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce}
 		empty, homes := provision(c, spec, "/ 0755 nobody:nobody"), provision(c, spec, "/ 0755 nobody:nobody")
-		used := provision(c, spec, "/ 0755 nobody:nobody", "seed/ 0755 nobody:nobody", "seed/data 0644 nobody:nobody", "token 0640 nobody:nobody")
+		used := provision(c, spec, "/ 0750 nobody:nobody", "seed/ 0755 nobody:nobody", "seed/data 0644 nobody:nobody", "token 0640 nobody:nobody")
 		used.AnnotateClaim(policy.AnnotationExclude, "token")
 
 		pod := c.Run(harness.PodSpec{

@@ -3,7 +3,9 @@ package fd
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"runtime"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -29,29 +31,46 @@ func (h Handle) AsOwners() Handle {
 	return h
 }
 
-// callerIDs returns the user and the group for the next call. Either may be KeepID.
-func (h Handle) callerIDs() (uid, gid uint32, err error) {
-	var st unix.Statx_t // From the client's cache. If that is out of date, the server refuses the call.
-	err = unix.Statx(h.fd, "", unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW|unix.AT_NO_AUTOMOUNT|unix.AT_STATX_DONT_SYNC, unix.STATX_UID|unix.STATX_GID, &st)
-	if h.caller != asOwner || st.Uid == 0 {
-		st.Uid = KeepID
-	}
-	return st.Uid, st.Gid, err
-}
-
 // asCaller makes one system call. Unless newGroup is KeepID, it is made in that group.
 func (h Handle) asCaller(newGroup uint32, syscall func() error) error {
 	if h.caller == asProcess {
 		return syscall()
 	}
-	uid, gid, err := h.callerIDs()
-	if err != nil {
+	const flags = unix.AT_EMPTY_PATH | unix.AT_SYMLINK_NOFOLLOW | unix.AT_NO_AUTOMOUNT | unix.AT_STATX_DONT_SYNC
+	var st unix.Statx_t // From the client's cache. If that is out of date, the server refuses the call.
+	if err := unix.Statx(h.fd, "", flags, unix.STATX_UID|unix.STATX_GID, &st); err != nil {
 		return err
 	}
 	if newGroup != KeepID {
-		gid = newGroup
+		st.Gid = newGroup
 	}
-	return withIDs(uid, gid, syscall)
+	switch {
+	case h.caller == asOwner && st.Uid != 0:
+		return withIDs(st.Uid, st.Gid, syscall)
+	case h.nfs:
+		return h.asRootInGroup(st.Uid, st.Gid, syscall)
+	default:
+		return syscall()
+	}
+}
+
+// asRootInGroup falls back on nobody, who may do no more than a squashed root. Ganesha discards
+// the groups of root's requests, and keeps those of the user that it takes root for.
+func (h Handle) asRootInGroup(owner, gid uint32, syscall func() error) error {
+	if !h.discardsRootsGroups.Load() {
+		if err := withIDs(KeepID, gid, syscall); !errors.Is(err, fs.ErrPermission) {
+			return err
+		}
+	}
+	nobody := NobodyIDs()[0]
+	if slices.Contains(NobodyIDs(), owner) {
+		nobody = owner
+	}
+	err := withIDs(nobody, gid, syscall)
+	if err == nil {
+		h.discardsRootsGroups.Store(true)
+	}
+	return err
 }
 
 // withIDs lends the calling thread an fsuid and an fsgid for one system call. Without the capabilities

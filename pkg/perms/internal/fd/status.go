@@ -20,6 +20,9 @@ const (
 // KeepID is the owner or group that a chown leaves as it is.
 const KeepID = math.MaxUint32
 
+// NobodyIDs returns those that systems give to the user and the group nobody, the usual one first.
+func NobodyIDs() []uint32 { return []uint32{65534, 99, 4294967294} }
+
 // Has reports whether m has all of bits.
 func (m Mode) Has(bits Mode) bool { return m&bits == bits }
 
