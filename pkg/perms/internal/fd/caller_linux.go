@@ -48,29 +48,23 @@ func (h Handle) asCaller(newGroup uint32, syscall func() error) error {
 	case h.caller == asOwner && st.Uid != 0:
 		return withIDs(st.Uid, st.Gid, syscall)
 	case h.nfs:
-		return h.asRootInGroup(st.Uid, st.Gid, syscall)
+		return asRootOrNobody(st.Uid, st.Gid, syscall)
 	default:
 		return syscall()
 	}
 }
 
-// asRootInGroup falls back on nobody, who may do no more than a squashed root. Ganesha discards
-// the groups of root's requests, and keeps those of the user that it takes root for.
-func (h Handle) asRootInGroup(owner, gid uint32, syscall func() error) error {
-	if !h.discardsRootsGroups.Load() {
-		if err := withIDs(KeepID, gid, syscall); !errors.Is(err, fs.ErrPermission) {
-			return err
-		}
-	}
-	nobody := NobodyIDs()[0]
+// asRootOrNobody makes a call as each until one is let through. Nobody may do no more than a squashed root, but Ganesha
+// discards the groups of root's requests, and so would drop setgid at a chmod. So nobody goes first on its own inodes.
+func asRootOrNobody(owner, gid uint32, syscall func() error) error {
+	first, second := uint32(KeepID), NobodyIDs()[0]
 	if slices.Contains(NobodyIDs(), owner) {
-		nobody = owner
+		first, second = owner, KeepID
 	}
-	err := withIDs(nobody, gid, syscall)
-	if err == nil {
-		h.discardsRootsGroups.Store(true)
+	if err := withIDs(first, gid, syscall); !errors.Is(err, fs.ErrPermission) {
+		return err
 	}
-	return err
+	return withIDs(second, gid, syscall)
 }
 
 // withIDs lends the calling thread an fsuid and an fsgid for one system call. Without the capabilities

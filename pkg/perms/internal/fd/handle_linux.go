@@ -38,8 +38,6 @@ type mount struct {
 	Kernel
 	traits
 	id int
-	// discardsRootsGroups is set once an NFS server has let nobody do what it has refused root.
-	discardsRootsGroups *atomic.Bool
 	// procFDs is a descriptor of /proc/self/fd.
 	procFDs int
 	// Each of the counters counts the calls that have returned.

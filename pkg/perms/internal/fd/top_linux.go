@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -25,7 +24,7 @@ func OpenTop(path string) (Handle, error) {
 func OpenTopNoFollow(path string) (Handle, error) { return openTop(path, unix.O_NOFOLLOW) }
 
 func openTop(path string, flags int) (Handle, error) {
-	top := Handle{mount: &mount{Kernel: ProbeKernel(), discardsRootsGroups: new(atomic.Bool)}}
+	top := Handle{mount: &mount{Kernel: ProbeKernel()}}
 	err := top.call("open "+text.Quote(path), func() (err error) {
 		top.fd, err = unix.Open(path, unix.O_PATH|unix.O_CLOEXEC|flags, 0)
 		return err
