@@ -19,6 +19,9 @@ const HelperLabel = AnnotationPrefix + "helper"
 // ExplainLabel is "true" on those of them that only look at a path, for the plugin's explain.
 const ExplainLabel = AnnotationPrefix + "explain"
 
+// DefaultMappedIDs is the default of kubelet's setting idsPerPod.
+const DefaultMappedIDs = 1 << 16
+
 // Pod is the little that the agent keeps of a pod.
 type Pod struct {
 	UID             types.UID
@@ -36,8 +39,8 @@ type Pod struct {
 	RunsOn bool
 	// Groups are those of every container: fsGroup and supplementalGroups.
 	Groups []uint32
-	// UserNamespace says that hostUsers is false.
-	UserNamespace bool
+	// MappedIDs is how many IDs, from 0, its user namespace maps. It is 0 unless hostUsers is false.
+	MappedIDs uint32
 
 	// Mounts are the volumeMounts that have a claim behind them.
 	Mounts []ClaimMount
@@ -105,12 +108,14 @@ func NewPod(pod *corev1.Pod) *Pod {
 		ChangeAlways:   changePolicy == corev1.FSGroupChangeAlways,
 		OnRootMismatch: changePolicy == corev1.FSGroupChangeOnRootMismatch,
 		RunsOn:         pod.Spec.RestartPolicy == corev1.RestartPolicyAlways,
-		UserNamespace:  !ptr.Deref(pod.Spec.HostUsers, true),
 		Mounts:         claimMounts(pod, security),
 		Admitted:       pod.Status.StartTime != nil && !mirror,
 		Starting:       pod.Status.Phase == corev1.PodPending,
 		Ended:          hasEnded(pod),
 		Failed:         hasFailed(pod),
+	}
+	if !ptr.Deref(pod.Spec.HostUsers, true) {
+		stripped.MappedIDs = DefaultMappedIDs
 	}
 	if stripped.FSGroup != nil {
 		stripped.Groups = append(stripped.Groups, *stripped.FSGroup)

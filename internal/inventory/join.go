@@ -88,7 +88,7 @@ func (i *Inventory) follow(e *entry, wanted bool) {
 
 // resolve fills in an entry's request, and returns its key.
 func (i *Inventory) resolve(e *entry) (Key, error) {
-	pod, former := i.withRequests(i.Cache.Pod(e.PodUID)), e.Request
+	pod, former := i.withMappedIDs(i.withRequests(i.Cache.Pod(e.PodUID))), e.Request
 	e.Request = policy.Request{Settings: i.settings, Pod: pod, MountReadOnly: e.ReadOnly}
 	if i.follow(e, mayBeClaimed(e.Place, pod)); !e.followed {
 		return Key{}, errNoScope

@@ -39,6 +39,7 @@ func (k oneMount) Mounts() (map[kubeletdir.Place]kubeletdir.Mount, error) {
 }
 func (oneMount) Watch(_ context.Context, hooks inventory.Hooks) { hooks.MountsChanged() }
 func (oneMount) Check([]*cluster.Pod) error                     { return nil }
+func (oneMount) MappedIDs(string) uint32                        { return 0 }
 func (oneMount) HasContainers(string) bool                      { return true }
 
 type node struct {

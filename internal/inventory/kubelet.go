@@ -28,6 +28,8 @@ type Kubelet interface {
 	// HasContainers reports whether kubelet has begun to create a pod's containers.
 	// If it has not, Hooks.ContainersBegan will tell.
 	HasContainers(podUID string) bool
+	// MappedIDs returns how many IDs a pod's user namespace maps, or 0 if that is not known yet.
+	MappedIDs(podUID string) uint32
 	// Check says why the mounts of these pods would go unseen, if they would.
 	Check([]*cluster.Pod) error
 }
@@ -46,6 +48,7 @@ type PodsDir struct {
 	table           mounts.Reader
 	unreadableLines int
 	propagates      atomic.Bool
+	lastMappedIDs   atomic.Uint32
 	containers      atomic.Pointer[kubeletdir.ContainerWatcher]
 }
 

@@ -6,15 +6,11 @@ import (
 
 	"k8s.io/utils/ptr"
 
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
 // This file is about pods with hostUsers: false. Their volumes are idmapped mounts, so an ID
 // is the same on the storage as in the pod, provided that the pod's user namespace maps it.
-
-// defaultIDsPerPod is how many IDs kubelet maps, from 0. Its setting idsPerPod, which the API does not show, may be a multiple.
-const defaultIDsPerPod = 1 << 16
 
 // highestID returns the highest user or group that the pod's spec names.
 func (r Request) highestID() (highest uint32) {
@@ -27,15 +23,7 @@ func (r Request) highestID() (highest uint32) {
 	return highest
 }
 
-// isUnmapped reports whether the pod's user namespace lacks an ID. A sandbox cannot start
-// with such an ID, so a pod that has one with fsGroup 100000 shows that its node maps 131072.
-func (r Request) isUnmapped(id uint32) bool {
-	if !r.Pod.UserNamespace || id < defaultIDsPerPod {
-		return false
-	}
-	hasSandbox := !r.Pod.SandboxReady.IsZero() || slices.ContainsFunc(r.Pod.Mounts, func(m cluster.ClaimMount) bool { return m.Asked })
-	return !hasSandbox || id/defaultIDsPerPod > r.highestID()/defaultIDsPerPod
-}
+func (r Request) isUnmapped(id uint32) bool { return r.Pod.MappedIDs != 0 && id >= r.Pod.MappedIDs }
 
 // namesUnmappedID reports whether the pod cannot start, and so is no reason to change a volume.
 func (r Request) namesUnmappedID() bool { return r.isUnmapped(r.highestID()) }
@@ -45,7 +33,7 @@ func (r Request) cannotStart(state State) Verdict {
 		State: state,
 		Cause: fmt.Sprintf("the pod has hostUsers: false and the ID %d, which its user namespace does not map, so it cannot start and nothing is changed for it",
 			r.highestID()),
-		Remedy: fmt.Sprintf("Use IDs below %d in its securityContext, and recreate the pod.", defaultIDsPerPod),
+		Remedy: fmt.Sprintf("Use IDs below %d in its securityContext, and recreate the pod.", r.Pod.MappedIDs),
 		More:   "Remove hostUsers: false, and recreate the pod.\nAs an admin, raise kubelet's setting userNamespaces.idsPerPod.",
 	}
 }
@@ -70,7 +58,7 @@ func (r Request) judgeUnmapped(c Checked) (Verdict, bool) {
 	v := Verdict{
 		State:  NoAccess,
 		Remedy: "Remove hostUsers: false, and recreate the pod.",
-		More:   fmt.Sprintf("As root, from a pod without it or on the server, chown them to IDs below %d.", defaultIDsPerPod),
+		More:   fmt.Sprintf("As root, from a pod without it or on the server, chown them to IDs below %d.", r.Pod.MappedIDs),
 		Key:    "unmapped IDs",
 	}
 	var denied string

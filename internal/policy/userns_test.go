@@ -3,7 +3,6 @@ package policy
 import (
 	"strings"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -11,10 +10,10 @@ import (
 )
 
 func noHostUsers(s *scene) {
-	s.Pod.UserNamespace = cluster.NewPod(&corev1.Pod{Spec: corev1.PodSpec{HostUsers: new(false)}}).UserNamespace
+	s.Pod.MappedIDs = cluster.NewPod(&corev1.Pod{Spec: corev1.PodSpec{HostUsers: new(false)}}).MappedIDs
 }
 
-func withSandbox(s *scene) { s.Pod.SandboxReady = time.Unix(1, 0) }
+func widerMap(s *scene) { s.Pod.MappedIDs = 131072 }
 
 func withFSGroup(group uint32) edit {
 	return func(s *scene) { s.Pod.FSGroup, s.Pod.Groups = &group, []uint32{group} }
@@ -39,8 +38,7 @@ func TestNothingIsChangedForAPodWhoseIDIsNotMapped(t *testing.T) {
 	for name, edits := range map[string][]edit{
 		"the host's users":        {withFSGroup(100000)},
 		"the last that is mapped": {withFSGroup(65535), noHostUsers},
-		"its node maps more":      {withFSGroup(100000), noHostUsers, withSandbox},
-		"as the gate has heard":   {withFSGroup(100000), noHostUsers, func(s *scene) { s.Pod.Mounts[0].Asked = true }},
+		"its node maps more":      {withFSGroup(100000), widerMap},
 	} {
 		s := newScene(edits...)
 		if warning, warns := Caveat(s.Request, nil); warns || s.decide().State != Fixing {
@@ -59,14 +57,14 @@ func TestAPodIsToldOfEntriesWhoseIDsAreNotMapped(t *testing.T) {
 		"the owner":          {mine + "theirs 0664 70000:100", []edit{noHostUsers}, `"theirs" (0664 70000:100)`},
 		"the group":          {mine + "tmp/ 0777 0:70000", []edit{noHostUsers}, `"tmp" (0777 0:70000)`},
 		"the top":            {"mine 0644 1000:100", []edit{noHostUsers, top(0o2770, 70000, 100)}, "the volume (2770 70000:100)"},
-		"beyond a wider map": {mine + "theirs 0666 140000:100", []edit{noHostUsers, runAs(100000)}, `"theirs"`},
+		"beyond a wider map": {mine + "theirs 0666 140000:100", []edit{widerMap}, `"theirs"`},
 
-		"within a wider map": {"theirs 0664 70000:100", []edit{noHostUsers, runAs(100000)}, ""},
+		"within a wider map": {"theirs 0664 70000:100", []edit{widerMap}, ""},
 		"the host's users":   {mine + "theirs 0664 70000:100", nil, ""},
 		"a reader":           {mine + "theirs 0664 70000:100", []edit{noHostUsers, mountedReadOnly}, ""},
 		"a private file":     {mine + "theirs 0600 70000:100", []edit{noHostUsers}, ""},
 	} {
-		s := finishedScene(append(c.edits, withSandbox)...)
+		s := finishedScene(c.edits...)
 		v, warns := Judge(s.Request, s.check(c.tree))
 		namesIt := v.State == NoAccess && strings.Contains(v.Cause, "cannot write to "+c.denied) && strings.Contains(v.Remedy, "Remove hostUsers: false")
 		if warns != (c.denied != "") || warns && !namesIt {

@@ -344,3 +344,5 @@ func (p *process) HasContainers(podUID string) bool {
 }
 
 func (*process) Check([]*cluster.Pod) error { return nil }
+
+func (*process) MappedIDs(string) uint32 { return 0 }
