@@ -170,9 +170,13 @@ func caller() (Subject, error) {
 		subject.Groups = append(subject.Groups, uint32(group))
 	}
 	var capabilities [2]unix.CapUserData
-	if err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &capabilities[0]); err != nil {
+	switch err := unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &capabilities[0]); {
+	case errors.Is(err, unix.EACCES): // Debian's SELinux policy forbids a container to ask.
+		subject.IgnoresModes = subject.isRoot()
+	case err != nil:
 		return subject, fmt.Errorf("reading the caller's capabilities: %w", err)
+	default:
+		subject.IgnoresModes = capabilities[0].Effective&(1<<unix.CAP_DAC_OVERRIDE) != 0
 	}
-	subject.IgnoresModes = capabilities[0].Effective&(1<<unix.CAP_DAC_OVERRIDE) != 0
 	return subject, nil
 }
