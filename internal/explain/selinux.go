@@ -38,6 +38,9 @@ func (q Question) blameSELinux(e *Explanation, index int) {
 	step := q.Steps[index]
 	isHidden := q.End == Hidden && index == len(q.Steps)-1
 	e.Answer, e.Agent = Denied, "It changes no SELinux label, and its own checks do not see this denial."
+	if q.Access == Usual {
+		e.Access = "read or write"
+	}
 	if isHidden {
 		e.Steps, e.DeniedBy = entriesOf(q.Steps[:index]), nil
 		e.Reason = fmt.Sprintf("SELinux does not let %s read even the attributes of %s, whatever its mode. "+
