@@ -8,6 +8,8 @@
 #   --cpus N      2; one is steadier on a busy machine, where two spin while they wait for each other
 #   --tap DEVICE  becomes eth0; without it the guest has no network
 #   --systemd     systemd is PID 1, and COMMAND runs in a leaf of user.slice, as a login shell does
+#
+# With TESTBED_HARDENED, the kernel has SELinux in place of AppArmor, and as yet no policy.
 set -euo pipefail
 . "$(dirname "$(realpath "$0")")/../testbed/lib.sh"
 
@@ -74,6 +76,6 @@ find . | "$busybox" cpio -o -H newc -R 0:0 >../initramfs.cpio 2>/dev/null
 setpriv --pdeathsig KILL qemu-system-x86_64 -accel tcg,thread=multi,tb-size=1024 -cpu Westmere -smp "$cpus" -m 5120 \
 	-nodefaults -display none -no-reboot -serial stdio "${network[@]}" "${shares[@]}" \
 	-kernel "$guest_files/boot/vmlinuz" -initrd ../initramfs.cpio \
-	-append "console=ttyS0 quiet loglevel=3 panic=-1 mitigations=off no_timer_check cryptomgr.notests cgroup_no_v1=all" </dev/null
+	-append "console=ttyS0 quiet loglevel=3 panic=-1 mitigations=off no_timer_check cryptomgr.notests cgroup_no_v1=all${TESTBED_HARDENED:+ security=selinux}" </dev/null
 [ -s "$work/status" ] || die "the guest stopped before its command ended"
 exit "$(<"$work/status")"

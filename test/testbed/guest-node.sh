@@ -6,10 +6,19 @@ state=$1
 . "$(dirname "$0")/lib.sh"
 . "$here/kubelet.sh"
 . "$checkout/test/guest/nfs.sh"
+. "$checkout/test/guest/selinux.sh"
 cd "$state/guest"
 step() { echo "[${SECONDS}s] $*"; }
 
 mkdir -p log var-log jobs /var/lib/kubelet
+if [ -e "$state/hardened" ]; then
+	enforce_selinux
+	# These tests start many pods. On a busy machine they starve beside the daemons, since kubelet gives them all a weight of 39.
+	echo +cpu >/sys/fs/cgroup/cgroup.subtree_control
+	mkdir /sys/fs/cgroup/daemons
+	echo 10 >/sys/fs/cgroup/daemons/cpu.weight
+	echo $$ >/sys/fs/cgroup/daemons/cgroup.procs
+fi
 mount --bind var-log /var/log
 mount --make-rshared /
 modprobe -a veth bridge loop ext4 ceph

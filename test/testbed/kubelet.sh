@@ -9,9 +9,16 @@ join_network() {
 	ip route add 10.244.0.0/16 via "$gateway"
 }
 
+allow_user_namespaces() {
+	PATH=$cache/hardened/runc/bin:$PATH # Debian's cannot idmap a mount.
+	# In a user namespace, the kernel mounts a new proc only if one without covered parts is there, and freeze_sysctls covers ours.
+	mount --mkdir -t proc proc /run/uncovered-proc
+}
+
 # start_containerd NUMBER
 start_containerd() {
 	local cni_dir
+	[ -z "${TESTBED_HARDENED-}" ] || allow_user_namespaces # The guest does not inherit it.
 	mkdir -p cni
 	for cni_dir in /usr/lib/cni /usr/libexec/cni /opt/cni/bin; do [ ! -x $cni_dir/bridge ] || break; done
 	cat >cni/10-pods.conflist <<-EOF
@@ -29,6 +36,7 @@ start_containerd() {
 		  restrict_oom_score_adj = true
 		  # Loading a profile would change the host.
 		  disable_apparmor = true
+		  enable_selinux = $(if mountpoint -q /sys/fs/selinux; then echo true; else echo false; fi)
 		[plugins."io.containerd.cri.v1.runtime".cni]
 		  bin_dirs = ["$cni_dir"]
 		  conf_dir = "$PWD/cni"
