@@ -93,7 +93,7 @@ func (a *Agent) track(key inventory.Key) *tracked {
 func (a *Agent) facts(key inventory.Key, t *tracked) scope.Facts {
 	f := scope.Facts{
 		Node: a.Node, Namespace: a.Namespace, Settings: a.inventory.Settings(),
-		Key: key, Mounts: a.inventory.Mounts(key), Departed: a.inventory.Departed(key),
+		Key: key, Mounts: a.inventory.Mounts(key), Departed: a.inventory.Departed(key), Stopping: a.inventory.Stopping(key),
 		Records: map[types.UID]record.View{}, Repairs: a.maintainer.Repairs(key),
 	}
 	// The operations come before the records, which then show all that one which has ended put there.

@@ -3,6 +3,7 @@
 package inventory_test
 
 import (
+	"slices"
 	"testing"
 	"testing/synctest"
 
@@ -25,6 +26,14 @@ func exits(phase corev1.PodPhase, code int32) func(node) {
 	}
 }
 
+func isDeleted(n node) { n.api.Delete(n.pod()) }
+
+func terminates(n node) {
+	pod := n.pod()
+	pod.DeletionTimestamp = new(metav1.Now())
+	n.api.Put(pod)
+}
+
 func mounts(has bool) func(node) {
 	return func(n node) {
 		n.unmounted.Store(!has)
@@ -34,12 +43,6 @@ func mounts(has bool) func(node) {
 
 func TestAPodsLastMountIsKeptOnlyWhileItHasFailedOrMayHave(t *testing.T) {
 	fails, succeeds, unmounts := exits(corev1.PodFailed, 1), exits(corev1.PodSucceeded, 0), mounts(false)
-	isDeleted := func(n node) { n.api.Delete(n.pod()) }
-	terminates := func(n node) {
-		pod := n.pod()
-		pod.DeletionTimestamp = new(metav1.Now())
-		n.api.Put(pod)
-	}
 	for name, c := range map[string]struct {
 		steps        []func(node)
 		kept, failed bool
@@ -67,6 +70,35 @@ func TestAPodsLastMountIsKeptOnlyWhileItHasFailedOrMayHave(t *testing.T) {
 			if (departed != nil) != c.kept || c.kept && (departed[0].Request.Pod.Failed != c.failed || departed[0].Request.Claim == nil || len(n.Mounts(key)) > 0) {
 				t.Errorf("%s: got %+v", name, departed)
 			}
+		})
+	}
+}
+
+func TestAMountIsStoppingFromItsPodsEndUntilItsUnmount(t *testing.T) {
+	for name, ends := range map[string]func(node){
+		"it is deleted":          terminates,
+		"it is deleted by force": isDeleted,
+		"its main container has exited": func(n node) {
+			pod := n.pod()
+			pod.Spec.RestartPolicy = corev1.RestartPolicyNever
+			n.api.Put(pod)
+			exits(corev1.PodRunning, 0)(n)
+		},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			n := startNode(t, &config.Settings{})
+			mount := n.mount()
+			expect := func(when string, want ...uint64) {
+				synctest.Wait()
+				if got := n.Stopping(mount.Key); !slices.Equal(got, want) {
+					t.Errorf("%s: %s, the stopping mounts are %v, want %v", name, when, got, want)
+				}
+			}
+			expect("before that")
+			ends(n)
+			expect("after that", mount.Serial)
+			mounts(false)(n)
+			expect("after the unmount")
 		})
 	}
 }

@@ -47,6 +47,7 @@ type Inventory struct {
 	byPod    index[string]
 	byVolume index[string]
 	byKey    index[Key]
+	byLeft   index[Key]
 	scanErr  error
 	departed map[string]map[Key]PodMount // By pod UID.
 	gated    bool
@@ -64,6 +65,7 @@ type entry struct {
 	volumeData *kubeletdir.VolumeData // Kept, since kubelet rewrites the file in place.
 	followed   bool                   // The cache follows its PersistentVolume.
 	lookedUp   bool
+	left       Key // The scope that it was in when its pod ended, or zero.
 }
 
 var errNotScanned = errors.New("the mount table has not been read yet")
@@ -73,7 +75,7 @@ func New(ctx context.Context, config Config) *Inventory {
 	retries := workqueue.NewTypedItemExponentialFailureRateLimiter[change](10*time.Millisecond, time.Second)
 	i := &Inventory{
 		config: config, queue: workqueue.NewTypedRateLimitingQueue(retries),
-		byPod: index[string]{}, byVolume: index[string]{}, byKey: index[Key]{}, scanErr: errNotScanned,
+		byPod: index[string]{}, byVolume: index[string]{}, byKey: index[Key]{}, byLeft: index[Key]{}, scanErr: errNotScanned,
 		requests: map[string]map[string]containerRequest{}, departed: map[string]map[Key]PodMount{},
 	}
 	config.Cache.Changed = func(api cluster.Change) { i.queue.Add(change{api: api}) }
@@ -184,6 +186,7 @@ func (i *Inventory) remove(e *entry) {
 	i.byVolume.remove(e.Volume, e)
 	i.follow(e, false)
 	i.move(e, Key{})
+	i.setLeft(e, Key{})
 }
 
 // ContainersBegan notes that kubelet is about to start a pod's first container.

@@ -37,8 +37,12 @@ func (i *Inventory) join(e *entry) {
 		e.Unresolved = cluster.ErrLoading
 		return
 	}
-	if pod := i.Cache.Pod(e.PodUID); pod != nil && pod.Ended {
+	pod := i.Cache.Pod(e.PodUID)
+	if pod != nil && pod.Ended {
 		i.depart(e)
+	}
+	if (pod == nil || pod.Ended) && e.InScope() && e.Unresolved == nil {
+		i.setLeft(e, e.Key)
 	}
 	key, err := i.resolve(e)
 	if errors.Is(err, errNoScope) {
@@ -71,6 +75,7 @@ func (i *Inventory) move(e *entry, to Key) {
 	}
 	if e.Key = to; e.InScope() {
 		delete(i.departed[e.PodUID], to) // Kubelet has mounted it again.
+		i.setLeft(e, Key{})
 		i.byKey.add(to, e)
 		i.config.Changed(to)
 	}

@@ -20,6 +20,10 @@ func (w *watcher) handle(e event, now time.Time) {
 		w.miss(missOverflow)
 		w.refreshAt(now.Add(w.limits.retry))
 	case dir == nil:
+	case e.is(unix.IN_UNMOUNT): // The file system's last mount has gone. IN_IGNORED follows, and drops the hints.
+		if w.behind() {
+			w.miss(missWriterLeft)
+		}
 	case e.is(unix.IN_IGNORED): // It was deleted or unmounted, or another scope's watcher removed the watch.
 		w.tree.drop(dir)
 		if dir.parent != nil {

@@ -79,10 +79,7 @@ func (m *Maintainer) Set(key inventory.Key, allowed *scope.Maintenance) {
 	if s := m.scopes[key]; s != nil && allowed.Same(s.allowed) {
 		return
 	}
-	m.assign(key, job{
-		mounts: allowed.Mounts, leave: allowed.Leave(), maxEntriesPerSecond: allowed.Request.Settings.MaxEntriesPerSecond,
-		target: allowed.Target,
-	})
+	m.assign(key, job{mounts: allowed.Mounts, leave: allowed.Leave(), target: allowed.Target, maxEntriesPerSecond: allowed.MaxEntriesPerSecond})
 	if s := m.scopes[key]; s != nil {
 		s.allowed = allowed
 	}
@@ -99,7 +96,7 @@ func (m *Maintainer) assign(key inventory.Key, whole job) {
 		m.scopes[key] = s
 	}
 	s.allowed = nil
-	byDevice := map[uint64][]inventory.PodMount{}
+	byDevice := map[uint64][]scope.WriterMount{}
 	for _, mount := range whole.mounts {
 		byDevice[mount.Device] = append(byDevice[mount.Device], mount)
 	}

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/scope"
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/faultfs"
 )
 
@@ -83,6 +84,62 @@ func TestAWriterThatLeavesOwesARescanOnlyIfRepairsWait(t *testing.T) {
 	if len(n.scopes) > 0 {
 		t.Error("a scope is remembered after its miss was read")
 	}
+}
+
+func stopping(m scope.WriterMount) scope.WriterMount {
+	m.Stopping = true
+	return m
+}
+
+// stop ends the volume's only pod, and returns once no descriptor is left in its mount.
+func (v *volume) stop(m scope.WriterMount) {
+	v.t.Helper()
+	v.writers(stopping(m))
+	eventually(v.t, "the last round is over", v.idle)
+}
+
+func TestWhatAStoppingPodWritesOwesARescan(t *testing.T) {
+	t.Parallel()
+	for name, unmount := range map[string]func(*volume){
+		"when its mount leaves": func(v *volume) { v.writers() },
+		// The kernel then removes the watches before the agent has read the mount table.
+		"when the file system goes with it": func(v *volume) {
+			eventually(v.t, "it is unmounted", func() bool { return unix.Unmount(v.dir, 0) == nil })
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			n := newNode(t, nil)
+			v, other := n.localVolume(t), n.localVolume(t)
+			m := v.start()
+			other.start()
+			v.stop(m)
+			v.write("checkpoint")
+			eventually(t, "the file waits", func() bool { return !v.idle() })
+			other.settle() // By now a running pod's file would have been repaired.
+			v.expect("checkpoint 0644 0:100")
+			v.expectNoMiss()
+			eventually(t, "the pod's mount is unmounted", func() bool { return unix.Unmount(m.Point, 0) == nil })
+			unmount(v)
+			v.awaitMiss(missWriterLeft)
+		})
+	}
+}
+
+func TestAStoppingPodOwesNoRescanIfTheNextPodsMountRepairsItsFiles(t *testing.T) {
+	t.Parallel()
+	v := newNode(t, nil).localVolume(t)
+	old := v.start()
+	v.stop(old)
+	v.sh("mkdir state; touch state/checkpoint")
+	next := v.mount()
+	v.writers(next, stopping(old))
+	v.await("state/checkpoint 0664 0:100")
+	v.settle()
+	v.writers(next)
+	v.stop(next)
+	v.writers()
+	v.expectNoMiss()
 }
 
 func TestAWriterThatLeavesBeforeTheWatchesAreSetUpOwesARescan(t *testing.T) {

@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/scope"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/testenv"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/faultfs"
@@ -121,7 +122,7 @@ func (n *node) networkVolume(t testing.TB) (*volume, *faultfs.FS) {
 	return n.volumeAt(t, storage.Dir), storage
 }
 
-func (v *volume) mount() (m inventory.PodMount) {
+func (v *volume) mount() (m scope.WriterMount) {
 	v.t.Helper()
 	m.Point, m.Serial = v.t.TempDir(), v.node.serial.Add(1)
 	must(v.t, unix.Mount(v.dir, m.Point, "", unix.MS_BIND, ""))
@@ -133,14 +134,14 @@ func (v *volume) mount() (m inventory.PodMount) {
 }
 
 // writers says which pods write to the volume from now on.
-func (v *volume) writers(mounts ...inventory.PodMount) {
+func (v *volume) writers(mounts ...scope.WriterMount) {
 	v.node.scopesMu.Lock()
 	defer v.node.scopesMu.Unlock()
 	v.node.assign(v.key, job{mounts: mounts, leave: v.leave, target: v.target})
 }
 
 // start mounts the volume for one pod, and returns once it is watched.
-func (v *volume) start() inventory.PodMount {
+func (v *volume) start() scope.WriterMount {
 	v.t.Helper()
 	m := v.mount()
 	v.writers(m)

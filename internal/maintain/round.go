@@ -41,6 +41,9 @@ func (w *watcher) nextRound(ctx context.Context) (_ *round, wakeAt time.Time) {
 	defer w.mu.Unlock()
 	now := time.Now()
 	w.inRound = nil
+	if w.job.onlyWatches() {
+		return nil, time.Time{}
+	}
 	w.prepare(now)
 
 	r := &round{watcher: w, job: w.job}

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/scope"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
@@ -28,16 +29,19 @@ const (
 // job is what a watcher may do. Nothing changes it afterwards.
 type job struct {
 	// mounts show one superblock. Repairs go through the first.
-	mounts []inventory.PodMount
+	mounts []scope.WriterMount
 	leave  func(relative string) bool
 	target perms.Target
 	// maxEntriesPerSecond is 0 for no limit but the watcher's own.
 	maxEntriesPerSecond int
 }
 
-func (j *job) lacks(m inventory.PodMount) bool {
-	return !slices.ContainsFunc(j.mounts, func(other inventory.PodMount) bool { return other.Serial == m.Serial })
+func (j *job) lacks(m scope.WriterMount) bool {
+	return !slices.ContainsFunc(j.mounts, func(other scope.WriterMount) bool { return other.Serial == m.Serial })
 }
+
+// onlyWatches reports whether all its pods are stopping. What they write waits for another pod's mount, or ends as a miss.
+func (j *job) onlyWatches() bool { return j.mounts[0].Stopping }
 
 // watcher maintains one scope on one superblock. Its lock is never held over a call into the storage.
 type watcher struct {

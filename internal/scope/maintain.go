@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/kubeletdir"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
@@ -20,17 +20,29 @@ import (
 
 // Maintenance allows repairs of what a node's own pods write to a scope. Nothing changes it afterwards.
 type Maintenance struct {
-	// Mounts are those of the pods that write, the one that is likely to last longest first.
-	Mounts []inventory.PodMount
-	// Request is what the repairs were decided on.
-	Request policy.Request
-	Target  perms.Target
+	// Mounts are those of the pods that write, the one that is likely to last longest first, and the stopping ones last.
+	Mounts              []WriterMount
+	Target              perms.Target
+	MaxEntriesPerSecond int
 
-	leave executor.Leave
+	subPath string
+	leave   executor.Leave
+	// record is where repairs, and those that were missed, are noted.
+	record record.Ref
+}
+
+// WriterMount is the mount of a pod that writes to a maintained scope.
+type WriterMount struct {
+	kubeletdir.Mount
+	// Serial is the PodMount's.
+	Serial uint64
+	// Stopping says that the pod has ended, and may still write. No repair goes through its
+	// mount, since an open descriptor would make kubelet's unmount fail.
+	Stopping bool
 }
 
 // Leave returns perms.Options.Leave for repairs.
-func (m *Maintenance) Leave() func(relative string) bool { return m.leave.Below(m.Request.SubPath) }
+func (m *Maintenance) Leave() func(relative string) bool { return m.leave.Below(m.subPath) }
 
 // Same reports whether two allow the same repairs through the same mounts. Either may be nil.
 func (m *Maintenance) Same(other *Maintenance) bool { return reflect.DeepEqual(m, other) }
@@ -51,28 +63,39 @@ func maintenance(s *state) *Maintenance {
 		return nil
 	}
 	var allowed *Maintenance
-	var mounts []inventory.PodMount
+	var mounts []WriterMount
 	for _, p := range byPreference(s.pods) {
 		if !p.needsTop || !p.decision.Maintain || p.Request.Pod.Helper || p.Request.ReadOnly() {
 			continue
 		}
-		mount := p.PodMount // Without what changes from one Sync to the next, which would look like other repairs.
-		mount.Request.Served, mount.Request.FoundUntouched = false, false
-		mount.Request.PassBegun, mount.Request.RescanRequested = false, false
-		mount.Requested, mount.RequestedAfterInit = time.Time{}, time.Time{}
-		mounts = append(mounts, mount)
+		mounts = append(mounts, WriterMount{Mount: p.Mount, Serial: p.Serial})
 		if allowed == nil {
-			allowed = maintenanceFor(s, p, mount.Request)
+			allowed = maintenanceFor(s, p)
 		}
 	}
-	if allowed != nil {
-		allowed.Mounts = mounts
+	switch stopping := stoppingMounts(s); {
+	case allowed != nil:
+		allowed.Mounts = append(mounts, stopping...)
+	case stopping != nil: // The watches stay, to tell whether these pods leave anything to repair.
+		allowed = new(*s.repairs.last)
+		allowed.Mounts = stopping
 	}
 	return allowed
 }
 
+// stoppingMounts returns those of the watched mounts whose pods have ended.
+func stoppingMounts(s *state) (stopping []WriterMount) {
+	for _, mount := range s.repairs.watched() {
+		if slices.Contains(s.Stopping, mount.Serial) {
+			mount.Stopping = true
+			stopping = append(stopping, mount)
+		}
+	}
+	return stopping
+}
+
 // maintenanceFor goes by the finished top, whatever group the pod would like it to have.
-func maintenanceFor(s *state, p *pod, request policy.Request) *Maintenance {
+func maintenanceFor(s *state, p *pod) *Maintenance {
 	if !p.isDecided() || !p.record.Loaded || isUnderAnyHold(s, p) {
 		return nil
 	}
@@ -80,6 +103,7 @@ func maintenanceFor(s *state, p *pod, request policy.Request) *Maintenance {
 	if p.is(policy.Fixing) && wasOnlyReset(s, p) { // Or each mount by a driver that resets it would cost a rescan.
 		top.Mode |= 0o2770
 	}
+	request := p.Request
 	request.Served, request.Rescan = true, true
 	if p.is(policy.GroupConflict) || p.is(policy.RunsAsRoot) {
 		groupless := *request.Pod
@@ -90,7 +114,10 @@ func maintenanceFor(s *state, p *pod, request policy.Request) *Maintenance {
 	if decision.State != policy.Fixing || !top.Finished(decision.Target) {
 		return nil
 	}
-	return &Maintenance{Request: request, Target: decision.RepairTarget(), leave: leave(s, p)}
+	return &Maintenance{
+		Target: decision.RepairTarget(), MaxEntriesPerSecond: request.Settings.MaxEntriesPerSecond,
+		subPath: request.SubPath, leave: leave(s, p), record: p.ref(),
+	}
 }
 
 func isUndoing(s *state) bool {
@@ -111,22 +138,30 @@ type repairs struct {
 	gap bool
 }
 
-// hasGap reports whether a pod has had its containers before repairs were allowed through its mount.
-func (r repairs) hasGap(allowed *Maintenance) bool {
-	wasWatched := func(mount inventory.PodMount) bool {
-		return r.last != nil && r.ended.IsZero() && slices.ContainsFunc(r.last.Mounts, func(m inventory.PodMount) bool { return m.PodUID == mount.PodUID })
+// watched returns the mounts that the last Sync allowed repairs for.
+func (r repairs) watched() []WriterMount {
+	if r.last == nil || !r.ended.IsZero() {
+		return nil
 	}
-	wroteUnwatched := func(mount inventory.PodMount) bool { return !mount.ContainersSince.IsZero() && !wasWatched(mount) }
-	return r.gap || allowed != nil && slices.ContainsFunc(allowed.Mounts, wroteUnwatched)
+	return r.last.Mounts
+}
+
+// hasGap reports whether a pod has had its containers before repairs were allowed through its mount.
+func (r repairs) hasGap(s *state, allowed *Maintenance) bool {
+	wroteUnwatched := func(p *pod) bool {
+		isOwn := func(mount WriterMount) bool { return mount.PodUID == p.PodUID }
+		return !p.ContainersSince.IsZero() && slices.ContainsFunc(allowed.Mounts, isOwn) && !slices.ContainsFunc(r.watched(), isOwn)
+	}
+	return r.gap || allowed != nil && slices.ContainsFunc(s.pods, wroteUnwatched)
 }
 
 // gapIsClosed waits for the watches, since a rescan that began before them would leave a gap of its own.
 func (r repairs) gapIsClosed(s *state, allowed *Maintenance) bool {
-	return r.hasGap(allowed) && (s.Repairs.Watching || allowed == nil)
+	return r.hasGap(s, allowed) && (s.Repairs.Watching || allowed == nil)
 }
 
 func (r repairs) after(s *state, allowed *Maintenance) repairs {
-	next := repairs{last: r.last, ended: r.ended, missed: s.Repairs.Missed, gap: r.hasGap(allowed) && !r.gapIsClosed(s, allowed)}
+	next := repairs{last: r.last, ended: r.ended, missed: s.Repairs.Missed, gap: r.hasGap(s, allowed) && !r.gapIsClosed(s, allowed)}
 	switch {
 	case allowed != nil:
 		next.last, next.ended = allowed, time.Time{}
@@ -157,7 +192,7 @@ func repairEdits(s *state, allowed *Maintenance) (edits []Edit) {
 	if latest == nil {
 		return nil
 	}
-	ref := record.RefOf(latest.Request.Claim, s.Key.SubPath)
+	ref := latest.record
 	missedMore := s.Repairs.Missed != 0 && s.Repairs.Missed != s.repairs.missed
 	missed := missedMore || s.repairs.gapIsClosed(s, allowed)
 	switchedOff := slices.ContainsFunc(s.pods, func(p *pod) bool {

@@ -34,6 +34,8 @@ type Facts struct {
 	Mounts []inventory.PodMount
 	// Departed has the last mounts of the pods that have failed, or whose end the API has yet to tell.
 	Departed []inventory.PodMount
+	// Stopping has the Serials of the mounts that have left Mounts, and are not unmounted yet.
+	Stopping []uint64
 	// Records has the scope's record for each claim that leads to it, once Output.Follow has named that.
 	Records map[types.UID]record.View
 	// ChangedAt is when a mount, its pod, claim or volume, or a record last changed.

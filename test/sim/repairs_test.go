@@ -68,13 +68,13 @@ func (m *maintainer) Repairs(key inventory.Key) scope.Repairs {
 }
 
 // mountOf returns the pod's mount, if it is being watched.
-func (s *maintained) mountOf(p *pod) (inventory.PodMount, bool) {
+func (s *maintained) mountOf(p *pod) (scope.WriterMount, bool) {
 	if s.allowed != nil {
-		if i := slices.IndexFunc(s.allowed.Mounts, func(m inventory.PodMount) bool { return m.PodUID == p.uid }); i >= 0 {
+		if i := slices.IndexFunc(s.allowed.Mounts, func(m scope.WriterMount) bool { return m.PodUID == p.uid }); i >= 0 {
 			return s.allowed.Mounts[i], true
 		}
 	}
-	return inventory.PodMount{}, false
+	return scope.WriterMount{}, false
 }
 
 // notice is inotify's event for an entry that a pod has made.
@@ -95,10 +95,11 @@ func (m *maintainer) notice(p *pod, e *entry) {
 
 func (m *maintainer) repair(s *maintained, p *pod, e *entry) (done bool) {
 	w, ctx, allowed := p.host.world, m.process.ctx, s.allowed
-	via, watched := s.mountOf(p)
-	if !watched {
+	mount, watched := s.mountOf(p)
+	if !watched || mount.Stopping {
 		return false
 	}
+	via := inventory.PodMount{Mount: mount.Mount}
 	o := &operation{world: w, process: m.process, via: via, created: time.Now(), answers: new(int64), kind: executor.Walk, repair: true, target: allowed.Target}
 	if o.open() != nil {
 		return false

@@ -162,6 +162,17 @@ func TestADeniedPodIsToldUntilItsRemedyIsApplied(t *testing.T) {
 	}
 }
 
+// writeOnSIGTERM deletes a pod, which creates a file once the agent has heard of that, and before kubelet's unmount.
+func writeOnSIGTERM(pod, name string) step {
+	return newStep(func(w *world) {
+		p := w.pod(pod)
+		p.end()
+		w.after(unmountAfter/5, func() {
+			p.host.agent.maintainer.notice(p, p.top.create(name, false, perms.Attrs{UID: p.user, GID: p.user, Mode: 0o644}))
+		})
+	}, "delete pod %s, which creates %s as it stops", pod, name)
+}
+
 func TestWhatAnyWriterMakesInAMaintainedVolumeEndsRight(t *testing.T) {
 	root := podSpec{name: "p", node: 1, claim: "data"}
 	optedOut := member("q", 2, "data") // Otherwise its start would cure the file.
@@ -177,6 +188,9 @@ func TestWhatAnyWriterMakesInAMaintainedVolumeEndsRight(t *testing.T) {
 		"with no agent":     {[]step{maintained, startPod(root), killAgent(1, 15*time.Second), write}, 1},
 		"just before its end": {[]step{maintained, startPod(member("q", 2, "data")), startPod(root),
 			newStep(func(w *world) { w.do(write, deletePod("p")) }, "in one instant:")}, 1},
+		"while it stops":                    {[]step{maintained, startPod(member("q", 2, "data")), startPod(root), writeOnSIGTERM("p", "new")}, 1},
+		"while it stops, with no other pod": {[]step{maintained, startPod(root), writeOnSIGTERM("p", "new"), startPod(optedOut)}, 1},
+		"long before it stops":              {[]step{maintained, startPod(member("q", 2, "data")), startPod(root), write, deletePod("p")}, 0},
 		"with no agent until after its end": {[]step{maintained, startPod(root), killAgent(1, 25*time.Second), write, deletePod("p"),
 			startPod(optedOut)}, 1},
 	} {
