@@ -8,7 +8,7 @@ import (
 )
 
 // hintSize is about what a hint takes in memory, without its name.
-const hintSize = 160
+const hintSize = 176
 
 // action is what is to be done about a name.
 type action uint8
@@ -43,6 +43,7 @@ type hint struct {
 	state hintState
 	// movedHere says that a rename brought the entry.
 	movedHere bool
+	use       entryUse
 }
 
 type hintState uint8

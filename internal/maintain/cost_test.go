@@ -309,7 +309,7 @@ func TestASearchTakesNoWatchedDirectoryForOneThatLacksRoom(t *testing.T) {
 // Before Linux 6.10, the O_PATH opens that the agent makes are reported like any other.
 func TestTheAgentsOwnOpenLeadsToNoFurtherLook(t *testing.T) {
 	t.Parallel()
-	v, storage := newNode(t, nil).networkVolume(t)
+	v, storage := newNode(t, func(l *limits) { l.seesOwnOpens = true }).networkVolume(t)
 	v.sh("mkdir denied")
 	must(t, storage.Set(faultfs.Faults{Failures: []faultfs.Failure{{Ops: []faultfs.Op{faultfs.Listxattr}, Name: "denied", Errno: unix.EACCES}}}))
 	var looks atomic.Int64

@@ -30,6 +30,8 @@ func (w *watcher) handle(e event, now time.Time) {
 			w.hint(hintKey{dir.parent, dir.name, adopt}, now.Add(w.limits.quiet))
 		}
 		w.signal()
+	case len(e.name) == 0 && e.is(unix.IN_OPEN|unix.IN_CLOSE):
+		w.handleDirectoryUse(e, &dir.use, now)
 	case len(e.name) == 0:
 		if dir == w.tree.top && e.is(unix.IN_ATTRIB) {
 			if dir.altered = now; w.topProbe.IsZero() {
@@ -37,14 +39,10 @@ func (w *watcher) handle(e event, now time.Time) {
 				w.signal()
 			}
 		}
-	case e.is(unix.IN_OPEN) && e.is(unix.IN_ISDIR):
-		// This may be the only sign of a directory that another node made.
-		key := hintKey{dir, string(e.name), survey}
-		if _, tried := w.tried[key]; !tried && dir.children[key.name] == nil && !w.short {
-			w.hint(key, now)
-		}
-	case e.is(unix.IN_OPEN | unix.IN_CLOSE_WRITE):
-		w.handleUse(e, dir, now)
+	case e.is(unix.IN_OPEN):
+		w.handleOpen(e, dir, now)
+	case e.is(unix.IN_CLOSE):
+		w.handleClose(e, dir, now)
 	default:
 		dir.active = now
 		w.handleChange(e, dir, now)
@@ -52,19 +50,11 @@ func (w *watcher) handle(e event, now time.Time) {
 	}
 }
 
-func (w *watcher) handleUse(e event, dir *directory, now time.Time) {
-	if e.is(unix.IN_OPEN) {
-		dir.lastOpened = crc32.ChecksumIEEE(e.name)
-	}
-	switch h := w.backlog.byKey[hintKey{dir, string(e.name), repair}]; {
-	case h == nil: // Most are of files that are only being read.
-	case e.is(unix.IN_OPEN) && h.state == created:
-		h.state = open
-		w.backlog.move(h, now.Add(w.limits.stillOpen))
-	case e.is(unix.IN_CLOSE_WRITE) && h.state != refused:
-		h.state = waiting
-		w.backlog.move(h, now.Add(w.limits.quiet))
-		w.signalFor(h)
+// surveyIfUnknown is for a directory that a program has opened. That may be the only sign of one that another node made.
+func (w *watcher) surveyIfUnknown(parent *directory, name string, now time.Time) {
+	key := hintKey{parent, name, survey}
+	if _, tried := w.tried[key]; !tried && parent.children[name] == nil && !w.short {
+		w.hint(key, now)
 	}
 }
 
@@ -112,7 +102,12 @@ func (w *watcher) handleChange(e event, dir *directory, now time.Time) {
 	default:
 		state = created
 	}
-	if h := w.hint(key, due); h != nil {
-		h.state, h.movedHere = state, h.movedHere || e.is(unix.IN_MOVED_TO)
+	h := w.hint(key, due)
+	if h == nil {
+		return
+	}
+	h.state, h.movedHere, h.use.awaitsClose = state, h.movedHere || e.is(unix.IN_MOVED_TO), false
+	if !e.is(unix.IN_ATTRIB) { // The name now leads to another entry.
+		h.use = entryUse{}
 	}
 }

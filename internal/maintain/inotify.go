@@ -19,7 +19,7 @@ import (
 // watchedEvents leaves out writes, which change no owner, group or access bit. Without
 // IN_MASK_ADD, adding a watch again empties its mask for an instant, and events are lost.
 const watchedEvents = unix.IN_CREATE | unix.IN_MOVED_TO | unix.IN_ATTRIB | unix.IN_MOVED_FROM | unix.IN_DELETE |
-	unix.IN_OPEN | unix.IN_CLOSE_WRITE | unix.IN_EXCL_UNLINK | unix.IN_MASK_ADD
+	unix.IN_OPEN | unix.IN_CLOSE | unix.IN_EXCL_UNLINK | unix.IN_MASK_ADD
 
 // readPause lets events gather, so that a busy writer does not wake the agent for each.
 const readPause = 2 * time.Millisecond

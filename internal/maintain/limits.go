@@ -14,8 +14,12 @@ import (
 type limits struct {
 	// quiet is how long an entry must have had no event, since programs create a file and then make it private.
 	quiet time.Duration
-	// stillOpen takes its place for a new file that its creator has not closed.
+	// stillOpen takes its place for a new file that its creator has not closed. An open directory holds up what is below it as long.
 	stillOpen time.Duration
+	// stillRead is how long an entry waits for any other program to close it, such as a tar of many gigabytes.
+	stillRead time.Duration
+	// maxYields is how often an entry waits for programs in the directories above it. The waits double, from the quiet period.
+	maxYields uint8
 	// retry is the pause after an error.
 	retry time.Duration
 	// refresh is the least time between two searches for other nodes' directories.
@@ -38,18 +42,22 @@ type limits struct {
 	maxDepth int
 	// maxListed is how many names of one directory are read.
 	maxListed int
+
+	// seesOwnOpens says that the kernel reports a task's descriptors as it does a program's. A task then heeds no open.
+	seesOwnOpens bool
 }
 
 // nodeLimits takes a quarter of inotify's limits, which kubelet and the runtime share.
 func nodeLimits() limits {
 	watches := min(inotifyLimit("max_user_watches", 8192)/4, 32<<10)
 	return limits{
-		quiet: 100 * time.Millisecond, stillOpen: 5 * time.Second, retry: time.Second, refresh: 30 * time.Second, report: 30 * time.Second,
-		taskTime: 100 * time.Millisecond, clockSlack: time.Minute,
+		quiet: 100 * time.Millisecond, stillOpen: 5 * time.Second, stillRead: 10 * time.Minute, maxYields: 6,
+		retry: time.Second, refresh: 30 * time.Second, report: 30 * time.Second, taskTime: 100 * time.Millisecond, clockSlack: time.Minute,
 		instances:        max(1, min(inotifyLimit("max_user_instances", 128)/4, 32)),
 		watches:          quotaLimits{node: watches, scope: 8 << 10, reserved: max(1, watches/4/maxScopes)},
 		backlog:          quotaLimits{node: 16 << 20, scope: 8 << 20, reserved: 16 << 20 / 4 / maxScopes},
 		entriesPerSecond: 5000, surveysPerSecond: 500, maxDepth: 64, maxListed: 200_000,
+		seesOwnOpens: reportsPathOpens(),
 	}
 }
 

@@ -55,7 +55,10 @@ func (w *watcher) nextRound(ctx context.Context) (_ *round, wakeAt time.Time) {
 		return nil, wakeAt
 	}
 	w.endRound()
-	w.inRound = r.hints
+	w.inRound = make(map[hintKey]*hint, len(r.hints))
+	for _, h := range r.hints {
+		w.inRound[h.hintKey] = h
+	}
 	r.untilNewJob, w.endRound = context.WithCancel(ctx)
 	return r, time.Time{}
 }
@@ -120,6 +123,8 @@ func (r *round) take(a action, limit int, now time.Time) time.Time {
 			r.backlog.remove(h.hintKey)
 		case h.due.After(now):
 			return h.due
+		case a == repair && r.inUse(h, now):
+			r.backlog.move(h, r.giveWay(h, now))
 		case !limiter.AllowN(now, 1):
 			return now.Add(roundPause)
 		default:
@@ -205,6 +210,6 @@ func (w *watcher) putBack(h *hint, due time.Time) {
 		return
 	}
 	if again := w.hint(h.hintKey, due); again != nil {
-		again.tries, again.state, again.movedHere = h.tries, h.state, h.movedHere
+		again.tries, again.state, again.movedHere, again.use = h.tries, h.state, h.movedHere, h.use
 	}
 }

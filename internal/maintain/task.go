@@ -20,6 +20,7 @@ const maxTries = 3
 var (
 	errReplaced = errors.New("its name leads to another directory")
 	errStirred  = errors.New("it is no longer quiet")
+	errInUse    = errors.New("a program is using it")
 )
 
 // task works on some hints, through descriptors that it opens and closes itself.
@@ -191,21 +192,29 @@ func (t *task) blocked(obstacle *directory, err error) {
 	}
 }
 
-// stirred reports whether the entry that is being worked on has had an event since, and so has a newer hint.
-func (t *task) stirred() bool {
+// stillQuiet returns errStirred if the entry that is being worked on has had an event
+// since, and so has a newer hint, and errInUse if a program has come to it.
+func (t *task) stillQuiet() error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.backlog.byKey[t.hints[0].hintKey] != nil
+	switch h := t.hints[0]; {
+	case t.backlog.byKey[h.hintKey] != nil:
+		return errStirred
+	case !t.limits.seesOwnOpens && t.inUse(h, time.Now()):
+		return errInUse
+	default:
+		return nil
+	}
 }
 
 func (t *task) repair(ctx context.Context, at *perms.Directory, h *hint) error {
-	if t.stirred() {
-		return nil
+	if err := t.stillQuiet(); err != nil {
+		return err
 	}
 	done, err := at.Repair(ctx, h.name)
 	switch {
-	case errors.Is(err, errStirred):
-		return nil
+	case errors.Is(err, errStirred), errors.Is(err, errInUse):
+		return err
 	case done.Changed:
 		t.metrics.changed.Inc()
 		t.ledger.countChange()
@@ -225,11 +234,15 @@ func (t *task) repair(ctx context.Context, at *perms.Directory, h *hint) error {
 
 // failed decides what becomes of a hint that has been worked on.
 func (t *task) failed(h *hint, err error) {
-	if err == nil || errors.Is(err, fs.ErrNotExist) {
+	if err == nil || errors.Is(err, fs.ErrNotExist) || errors.Is(err, errStirred) {
 		return
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if errors.Is(err, errInUse) {
+		t.putBack(h, t.giveWay(h, time.Now()))
+		return
+	}
 	later := time.Now().Add(t.limits.retry)
 	// A rescan would fare no better. But a top that cannot be watched leaves the whole scope without.
 	denied := (errors.Is(err, perms.ErrRefused) || errors.Is(err, unix.EACCES)) && h.name != ""
@@ -254,10 +267,10 @@ func (t *task) failed(h *hint, err error) {
 	t.log.Debug("Cannot repair an entry", "name", text.Quote(h.name), "error", err)
 }
 
-// beforeChange gives way to a chmod that was reported while the entry was being judged.
+// beforeChange gives way to a chmod or an open that was reported while the entry was being judged.
 func (t *task) beforeChange(changes []perms.Change) error {
-	if t.stirred() {
-		return errStirred
+	if err := t.stillQuiet(); err != nil {
+		return err
 	}
 	for _, c := range changes {
 		t.log.Debug("Repairing an entry", "path", text.Quote(c.Path), "from", c.Before, "to", c.After)

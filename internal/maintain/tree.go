@@ -21,6 +21,7 @@ type directory struct {
 	unseen unseen
 	// lastOpened is a checksum of the name of the file that was last opened in it.
 	lastOpened uint32
+	use        directoryUse
 	// active is when it last had an event, and altered when it last had a chmod, a chown or a rename.
 	active, altered time.Time
 	// hints counts those that wait in it.

@@ -5,6 +5,7 @@ package maintain
 import (
 	"context"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -67,7 +68,7 @@ type watcher struct {
 	tree    tree
 	backlog backlog
 	// inRound is the hints that are being worked on, and endRound stops that work.
-	inRound  []*hint
+	inRound  map[hintKey]*hint
 	endRound context.CancelFunc
 	// tried holds directories that were opened and got no watch, so that opening one again costs no call.
 	tried map[hintKey]struct{}
@@ -143,7 +144,7 @@ func (w *watcher) behind() bool {
 	undone := func(h *hint) bool {
 		return !h.dir.dropped && h.state != refused && (h.action != survey || h.name != "" && h.dir.children[h.name] == nil)
 	}
-	return !w.settled || slices.ContainsFunc(w.inRound, undone) ||
+	return !w.settled || slices.ContainsFunc(slices.Collect(maps.Values(w.inRound)), undone) ||
 		slices.ContainsFunc(w.backlog.queues[:], func(q queue) bool { return slices.ContainsFunc(q, undone) })
 }
 
@@ -216,7 +217,8 @@ func (w *watcher) run(ctx context.Context) {
 		err := r.run()
 		if err == nil || r.interrupted {
 			backoff = 1
-			if len(r.hints) < maxSurveys {
+			// Where the tasks' own opens are reported, their closes have to arrive before the next round is chosen.
+			if len(r.hints) < maxSurveys || w.limits.seesOwnOpens {
 				w.sleep(ctx, time.Now().Add(roundPause), nil)
 			}
 			continue

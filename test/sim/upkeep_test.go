@@ -188,9 +188,8 @@ func TestWhatAnyWriterMakesInAMaintainedVolumeEndsRight(t *testing.T) {
 		"with no agent":     {[]step{maintained, startPod(root), killAgent(1, 15*time.Second), write}, 1},
 		"just before its end": {[]step{maintained, startPod(member("q", 2, "data")), startPod(root),
 			newStep(func(w *world) { w.do(write, deletePod("p")) }, "in one instant:")}, 1},
-		"while it stops":                    {[]step{maintained, startPod(member("q", 2, "data")), startPod(root), writeOnSIGTERM("p", "new")}, 1},
-		"while it stops, with no other pod": {[]step{maintained, startPod(root), writeOnSIGTERM("p", "new"), startPod(optedOut)}, 1},
-		"long before it stops":              {[]step{maintained, startPod(member("q", 2, "data")), startPod(root), write, deletePod("p")}, 0},
+		"while it stops":       {[]step{maintained, startPod(member("q", 2, "data")), startPod(root), writeOnSIGTERM("p", "new")}, 1},
+		"long before it stops": {[]step{maintained, startPod(member("q", 2, "data")), startPod(root), write, deletePod("p")}, 0},
 		"with no agent until after its end": {[]step{maintained, startPod(root), killAgent(1, 25*time.Second), write, deletePod("p"),
 			startPod(optedOut)}, 1},
 	} {
@@ -206,6 +205,14 @@ func TestWhatAnyWriterMakesInAMaintainedVolumeEndsRight(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAVolumesLastPodLeavesARescanDueForWhatItWritesWhileItStops(t *testing.T) {
+	scenario(t, 1, func(w *world) {
+		w.play(finishedVolume("data"), annotate(onClaim, "data", "maintain", "true"), startPod(member("p", 1, "data")), writeOnSIGTERM("p", "new"))
+		left := w.volume("data").record()
+		w.expect(left.IsStale(), "the record says %s", left)
+	})
 }
 
 func TestAWriterOfAnotherGroupIsRepairedForTheTops(t *testing.T) {

@@ -116,7 +116,7 @@ race() { [ "$(uname -s)" != Linux ] || from_debian gcc libc6-dev; }
 
 make() { from_debian make; }
 
-# For the benchmark of repairs, whose user cannot reach the cache.
+# For the benchmark of repairs and their test on NFS, whose user cannot reach the cache.
 rsync() { from_debian rsync git; }
 
 guest() {
@@ -197,16 +197,16 @@ unpack_prometheus() (
 # Gathers real programs and their libraries, for an image. They are unpacked, since installing them adds services.
 programs() (
 	once apt
-	[ ! -d "$program_files" ] || return 0
-	have apt-get || die "needs apt-get, to fetch Debian's OpenSSH, PostgreSQL, git, rsync and tar"
-	say "Unpacking Debian's OpenSSH, PostgreSQL, git, rsync and tar into $program_files"
+	[ ! -e "$program_files/usr/bin/make" ] || return 0
+	have apt-get || die "needs apt-get, to fetch Debian's OpenSSH, PostgreSQL, git, make, rsync and tar"
+	say "Unpacking Debian's OpenSSH, PostgreSQL, git, make, rsync and tar into $program_files"
 	umask 022
 	work=$(mktemp -d "$program_files.XXXXXX")
 	trap 'rm -rf "$work"' EXIT
 	cd "$work"
 	quietly own_apt update
 	version=$(own_depends postgresql postgresql-)
-	packages=(openssh-{server,client} postgresql{,-client}-"$version" git rsync tar)
+	packages=(openssh-{server,client} postgresql{,-client}-"$version" git make rsync tar)
 	quietly own_apt download "${packages[@]}"
 	quietly own_apt install -y --download-only --no-install-recommends "${packages[@]}"
 	shopt -s nullglob
@@ -220,7 +220,7 @@ programs() (
 	[ ! -e bin/tar ] || mv bin/tar usr/bin/ # The image's /bin is busybox's.
 	postgresql=usr/lib/postgresql/$version
 	libraries=$(printf '%s:' "$PWD"/{,usr/}lib/*-linux-gnu*)
-	for program in usr/sbin/sshd usr/lib/openssh/sshd-* usr/bin/{ssh,sftp,ssh-keygen,git,rsync,tar} \
+	for program in usr/sbin/sshd usr/lib/openssh/sshd-* usr/bin/{ssh,sftp,ssh-keygen,git,make,rsync,tar} \
 		"$postgresql"/{bin/{initdb,postgres,psql},lib/{dict_snowball,plpgsql}.so}; do
 		install -D "$program" "../files/$program"
 		for library in $(LD_LIBRARY_PATH=$libraries ldd "$program" | grep -o '/[^ ]*'); do
@@ -230,6 +230,7 @@ programs() (
 	rm -rf "usr/share/postgresql/$version/man"
 	cp -a --parents usr/share/{git-core/templates,postgresql/"$version"} usr/bin/git-{upload,receive}-pack ../files
 	ln -s "/$postgresql"/bin/{initdb,postgres,psql} ../files/usr/bin/
+	rm -rf "$program_files"
 	mv ../files "$program_files"
 )
 # Unpacks the last release's source from git, and builds its image, for the upgrade test.
