@@ -34,6 +34,8 @@ type directoryUse struct {
 	opensExpire time.Time
 	// readUntil is soon after a file that waits in it was opened: tar -c * holds no directory, and opens the next file at once.
 	readUntil time.Time
+	// gitSince and gitUntil are the time for which git counts as at work in this work tree.
+	gitSince, gitUntil time.Time
 }
 
 func (u *directoryUse) busy(now time.Time) bool {
@@ -50,6 +52,22 @@ func (w *watcher) handleDirectoryUse(e event, u *directoryUse, now time.Time) {
 	default:
 		u.opens, u.opensExpire = 1, now.Add(w.limits.stillOpen)
 	}
+}
+
+// noteGit is for a change of a name in .git. Git holds nothing open, but notes each file's ctime in
+// its index, and a rebase or a merge stops at a file whose ctime has moved since it began.
+func (w *watcher) noteGit(workTree *directoryUse, now time.Time) {
+	if now.After(workTree.gitUntil) {
+		workTree.gitSince = now
+	}
+	workTree.gitUntil = now.Add(w.limits.gitPause)
+}
+
+// gitIsAtWork reports whether that is so in a directory, or one above it, and has not been for too long.
+func (w *watcher) gitIsAtWork(in *directory, now time.Time) bool {
+	return in.within(func(d *directory) bool {
+		return now.Before(d.use.gitUntil) && now.Sub(d.use.gitSince) < w.limits.stillRead
+	})
 }
 
 func (w *watcher) handleOpen(e event, dir *directory, now time.Time) {
@@ -118,20 +136,24 @@ func (w *watcher) inUse(h *hint, now time.Time) bool {
 	if itself := h.dir.children[h.name]; itself != nil {
 		innermost = itself
 	}
-	return h.use.yields < w.limits.maxYields && innermost.within(func(d *directory) bool { return d.use.busy(now) })
+	isBusy := h.use.yields < w.limits.maxYields && innermost.within(func(d *directory) bool { return d.use.busy(now) })
+	return isBusy || w.gitIsAtWork(h.dir, now)
 }
 
 // giveWay notes that a hint which is in use waits, and returns until when.
 func (w *watcher) giveWay(h *hint, now time.Time) time.Time {
-	if h.use.opens == 0 {
+	h.use.awaitsClose = h.use.opens > 0
+	switch {
+	case h.use.awaitsClose && h.use.closedLast:
+		return now.Add(w.limits.stillOpen)
+	case h.use.awaitsClose:
+		return now.Add(w.limits.stillRead)
+	case w.gitIsAtWork(h.dir, now):
+		return now.Add(w.limits.retry)
+	default:
 		h.use.yields = min(h.use.yields+1, w.limits.maxYields)
 		return now.Add(w.limits.quiet << (h.use.yields - 1))
 	}
-	h.use.awaitsClose = true
-	if h.use.closedLast {
-		return now.Add(w.limits.stillOpen)
-	}
-	return now.Add(w.limits.stillRead)
 }
 
 // reportsPathOpens finds out whether inotify reports O_PATH descriptors, as it did before Linux 6.10. If it cannot, it says yes.

@@ -18,7 +18,9 @@ import (
 )
 
 // patient lets no wait for a program run out, however slow the machine is.
-func patient(l *limits) { l.stillOpen, l.stillRead, l.maxYields = time.Hour, time.Hour, 20 }
+func patient(l *limits) {
+	l.stillOpen, l.stillRead, l.gitPause, l.maxYields = time.Hour, time.Hour, time.Hour, 20
+}
 
 // atOnce has no repair made until the agent has read the events of work, as if that took less than the quiet period.
 func (v *volume) atOnce(m scope.WriterMount, work func()) {
@@ -99,6 +101,15 @@ func TestWhatIsBelowAnOpenDirectoryWaits(t *testing.T) {
 	v.await("d/e/f 0664 0:100")
 }
 
+func TestAWorkTreeWaitsWhileGitIsAtWork(t *testing.T) {
+	t.Parallel()
+	v := newNode(t, patient).localVolume(t)
+	v.sh("umask 002; git init -q repo; mkdir repo/src")
+	v.atOnce(v.start(), func() { v.sh("cd repo; touch src/f; git add .") })
+	v.repairsGoOn()
+	v.expect("repo/src/f 0644 0:100")
+}
+
 func TestAFileWaitsForTheLastOfItsReaders(t *testing.T) {
 	t.Parallel()
 	v := newNode(t, patient).localVolume(t)
@@ -152,12 +163,14 @@ func TestEachWaitForAProgramEnds(t *testing.T) {
 		"a reader stays":               {func(l *limits) { l.stillRead = brief }, func(v *volume) { v.open("d/f") }},
 		"a daemon holds the directory": {func(l *limits) { l.stillOpen = brief }, func(v *volume) { v.open("d") }},
 		"the directory is always busy": {func(l *limits) { l.maxYields = 2 }, func(v *volume) { v.open("d") }},
+		"git has finished":             {func(l *limits) { l.gitPause = brief }, func(v *volume) { v.write("d/.git/index.lock") }},
+		"git never finishes":           {func(l *limits) { l.stillRead = brief }, func(v *volume) { v.write("d/.git/index.lock") }},
 		"a close is not reported":      {func(l *limits) { l.stillOpen = brief }, func(v *volume) { v.open("d/f"); v.sh("touch d/g; cat d/f") }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			v := newNode(t, func(l *limits) { patient(l); c.edit(l) }).localVolume(t)
-			v.sh("umask 002; mkdir d")
+			v.sh("umask 002; mkdir -p d/.git")
 			v.atOnce(v.start(), func() { v.write("d/f"); c.use(v) })
 			v.await("d/f 0664 0:100")
 		})

@@ -38,6 +38,11 @@ func All() []Program {
 			git checkout -q main; echo main >a/2.in; git commit -qam main
 			git rebase -q main topic; echo draft >a/3.in; git stash -q; git stash pop -q; git commit -qam draft
 			git gc -q; git fsck; git clone -q . ../clone; test -z "$(git -C ../clone status --porcelain)"`},
+		{"git rebase", `git() { /usr/bin/git -c user.name=test -c user.email=test@example.com "$@"; }
+			git init -q -b main; git commit -q --allow-empty -m first; git checkout -qb topic
+			for i in $(seq 16); do echo $i >>file$((i % 8)); git add .; git commit -qm $i; done
+			printf '#!/bin/sh\nsleep 0.1\n' >.git/hooks/prepare-commit-msg; chmod +x .git/hooks/prepare-commit-msg # As on slow storage.
+			for i in 1 2; do git checkout -q main; git commit -q --allow-empty -m $i; git rebase -q main topic; done`},
 		{"make", `fill src 4; cd src
 			printf 'all: $(patsubst %%.in,%%.out,$(wildcard */*.in))\n\tcat $^ >$@\n%%.out: %%.in\n\tcp $< $@\n' >Makefile
 			make -s -j4; sleep 1; make -q`},
