@@ -29,7 +29,8 @@ func tarAtOnce(script string) string {
 func All() []Program {
 	all := []Program{
 		{"tar of a file", tarAtOnce("head -c 12000000 /dev/zero >dump; echo dump")},
-		{"tar of a directory", tarAtOnce("fill tree 10; head -c 1000000 /dev/zero >tree/b/dump; : >tree/b/c/done; echo tree")},
+		// Its files are empty. On ceph-fuse a directory's size follows theirs late, which alone makes tar fail.
+		{"tar of a directory", "mkdir tree; for i in $(seq 200); do : >tree/$i; done\n" + tarAtOnce("chmod 755 tree/1? tree; echo tree")},
 		{"rsync", "fill from 10; rsync -a from/ to/; rsync -a --remove-source-files to/ moved/; diff -r from moved"},
 		{"git", `fill repo 10; cd repo
 			git() { /usr/bin/git -c user.name=test -c user.email=test@example.com "$@"; }
