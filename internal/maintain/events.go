@@ -45,8 +45,8 @@ func (w *watcher) handle(e event, now time.Time) {
 		w.handleClose(e, dir, now)
 	default:
 		dir.active = now
-		if dir.name == ".git" && !e.is(unix.IN_ATTRIB) {
-			w.noteGit(&dir.parent.use, now)
+		if dir.name == gitDirName && !e.is(unix.IN_ATTRIB) {
+			w.noteGitStep(dir, now)
 		}
 		w.handleChange(e, dir, now)
 		w.refreshAt(w.refreshed.Add(w.refreshPeriod()))

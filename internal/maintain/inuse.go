@@ -34,8 +34,6 @@ type directoryUse struct {
 	opensExpire time.Time
 	// readUntil is soon after a file that waits in it was opened: tar -c * holds no directory, and opens the next file at once.
 	readUntil time.Time
-	// gitSince and gitUntil are the time for which git counts as at work in this work tree.
-	gitSince, gitUntil time.Time
 }
 
 func (u *directoryUse) busy(now time.Time) bool {
@@ -52,22 +50,6 @@ func (w *watcher) handleDirectoryUse(e event, u *directoryUse, now time.Time) {
 	default:
 		u.opens, u.opensExpire = 1, now.Add(w.limits.stillOpen)
 	}
-}
-
-// noteGit is for a change of a name in .git. Git holds nothing open, but notes each file's ctime in
-// its index, and a rebase or a merge stops at a file whose ctime has moved since it began.
-func (w *watcher) noteGit(workTree *directoryUse, now time.Time) {
-	if now.After(workTree.gitUntil) {
-		workTree.gitSince = now
-	}
-	workTree.gitUntil = now.Add(w.limits.gitPause)
-}
-
-// gitIsAtWork reports whether that is so in a directory, or one above it, and has not been for too long.
-func (w *watcher) gitIsAtWork(in *directory, now time.Time) bool {
-	return in.within(func(d *directory) bool {
-		return now.Before(d.use.gitUntil) && now.Sub(d.use.gitSince) < w.limits.stillRead
-	})
 }
 
 func (w *watcher) handleOpen(e event, dir *directory, now time.Time) {

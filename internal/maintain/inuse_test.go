@@ -103,11 +103,22 @@ func TestWhatIsBelowAnOpenDirectoryWaits(t *testing.T) {
 
 func TestAWorkTreeWaitsWhileGitIsAtWork(t *testing.T) {
 	t.Parallel()
-	v := newNode(t, patient).localVolume(t)
-	v.sh("umask 002; git init -q repo; mkdir repo/src")
-	v.atOnce(v.start(), func() { v.sh("cd repo; touch src/f; git add .") })
-	v.repairsGoOn()
-	v.expect("repo/src/f 0644 0:100")
+	for name, pauses := range map[string]func(*limits){
+		"any command": func(l *limits) { l.gitPause, l.rebasePause = time.Hour, time.Hour },
+		"a rebase":    func(l *limits) { l.gitPause, l.rebasePause = 0, time.Hour },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			v := newNode(t, pauses).localVolume(t)
+			v.sh("umask 002; git init -q repo; mkdir repo/src")
+			if name == "a rebase" {
+				v.sh("umask 002; mkdir repo/.git/rebase-merge")
+			}
+			v.atOnce(v.start(), func() { v.sh("cd repo; git read-tree --empty; touch src/f") })
+			v.repairsGoOn()
+			v.expect("repo/src/f 0644 0:100")
+		})
+	}
 }
 
 func TestAFileWaitsForTheLastOfItsReaders(t *testing.T) {

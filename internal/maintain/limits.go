@@ -18,8 +18,8 @@ type limits struct {
 	stillOpen time.Duration
 	// stillRead is how long an entry waits for any other program to close it, such as a tar of many gigabytes.
 	stillRead time.Duration
-	// gitPause is how long git counts as at work after each of its steps.
-	gitPause time.Duration
+	// gitPause is how long git counts as at work after each of its steps, and rebasePause how long during a rebase.
+	gitPause, rebasePause time.Duration
 	// maxYields is how often an entry waits for programs in the directories above it. The waits double, from the quiet period.
 	maxYields uint8
 	// retry is the pause after an error.
@@ -53,7 +53,8 @@ type limits struct {
 func nodeLimits() limits {
 	watches := min(inotifyLimit("max_user_watches", 8192)/4, 32<<10)
 	return limits{
-		quiet: 100 * time.Millisecond, stillOpen: 5 * time.Second, stillRead: 10 * time.Minute, gitPause: time.Second, maxYields: 6,
+		quiet: 100 * time.Millisecond, stillOpen: 5 * time.Second, stillRead: 10 * time.Minute, maxYields: 6,
+		gitPause: time.Second, rebasePause: 30 * time.Second,
 		retry: time.Second, refresh: 30 * time.Second, report: 30 * time.Second, taskTime: 100 * time.Millisecond, clockSlack: time.Minute,
 		instances:        max(1, min(inotifyLimit("max_user_instances", 128)/4, 32)),
 		watches:          quotaLimits{node: watches, scope: 8 << 10, reserved: max(1, watches/4/maxScopes)},

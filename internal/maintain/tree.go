@@ -22,6 +22,8 @@ type directory struct {
 	// lastOpened is a checksum of the name of the file that was last opened in it.
 	lastOpened uint32
 	use        directoryUse
+	// git is nil unless this is a .git in which a name has changed.
+	git *gitWork
 	// active is when it last had an event, and altered when it last had a chmod, a chown or a rename.
 	active, altered time.Time
 	// hints counts those that wait in it.

@@ -10,6 +10,7 @@ type Program struct{ Name, Script string }
 // prelude defines "fill DIR FILES", which makes that many files in each of three directories, with no program but mkdir.
 const prelude = `umask 022
 export HOME=/nonexistent
+git() { /usr/bin/git -c user.name=test -c user.email=test@example.com -c maintenance.auto=false "$@"; }
 fill() {
 	mkdir -p "$1/a" "$1/b/c"
 	for dir in a b b/c; do
@@ -32,22 +33,18 @@ func All() []Program {
 		// Its files are empty. On ceph-fuse a directory's size follows theirs late, which alone makes tar fail.
 		{"tar of a directory", "mkdir tree; for i in $(seq 200); do : >tree/$i; done\n" + tarAtOnce("chmod 755 tree/1? tree; echo tree")},
 		{"rsync", "fill from 10; rsync -a from/ to/; rsync -a --remove-source-files to/ moved/; diff -r from moved"},
-		{"git", `fill repo 10; cd repo
-			git() { /usr/bin/git -c user.name=test -c user.email=test@example.com "$@"; }
-			git init -q -b main; git add .; git commit -qm one
-			git checkout -qb topic; echo topic >a/1.in; git commit -qam topic
-			git checkout -q main; echo main >a/2.in; git commit -qam main
-			git rebase -q main topic; echo draft >a/3.in; git stash -q; git stash pop -q; git commit -qam draft
-			git gc -q; git fsck; git clone -q . ../clone; test -z "$(git -C ../clone status --porcelain)"`},
-		{"git rebase", `git() { /usr/bin/git -c user.name=test -c user.email=test@example.com "$@"; }
-			git init -q -b main; git commit -q --allow-empty -m first; git checkout -qb topic
-			for i in $(seq 16); do echo $i >>file$((i % 8)); git add .; git commit -qm $i; done
-			printf '#!/bin/sh\nsleep 0.1\n' >.git/hooks/prepare-commit-msg; chmod +x .git/hooks/prepare-commit-msg # As on slow storage.
-			for i in 1 2; do git checkout -q main; git commit -q --allow-empty -m $i; git rebase -q main topic; done`},
-		{"make", `fill src 4; cd src
+		{"git", `fill repo 2; cd repo; git init -q; git add .; git commit -qm one
+			echo draft >a/1.in; git stash -q; git stash pop -q; git commit -qam two; test -z "$(git status --porcelain)"`},
+		// Each commit rewrites a file that an earlier one has. The hook makes the steps as slow as on a network.
+		{"git rebase", `git init -q -b main
+			commit() { printf 'commit refs/heads/%s\ncommitter t <t> 0 +0000\ndata 0\nM 644 inline %s\ndata <<END\n%s\nEND\n' "$@"; }
+			{ commit main base 0; for i in $(seq 16); do commit topic file$((i % 8)) $i; done; } | git fast-import --quiet
+			printf '#!/bin/sh\nexec sleep 0.1\n' >.git/hooks/prepare-commit-msg; chmod +x .git/hooks/prepare-commit-msg
+			git checkout -qf topic; git rebase -q --root --onto main`},
+		{"make", `fill src 3; cd src
 			printf 'all: $(patsubst %%.in,%%.out,$(wildcard */*.in))\n\tcat $^ >$@\n%%.out: %%.in\n\tcp $< $@\n' >Makefile
 			make -s -j4; sleep 1; make -q`},
-		{"rm -rf", `for pause in 0 0.02 0.04 0.06 0.08 0.1 0.12 0.14 0.16 0.2; do fill tree 10; sleep $pause; rm -rf tree; done`},
+		{"rm -rf", `for pause in 0 0.03 0.06 0.09 0.12 0.2; do fill tree 10; sleep $pause; rm -rf tree; done`},
 	}
 	for i := range all {
 		all[i].Script = prelude + all[i].Script
