@@ -9,7 +9,7 @@ import (
 )
 
 // LoadPrograms gives every node an image of busybox with Debian's OpenSSH,
-// PostgreSQL, git, rsync and GNU tar, and returns its name. Its users are root,
+// PostgreSQL, git, make, rsync and GNU tar, and returns its name. Its users are root,
 // postgres (999), ann (1000) and bob (1001). Call /usr/bin/tar by its path, since
 // the shell prefers busybox's own.
 func (c *Cluster) LoadPrograms() (image string) {

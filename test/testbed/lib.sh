@@ -16,7 +16,7 @@ gateway=10.200.0.254
 guest_number=100 guest_port=7000
 # The guest's kernel, and the packages that it needs beyond this machine's.
 guest_files=$cache/guest-files
-# What an image needs beside busybox, to run Debian's OpenSSH, PostgreSQL, git, rsync and tar.
+# What an image needs beside busybox, to run Debian's OpenSSH, PostgreSQL, git, make, rsync and tar.
 program_files=$cache/programs
 # The last release's source, and its image.
 release_files=$cache/release
