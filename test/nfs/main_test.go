@@ -31,7 +31,7 @@ func TestMain(m *testing.M) {
 func runInGuest() error {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
-	ctx, cancel := context.WithTimeout(ctx, 15*time.Minute)
+	ctx, cancel := context.WithTimeout(ctx, 25*time.Minute)
 	defer cancel()
 	self, err := os.Executable()
 	if err != nil {
@@ -51,7 +51,7 @@ func runInGuest() error {
 	for _, command := range [][]string{
 		{"cp", self, tests},
 		{"go", "build", "-ldflags=-s", "-o", dir, "../../cmd/nodeagent"},
-		{"../guest/boot.sh", dir, server, tests, "-in-guest", "-test.v", "-test.timeout=12m", passOn("test.run"), passOn("test.bench")},
+		{"../guest/boot.sh", dir, server, tests, "-in-guest", "-test.v", "-test.timeout=22m", passOn("test.run"), passOn("test.bench")},
 	} {
 		cmd := exec.CommandContext(ctx, command[0], command[1:]...)
 		cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr

@@ -125,7 +125,8 @@ func TestRemovingWhatAPassHoldsFailsUntilThePassHasGoneOn(t *testing.T) {
 	})
 }
 
-// BenchmarkRemoveBesideMaintain counts how often the removal of a new tree fails, when it begins about as the repairs do.
+// BenchmarkRemoveBesideMaintain counts how often the removal of a new tree fails, when it begins
+// about as the repairs do. Run it with "make bench-nfs".
 func BenchmarkRemoveBesideMaintain(b *testing.B) {
 	const rounds = 100
 	for _, version := range []string{"3", "4.2"} {
