@@ -17,8 +17,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/testenv"
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/faultfs"
+	"github.com/rwx-fsgroup/rwx-fsgroup/test/testenv"
 )
 
 func noError(t *testing.T, err error) {

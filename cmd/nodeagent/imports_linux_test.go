@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/testenv"
+	"github.com/rwx-fsgroup/rwx-fsgroup/test/testenv"
 )
 
 // Whatever is linked in is resident on every node, since packages register their types as they start.

@@ -11,7 +11,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/fakeapi"
+	"github.com/rwx-fsgroup/rwx-fsgroup/test/fakeapi"
 )
 
 // The counts must come to what working everything out afresh would.

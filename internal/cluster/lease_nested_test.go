@@ -10,7 +10,7 @@ import (
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/fakeapi"
+	"github.com/rwx-fsgroup/rwx-fsgroup/test/fakeapi"
 )
 
 func takeScope(t *testing.T, leases *Leases, volume, subPath string, last *HeldError) (*Lease, *HeldError) {

@@ -7,7 +7,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/testenv"
+	"github.com/rwx-fsgroup/rwx-fsgroup/test/testenv"
 )
 
 // checkInBubble checks a property in synctest's time.

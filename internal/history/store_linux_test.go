@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/fakeapi"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
+	"github.com/rwx-fsgroup/rwx-fsgroup/test/fakeapi"
 )
 
 func TestAPassThatNoAgentWritesIsRefusedByName(t *testing.T) {

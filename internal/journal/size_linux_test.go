@@ -10,9 +10,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/testenv"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/faultfs"
+	"github.com/rwx-fsgroup/rwx-fsgroup/test/testenv"
 )
 
 // plantGoSource gives root the names in the Go distribution's source, as an ordinary tree.

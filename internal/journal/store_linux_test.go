@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/testenv"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
+	"github.com/rwx-fsgroup/rwx-fsgroup/test/testenv"
 )
 
 // noise is a batch that takes about 3 KiB, however well it is packed.

@@ -16,8 +16,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/testenv"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
+	"github.com/rwx-fsgroup/rwx-fsgroup/test/testenv"
 )
 
 // newVolume is a tmpfs, whose ACLs and capabilities do not depend on the machine's disk.

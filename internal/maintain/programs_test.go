@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/testenv"
+	"github.com/rwx-fsgroup/rwx-fsgroup/test/testenv"
 )
 
 // run runs a program as root, or as a user, and returns all that it prints.

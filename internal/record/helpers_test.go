@@ -17,8 +17,8 @@ import (
 	"k8s.io/client-go/transport"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/fakeapi"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
+	"github.com/rwx-fsgroup/rwx-fsgroup/test/fakeapi"
 )
 
 const group = 2000

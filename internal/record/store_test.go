@@ -17,8 +17,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/fakeapi"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
+	"github.com/rwx-fsgroup/rwx-fsgroup/test/fakeapi"
 )
 
 func TestAClaimThatIsRightCostsOneListAndWatchAndGetsNoRecord(t *testing.T) {

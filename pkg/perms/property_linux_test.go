@@ -12,10 +12,10 @@ import (
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/testenv"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms/internal/fd"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms/internal/walk"
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/kubeletway"
+	"github.com/rwx-fsgroup/rwx-fsgroup/test/testenv"
 )
 
 // sprout is an entry of a random tree. With a linkTo, it is another name of that file.

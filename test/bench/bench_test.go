@@ -7,7 +7,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/testenv"
+	"github.com/rwx-fsgroup/rwx-fsgroup/test/testenv"
 )
 
 // A contender that left work undone would look fast, so the check must be able to fail.

@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/control"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/testenv"
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/harness"
+	"github.com/rwx-fsgroup/rwx-fsgroup/test/testenv"
 )
 
 func TestHelmInstallsOverClaimsInUseUpgradesAndUninstallsWithoutATrace(t *testing.T) {

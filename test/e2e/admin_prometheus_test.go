@@ -15,8 +15,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/testenv"
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/harness"
+	"github.com/rwx-fsgroup/rwx-fsgroup/test/testenv"
 )
 
 // adminPrometheus is a real Prometheus that scrapes the agents.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/testenv"
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/harness"
+	"github.com/rwx-fsgroup/rwx-fsgroup/test/testenv"
 )
 
 // Both installations exclude the name "kept". They run on one node, since each further one only lengthens the rollout.

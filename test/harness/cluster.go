@@ -23,8 +23,8 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/testenv"
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/faultfs"
+	"github.com/rwx-fsgroup/rwx-fsgroup/test/testenv"
 )
 
 // testbed is the running cluster, apart from any test.

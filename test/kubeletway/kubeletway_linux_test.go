@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/testenv"
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/kubeletway"
+	"github.com/rwx-fsgroup/rwx-fsgroup/test/testenv"
 )
 
 func TestApplyAddsKubeletsBits(t *testing.T) {

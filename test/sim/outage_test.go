@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/fakeapi"
+	"github.com/rwx-fsgroup/rwx-fsgroup/test/fakeapi"
 )
 
 func TestAStorageOutageDoesNotLengthenThePause(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/fakeapi"
+	"github.com/rwx-fsgroup/rwx-fsgroup/test/fakeapi"
 )
 
 // meter counts the bytes of replies, those of watches too.

@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/testenv"
+	"github.com/rwx-fsgroup/rwx-fsgroup/test/testenv"
 )
 
 func TestAnIdentityThatDoesNotTakeIsAnError(t *testing.T) {
