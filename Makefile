@@ -26,7 +26,7 @@ CLUSTER_TEST = $(if $(KEEP),TESTBED="$$($(TESTBED_DIR)/testbed dir)") go test -C
 BENCHES :=
 include $(wildcard test/*/*.mk deploy/*.mk)
 
-.PHONY: help build image lint vet check test unit unit-build fuzz e2e soak bench bench-cluster demo demo-guest down
+.PHONY: help build image lint vet check test test-all unit unit-build fuzz e2e soak bench bench-cluster demo demo-guest down
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-16s%s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -43,9 +43,22 @@ build: ## Build bin/nodeagent
 image: ## Build the Dockerfile into bin/image.tar, with no registry (IMAGE=, PLATFORM=)
 	VERSION=$(VERSION) $(TESTBED_DIR)/image.sh bin/image.tar
 
-STAGES := lint unit sim $(if $(IS_ROOT),e2e e2e-guest)
-test: $(STAGES) ## Run lint, the unit tests and the end-to-end tests
-	@$(if $(IS_ROOT),,echo 'Left out, as they need root: the end-to-end tests, and the unit tests that mount or change groups.')
+# 'make test-all' empties this, and so adds the tests that call harness.Long.
+SHORT := -short
+
+# The end-to-end tests often wait, so the work that only computes goes in their gaps.
+test: ## Run lint, the unit tests, the simulator, and the short selection of end-to-end tests
+ifdef IS_ROOT
+	@GOGC=400 nice -n 19 $(MAKE) sim lint unit-build & gaps=$$!; trap wait EXIT; $(MAKE) e2e E2E_FLAGS=$(SHORT); wait $$gaps
+	@$(MAKE) unit $(if $(SHORT),e2e-guest)
+else
+	@$(MAKE) lint unit sim
+	@echo 'Left out, as they need root: the end-to-end tests, and the unit tests that mount or change groups.'
+endif
+
+test-all: ## Run every test but the soak tests
+	@$(MAKE) test SHORT=
+	@$(MAKE) test-nfs test-stores test-hardened test-dist
 
 # Without the race detector or -count, so that Go's cache answers for each package that has not changed.
 check: vet ## Run go vet, the unit tests and a few simulated histories: the quick loop
@@ -65,12 +78,12 @@ lint: ## Run shellcheck and golangci-lint
 		go vet -tags $(ALL_TAGS) ./...; \
 	fi
 
-# pkg/perms takes longest, so it starts first. With -short the simulator tries fewer moments; 'make sim' tries all.
+# pkg/perms takes longest, so it starts first. The simulator is slow under the race detector, so that is for 'make test-all'.
 unit: ## Run the unit tests with the race detector
 	@$(INSTALL) chart || $(call leave_out,the tests that need Helm or Prometheus)
 	@race=-race cgo=1; \
 	$(INSTALL) race || { $(call leave_out,the race detector); race= cgo=0; }; \
-	set -x; CGO_ENABLED=$$cgo go test $$race -short ./pkg/perms ./...
+	set -x; CGO_ENABLED=$$cgo go test $$race -short ./pkg/perms $(if $(SHORT),$$(go list ./... | grep -v /test/sim),./...)
 
 fuzz: ## Run every fuzz test, for FUZZTIME=10m each
 	@grep -rHoE --include '*_test.go' '^func Fuzz\w+' cmd internal pkg | while IFS=: read -r file name; do \
@@ -82,7 +95,7 @@ unit-build:
 
 e2e: ## Run the end-to-end tests (RUN=pattern; KEEP=1 keeps the cluster for the next run)
 	@$(INSTALL) chart programs release
-	$(CLUSTER_TEST) -tags nri_no_wasm,e2e -timeout 25m -v -run '$(value RUN)'
+	$(CLUSTER_TEST) -tags nri_no_wasm,e2e -timeout 40m $(E2E_FLAGS) -v -run '$(value RUN)'
 
 soak: ## Run the long tests (RUN=pattern)
 	go test ./cmd/nodeagent -count=1 -tags $(ALL_TAGS) -timeout 1h -v -run '$(or $(value RUN),Soak)'

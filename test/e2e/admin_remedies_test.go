@@ -114,6 +114,7 @@ func TestRemediesForWhatTheSettingsLeaveWork(t *testing.T) {
 }
 
 func TestRemediesForStorageFaultsWork(t *testing.T) {
+	harness.Long(t)
 	t.Parallel()
 	chownFails := func(errno syscall.Errno) faultfs.Faults {
 		return faultfs.Faults{Failures: []faultfs.Failure{{Ops: []faultfs.Op{faultfs.Chown}, Name: "stuck", Errno: errno}}}

@@ -13,6 +13,7 @@ import (
 )
 
 func TestCautiousAdminGetsFromAuditToFix(t *testing.T) {
+	harness.Long(t)
 	a := newAdmin(t)
 	a.getsNodeagent()
 	a.Uninstall()

@@ -140,6 +140,7 @@ func TestBadFlagIsNamed(t *testing.T) {
 
 // As in hetznercloud/csi-driver#536.
 func TestWrongPodsDirectoryIsNamedAndALinkedOneWorks(t *testing.T) {
+	harness.Long(t)
 	c := harness.New(t)
 	data := c.Volume(harness.VolumeSpec{})
 	pod := c.Run(harness.PodSpec{FSGroup: 100, Mounts: []harness.Mount{data.At("/data")}})

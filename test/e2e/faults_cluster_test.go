@@ -14,6 +14,7 @@ import (
 
 // These count all that an agent does, or disturb its node.
 func TestAgentWithANodeToItself(t *testing.T) {
+	harness.Long(t)
 	tellSideBySide(t,
 		story{"IdleAndRestartedAgentWritesNothing", idleAndRestartedAgentWritesNothing},
 		story{"TwentyHungVolumesHoldUpNoOther", twentyHungVolumesHoldUpNoOther},
@@ -44,6 +45,7 @@ func walkOutlivesKubeletAndContainerd(t *testing.T, c *harness.Cluster, node har
 }
 
 func TestRollingUpdateHandsAWalkToTheNextAgent(t *testing.T) {
+	harness.Long(t)
 	c := harness.New(t)
 	data := c.SlowVolume(harness.VolumeSpec{})
 	pod := mountOn(c, "node1", data.Volume)
@@ -66,7 +68,10 @@ func TestRollingUpdateHandsAWalkToTheNextAgent(t *testing.T) {
 	}
 }
 
-func TestWalksOutliveARestartOfTheAPIServer(t *testing.T) { walksOutliveTheAPIServer(t, 0) }
+func TestWalksOutliveARestartOfTheAPIServer(t *testing.T) {
+	harness.Long(t)
+	walksOutliveTheAPIServer(t, 0)
+}
 
 func walksOutliveTheAPIServer(t *testing.T, atLeast time.Duration) {
 	c := harness.New(t)
@@ -132,6 +137,7 @@ func busyAPIServerIsGivenTime(t *testing.T, c *harness.Cluster, node harness.Nod
 }
 
 func TestEachMissingRightIsNamed(t *testing.T) {
+	harness.Long(t)
 	c := harness.New(t)
 	data := c.Volume(harness.VolumeSpec{Tree: []string{"notes 0644 0:0"}})
 	missing := []struct { // In the order in which the agent needs them.

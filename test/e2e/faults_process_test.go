@@ -22,6 +22,7 @@ import (
 
 // These say when an agent runs, and with which flags.
 func TestAgentStartedByHand(t *testing.T) {
+	harness.Long(t)
 	harness.New(t).UseBareAgents()
 	tellSideBySide(t,
 		story{"MountsAreFoundThoughEverySignalIsLost", mountsAreFoundThoughEverySignalIsLost},

@@ -105,6 +105,7 @@ spec:
 }
 
 func hundredStartsOnNewVolumesAllWriteAtOnce(t *testing.T) {
+	harness.Long(t)
 	const starts, atATime = 100, 6
 	c := harness.New(t)
 	specs := make([]harness.VolumeSpec, starts)

@@ -2,9 +2,14 @@
 
 package e2e
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/test/harness"
+)
 
 func TestBudgetHoldsWhileASlowServerPausesAndReturns(t *testing.T) {
+	harness.Long(t)
 	const count = 48
 	n := newStrainedNode(t)
 	server, linked := n.newSlowServer(count), n.newLinkedVolumes(2, 2000)

@@ -52,6 +52,7 @@ func TestHandOverFollowsEachStartAndSparesRunningPods(t *testing.T) {
 }
 
 func TestTwoPinsOnOneShareDoNotFight(t *testing.T) {
+	harness.Long(t)
 	t.Parallel()
 	for name, node := range map[string]string{"on two nodes": "node2", "on one node": "node1"} {
 		t.Run(name, func(t *testing.T) {

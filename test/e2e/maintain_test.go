@@ -59,6 +59,7 @@ func TestMaintainRepairsWhatOtherNodesPodsWrite(t *testing.T) {
 }
 
 func TestMaintainRescansAfterARestartAndPeriodically(t *testing.T) {
+	harness.Long(t)
 	c := harness.New(t)
 	c.UseBareAgents()
 	rescansFindWhatNoWatchSaw(t, c, c.Node("node1"))

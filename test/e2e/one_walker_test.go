@@ -64,6 +64,7 @@ func TestAnotherNodeCarriesOnWhenTheWalkersPodEnds(t *testing.T) {
 }
 
 func TestAnotherNodeCarriesOnWhenTheWalkerDies(t *testing.T) {
+	harness.Long(t)
 	c := harness.New(t)
 	shared, lonely := c.SlowVolume(harness.VolumeSpec{}), c.SlowVolume(harness.VolumeSpec{Static: true})
 	lonely.AnnotatePV(policy.AnnotationEnabled, "true")

@@ -94,6 +94,7 @@ func TestRecipeForPostgreSQL(t *testing.T) {
 }
 
 func TestRecipeForHomes(t *testing.T) {
+	harness.Long(t)
 	t.Parallel()
 	u := newRecipe(t, harness.CephFS)
 	u.applies("homes.yaml")
@@ -131,6 +132,7 @@ func TestRecipeForHomes(t *testing.T) {
 }
 
 func TestRecipeForARestore(t *testing.T) {
+	harness.Long(t)
 	t.Parallel()
 	u := newRecipe(t, harness.Local)
 	u.applies("restored-app.yaml", "--selector", "!app")

@@ -76,6 +76,7 @@ func waitOnASubPathHoldsUntilItIsDoneThoughTheRootsPassHasReachedIt(t *testing.T
 
 // Passes that each began anew would meet more entries a second time than the volume has.
 func TestShortPodsFinishASlowVolumeWithoutGoingOverItAgain(t *testing.T) {
+	harness.Long(t)
 	t.Parallel()
 	const files, shortPods = 2000, 3
 	c := harness.New(t)

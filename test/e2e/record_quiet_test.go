@@ -14,6 +14,7 @@ import (
 )
 
 func TestLongPassWritesItsRecordSeldomAndOutlivesItsDeletion(t *testing.T) {
+	harness.Long(t)
 	t.Parallel()
 	const checkpointPeriod = 30 * time.Second
 	c := harness.New(t)

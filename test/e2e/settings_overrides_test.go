@@ -75,6 +75,7 @@ func rollOutByClassAndLabel(t *testing.T) {
 }
 
 func TestOverrideByLabelChangesNothingWhileNamespacesCannotBeRead(t *testing.T) {
+	harness.Long(t)
 	c := harness.New(t)
 	c.UseBareAgents()
 	const rule = "RBAC rule to list namespaces"

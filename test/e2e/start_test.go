@@ -15,7 +15,6 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/starts"
 )
 
-// CephFS is slow to fill, so its large trees are left to the soak tests.
 func TestFirstInstruction(t *testing.T) {
 	t.Parallel()
 	playSideBySide(t,
@@ -24,6 +23,14 @@ func TestFirstInstruction(t *testing.T) {
 		startScenario{"AfterRootInitContainer", onCephFS, (*starts.Site).AfterRootInitContainer},
 		startScenario{"AfterRootJob", onCephFS, (*starts.Site).AfterRootJob},
 		startScenario{"DeepFilesInASmallTree", onCephFS, (*starts.Site).DeepFilesInASmallTree},
+	)
+}
+
+// CephFS is slow to fill, so its large trees are left to the soak tests.
+func TestFirstInstructionInLargeTrees(t *testing.T) {
+	harness.Long(t)
+	t.Parallel()
+	playSideBySide(t,
 		startScenario{"DeepFilesInALargeTree", withLatency, func(s *starts.Site) { s.DeepFilesInALargeTree(starts.JustOverACheck) }},
 		startScenario{"TeammatesFilesInALargeTree", withLatency, func(s *starts.Site) { s.TeammatesFilesInALargeTree(starts.JustOverACheck, 2, 0) }},
 	)

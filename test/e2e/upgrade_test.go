@@ -102,6 +102,7 @@ func awaitNewAgent(a admin, agent *harness.Agent) {
 
 // Under OnDelete, the rollout stands still for as long as the test needs.
 func TestOldAndNewAgentsShareAClaimDuringARollout(t *testing.T) {
+	harness.Long(t)
 	a := newAdmin(t)
 	a.LoadRelease()
 	a.Purge()

@@ -45,6 +45,14 @@ func Main(m *testing.M) int { return runTests(m, parallelTests, "3") }
 // MainWithGuest is Main on a cluster of node1 and the Guest.
 func MainWithGuest(m *testing.M) int { return runTests(m, parallelGuestTests, "1", Guest) }
 
+// Long leaves a test to "make test-all".
+func Long(t *testing.T) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("not in the short selection")
+	}
+}
+
 // runTests passes nodes to "testbed up".
 func runTests(m *testing.M, parallel string, nodes ...string) int {
 	err := flag.Set("test.parallel", parallel)

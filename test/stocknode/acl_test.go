@@ -24,7 +24,7 @@ func runAsNamedUser(c *harness.Cluster, v *harness.Volume) *harness.Pod {
 }
 
 func TestNamedACLIsLeft(t *testing.T) {
-	long(t)
+	harness.Long(t)
 	onEach(t, []harness.Store{harness.NFS3, harness.NFS42, harness.KernelCephFS}, func(t *testing.T, c *harness.Cluster, store harness.Store) {
 		data := withMaskedACL(c, store)
 
@@ -38,7 +38,7 @@ func TestNamedACLIsLeft(t *testing.T) {
 
 // A limit that docs/reference/drivers.md states: Ganesha's VFS backend shows the client no ACL.
 func TestACLThatGaneshaHidesHasItsMaskRaised(t *testing.T) {
-	long(t)
+	harness.Long(t)
 	t.Parallel()
 	c := harness.New(t)
 	data := withMaskedACL(c, harness.Ganesha)
@@ -58,7 +58,7 @@ func TestACLThatGaneshaHidesHasItsMaskRaised(t *testing.T) {
 }
 
 func TestInheritedGroupEntryOnNFS4NeedsNoWarning(t *testing.T) {
-	long(t)
+	harness.Long(t)
 	t.Parallel()
 	c := harness.New(t)
 	spec := harness.VolumeSpec{Store: harness.NFS42, EditPV: consent, Tree: []string{"/ 2770 0:100"}} // As a pass leaves it.

@@ -53,7 +53,7 @@ func TestDataIsFixedAndUndone(t *testing.T) {
 }
 
 func TestSubPathIsFixedAndTheRestLeft(t *testing.T) {
-	long(t)
+	harness.Long(t)
 	onEach(t, allStores(), func(t *testing.T, c *harness.Cluster, store harness.Store) {
 		data := c.Volume(harness.VolumeSpec{Store: store, EditPV: consent, Tree: []string{
 			"ann 0755 0:0", "ann/notes 0644 0:0", "bob 0755 0:0", "bob/notes 0644 0:0",

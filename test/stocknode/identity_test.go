@@ -14,7 +14,7 @@ import (
 
 // The server has names for root and the group 100, and the client shows each of them as 65534.
 func TestOtherIDDomainIsNamedAsTheCause(t *testing.T) {
-	long(t)
+	harness.Long(t)
 	t.Parallel()
 	c := harness.New(t)
 	tree := []string{"/ 2770 0:100", "notes 0660 0:100"}
@@ -30,7 +30,7 @@ func TestOtherIDDomainIsNamedAsTheCause(t *testing.T) {
 }
 
 func TestUndoInAnotherIDDomainWritesNoUnknownID(t *testing.T) {
-	long(t)
+	harness.Long(t)
 	t.Parallel()
 	c := harness.New(t)
 	// The IDs 1000 and 2000 have no name, so they reach the client as they are.

@@ -33,19 +33,11 @@ func onEach(t *testing.T, stores []harness.Store, test func(t *testing.T, c *har
 	}
 }
 
-// long leaves the test to "make test-nfs".
-func long(t *testing.T) {
-	t.Helper()
-	if testing.Short() {
-		t.Skip("not in the short selection")
-	}
-}
-
 // longExceptOn leaves the test to "make test-nfs", unless its store is one of the chosen.
 func longExceptOn(t *testing.T, store harness.Store, chosen ...harness.Store) {
 	t.Helper()
 	if !slices.Contains(chosen, store) {
-		long(t)
+		harness.Long(t)
 	}
 }
 

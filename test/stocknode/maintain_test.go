@@ -12,7 +12,7 @@ import (
 
 // NFSv4 has no default ACL that could do this.
 func TestMaintainRepairsNewEntries(t *testing.T) {
-	long(t)
+	harness.Long(t)
 	onEach(t, []harness.Store{harness.NFS42, harness.KernelCephFS}, func(t *testing.T, c *harness.Cluster, store harness.Store) {
 		data := c.Volume(harness.VolumeSpec{Store: store, EditPV: consent, Tree: []string{"/ 2770 0:100"}})
 		data.AnnotatePV(policy.AnnotationMaintain, "true")

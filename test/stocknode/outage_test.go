@@ -18,7 +18,7 @@ func switchedOff(store harness.Store) harness.VolumeSpec {
 }
 
 func TestStoppedServerStallsOnlyItsVolumes(t *testing.T) {
-	long(t)
+	harness.Long(t)
 	c := harness.New(t)
 	volumes := c.Volumes(switchedOff(harness.NFS3), switchedOff(harness.NFS42), switchedOff(harness.Ganesha))
 	pod := c.Run(harness.PodSpec{FSGroup: 100, Mounts: harness.MountAll(volumes...)})
@@ -43,7 +43,7 @@ func TestStoppedServerStallsOnlyItsVolumes(t *testing.T) {
 }
 
 func TestStaleHandleIsNamedAndTheNextMountServed(t *testing.T) {
-	long(t)
+	harness.Long(t)
 	onEach(t, nfsStores(), func(t *testing.T, c *harness.Cluster, store harness.Store) {
 		data := c.Volume(switchedOff(store))
 		stale := runOn(c, data, "")

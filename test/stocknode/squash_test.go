@@ -78,7 +78,7 @@ func TestAProvisionersVolumeWorksUnderRootSquash(t *testing.T) {
 
 // Kubelet's chown fails there, and its chmod takes setgid from each directory at every start.
 func TestKubeletsWalkIsFinishedUnderRootSquash(t *testing.T) {
-	long(t)
+	harness.Long(t)
 	onEach(t, nfsStores(), func(t *testing.T, c *harness.Cluster, store harness.Store) {
 		spec := squashing(store)
 		spec.Driver = harness.FileDriver
@@ -97,7 +97,7 @@ func TestKubeletsWalkIsFinishedUnderRootSquash(t *testing.T) {
 }
 
 func TestUsersFilesUnderRootSquashAreCuredAsTheirOwners(t *testing.T) {
-	long(t)
+	harness.Long(t)
 	onEach(t, nfsStores(), func(t *testing.T, c *harness.Cluster, store harness.Store) {
 		users := []string{"bob/ 0755 1001:1001", "bob/notes 0644 1001:1001", "bob/key 0600 1001:1001"}
 		for top, reason := range map[string]string{"/ 0755 nobody:nobody": "Drifted", "/ 0755 1001:1001": "GroupConflict"} {
@@ -128,7 +128,7 @@ func TestUsersFilesUnderRootSquashAreCuredAsTheirOwners(t *testing.T) {
 }
 
 func TestMaintainRepairsAsTheOwnerUnderRootSquash(t *testing.T) {
-	long(t)
+	harness.Long(t)
 	t.Parallel()
 	c := harness.New(t)
 	data := provision(c, squashing(harness.NFS42), "/ 0755 nobody:nobody")
@@ -143,7 +143,7 @@ func TestMaintainRepairsAsTheOwnerUnderRootSquash(t *testing.T) {
 }
 
 func TestATenantCannotHaveTheAgentActAsOwner(t *testing.T) {
-	long(t)
+	harness.Long(t)
 	t.Parallel()
 	c := harness.New(t)
 	data := provision(c, squashing(harness.NFS42), "/ 0755 nobody:nobody", "notes 0644 1001:1001")
@@ -157,7 +157,7 @@ func TestATenantCannotHaveTheAgentActAsOwner(t *testing.T) {
 }
 
 func TestARootPodIsToldOfRootSquash(t *testing.T) {
-	long(t)
+	harness.Long(t)
 	t.Parallel()
 	c := harness.New(t)
 	open, roots := provision(c, squashing(harness.NFS42), "/ 0777 nobody:nobody"), provision(c, squashing(harness.NFS42), "/ 0755 0:0")
@@ -174,7 +174,7 @@ func TestARootPodIsToldOfRootSquash(t *testing.T) {
 }
 
 func TestAnOpenTopThatNoClientCanMarkIsLeftInPeace(t *testing.T) {
-	long(t)
+	harness.Long(t)
 	onEach(t, nfsStores(), func(t *testing.T, c *harness.Cluster, store harness.Store) {
 		empty, used := provision(c, squashing(store), "/ 0777 0:0"), provision(c, squashing(store), "/ 0777 0:0", "seed 0644 nobody:nobody")
 		spec := harness.PodSpec{FSGroup: 100, Mounts: []harness.Mount{empty.At("/empty"), used.At("/used")}, Script: ": >>/empty/log; echo more >>/used/seed"}
@@ -195,7 +195,7 @@ func TestAnOpenTopThatNoClientCanMarkIsLeftInPeace(t *testing.T) {
 }
 
 func TestManageGIDsIsNamedAndItsRemedyWorks(t *testing.T) {
-	long(t)
+	harness.Long(t)
 	onEach(t, []harness.Store{harness.NFS3, harness.NFS42}, func(t *testing.T, c *harness.Cluster, store harness.Store) {
 		data := c.Provision(harness.VolumeSpec{Store: store})
 		spec := harness.PodSpec{User: harness.UserThatTheServerKnows, FSGroup: 100, Mounts: []harness.Mount{data.At("/data")}, Script: "! touch /data/first"}
@@ -214,7 +214,7 @@ func TestManageGIDsIsNamedAndItsRemedyWorks(t *testing.T) {
 }
 
 func TestWhatNoClientCanCureIsNamed(t *testing.T) {
-	long(t)
+	harness.Long(t)
 	onEach(t, nfsStores(), func(t *testing.T, c *harness.Cluster, store harness.Store) {
 		on := func(export harness.Export, tree ...string) *harness.Volume {
 			return provision(c, harness.VolumeSpec{Store: store, Export: export}, tree...)

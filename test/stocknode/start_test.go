@@ -26,7 +26,7 @@ func TestFirstInstructionOnNFS(t *testing.T) {
 	} {
 		t.Run(scenario.name, func(t *testing.T) {
 			if !scenario.short {
-				long(t)
+				harness.Long(t)
 			}
 			t.Parallel()
 			c := harness.New(t)
