@@ -8,7 +8,7 @@ import (
 )
 
 // hintSize is about what a hint takes in memory, without its name.
-const hintSize = 176
+const hintSize = 208
 
 // action is what is to be done about a name.
 type action uint8

@@ -74,8 +74,11 @@ func TestWatchesKeepNoMountBusy(t *testing.T) {
 	if watches := len(n.kernelWatches(t)); watches != 3 {
 		t.Errorf("%d watches, want 3", watches)
 	}
-	must(t, unix.Unmount(v.dir, 0))
+	v.writers(stopping(second))
+	eventually(t, "the file system is unmounted", func() bool { return unix.Unmount(v.dir, 0) == nil })
+	eventually(t, "its events are read", func() bool { return n.watches.used.Load() == 0 })
 	v.writers()
+	v.expectNoMiss()
 	eventually(t, "all is given back", func() bool {
 		n.notifiers.mu.Lock()
 		defer n.notifiers.mu.Unlock()

@@ -20,11 +20,13 @@ func (w *watcher) handle(e event, now time.Time) {
 		w.miss(missOverflow)
 		w.refreshAt(now.Add(w.limits.retry))
 	case dir == nil:
-	case e.is(unix.IN_UNMOUNT): // The file system's last mount has gone. IN_IGNORED follows, and drops the hints.
+	case e.is(unix.IN_UNMOUNT): // The file system's last mount has gone.
 		if w.behind() {
 			w.miss(missWriterLeft)
 		}
-	case e.is(unix.IN_IGNORED): // It was deleted or unmounted, or another scope's watcher removed the watch.
+		w.tree.drop(w.tree.top) // At once, or each directory's IN_IGNORED would leave a hint in its parent.
+		w.signal()
+	case e.is(unix.IN_IGNORED): // It was deleted, or another scope's watcher removed the watch.
 		w.tree.drop(dir)
 		if dir.parent != nil {
 			w.hint(hintKey{dir.parent, dir.name, adopt}, now.Add(w.limits.quiet))
@@ -109,7 +111,7 @@ func (w *watcher) handleChange(e event, dir *directory, now time.Time) {
 	if h == nil {
 		return
 	}
-	h.state, h.movedHere, h.use.awaitsClose = state, h.movedHere || e.is(unix.IN_MOVED_TO), false
+	h.state, h.movedHere = state, h.movedHere || e.is(unix.IN_MOVED_TO)
 	if !e.is(unix.IN_ATTRIB) { // The name now leads to another entry.
 		h.use = entryUse{}
 	}

@@ -16,13 +16,11 @@ import (
 
 // entryUse is what programs are doing with an entry that waits for its repair.
 type entryUse struct {
-	// opens counts those that have it open, but for its creator.
-	opens int32
-	// closedLast says that the latest of those events was a file's close. Two closes may then have been reported as one.
-	closedLast bool
-	wasOpened  bool
-	// awaitsClose says that its quiet period is over, and that its due time is the end of the wait for those programs.
-	awaitsClose bool
+	// deadline ends its wait for those that have it open. It is zero at first, and once set never moves later.
+	deadline time.Time
+	// opens counts those, but for its creator.
+	opens     int32
+	wasOpened bool
 	// yields counts its waits for programs in the directories above it.
 	yields uint8
 }
@@ -70,7 +68,7 @@ func (w *watcher) handleOpen(e event, dir *directory, now time.Time) {
 			dir.use.readUntil = now.Add(w.limits.quiet)
 		}
 		h.use.opens++
-		h.use.wasOpened, h.use.closedLast = true, false
+		h.use.wasOpened = true
 	}
 }
 
@@ -81,18 +79,22 @@ func (w *watcher) handleClose(e event, dir *directory, now time.Time) {
 	}
 	wrote := e.is(unix.IN_CLOSE_WRITE)
 	byCreator := h.state == open && (wrote || h.use.opens == 0)
+	awaitsClose := h.due.Equal(h.use.deadline)
 	if !byCreator && h.use.opens > 0 {
-		// A watched directory reports each close twice, to itself and to its parent, which keeps two closes apart.
-		h.use.opens, h.use.closedLast = h.use.opens-1, !e.is(unix.IN_ISDIR)
+		h.use.opens--
+		// Two closes of a file may be reported as one. A watched directory's are kept apart, as its parent reports each too.
+		if h.use.opens > 0 && !e.is(unix.IN_ISDIR) {
+			h.use.deadline = earlier(h.use.deadline, now.Add(w.limits.stillOpen))
+		}
 	}
 	switch {
 	case !isWaiting:
-	case wrote, byCreator, h.use.awaitsClose && h.use.opens == 0:
-		h.state, h.use.awaitsClose = waiting, false
+	case wrote, byCreator, awaitsClose && h.use.opens == 0:
+		h.state = waiting
 		w.backlog.move(h, now.Add(w.limits.quiet))
 		w.signalFor(h)
-	case h.use.awaitsClose && h.use.closedLast:
-		w.backlog.move(h, earlier(h.due, now.Add(w.limits.stillOpen)))
+	case awaitsClose:
+		w.backlog.move(h, h.use.deadline)
 		w.signalFor(h)
 	}
 }
@@ -112,7 +114,7 @@ func (w *watcher) repairHint(key hintKey) (_ *hint, isWaiting bool) {
 // inUse reports whether a repair that is due has to wait for a program.
 func (w *watcher) inUse(h *hint, now time.Time) bool {
 	if h.use.opens > 0 {
-		return !h.use.awaitsClose
+		return !isDue(h.use.deadline, now)
 	}
 	innermost := h.dir
 	if itself := h.dir.children[h.name]; itself != nil {
@@ -124,12 +126,10 @@ func (w *watcher) inUse(h *hint, now time.Time) bool {
 
 // giveWay notes that a hint which is in use waits, and returns until when.
 func (w *watcher) giveWay(h *hint, now time.Time) time.Time {
-	h.use.awaitsClose = h.use.opens > 0
 	switch {
-	case h.use.awaitsClose && h.use.closedLast:
-		return now.Add(w.limits.stillOpen)
-	case h.use.awaitsClose:
-		return now.Add(w.limits.stillRead)
+	case h.use.opens > 0:
+		h.use.deadline = earlier(h.use.deadline, now.Add(w.limits.stillRead))
+		return h.use.deadline
 	case w.gitIsAtWork(h.dir, now):
 		return now.Add(w.limits.retry)
 	default:

@@ -126,7 +126,7 @@ func TestAFileWaitsForTheLastOfItsReaders(t *testing.T) {
 	v := newNode(t, patient).localVolume(t)
 	var reader *os.File
 	v.atOnce(v.start(), func() {
-		v.write("f")
+		v.sh(": >f") // A parallel test's fork could delay this process's close, and the two opens would be reported as one.
 		reader = v.open("f")
 		v.sh("chmod 755 f; cat f")
 	})
@@ -162,6 +162,47 @@ func TestTheOpenOfAWaitingFileHoldsUpItsNeighboursOnce(t *testing.T) {
 	now = now.Add(w.limits.quiet)
 	report("new", unix.IN_OPEN, unix.IN_CLOSE_NOWRITE)
 	expectHeldUp("after a later one", false)
+}
+
+func TestChangesToAFileDoNotProlongItsWaitForAReader(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		masks []uint32
+		limit time.Duration
+	}{
+		"appends": {[]uint32{unix.IN_OPEN, unix.IN_CLOSE_WRITE}, nodeLimits().stillOpen},
+		"touches": {[]uint32{unix.IN_OPEN, unix.IN_ATTRIB, unix.IN_CLOSE_WRITE}, nodeLimits().stillOpen},
+		"chmods":  {[]uint32{unix.IN_ATTRIB}, nodeLimits().stillRead},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			v := newNode(t, nil).localVolume(t)
+			v.stop(v.start())
+			w, began := v.watcher(), time.Now().Add(time.Hour)
+			waitsAfter := func(elapsed time.Duration, masks ...uint32) bool {
+				now := began.Add(elapsed)
+				for _, mask := range masks {
+					w.handle(event{watch: w.tree.top.watch, mask: mask, name: []byte("log")}, now)
+				}
+				w.mu.Lock()
+				defer w.mu.Unlock()
+				h := w.backlog.byKey[hintKey{w.tree.top, "log", repair}]
+				if !w.inUse(h, h.due) {
+					return false
+				}
+				w.backlog.move(h, w.giveWay(h, h.due))
+				return true
+			}
+			waitsAfter(0, unix.IN_CREATE, unix.IN_OPEN, unix.IN_CLOSE_WRITE, unix.IN_OPEN) // touch log; tail -f log
+			elapsed := time.Second
+			for elapsed < 2*c.limit && waitsAfter(elapsed, c.masks...) {
+				elapsed += time.Second
+			}
+			if elapsed < c.limit || elapsed > c.limit+time.Second {
+				t.Errorf("it waited for %s, want %s", elapsed, c.limit)
+			}
+		})
+	}
 }
 
 func TestEachWaitForAProgramEnds(t *testing.T) {
