@@ -31,6 +31,8 @@ type Mounter struct {
 	// Groups are fsGroup, supplementalGroups, the volume's gid annotation, and what the status reports.
 	Groups  []uint32
 	FSGroup *uint32
+	// UserNamespace says that hostUsers is false.
+	UserNamespace bool
 	// Pods are some of those that mount it so, and at least one.
 	Pods []PodRef
 }
@@ -64,8 +66,8 @@ func (c *Client) Mounters(ctx context.Context, claim *Claim, volume *Volume) (Mo
 }
 
 type mounterKey struct {
-	subPath, identity string
-	readOnly          bool
+	subPath, identity       string
+	readOnly, userNamespace bool
 }
 
 type mounterSet struct {
@@ -76,7 +78,7 @@ type mounterSet struct {
 
 func (s *mounterSet) add(m Mounter, pod PodRef) error {
 	const unknown = ^uint32(0)
-	key := mounterKey{m.SubPath, fmt.Sprint(ptr.Deref(m.UID, unknown), m.GID, ptr.Deref(m.FSGroup, unknown), m.Groups), m.ReadOnly}
+	key := mounterKey{m.SubPath, fmt.Sprint(ptr.Deref(m.UID, unknown), m.GID, ptr.Deref(m.FSGroup, unknown), m.Groups), m.ReadOnly, m.UserNamespace}
 	if i, known := s.index[key]; known {
 		if pods := &s.all[i].Pods; s.further < maxPodRefs && !slices.Contains(*pods, pod) {
 			*pods = append(*pods, pod)
@@ -117,6 +119,7 @@ func mountersOf(pod *corev1.Pod, claim *Claim, volume *Volume) (mounters []Mount
 		}
 		container := &containers[slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == mount.Container })]
 		m := Mounter{SubPath: mount.SubPath, ReadOnly: mount.ReadOnly, UID: mount.User, GID: ptr.Deref(mount.Group, 0), FSGroup: id(security.FSGroup)}
+		m.UserNamespace = !ptr.Deref(pod.Spec.HostUsers, true)
 		if expr := container.VolumeMounts[mount.Index].SubPathExpr; expr != "" {
 			m.SubPath, _ = ExpandSubPath(expr, pod, container)
 		}

@@ -191,3 +191,19 @@ func (a afterEachReply) RoundTrip(request *http.Request) (*http.Response, error)
 	defer a.then()
 	return a.RoundTripper.RoundTrip(request)
 }
+
+func TestAPodInAUserNamespaceMountsInAWayOfItsOwn(t *testing.T) {
+	api, mapped := fakeapi.New(), mounting("mapped", "")
+	mapped.Spec.HostUsers = new(false)
+	api.Put(mapped)
+	api.Put(mounting("plain", ""))
+	got, err := mounters(t, api)
+	if err != nil || len(got) != 2 {
+		t.Fatalf("got %+v, %v", got, err)
+	}
+	for _, m := range got {
+		if m.UserNamespace != (m.Pods[0].Name == "mapped") {
+			t.Errorf("got %+v", m)
+		}
+	}
+}

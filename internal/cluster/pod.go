@@ -41,6 +41,8 @@ type Pod struct {
 	Groups []uint32
 	// MappedIDs is how many IDs, from 0, its user namespace maps. It is 0 unless hostUsers is false.
 	MappedIDs uint32
+	// MappedIDsAssumed says that the agent has looked for kubelet's record of that number, and has yet to find one.
+	MappedIDsAssumed bool
 
 	// Mounts are the volumeMounts that have a claim behind them.
 	Mounts []ClaimMount

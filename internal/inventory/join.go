@@ -56,6 +56,9 @@ func (i *Inventory) join(e *entry) {
 	if errors.Is(err, errVolumeData) && !errors.Is(e.Unresolved, errVolumeData) { // Kubelet may be writing it.
 		i.queue.AddRateLimited(change{api: cluster.Change{PodUID: e.PodUID}})
 	}
+	if err == nil && e.Request.Pod.MappedIDsAssumed { // No event tells of kubelet's record, and the pod may get no further.
+		i.queue.AddAfter(change{api: cluster.Change{PodUID: e.PodUID}}, time.Second)
+	}
 	if !e.lookedUp {
 		e.lookedUp = true
 		i.config.LookedUp(!errors.Is(err, cluster.ErrLoading))

@@ -29,6 +29,7 @@ type oneMount struct {
 	inventory.Kubelet
 	place     kubeletdir.Place
 	unmounted *atomic.Bool
+	mappedIDs *atomic.Uint32
 }
 
 func (k oneMount) Mounts() (map[kubeletdir.Place]kubeletdir.Mount, error) {
@@ -39,7 +40,7 @@ func (k oneMount) Mounts() (map[kubeletdir.Place]kubeletdir.Mount, error) {
 }
 func (oneMount) Watch(_ context.Context, hooks inventory.Hooks) { hooks.MountsChanged() }
 func (oneMount) Check([]*cluster.Pod) error                     { return nil }
-func (oneMount) MappedIDs(string) uint32                        { return 0 }
+func (k oneMount) MappedIDs(string) uint32                      { return k.mappedIDs.Load() }
 func (oneMount) HasContainers(string) bool                      { return true }
 
 type node struct {
@@ -48,11 +49,22 @@ type node struct {
 	conn      *fakeapi.Conn
 	place     kubeletdir.Place
 	unmounted *atomic.Bool
+	mappedIDs *atomic.Uint32
+}
+
+func readingPod() *corev1.Pod {
+	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: "data", UID: "data"}, Spec: corev1.PodSpec{
+		NodeName:   "node1",
+		Containers: []corev1.Container{{VolumeMounts: []corev1.VolumeMount{{Name: "v", ReadOnly: true}}}},
+		Volumes: []corev1.Volume{{Name: "v", VolumeSource: corev1.VolumeSource{
+			PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: "data"},
+		}}},
+	}}
 }
 
 // startNode runs the inventory of a node whose one pod only reads its claim, and has no fsGroup.
 func startNode(t *testing.T, settings *config.Settings, faults ...fakeapi.Fault) node {
-	n := node{api: fakeapi.New(), place: kubeletdir.Place{PodUID: "data", Volume: "pv"}, unmounted: &atomic.Bool{}}
+	n := node{api: fakeapi.New(), place: kubeletdir.Place{PodUID: "data", Volume: "pv"}, unmounted: &atomic.Bool{}, mappedIDs: &atomic.Uint32{}}
 	meta := metav1.ObjectMeta{Namespace: "team", Name: "data", UID: "data"}
 	n.label("no")
 	n.api.Put(&corev1.PersistentVolumeClaim{ObjectMeta: meta}, &corev1.PersistentVolume{
@@ -61,13 +73,7 @@ func startNode(t *testing.T, settings *config.Settings, faults ...fakeapi.Fault)
 			ClaimRef:               &corev1.ObjectReference{Namespace: meta.Namespace, Name: meta.Name, UID: meta.UID},
 			PersistentVolumeSource: corev1.PersistentVolumeSource{NFS: &corev1.NFSVolumeSource{Server: "server", Path: "/export"}},
 		},
-	}, &corev1.Pod{ObjectMeta: meta, Spec: corev1.PodSpec{
-		NodeName:   "node1",
-		Containers: []corev1.Container{{VolumeMounts: []corev1.VolumeMount{{Name: "v", ReadOnly: true}}}},
-		Volumes: []corev1.Volume{{Name: "v", VolumeSource: corev1.VolumeSource{
-			PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: meta.Name},
-		}}},
-	}})
+	}, readingPod())
 	n.conn = n.api.Connect()
 	for _, fault := range faults {
 		n.conn.Inject(fault)
@@ -77,7 +83,7 @@ func startNode(t *testing.T, settings *config.Settings, faults ...fakeapi.Fault)
 		t.Fatal(err)
 	}
 	n.Inventory = inventory.New(t.Context(), inventory.Config{
-		Kubelet: oneMount{place: n.place, unmounted: n.unmounted}, Changed: func(inventory.Key) {}, LookedUp: func(bool) {},
+		Kubelet: oneMount{place: n.place, unmounted: n.unmounted, mappedIDs: n.mappedIDs}, Changed: func(inventory.Key) {}, LookedUp: func(bool) {},
 		Cache: cluster.CacheConfig{Client: client, Node: "node1", Log: slog.New(slog.DiscardHandler), Failed: func() {}},
 	})
 	n.SetSettings(settings)
@@ -150,5 +156,22 @@ func TestAFirstSelectorTakesNoMountOutOfItsScope(t *testing.T) {
 		want("after the answer", selects)
 		n.SetSettings(old)
 		want("without the selector", old)
+	})
+}
+
+func TestKubeletsRecordOfAUserNamespaceIsReadThoughNothingElseChanges(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n, pod := startNode(t, selecting()), readingPod()
+		pod.Spec.HostUsers = new(false)
+		n.api.Put(pod)
+		time.Sleep(5 * time.Second)
+		if got := n.mount().Request.Pod; !got.MappedIDsAssumed {
+			t.Errorf("before the record: %+v", got)
+		}
+		n.mappedIDs.Store(131072)
+		time.Sleep(time.Second)
+		if got := n.mount().Request.Pod; got.MappedIDsAssumed || got.MappedIDs != 131072 {
+			t.Errorf("after it: %+v", got)
+		}
 	})
 }

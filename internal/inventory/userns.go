@@ -25,7 +25,7 @@ func (i *Inventory) withMappedIDs(pod *cluster.Pod) *cluster.Pod {
 	if pod == nil || pod.MappedIDs == 0 {
 		return pod
 	}
-	mapped := *pod
-	mapped.MappedIDs = cmp.Or(i.config.Kubelet.MappedIDs(string(pod.UID)), pod.MappedIDs)
+	mapped, recorded := *pod, i.config.Kubelet.MappedIDs(string(pod.UID))
+	mapped.MappedIDs, mapped.MappedIDsAssumed = cmp.Or(recorded, pod.MappedIDs), recorded == 0
 	return &mapped
 }

@@ -23,7 +23,7 @@ func Caveat(r Request, top *Observation) (Verdict, bool) {
 	neverChanged := d.State == LeftToDriver || d.State == NotShared || d.State == LeftToKubelet && !r.Shared()
 
 	switch finished := d.State == UpToDate; {
-	case d.State == NoGroup && r.Shared() && r.namesUnmappedID():
+	case d.State == NoGroup && r.Shared() && r.namesUnmappedID() && !r.Pod.MappedIDsAssumed:
 		return r.cannotStart(NoAccess), true
 	case len(ignored) > 0:
 		return r.notOnClaim(ignored[0]), true

@@ -139,6 +139,15 @@ func (r Request) groupConflict(top perms.Top, group uint32) Verdict {
 
 func (r Request) inUse(top perms.Top, group uint32, loser cluster.Mounter) Verdict {
 	pod := r.Claim.Namespace + "/" + loser.Pods[0].Name
+	if r.writesWithoutMapping(loser, group) {
+		return Verdict{
+			State: GroupConflict,
+			Cause: fmt.Sprintf("pod %s writes to %s with hostUsers: false, and could not if it had group %d, which a user namespace does not map by default",
+				pod, r.noun(), group),
+			Remedy: "Stop that pod, or recreate it without hostUsers: false. The agent then continues by itself.",
+			Key:    causeKey("in use", pod, top.GID, group),
+		}
+	}
 	return Verdict{
 		State:  GroupConflict,
 		Cause:  fmt.Sprintf("pod %s uses %s through group %d (%s), so it gets group %d only once that pod has ended", pod, r.noun(), top.GID, top.Attrs, group),

@@ -54,7 +54,8 @@ func (r Request) seesTop(m cluster.Mounter) bool {
 // loserOfTop returns a bystander that would lose access to the top if it got the target's group, or nil.
 func (r Request) loserOfTop(top *Observation, target perms.Target) *cluster.Mounter {
 	for _, m := range r.neighboursIn(top) {
-		if r.seesTop(m) && target.TakesTopFrom(asServerSees(identityOf(m), top.Top), top.Attrs) {
+		losesByMode := r.seesTop(m) && target.TakesTopFrom(asServerSees(identityOf(m), top.Top), top.Attrs)
+		if losesByMode || leavesDefaultMap(*top, target) && r.writesWithoutMapping(m, target.Group) {
 			return &m
 		}
 	}
@@ -83,6 +84,9 @@ func takesEveryUsers(target perms.Target) bool { return target.Owner != nil && t
 
 // NeedsPods reports whether a pass can take access from another pod, so that the claim's pods must be listed first.
 func NeedsPods(top Observation, target perms.Target) bool {
+	if leavesDefaultMap(top, target) {
+		return true
+	}
 	if !top.HoldsData { // An empty top of root's without setgid is nobody's, and its pod must not wait for the API.
 		return top.GID != target.Group && top.HasSetgid() || takesFromUser(top, target)
 	}

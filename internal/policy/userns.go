@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/utils/ptr"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
@@ -28,7 +29,21 @@ func (r Request) isUnmapped(id uint32) bool { return r.Pod.MappedIDs != 0 && id 
 // namesUnmappedID reports whether the pod cannot start, and so is no reason to change a volume.
 func (r Request) namesUnmappedID() bool { return r.isUnmapped(r.highestID()) }
 
+// leavesDefaultMap reports whether a pass gives the top a group that user namespaces lack by default, for one that they have.
+func leavesDefaultMap(top Observation, target perms.Target) bool {
+	return !target.KeepGroup && top.GID < cluster.DefaultMappedIDs && target.Group >= cluster.DefaultMappedIDs
+}
+
+// writesWithoutMapping reports whether a neighbour could write to nothing that has a group. The API does not show
+// the size of its user namespace, so that is taken to be the default or this pod's, unless it is in the group itself.
+func (r Request) writesWithoutMapping(m cluster.Mounter, group uint32) bool {
+	return m.UserNamespace && !m.ReadOnly && group >= max(cluster.DefaultMappedIDs, r.Pod.MappedIDs) && !identityOf(m).InGroup(group)
+}
+
 func (r Request) cannotStart(state State) Verdict {
+	if r.Pod.MappedIDsAssumed {
+		return because(state, fmt.Sprintf("the pod has hostUsers: false, and kubelet has yet to show whether its user namespace maps the ID %d", r.highestID()))
+	}
 	return Verdict{
 		State: state,
 		Cause: fmt.Sprintf("the pod has hostUsers: false and the ID %d, which its user namespace does not map, so it cannot start and nothing is changed for it",
@@ -41,7 +56,7 @@ func (r Request) cannotStart(state State) Verdict {
 // deniedAsUnmapped reports whether an entry's mode lets the pod write, and the kernel does not:
 // it allows no write to an inode whose owner or group the mount does not map.
 func (r Request) deniedAsUnmapped(entry perms.Attrs) bool {
-	if !r.isUnmapped(max(entry.UID, entry.GID)) || r.ReadOnly() {
+	if !r.isUnmapped(max(entry.UID, entry.GID)) || r.Pod.MappedIDsAssumed || r.ReadOnly() {
 		return false
 	}
 	return slices.ContainsFunc(r.processes(), func(p process) bool { return p.Access(entry)&write != 0 })

@@ -72,3 +72,49 @@ func TestAPodIsToldOfEntriesWhoseIDsAreNotMapped(t *testing.T) {
 		}
 	}
 }
+
+func TestNoWriterGetsAGroupThatItsUserNamespaceLacks(t *testing.T) {
+	writer := func(change func(*cluster.Mounter)) edit {
+		return func(s *scene) {
+			neighbour("", new(uint32(1000)), 1000)(s)
+			s.Neighbours.Mounters[0].UserNamespace = true
+			change(&s.Neighbours.Mounters[0])
+		}
+	}
+	plain := writer(func(*cluster.Mounter) {})
+	for name, c := range map[string]struct {
+		edits []edit
+		want  State
+		lists bool
+	}{
+		"a writer":           {[]edit{data, plain}, GroupConflict, true},
+		"of an empty top":    {[]edit{plain}, GroupConflict, true},
+		"of a subPath":       {[]edit{data, writer(func(m *cluster.Mounter) { m.SubPath = "a" })}, GroupConflict, true},
+		"a reader":           {[]edit{data, writer(func(m *cluster.Mounter) { m.ReadOnly = true })}, Fixing, true},
+		"the host's users":   {[]edit{data, writer(func(m *cluster.Mounter) { m.UserNamespace = false })}, Fixing, true},
+		"one in that group":  {[]edit{data, writer(func(m *cluster.Mounter) { m.GID = 100000 })}, Fixing, true},
+		"the nodes map more": {[]edit{data, plain, widerMap}, Fixing, true},
+		"an ordinary group":  {[]edit{data, plain, withFSGroup(65535)}, Fixing, false},
+	} {
+		s := newScene(append([]edit{top(0o777, 0, 0), withFSGroup(100000)}, c.edits...)...)
+		got := s.decide()
+		if got.State != c.want || strings.Contains(got.Remedy, "without hostUsers: false") != (c.want == GroupConflict) {
+			t.Errorf("%s: got %+v, want %s", name, got.Verdict, c.want)
+		}
+		if lists := NeedsPods(s.top, got.Target); lists != c.lists {
+			t.Errorf("%s: the pods are listed: %t", name, lists)
+		}
+	}
+}
+
+func TestNoWarningRestsOnAnAssumedSizeOfTheUserNamespace(t *testing.T) {
+	assumed := func(s *scene) { noHostUsers(s); s.Pod.MappedIDsAssumed = true }
+	s := newScene(withFSGroup(100000), assumed)
+	if warning, warns := Caveat(s.Request, nil); warns || s.decide().State != NoGroup || strings.Contains(s.decide().Cause, "cannot start") {
+		t.Errorf("the decision is %+v, and the Warning %+v", s.decide().Verdict, warning)
+	}
+	s = finishedScene(assumed)
+	if warning, warns := Judge(s.Request, s.check("theirs 0664 70000:100")); warns {
+		t.Errorf("of a file, the Warning is %+v", warning)
+	}
+}
