@@ -31,6 +31,8 @@ type Claim struct {
 	Annotations     map[string]string // The agent's own.
 	// OtherAnnotations are the names alone of the rest, with which drivers mark claims.
 	OtherAnnotations []string
+	// DataSource is the name in its dataSourceRef, if it has one.
+	DataSource string
 }
 
 // NewClaim strips a claim to what the agent uses.
@@ -43,6 +45,7 @@ func NewClaim(claim *corev1.PersistentVolumeClaim) *Claim {
 		Annotations: ownAnnotations(claim.Annotations),
 
 		OtherAnnotations: otherAnnotations(claim.Annotations),
+		DataSource:       ptr.Deref(claim.Spec.DataSourceRef, corev1.TypedObjectReference{}).Name,
 	}
 }
 
@@ -69,6 +72,8 @@ type Volume struct {
 
 	// Static says that no provisioner made the PersistentVolume for its claim.
 	Static bool
+	// PopulatedFrom is the DataSource of the claim that a volume populator made it for. Under any other claim it is static too.
+	PopulatedFrom string
 	// ExtraGroup is a group that kubelet adds to each pod that mounts the volume.
 	ExtraGroup *uint32
 }
@@ -88,8 +93,11 @@ func NewVolume(pv *corev1.PersistentVolume) *Volume {
 	}
 	// Hand-written volumes often carry the annotation too, hence the name.
 	_, provisioned := pv.Annotations["pv.kubernetes.io/provisioned-by"]
-	madeForClaim := namedForClaim(pv.Name, volume.ClaimUID) || populatedFor(volume.Claim.Namespace, pv.Annotations)
-	volume.Static = !provisioned || !madeForClaim
+	isNamedForClaim := namedForClaim(pv.Name, volume.ClaimUID)
+	if !isNamedForClaim {
+		volume.PopulatedFrom = populatedFrom(volume.Claim.Namespace, pv.Annotations)
+	}
+	volume.Static = !provisioned || !isNamedForClaim && volume.PopulatedFrom == ""
 	if group, err := strconv.ParseUint(pv.Annotations[GroupAnnotation], 10, 31); err == nil {
 		volume.ExtraGroup = new(uint32(group))
 	}
@@ -108,15 +116,15 @@ func namedForClaim(name string, claim types.UID) bool {
 	return len(digits) >= minDigits && strings.HasPrefix(strings.ReplaceAll(string(claim), "-", ""), digits)
 }
 
-// populatedFor reports whether a volume populator made the volume for a claim in that
-// namespace. Such a volume is named for the populator's own temporary claim.
-func populatedFor(namespace string, annotations map[string]string) bool {
-	for key, source := range annotations {
-		if strings.HasSuffix(key, "/populated-from") && strings.HasPrefix(source, namespace+"/") {
-			return true
+// populatedFrom returns the source in that namespace from which a volume populator filled
+// the volume, or "". Such a volume is named for the populator's own temporary claim.
+func populatedFrom(namespace string, annotations map[string]string) string {
+	for _, key := range slices.Sorted(maps.Keys(annotations)) {
+		if name, found := strings.CutPrefix(annotations[key], namespace+"/"); found && strings.HasSuffix(key, "/populated-from") {
+			return name
 		}
 	}
-	return false
+	return ""
 }
 
 func (v *Volume) readSource(s corev1.PersistentVolumeSource) {

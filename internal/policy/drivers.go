@@ -166,6 +166,9 @@ func (r Request) StaticKind() string {
 	if r.Volume.Static {
 		return "a statically provisioned volume"
 	}
+	if source := r.Volume.PopulatedFrom; source != "" && source != r.Claim.DataSource {
+		return "a volume that was populated for another claim"
+	}
 	if kind := r.habits().staticKind; kind != nil {
 		return kind(r)
 	}
@@ -175,7 +178,8 @@ func (r Request) StaticKind() string {
 // StorageID tells a driver's volumes apart. It is the handle that kubelet has
 // recorded, unless the driver gives one handle to several directories.
 func (r Request) StorageID(handle string) string {
-	if id := r.accessPoint(); !strings.Contains(handle, id) { // A mount option names it.
+	// Where only a mount option names the access point, one handle leads to the directories of them all.
+	if id := r.accessPoint(); id != "" && !strings.Contains(handle, id) {
 		return handle + " " + id
 	}
 	if !r.habits().sharedHandles {
