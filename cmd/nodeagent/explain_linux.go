@@ -5,6 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cli"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/explain"
 )
 
@@ -43,7 +44,7 @@ The exit status is 0 whether the access is allowed or denied.`,
 		}
 		if *failUnderSELinux {
 			if context := explain.OwnContext(); context != "" {
-				return fmt.Errorf("SELinux runs this process as %s", context)
+				return fmt.Errorf("%w, which runs this process as %s", cli.ErrUnderSELinux, context)
 			}
 			return nil
 		}

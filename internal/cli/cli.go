@@ -18,7 +18,12 @@ const (
 	ExitDone      = 0
 	ExitFailed    = 1
 	ExitWrongCall = 2
+	// ExitUnderSELinux is only for the plugin's guard container.
+	ExitUnderSELinux = 3
 )
+
+// ErrUnderSELinux is the error that ExitUnderSELinux stands for.
+var ErrUnderSELinux = errors.New("the node has SELinux")
 
 // usageError is a wrong call, as opposed to a failure of the work.
 type usageError struct{ error }
@@ -49,6 +54,9 @@ func Execute(ctx context.Context, root *cobra.Command) int {
 		return ExitWrongCall
 	default:
 		root.PrintErrf("%s: %s\n", root.DisplayName(), text.PrintableLines(err.Error()))
+		if errors.Is(err, ErrUnderSELinux) {
+			return ExitUnderSELinux
+		}
 		return ExitFailed
 	}
 }

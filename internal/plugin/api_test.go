@@ -62,6 +62,8 @@ type api struct {
 	forbidden []string
 	// helperState is that of each pod that is created, and onCreate is called then.
 	helperState corev1.ContainerState
+	// guardEnd is how the guard container ends without SELinux.
+	guardEnd corev1.ContainerStateTerminated
 	// seLinux says that the nodes have it. relabels counts the containers that their runtime would relabel the claim for.
 	seLinux  bool
 	relabels int
@@ -248,9 +250,12 @@ func (a *api) start(pod *corev1.Pod) {
 		}
 		state := a.helperState
 		if slices.Contains(container.Command, "--fail-under-selinux") && state.Waiting == nil {
-			state = corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{}}
+			state = corev1.ContainerState{Terminated: new(a.guardEnd)}
 			if a.seLinux {
-				state.Terminated.ExitCode, pod.Status.Phase = cli.ExitFailed, corev1.PodFailed
+				state.Terminated.ExitCode = cli.ExitUnderSELinux
+			}
+			if state.Terminated.ExitCode != 0 {
+				pod.Status.Phase = corev1.PodFailed
 			}
 		}
 		pod.Status.ContainerStatuses = append(pod.Status.ContainerStatuses, corev1.ContainerStatus{Name: container.Name, State: state})

@@ -184,7 +184,7 @@ func (s *session) trace(ctx context.Context, c claim, m containerMount, observer
 		return s.runStandIn(ctx, withReadOnlyClaim(m.standIn(c, observer, name, flags...)), why)
 	}
 	if m.seLinuxOptions().Level == "" {
-		if trace, err := s.runStandIn(ctx, guarded(m.standIn(c, observer, name, flags...)), why); !errors.Is(err, errUnderSELinux) {
+		if trace, err := s.runStandIn(ctx, guarded(m.standIn(c, observer, name, flags...)), why); !errors.Is(err, cli.ErrUnderSELinux) {
 			return trace, err
 		}
 	}
@@ -204,6 +204,9 @@ func (s *session) runStandIn(ctx context.Context, helper *corev1.Pod, why string
 			return failed("read the log of pod "+helper.Name, err)
 		}
 		printed, _ := logs.Raw()
+		if strings.HasPrefix(string(printed), "nodeagent: unknown flag") {
+			return fmt.Errorf("pod %s could not follow the path: %w", helper.Name, errOldImage)
+		}
 		if json.Unmarshal(printed, &trace) != nil || len(trace.Steps) == 0 {
 			return fmt.Errorf("pod %s could not follow the path: %.1000s", helper.Name, strings.TrimPrefix(string(printed), "nodeagent: "))
 		}

@@ -153,7 +153,7 @@ func (s *session) awaitHelper(ctx context.Context, helper *corev1.Pod, verb stri
 		case reached(state):
 			return "", nil
 		case guard.Terminated != nil && guard.Terminated.ExitCode != 0:
-			return "", errUnderSELinux
+			return "", guardError(guard.Terminated)
 		case pod.Status.Phase == corev1.PodFailed:
 			return "", fmt.Errorf("%s: %s", pod.Status.Reason, pod.Status.Message)
 		case waiting != nil && slices.Contains(hopeless, waiting.Reason):

@@ -3,10 +3,14 @@ package plugin
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cli"
 )
 
 // Under SELinux, the runtime relabels a CSI volume for each container that mounts it, unless the pod's reference to the
@@ -16,7 +20,19 @@ import (
 // guardContainer is an init container that fails under SELinux, so that the helper's own is never created.
 const guardContainer = "selinux"
 
-var errUnderSELinux = errors.New("its node has SELinux")
+var errOldImage = errors.New("its image is older than this plugin: upgrade the agent, or name a newer image with --image")
+
+// guardError says why the guard has failed.
+func guardError(end *corev1.ContainerStateTerminated) error {
+	switch end.ExitCode {
+	case cli.ExitUnderSELinux:
+		return cli.ErrUnderSELinux
+	case cli.ExitWrongCall:
+		return errOldImage
+	default:
+		return fmt.Errorf("its init container ended with status %d: %s", end.ExitCode, strings.TrimSuffix(end.Reason+": "+end.Message, ": "))
+	}
+}
 
 // seLinuxOptions returns those that count for the container.
 func (m containerMount) seLinuxOptions() corev1.SELinuxOptions {

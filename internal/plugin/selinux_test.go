@@ -101,3 +101,24 @@ func TestExplainIsSureOfALevelOnlyIfItsHelperSharesThePodsContext(t *testing.T) 
 	a.pods = []corev1.Pod{notebook()}
 	a.run("explain", "notebook").want(cli.ExitDone, "may or may not", "a random one")
 }
+
+func TestExplainTakesNoOtherFailureOfTheGuardForSELinux(t *testing.T) {
+	for want, end := range map[string]corev1.ContainerStateTerminated{
+		"status 137: OOMKilled":    {ExitCode: 137, Reason: "OOMKilled"},
+		"StartError: no such file": {ExitCode: 128, Reason: "StartError", Message: "no such file"},
+		"upgrade the agent":        {ExitCode: cli.ExitWrongCall, Reason: "Error"},
+	} {
+		a := newAPI(t)
+		a.guardEnd, a.pods = end, []corev1.Pod{notebook()}
+		a.tracesTop(perms.Attrs{GID: 100, Mode: 0o2770})
+		a.run("explain", "notebook").want(cli.ExitFailed, want).wantWrites("CREATE helper node2", "DELETE helper")
+	}
+}
+
+func TestExplainSaysToUpgradeAnAgentThatLacksAFlag(t *testing.T) {
+	a := newAPI(t)
+	a.pods = []corev1.Pod{notebook(atLevel)}
+	a.tracesTop(perms.Attrs{})
+	a.log = "nodeagent: unknown flag: --as-if-writable\n"
+	a.run("explain", "notebook").want(cli.ExitFailed, "upgrade the agent")
+}
