@@ -44,7 +44,15 @@ func All() []Program {
 		{"make", `fill src 3; cd src
 			printf 'all: $(patsubst %%.in,%%.out,$(wildcard */*.in))\n\tcat $^ >$@\n%%.out: %%.in\n\tcp $< $@\n' >Makefile
 			make -s -j4; sleep 1; make -q`},
-		{"rm -rf", `for pause in 0 0.03 0.06 0.09 0.12 0.2; do fill tree 10; sleep $pause; rm -rf tree; done`},
+		// On NFS a file stays as .nfsXXXX while a repair's call is in flight, so only there may a directory take
+		// further tries. BenchmarkRemoveBesideMaintain counts how often it does.
+		{"rm -rf", `for pause in 0 0.03 0.06 0.09 0.12 0.2; do
+				fill tree 10; sleep $pause; rm tree/a/*
+				rm -rf tree && continue
+				test "$(stat -f -c %T .)" = nfs
+				for try in $(seq 60); do rm -rf tree && break; sleep 1; done
+				test ! -e tree
+			done`},
 	}
 	for i := range all {
 		all[i].Script = prelude + all[i].Script
