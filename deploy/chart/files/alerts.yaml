@@ -93,8 +93,11 @@ groups:
           description: New volumes on {{ $labels.node }} may be left unfixed. The agent's log names the error.
 
       # A DaemonSet whose pods are not admitted leaves nothing to scrape, hence absent.
+      # Agents that are scraped under another job name are not absent.
       - alert: RwxFsgroupAgentDown
-        expr: max by (node) (up{job="rwx-fsgroup"}) == 0 or absent(up{job="rwx-fsgroup"})
+        expr: >-
+          max by (node) (up{job="rwx-fsgroup"}) == 0
+          or (absent(up{job="rwx-fsgroup"}) unless on () rwx_fsgroup_config_last_reload_successful)
         for: 10m
         labels:
           severity: warning

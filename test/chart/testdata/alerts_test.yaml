@@ -107,6 +107,14 @@ tests:
           - {value: 1, labels: '{alertname="RwxFsgroupAgentDown", node="c"}'}
       - {eval_time: 29m, expr: *firing}
 
+  - name: agents under another job name
+    interval: 1m
+    input_series:
+      - {series: 'up{job="pods", node="a"}', values: 1x20}
+      - {series: 'rwx_fsgroup_config_last_reload_successful{job="pods", node="a"}', values: 1x20}
+    promql_expr_test:
+      - {eval_time: 12m, expr: *firing}
+
   - name: no agent pods, until one is admitted
     interval: 1m
     input_series:
