@@ -37,8 +37,12 @@ func (i *Inventory) join(e *entry) {
 		e.Unresolved = cluster.ErrLoading
 		return
 	}
-	if pod := i.Cache.Pod(e.PodUID); pod != nil && pod.Ended {
+	pod := i.Cache.Pod(e.PodUID)
+	if pod != nil && pod.Ended {
 		i.depart(e)
+	}
+	if (pod == nil || pod.Ended) && e.InScope() && e.Unresolved == nil {
+		i.setLeft(e, e.Key)
 	}
 	key, err := i.resolve(e)
 	if errors.Is(err, errNoScope) {
@@ -71,6 +75,7 @@ func (i *Inventory) move(e *entry, to Key) {
 	}
 	if e.Key = to; e.InScope() {
 		delete(i.departed[e.PodUID], to) // Kubelet has mounted it again.
+		i.setLeft(e, Key{})
 		i.byKey.add(to, e)
 		i.config.Changed(to)
 	}
@@ -88,7 +93,7 @@ func (i *Inventory) follow(e *entry, wanted bool) {
 
 // resolve fills in an entry's request, and returns its key.
 func (i *Inventory) resolve(e *entry) (Key, error) {
-	pod, former := i.withRequests(i.Cache.Pod(e.PodUID)), e.Request
+	pod, former := i.withMappedIDs(i.withRequests(i.Cache.Pod(e.PodUID))), e.Request
 	e.Request = policy.Request{Settings: i.settings, Pod: pod, MountReadOnly: e.ReadOnly, FileSystem: e.FSType}
 	if i.follow(e, mayBeClaimed(e.Place, pod)); !e.followed {
 		return Key{}, errNoScope

@@ -19,9 +19,9 @@ import (
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/config"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/fakeapi"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/kubeletdir"
+	"github.com/rwx-fsgroup/rwx-fsgroup/test/fakeapi"
 )
 
 // oneMount is a kubelet that has mounted one NFS volume.
@@ -39,6 +39,7 @@ func (k oneMount) Mounts() (map[kubeletdir.Place]kubeletdir.Mount, error) {
 }
 func (oneMount) Watch(_ context.Context, hooks inventory.Hooks) { hooks.MountsChanged() }
 func (oneMount) Check([]*cluster.Pod) error                     { return nil }
+func (oneMount) MappedIDs(string) uint32                        { return 0 }
 func (oneMount) HasContainers(string) bool                      { return true }
 
 type node struct {

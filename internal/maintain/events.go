@@ -20,12 +20,18 @@ func (w *watcher) handle(e event, now time.Time) {
 		w.miss(missOverflow)
 		w.refreshAt(now.Add(w.limits.retry))
 	case dir == nil:
+	case e.is(unix.IN_UNMOUNT): // The file system's last mount has gone. IN_IGNORED follows, and drops the hints.
+		if w.behind() {
+			w.miss(missWriterLeft)
+		}
 	case e.is(unix.IN_IGNORED): // It was deleted or unmounted, or another scope's watcher removed the watch.
 		w.tree.drop(dir)
 		if dir.parent != nil {
 			w.hint(hintKey{dir.parent, dir.name, adopt}, now.Add(w.limits.quiet))
 		}
 		w.signal()
+	case len(e.name) == 0 && e.is(unix.IN_OPEN|unix.IN_CLOSE):
+		w.handleDirectoryUse(e, &dir.use, now)
 	case len(e.name) == 0:
 		if dir == w.tree.top && e.is(unix.IN_ATTRIB) {
 			if dir.altered = now; w.topProbe.IsZero() {
@@ -33,34 +39,25 @@ func (w *watcher) handle(e event, now time.Time) {
 				w.signal()
 			}
 		}
-	case e.is(unix.IN_OPEN) && e.is(unix.IN_ISDIR):
-		// This may be the only sign of a directory that another node made.
-		key := hintKey{dir, string(e.name), survey}
-		if _, tried := w.tried[key]; !tried && dir.children[key.name] == nil && !w.short {
-			w.hint(key, now)
-		}
-	case e.is(unix.IN_OPEN | unix.IN_CLOSE_WRITE):
-		w.handleUse(e, dir, now)
+	case e.is(unix.IN_OPEN):
+		w.handleOpen(e, dir, now)
+	case e.is(unix.IN_CLOSE):
+		w.handleClose(e, dir, now)
 	default:
 		dir.active = now
+		if dir.name == gitDirName && !e.is(unix.IN_ATTRIB) {
+			w.noteGitStep(dir, now)
+		}
 		w.handleChange(e, dir, now)
 		w.refreshAt(w.refreshed.Add(w.refreshPeriod()))
 	}
 }
 
-func (w *watcher) handleUse(e event, dir *directory, now time.Time) {
-	if e.is(unix.IN_OPEN) {
-		dir.lastOpened = crc32.ChecksumIEEE(e.name)
-	}
-	switch h := w.backlog.byKey[hintKey{dir, string(e.name), repair}]; {
-	case h == nil: // Most are of files that are only being read.
-	case e.is(unix.IN_OPEN) && h.state == created:
-		h.state = open
-		w.backlog.move(h, now.Add(w.limits.stillOpen))
-	case e.is(unix.IN_CLOSE_WRITE) && h.state != refused:
-		h.state = waiting
-		w.backlog.move(h, now.Add(w.limits.quiet))
-		w.signalFor(h)
+// surveyIfUnknown is for a directory that a program has opened. That may be the only sign of one that another node made.
+func (w *watcher) surveyIfUnknown(parent *directory, name string, now time.Time) {
+	key := hintKey{parent, name, survey}
+	if _, tried := w.tried[key]; !tried && parent.children[name] == nil && !w.short {
+		w.hint(key, now)
 	}
 }
 
@@ -108,7 +105,12 @@ func (w *watcher) handleChange(e event, dir *directory, now time.Time) {
 	default:
 		state = created
 	}
-	if h := w.hint(key, due); h != nil {
-		h.state, h.movedHere = state, h.movedHere || e.is(unix.IN_MOVED_TO)
+	h := w.hint(key, due)
+	if h == nil {
+		return
+	}
+	h.state, h.movedHere, h.use.awaitsClose = state, h.movedHere || e.is(unix.IN_MOVED_TO), false
+	if !e.is(unix.IN_ATTRIB) { // The name now leads to another entry.
+		h.use = entryUse{}
 	}
 }

@@ -5,6 +5,7 @@ package maintain
 import (
 	"context"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/scope"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
@@ -28,16 +30,19 @@ const (
 // job is what a watcher may do. Nothing changes it afterwards.
 type job struct {
 	// mounts show one superblock. Repairs go through the first.
-	mounts []inventory.PodMount
+	mounts []scope.WriterMount
 	leave  func(relative string) bool
 	target perms.Target
 	// maxEntriesPerSecond is 0 for no limit but the watcher's own.
 	maxEntriesPerSecond int
 }
 
-func (j *job) lacks(m inventory.PodMount) bool {
-	return !slices.ContainsFunc(j.mounts, func(other inventory.PodMount) bool { return other.Serial == m.Serial })
+func (j *job) lacks(m scope.WriterMount) bool {
+	return !slices.ContainsFunc(j.mounts, func(other scope.WriterMount) bool { return other.Serial == m.Serial })
 }
+
+// onlyWatches reports whether all its pods are stopping. What they write waits for another pod's mount, or ends as a miss.
+func (j *job) onlyWatches() bool { return j.mounts[0].Stopping }
 
 // watcher maintains one scope on one superblock. Its lock is never held over a call into the storage.
 type watcher struct {
@@ -63,7 +68,7 @@ type watcher struct {
 	tree    tree
 	backlog backlog
 	// inRound is the hints that are being worked on, and endRound stops that work.
-	inRound  []*hint
+	inRound  map[hintKey]*hint
 	endRound context.CancelFunc
 	// tried holds directories that were opened and got no watch, so that opening one again costs no call.
 	tried map[hintKey]struct{}
@@ -139,7 +144,7 @@ func (w *watcher) behind() bool {
 	undone := func(h *hint) bool {
 		return !h.dir.dropped && h.state != refused && (h.action != survey || h.name != "" && h.dir.children[h.name] == nil)
 	}
-	return !w.settled || slices.ContainsFunc(w.inRound, undone) ||
+	return !w.settled || slices.ContainsFunc(slices.Collect(maps.Values(w.inRound)), undone) ||
 		slices.ContainsFunc(w.backlog.queues[:], func(q queue) bool { return slices.ContainsFunc(q, undone) })
 }
 
@@ -212,7 +217,8 @@ func (w *watcher) run(ctx context.Context) {
 		err := r.run()
 		if err == nil || r.interrupted {
 			backoff = 1
-			if len(r.hints) < maxSurveys {
+			// Where the tasks' own opens are reported, their closes have to arrive before the next round is chosen.
+			if len(r.hints) < maxSurveys || w.limits.seesOwnOpens {
 				w.sleep(ctx, time.Now().Add(roundPause), nil)
 			}
 			continue

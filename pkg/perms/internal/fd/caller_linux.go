@@ -3,7 +3,9 @@ package fd
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"runtime"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -29,29 +31,40 @@ func (h Handle) AsOwners() Handle {
 	return h
 }
 
-// callerIDs returns the user and the group for the next call. Either may be KeepID.
-func (h Handle) callerIDs() (uid, gid uint32, err error) {
-	var st unix.Statx_t // From the client's cache. If that is out of date, the server refuses the call.
-	err = unix.Statx(h.fd, "", unix.AT_EMPTY_PATH|unix.AT_SYMLINK_NOFOLLOW|unix.AT_NO_AUTOMOUNT|unix.AT_STATX_DONT_SYNC, unix.STATX_UID|unix.STATX_GID, &st)
-	if h.caller != asOwner || st.Uid == 0 {
-		st.Uid = KeepID
-	}
-	return st.Uid, st.Gid, err
-}
-
 // asCaller makes one system call. Unless newGroup is KeepID, it is made in that group.
 func (h Handle) asCaller(newGroup uint32, syscall func() error) error {
 	if h.caller == asProcess {
 		return syscall()
 	}
-	uid, gid, err := h.callerIDs()
-	if err != nil {
+	const flags = unix.AT_EMPTY_PATH | unix.AT_SYMLINK_NOFOLLOW | unix.AT_NO_AUTOMOUNT | unix.AT_STATX_DONT_SYNC
+	var st unix.Statx_t // From the client's cache. If that is out of date, the server refuses the call.
+	if err := unix.Statx(h.fd, "", flags, unix.STATX_UID|unix.STATX_GID, &st); err != nil {
 		return err
 	}
 	if newGroup != KeepID {
-		gid = newGroup
+		st.Gid = newGroup
 	}
-	return withIDs(uid, gid, syscall)
+	switch {
+	case h.caller == asOwner && st.Uid != 0:
+		return withIDs(st.Uid, st.Gid, syscall)
+	case h.nfs:
+		return asRootOrNobody(st.Uid, st.Gid, syscall)
+	default:
+		return syscall()
+	}
+}
+
+// asRootOrNobody makes a call as each until one is let through. Nobody may do no more than a squashed root, but Ganesha
+// discards the groups of root's requests, and so would drop setgid at a chmod. So nobody goes first on its own inodes.
+func asRootOrNobody(owner, gid uint32, syscall func() error) error {
+	first, second := uint32(KeepID), NobodyIDs()[0]
+	if slices.Contains(NobodyIDs(), owner) {
+		first, second = owner, KeepID
+	}
+	if err := withIDs(first, gid, syscall); !errors.Is(err, fs.ErrPermission) {
+		return err
+	}
+	return withIDs(second, gid, syscall)
 }
 
 // withIDs lends the calling thread an fsuid and an fsgid for one system call. Without the capabilities
