@@ -75,7 +75,7 @@ func maintenance(s *state) *Maintenance {
 	}
 	switch stopping := stoppingMounts(s); {
 	case allowed != nil:
-		allowed.Mounts = append(mounts, stopping...)
+		allowed.Mounts = slices.Concat(mounts, stopping)
 	case stopping != nil: // The watches stay, to tell whether these pods leave anything to repair.
 		allowed = new(*s.repairs.last)
 		allowed.Mounts = stopping

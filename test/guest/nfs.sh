@@ -33,8 +33,8 @@ start_nfsd() {
 		/export/mapping-to-100 127.0.0.1(rw,no_subtree_check,fsid=6,all_squash,anongid=100)
 	END
 	for dir in /export /export/trusting /export/trusting/outer/nested /export/{squashing,mapping,mapping-to-100}; do
-		mkdir -p $dir
-		mount -t tmpfs -o mode=755 tmpfs $dir
+		mkdir -p "$dir"
+		mount -t tmpfs -o mode=755 tmpfs "$dir"
 	done
 	mkdir -p /var/lib/nfs/{v4recovery,sm,sm.bak} /run/rpcbind
 	touch /var/lib/nfs/{etab,rmtab}

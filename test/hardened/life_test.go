@@ -45,7 +45,7 @@ func (s site) pod(user int64, mount harness.Mount, script string) harness.PodSpe
 }
 
 func TestFirstWriteAndMaintain(t *testing.T) {
-	onEachSite(t, func(t *testing.T, c *harness.Cluster, s site) {
+	onEachSite(t, func(_ *testing.T, c *harness.Cluster, s site) {
 		data := s.volume(c)
 		ann := c.Run(s.pod(1000, data.At("/data"), "echo 1 >/data/first; "+s.proof))
 		data.WantTree("/ 2770 0:100", "first 0644 1000:100")

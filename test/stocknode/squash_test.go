@@ -79,7 +79,7 @@ func TestAProvisionersVolumeWorksUnderRootSquash(t *testing.T) {
 // Kubelet's chown fails there, and its chmod takes setgid from each directory at every start.
 func TestKubeletsWalkIsFinishedUnderRootSquash(t *testing.T) {
 	harness.Long(t)
-	onEach(t, nfsStores(), func(t *testing.T, c *harness.Cluster, store harness.Store) {
+	onEach(t, nfsStores(), func(_ *testing.T, c *harness.Cluster, store harness.Store) {
 		spec := squashing(store)
 		spec.Driver = harness.FileDriver
 		empty, homes := provision(c, spec, "/ 0755 nobody:nobody"), provision(c, spec, "/ 0755 nobody:nobody")
