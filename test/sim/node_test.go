@@ -279,6 +279,9 @@ func (n *node) mount(p *pod, top *entry, whole *mount) *mount {
 	m := &mount{pod: p, top: top}
 	m.Place = kubeletdir.Place{Kind: kubeletdir.CSI, PodUID: p.uid, Volume: p.volume.pvName()}
 	m.Mount.Mount = mounts.Mount{ID: id, Point: fmt.Sprintf("/pods/%s/%d", p.uid, id), Root: top.String(), Source: p.volume.driver() + ":" + p.volume.handle()}
+	if p.volume.managesGIDs {
+		m.FSType = "nfs4"
+	}
 	m.Whole, m.Plugin = m.Mount.Mount, kubeletdir.CSI
 	if whole != nil {
 		m.Kind, m.Container, m.Whole = kubeletdir.SubPath, container, whole.Whole
