@@ -144,3 +144,28 @@ func TestNoOtherWorkRunsUnderABorrowedIdentity(t *testing.T) {
 		return true
 	})
 }
+
+func TestAPassAsTheOwnersHasOnlyTheirRightsAndGivesItsThreadsBack(t *testing.T) {
+	own, err := identityIn("/proc/thread-self/status")
+	must(t, err)
+	for _, kernel := range []fd.Kernel{fd.ProbeKernel(), {}} {
+		root := newVolume(t)
+		// Its owner may not list the last directory, though root may.
+		build(t, root, "./ 0755 0:0", "motd 0644 0:0", "ann/ 0755 7:7", "ann/notes 0644 7:7", "ann/key 0600 7:7", "drop/ 0355 8:8", "drop/f 0644 8:8")
+		tree := openTreeAt(t, root)
+		tree.top = tree.top.WithKernel(kernel)
+
+		result, err := tree.Fix(t.Context(), Target{Group: team, ActAsOwner: true}, Options{BeforeChange: func([]Change) error {
+			if now, err := identityIn("/proc/thread-self/status"); err != nil || now != own {
+				t.Errorf("the journal would be written as %s: %v", now, err)
+			}
+			return nil
+		}})
+
+		must(t, err)
+		expect(t, root, "./ 2775 0:100", "motd 0664 0:100", "ann/ 2775 7:100", "ann/notes 0664 7:100", "ann/key 0600 7:7", "drop/f 0644 8:8")
+		if result.Failed != 1 {
+			t.Errorf("want the directory to fail; got %v", result.Failures)
+		}
+	}
+}
