@@ -42,7 +42,8 @@ for platform in ${PLATFORMS:-linux/amd64 linux/arm64 darwin/amd64 darwin/arm64};
 	# Kubectl asks a program of this name for the plugin's completions.
 	ln -s kubectl-rwx_fsgroup "$work/$name/kubectl_complete-rwx_fsgroup"
 	cp -R README.md CHANGELOG.md docs "$work/$name"
-	cp -R deploy/{daemonset.yaml,install.sh,examples} "$work/$name/deploy"
+	cp -R deploy/{install.sh,examples} "$work/$name/deploy"
+	sed -E "s|(image: localhost/rwx-fsgroup):dev$|\1:$version|" deploy/daemonset.yaml >"$work/$name/deploy/daemonset.yaml"
 	pack "$name" "$name.tar.gz"
 done
 

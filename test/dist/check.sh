@@ -25,9 +25,9 @@ works() {
 	[[ $("$1" version) == "nodeagent $version "* ]] || fail "$1 calls itself $("$1" version)"
 	rm -rf tree
 	install -d -m 0750 tree
-	install -m 0640 /dev/null tree/file
+	install -m 0644 /dev/null tree/file
 	"$1" fix tree --group 100
-	[[ $(stat -c %a:%g tree tree/file | xargs) == "2770:100 660:100" ]] || fail "$1 left $(ls -lan tree)"
+	[[ $(stat -c %a:%g tree tree/file | xargs) == "2770:100 664:100" ]] || fail "$1 left $(ls -lan tree)"
 }
 
 # built_for BINARY OS/ARCH
@@ -63,7 +63,9 @@ plugin=rwx-fsgroup_${version}_linux_$arch/kubectl
 [[ $("$plugin-rwx_fsgroup" version) == "kubectl rwx-fsgroup $version "* ]] || fail "the plugin has another version"
 [[ $("${plugin}_complete-rwx_fsgroup" resc) == rescan* ]] || fail "the plugin does not complete its commands"
 
-echo "== The packed chart names this version's image"
+echo "== The archive's manifest and the packed chart name this version's image"
+images=$(grep -o 'image: localhost/.*' "rwx-fsgroup_${version}_linux_$arch/deploy/daemonset.yaml" | sort -u)
+[[ $images == "image: localhost/rwx-fsgroup:$version" ]] || fail "the manifest has $images"
 chart=one/dist/rwx-fsgroup-${version#v}.tgz
 export HELM_CACHE_HOME=$work/helm HELM_CONFIG_HOME=$work/helm HELM_DATA_HOME=$work/helm KUBECONFIG=$work/none
 helm lint --strict --quiet "$chart"
@@ -77,6 +79,17 @@ GOFLAGS="-trimpath -tags=nri_no_wasm" go build -C one -o "$work/plain" ./cmd/nod
 [[ $(./plain version) == *"$(git -C one rev-parse --short=12 HEAD)"* ]] || fail "go build gives $(./plain version)"
 GOBIN=$work/installed GOFLAGS=-trimpath go install -C one ./cmd/kubectl-rwx_fsgroup
 [[ $(installed/kubectl-rwx_fsgroup version) == "kubectl rwx-fsgroup "* ]] || fail "go install gives no working plugin"
+
+echo "== go install from a git URL gives the tag's version"
+# The other modules come from this machine's cache, and the made-up tag stays out of that.
+module=$(go list -C one -m) tag=v1.99.2
+git -C origin.git tag $tag
+GOPROXY=file://$(go env GOMODCACHE)/cache/download GOMODCACHE=$work/modules GOPRIVATE=$module GOSUMDB=off GOBIN=$work/from-git \
+	GOFLAGS="-trimpath -modcacherw -tags=nri_no_wasm" GIT_ALLOW_PROTOCOL=file \
+	GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0="url.file://$work/origin.git.insteadOf" GIT_CONFIG_VALUE_0="https://$module" \
+	go install "$module/cmd/...@$tag"
+[[ $(from-git/nodeagent version) == "nodeagent $tag "* ]] || fail "go install gives $(from-git/nodeagent version)"
+[[ $(from-git/kubectl-rwx_fsgroup version) == "kubectl rwx-fsgroup $tag "* ]] || fail "go install gives $(from-git/kubectl-rwx_fsgroup version)"
 
 echo "== The Dockerfile builds for both architectures"
 for platform in linux/{amd64,arm64}; do
