@@ -77,7 +77,7 @@ func TestTheChartStatesEveryDefaultOfTheAgent(t *testing.T) {
 	}
 	for line := range strings.Lines(settings.String()) {
 		key, _, _ := strings.Cut(line, " ")
-		olderAgentsKnowIt := key != "claimAnnotations:" && key != "claimMetrics:" // They run during a rollout, and refuse a key that they do not know.
+		olderAgentsKnowIt := !slices.Contains([]string{"actAsOwner:", "claimAnnotations:", "claimMetrics:"}, key) // They run during a rollout, and refuse a key that they do not know.
 		if stated := strings.Contains(file, "\n"+key); stated != olderAgentsKnowIt {
 			t.Errorf("the chart states %s %t", key, stated)
 		}
@@ -88,10 +88,10 @@ func TestEveryConfigValueReachesTheAgent(t *testing.T) {
 	const file = `{"mode": "Audit", "rule": "Kubelet", "staticVolumes": "Fix", "ignoreNamespaces": ["a", "123"],
 		"ignoreDrivers": ["b.example"], "takeOverDrivers": ["c.example"], "exclude": ["*.tmp", "R&D: <old> #1"],
 		"workers": 3, "maxEntriesPerSecond": 1000000, "gateMaxHold": "1m30s", "journalMaxSize": "1Gi",
-		"claimMetrics": true, "maintain": true, "rescanInterval": 0, "overrides": [
+		"claimMetrics": true, "actAsOwner": true, "maintain": true, "rescanInterval": 0, "overrides": [
 			{"match": {"storageClasses": ["homes"], "namespaces": ["123"], "drivers": ["a.example"]}, "owner": 1000680000, "group": "fsGroup"},
 			{"match": {"namespaceSelector": {"matchLabels": {"pilot": "true"}, "matchExpressions": [{"key": "a/b", "operator": "Exists"}]}},
-				"owner": "runAsUser", "group": 0, "acl": false, "maintain": false, "rule": "Safe", "staticVolumes": "OptIn"},
+				"owner": "runAsUser", "group": 0, "acl": false, "actAsOwner": false, "maintain": false, "rule": "Safe", "staticVolumes": "OptIn"},
 			{"mode": "Audit"}]}`
 	want, err := config.Read("want", strings.NewReader(file))
 	must(t, err)
@@ -101,7 +101,7 @@ func TestEveryConfigValueReachesTheAgent(t *testing.T) {
 }
 
 func TestTheChartTakesAnyListOfClaimAnnotations(t *testing.T) {
-	for _, want := range [][]string{{}, config.AnnotationNames()} {
+	for _, want := range [][]string{{}, append(config.Default().ClaimAnnotations, "rule")} {
 		list, err := json.Marshal(want)
 		must(t, err)
 		if got, _ := renderedSettings(t, "--set-json", "config.claimAnnotations="+string(list)); !slices.Equal(got.ClaimAnnotations, want) {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"runtime"
 	"sync"
 	"testing"
 
@@ -33,7 +34,7 @@ func race(t *testing.T, top string, rounds int, asOwner bool) {
 	t.Helper()
 	ctx := t.Context()
 	outside := filepath.Join(t.TempDir(), "outside")
-	must(t, errors.Join(os.WriteFile(outside, nil, 0o600), os.Chown(outside, racer, 0), os.Chmod(filepath.Dir(filepath.Dir(outside)), 0o755)))
+	must(t, errors.Join(os.WriteFile(outside, nil, 0o600), os.Chown(outside, racer, 0), os.Chown(top, racer, 0), os.Chmod(filepath.Dir(filepath.Dir(outside)), 0o755)))
 	escaped := func() bool {
 		var st unix.Stat_t
 		must(t, unix.Stat(outside, &st))
@@ -71,11 +72,15 @@ func race(t *testing.T, top string, rounds int, asOwner bool) {
 
 // swap makes one name a new file and a symlink by turns. NFS has no atomic exchange.
 func swap(ctx context.Context, top, outside string) error {
+	runtime.LockOSThread() // Never unlocked, so that the thread ends with the goroutine.
+	if err := unix.Setfsuid(racer); err != nil {
+		return err
+	}
 	name, next := top+"/entry", top+"/next"
 	for ctx.Err() == nil {
 		err := errors.Join(
-			unix.Mknod(next, unix.S_IFREG|0o644, 0), unix.Lchown(next, racer, 0), unix.Rename(next, name),
-			unix.Symlink(outside, next), unix.Lchown(next, racer, 0), unix.Rename(next, name))
+			unix.Mknod(next, unix.S_IFREG|0o644, 0), unix.Rename(next, name),
+			unix.Symlink(outside, next), unix.Rename(next, name))
 		if err != nil {
 			return err
 		}
