@@ -86,15 +86,14 @@ func TestOnRealGlusterFS(t *testing.T) {
 	c.Must(err)
 	seeing.WantTree("/ 0755 0:0", "notes 0644 0:0", "home 0700 7:7", "home/key 0600 7:7", "named 0644 0:0")
 
-	// The stated limit: a client that cannot see an ACL raises its mask.
+	// A mount without the option acl lists the ACL, and will not show it.
 	blind, _ := fix("glusterfs")
-	blind.AwaitStat("named", "0664 0:100")
-	c.Eventually("the mask to let the named user write", func() error {
-		acl := make([]byte, 64)
-		size, err := unix.Getxattr(withACLs(blind, "named"), "system.posix_acl_access", acl)
-		c.Must(err)
-		return harness.Unless(string(acl[:size]) == string(namedUserACL(reader, 0o6)), "the ACL is %x", acl[:size])
-	})
+	acl := make([]byte, 64)
+	size, err := unix.Getxattr(withACLs(blind, "named"), "system.posix_acl_access", acl)
+	c.Must(err)
+	if got := blind.Stat("named"); got != "0644 0:0" || string(acl[:size]) != string(readOnlyByItsMask(reader)) {
+		t.Errorf("the file is %s, with the ACL %x", got, acl[:size])
+	}
 }
 
 func readOnlyByItsMask(user uint32) []byte { return namedUserACL(user, 0o4) }
