@@ -108,16 +108,28 @@ func openNotifier() (*notifier, error) {
 // add watches a directory for w, which then has to remove it. It can hang.
 func (n *notifier) add(d *perms.Directory, w *watcher) (int, error) {
 	for {
-		watch, err := d.Watch(n.fd, watchedEvents)
+		watch, err := n.watch(d, w)
 		if err != nil || n.hold(watch, w) {
 			return watch, err
 		}
 		// Another watcher may have removed it meanwhile. If it does so later, IN_IGNORED tells.
-		if again, err := d.Watch(n.fd, watchedEvents); err == nil && again == watch {
+		if again, err := n.watch(d, w); err == nil && again == watch {
 			return watch, nil
 		}
 		n.remove(watch, w)
 	}
+}
+
+// watch goes without readers' closes where SELinux refuses them, as Debian's policy does: they take the permission watch_reads.
+func (n *notifier) watch(d *perms.Directory, w *watcher) (int, error) {
+	watch, err := d.Watch(n.fd, watchedEvents)
+	if !errors.Is(err, unix.EACCES) {
+		return watch, err
+	}
+	if watch, err = d.Watch(n.fd, watchedEvents&^unix.IN_CLOSE_NOWRITE); err == nil {
+		w.missesReaders.Store(true)
+	}
+	return watch, err
 }
 
 // hold reports whether the watch is known to exist.

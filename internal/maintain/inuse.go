@@ -41,6 +41,7 @@ func (u *directoryUse) busy(now time.Time) bool {
 // handleDirectoryUse is for an open or a close of a watched directory itself.
 func (w *watcher) handleDirectoryUse(e event, u *directoryUse, now time.Time) {
 	switch {
+	case w.missesReaders.Load():
 	case e.is(unix.IN_CLOSE):
 		u.opens = max(0, u.opens-1)
 	case u.opens > 0 && now.Before(u.opensExpire):
@@ -63,7 +64,7 @@ func (w *watcher) handleOpen(e event, dir *directory, now time.Time) {
 	case isWaiting && h.state == created:
 		h.state = open
 		w.backlog.move(h, now.Add(w.limits.stillOpen))
-	default:
+	case !w.missesReaders.Load():
 		if !h.use.wasOpened && !e.is(unix.IN_ISDIR) {
 			dir.use.readUntil = now.Add(w.limits.quiet)
 		}

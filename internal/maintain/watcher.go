@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/time/rate"
@@ -46,6 +47,9 @@ func (j *job) onlyWatches() bool { return j.mounts[0].Stopping }
 
 // watcher maintains one scope on one superblock. Its lock is never held over a call into the storage.
 type watcher struct {
+	// missesReaders says that no close of a reader is reported, so that no repair can wait for one.
+	missesReaders atomic.Bool
+
 	*Maintainer
 	key    inventory.Key
 	ledger *ledger

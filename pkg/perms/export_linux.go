@@ -71,6 +71,22 @@ func (x *exports) ofTop(h fd.Handle, in inode) Export {
 	return export
 }
 
+// statWithExport reads the top, and asks about it. A pass may change the top in between: the answers
+// for 0770 65534:100 would take 0750 65534:65534 for another group's. So it reads the top again.
+func (t *Tree) statWithExport() (fd.Status, Export, error) {
+	st, err := t.top.Stat()
+	for try := 1; err == nil && st.Kind.IsDir(); try++ {
+		export, asked := t.exports.ofTop(t.top, inodeOf(st.Inode)), st.Attrs
+		if !t.top.IsNFS() || !Unmapped(st.UID) || try == maxTries {
+			return st, export, nil
+		}
+		if st, err = t.top.Stat(); err == nil && st.Attrs == asked {
+			return st, export, nil
+		}
+	}
+	return st, ExportUnknown, err
+}
+
 // exports remembers a tree's answers by owner, so that they cost no request for each file.
 type exports struct {
 	// trustsRoot says that the top has settled it. An immutable file would pass for squashed, and one of nobody's for root's.

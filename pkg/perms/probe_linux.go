@@ -24,13 +24,12 @@ func (t *Tree) probe(ctx context.Context, target Target) (Top, observation, erro
 	if err := ctx.Err(); err != nil {
 		return Top{}, observation{}, err
 	}
-	status, err := t.top.Stat()
+	status, export, err := t.statWithExport()
 	st := observation{Status: status}
-	top := Top{Attrs: attrsOf(st.Attrs), IsDir: st.Kind.IsDir()}
+	top := Top{Attrs: attrsOf(st.Attrs), IsDir: st.Kind.IsDir(), Export: export}
 	if err != nil || !top.IsDir {
 		return top, st, err
 	}
-	top.Export = t.exports.ofTop(t.top, inodeOf(st.Inode))
 	// A server that squashes root may show no more than the attributes. They
 	// still tell whether the top is finished, and a pass will be refused.
 	denied := func(err error) bool { return errors.Is(err, fs.ErrPermission) }
