@@ -92,8 +92,9 @@ func accessNotice(s *state, p *pod) Notice {
 	if canJudgeAccess(s, p) {
 		notice = p.access.Notice
 	}
-	// Under maintain, a rescan cures it: see rescanCures.
-	if notice.State == policy.Drifted && s.check.rescanCures {
+	// What a slow init container has added is cured at the pod's next start. Under maintain, a rescan cures it: see rescanCures.
+	nextStartCures := p.Request.Pod != nil && p.Request.Pod.Starting && p.mayCure()
+	if notice.State == policy.Drifted && (nextStartCures || s.check.rescanCures) {
 		notice = Notice{}
 	}
 	if p.caveat.State != "" && !notice.Warns() && !awaitsAnswer(s, p) {
