@@ -44,7 +44,9 @@ type podSpec struct {
 	// failsAfter, if set, makes it a Job's pod, which exits with an error that long after its start if it is denied then.
 	failsAfter time.Duration
 	init       initContainer // Only with the whole volume.
-	pull       time.Duration // How long its image takes.
+	// initLingers is how long that container runs before it writes, and after.
+	initLingers time.Duration
+	pull        time.Duration // How long its image takes.
 }
 
 func (s podSpec) String() string {

@@ -152,7 +152,7 @@ func (p *pod) tryContainer() {
 		p.admitted = time.Now()
 		w.checkAdmission(p, asked)
 		if p.isInInit() {
-			p.next(initTakes, p.runInit)
+			p.next(initTakes+p.initLingers, p.runInit)
 		} else {
 			p.next(runAfter, p.run)
 		}
@@ -201,6 +201,10 @@ func (p *pod) runInit() {
 		w.note("the init container of pod %s makes %s%s as %s", p.name, p.claim, e, e.Attrs)
 		if p.host.agent != nil {
 			p.host.agent.maintainer.notice(p, e)
+		}
+		if p.initLingers > 0 {
+			p.next(p.initLingers, p.runInit)
+			return
 		}
 	}
 	p.initEnded = time.Now()

@@ -99,6 +99,16 @@ func TestWhatARootInitContainerAddsIsCured(t *testing.T) {
 	}
 }
 
+func TestWhatASlowInitContainerAddsIsNoCauseForAWarning(t *testing.T) {
+	gatedScenario(t, 1, func(w *world) {
+		spec := member("p", 1, "data")
+		spec.init, spec.initLingers = writesAsRoot, 2*time.Minute
+		w.play(holding("/ 0755 0:0"), startPod(spec))
+		w.sleep(5 * time.Minute)
+		w.expectCuredStart("p", "apps")
+	})
+}
+
 func TestWhatARootJobAddsIsCuredBeforeTheNextStart(t *testing.T) {
 	gatedScenario(t, 2, func(w *world) {
 		w.play(holding("/ 2770 0:100", "a/ 2770 0:100", "a/b/ 2770 0:100"), startPod(rootPod("job", 100)), createEntry("job", "apps/", 0o022),
