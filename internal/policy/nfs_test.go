@@ -151,3 +151,16 @@ func TestStorageThatDecidesOnOwnersGetsItsOwnSetting(t *testing.T) {
 		}
 	}
 }
+
+// The pod enters the top only because the server squashes its group 0 to nobody's group.
+func TestRemediesAllowForASquashedGroup0(t *testing.T) {
+	s := newScene(provisioners(0o770), data, reader, runAsGroup(0))
+	attrs := perms.Attrs{UID: nobody, GID: 200, Mode: 0o640}
+	found := perms.Finding{Path: "model", Attrs: attrs, Want: attrs, Export: perms.ExportRootIsOwner}
+
+	got, _ := Judge(s.Request, Checked{Top: s.top, Findings: perms.Findings{Entries: []perms.Finding{found}, Complete: true}})
+
+	if want := "Add 200 to the pod's securityContext.supplementalGroups"; got.State != NoAccess || !strings.HasPrefix(got.Remedy, want) {
+		t.Errorf("want NoAccess, with %q first; got %+v", want, got)
+	}
+}

@@ -134,6 +134,9 @@ func (r Request) isLetIn(d Denial, target *perms.Target, walks bool) bool {
 			processes = append(processes, process{Identity: r.identity(m)})
 		}
 	}
+	for i, p := range processes {
+		processes[i].Identity = asServerSees(p.Identity, d.Top.Top)
+	}
 	admits := func(entry perms.Attrs, extendedACL bool, needs perms.Mode, mustOwn bool) bool {
 		// Under an extended ACL, the mode tells only of the owner.
 		return !slices.ContainsFunc(processes, func(p process) bool {
