@@ -46,10 +46,12 @@ func (r Request) CountsOnClaim(name string) bool {
 
 // annotated merges the claim's annotations, which tenants write, with the
 // volume's, which admins write.
-func (r Request) annotated() choices {
-	// An unknown name may be a misspelt "enabled", and a user ID as the owner is always refused.
+func (r Request) annotated() options {
+	// Some annotations are read even where they do not count on a claim. A tenant may always set
+	// enabled to false, an unknown name may be a misspelling of that, and a user ID as the owner is an error.
 	isRead := func(name string) bool {
-		return r.CountsOnClaim(name) || name == AnnotationEnabled || name == AnnotationOwner || !slices.Contains(Annotations(), name)
+		alwaysRead := name == AnnotationEnabled || name == AnnotationOwner || !slices.Contains(Annotations(), name)
+		return alwaysRead || r.CountsOnClaim(name)
 	}
 	claim := readAnnotations(r.Claim.Annotations, r.claimObject(), r.SubPath, isRead)
 	if isTrue(claim.enabled) && !r.CountsOnClaim(AnnotationEnabled) {
@@ -70,25 +72,27 @@ func (r Request) AnnotationsDigest() string {
 	return fmt.Sprint(r.Claim.Annotations, r.Volume.Annotations)
 }
 
-func (r Request) onVolume() choices {
-	return readAnnotations(r.Volume.Annotations, r.volumeObject(), r.SubPath, func(string) bool { return true })
+func (r Request) onVolume() options {
+	return readAnnotations(r.Volume.Annotations, r.volumeObject(), r.SubPath, anyName)
 }
+
+func anyName(string) bool { return true }
 
 // readAnnotations returns what one object's annotations ask of a subPath. Those with
 // its own suffix win over those of a subPath around it, and these over the plain ones.
-func readAnnotations(annotations map[string]string, on object, subPath string, allowed func(name string) bool) choices {
+func readAnnotations(annotations map[string]string, on object, subPath string, allowed func(name string) bool) options {
 	if len(annotations) == 0 {
-		return choices{}
+		return options{}
 	}
 	if len(annotations) > cluster.MaxAnnotations {
-		return choices{invalid: &Verdict{
+		return options{invalid: &Verdict{
 			State:  InvalidAnnotation,
 			Cause:  fmt.Sprintf("%s has more than %d annotations that begin with %s", on, cluster.MaxAnnotations, cluster.AnnotationPrefix),
 			Remedy: "Remove some.",
 		}}
 	}
 	depths, misspelt := suffixDepths(subPath), misspeltSuffixes(subPath)
-	byDepth, seen := map[int]choices{}, map[string]string{}
+	byDepth, seen := map[int]options{}, map[string]string{}
 	for _, written := range slices.Sorted(maps.Keys(annotations)) {
 		key, value := strings.ToLower(written), strings.TrimSpace(annotations[written])
 		name, suffix, _ := strings.Cut(key, ".")
@@ -112,7 +116,8 @@ func readAnnotations(annotations map[string]string, on object, subPath string, a
 		default:
 			err = c.read(name, value, on)
 		}
-		if seen[key] = value; err != nil && c.invalid == nil {
+		seen[key] = value
+		if err != nil && c.invalid == nil {
 			c.invalid = &Verdict{
 				State:  InvalidAnnotation,
 				Cause:  fmt.Sprintf("the annotation %s: %s on %s %v", text.Quote(written), text.Quote(value), on, err),
@@ -121,15 +126,15 @@ func readAnnotations(annotations map[string]string, on object, subPath string, a
 		}
 		byDepth[depth] = c
 	}
-	var merged choices
+	var merged options
 	for _, depth := range slices.Sorted(maps.Keys(byDepth)) {
 		merged = byDepth[depth].over(merged)
 	}
 	return merged
 }
 
-// read takes one annotation. Its error finishes a sentence that begins with the annotation.
-func (c *choices) read(name, value string, on object) (err error) {
+// read sets the option that one annotation names. Its error finishes a sentence that begins with the annotation.
+func (c *options) read(name, value string, on object) (err error) {
 	switch name {
 	case AnnotationEnabled:
 		c.enabled, err = parseSwitch(value)

@@ -4,13 +4,12 @@ import (
 	"cmp"
 	"fmt"
 	"math"
-	"path"
 	"slices"
-	"strings"
+
+	"k8s.io/utils/ptr"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/config"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
@@ -24,7 +23,7 @@ type candidate struct {
 	newPod func(*cluster.Pod)
 }
 
-// ordinaryCandidates has first what widens least.
+// ordinaryCandidates returns the changes to try first. Those that widen access least come first.
 func (r Request) ordinaryCandidates(d Denial) []candidate {
 	var all []candidate
 	if len(d.Entries) == 0 {
@@ -45,13 +44,13 @@ func (r Request) ordinaryCandidates(d Denial) []candidate {
 	all = append(all, joins...)
 
 	group, user := r.groupToPin(d.Top), r.runAsUser()
-	if own := cmp.Or(group, user); r.Pod.FSGroup == nil && own != nil && *own != 0 {
-		all = append(all, settingFSGroup(*own, "The group gains write access to what it can read."))
+	if own := ptr.Deref(cmp.Or(group, user), 0); r.Pod.FSGroup == nil && own != 0 {
+		all = append(all, settingFSGroup(own, "The group gains write access to what it can read."))
 	}
 	if group != nil {
 		all = append(all, pinning(*group, d.Top))
 	}
-	if r.Pod.FSGroup != nil && len(d.Entries) == 0 && r.claimed(&d.Top) {
+	if r.Pod.FSGroup != nil && len(d.Entries) == 0 && r.hasGroupAlready(&d.Top) {
 		all = append(all, handingOver())
 	}
 	if user != nil && *user != 0 {
@@ -61,17 +60,17 @@ func (r Request) ordinaryCandidates(d Denial) []candidate {
 		})
 	}
 	all = append(all, joinsRoot...)
-	if r.driverForbidsGroup() || r.habits().appliesGroup {
+	if r.driverForbidsGroup() || r.traits().appliesGroup {
 		all = append(all, candidate{kind: TakeOver, action: r.takeOver(), effect: "This is for all of that driver's volumes."})
 	}
 	return all
 }
 
-// unchanged lets a trial find out whether a rescan or a consent is all that it takes.
+// unchanged changes nothing itself. Trying it shows whether a rescan or consent is all that it takes.
 func unchanged() candidate { return candidate{kind: Rescan, action: "ask for a rescan"} }
 
 func (r Request) maintaining() []candidate {
-	if isTrue(r.inForce().maintain) {
+	if isTrue(r.effective().maintain) {
 		return nil
 	}
 	return []candidate{{kind: Maintain, action: "have new files corrected from now on", annotations: []annotation{{AnnotationMaintain, "true"}}}}
@@ -120,7 +119,8 @@ func settingFSGroup(group uint32, effect string) candidate {
 			pod.Groups = append(slices.DeleteFunc(pod.Groups, isOld), group)
 			for i, m := range pod.Mounts {
 				if m.Reported != nil {
-					pod.Mounts[i].Reported = &cluster.ContainerUser{UID: m.Reported.UID, GID: m.Reported.GID, Groups: slices.DeleteFunc(slices.Clone(m.Reported.Groups), isOld)}
+					groups := slices.DeleteFunc(slices.Clone(m.Reported.Groups), isOld)
+					pod.Mounts[i].Reported = &cluster.ContainerUser{UID: m.Reported.UID, GID: m.Reported.GID, Groups: groups}
 				}
 			}
 			pod.FSGroup = &group
@@ -137,7 +137,7 @@ func (r Request) groupToPin(top Observation) *uint32 {
 }
 
 func pinning(group uint32, top Observation) candidate {
-	c := candidate{kind: Pin, id: group, action: fmt.Sprint("pin group ", group), effect: pinOpens, annotations: []annotation{pinTo(group)}}
+	c := candidate{kind: Pin, id: group, action: fmt.Sprint("pin group ", group), effect: pinEffect, annotations: []annotation{pinTo(group)}}
 	if top.GID != group && top.OpenTo(top.GID) {
 		c.effect = fmt.Sprintf("The group can then read all but private files, and pods that are only in group %d lose access.", top.GID)
 	}
@@ -151,9 +151,11 @@ func handingOver() candidate {
 	}
 }
 
+// asItsOwner offers to run the pod as the denying entry's owner, unless it would then lose entries that it can use now.
 func (r Request) asItsOwner(d Denial) []candidate {
 	user := d.first().UID
-	if losesOwnFiles := len(d.Entries) > 0 && !d.NothingElse && !d.Ownership; losesOwnFiles || user == 0 || user > math.MaxInt32 {
+	losesOwnFiles := len(d.Entries) > 0 && !d.NothingElse && !d.Ownership
+	if losesOwnFiles || user == 0 || user > math.MaxInt32 {
 		return nil
 	}
 	return []candidate{{
@@ -167,7 +169,7 @@ func (r Request) asItsOwner(d Denial) []candidate {
 	}}
 }
 
-// ownerByID has a second form with a pin, without which nothing is changed for a reader.
+// ownerByID offers to give the whole scope to the pod's user. The second form adds a pin, without which a reader causes no pass.
 func (r Request) ownerByID(top Observation) []candidate {
 	processes := r.processes()
 	if len(processes) == 0 || processes[0].UID == nil {
@@ -180,7 +182,7 @@ func (r Request) ownerByID(top Observation) []candidate {
 	}
 	pinned := alone
 	group := *cmp.Or(r.ownGroup(), &user)
-	if r.claimed(&top) { // Any other would take the scope from that group's pods.
+	if r.hasGroupAlready(&top) { // Any other would take the scope from that group's pods.
 		group = top.GID
 	}
 	pinned.annotations = append(slices.Clip(alone.annotations), pinTo(group))
@@ -192,115 +194,4 @@ func kubeletRule() candidate {
 		kind: KubeletRule, annotations: []annotation{{AnnotationRule, perms.Kubelet.String()}},
 		action: "open every file to the group, as kubelet would", effect: "This includes private ones, which sshd and PostgreSQL then refuse.",
 	}
-}
-
-func (r Request) takenOver() *config.Settings {
-	settings := *r.Settings
-	settings.TakeOverDrivers = append(slices.Clip(settings.TakeOverDrivers), strings.ToLower(r.Volume.Driver))
-	return &settings
-}
-
-// byHand needs no trial: it gives the class that the pod falls in just the bits that it needs.
-func (r Request) byHand(d Denial) Remedy {
-	e, user, group := d.first(), r.runAsUser(), r.groupToPin(d.Top)
-	bits := letters(e.Needs)
-	if len(d.Entries) == 0 { // A top is of little use unless it can be listed.
-		bits = letters(e.Needs | read)
-	}
-	var programs []string
-	switch {
-	case d.Ownership && user == nil:
-		return Remedy{Kind: ByHand, For: Tenant, Action: "Set one securityContext.runAsUser for the pod, and ask again"}
-	case d.Ownership:
-		programs, e.UID = []string{fmt.Sprint("chown -R ", *user)}, 0
-	case user != nil && *user == e.UID:
-		programs = []string{"chmod u+" + bits}
-	case e.ExtendedACL && group != nil:
-		programs = []string{fmt.Sprintf("setfacl -m g:%d:%s", *group, bits)}
-	case r.inGroup(e.GID):
-		programs = []string{"chmod g+" + bits}
-	case group != nil:
-		programs = []string{fmt.Sprint("chgrp ", *group), "chmod g+" + bits}
-	default:
-		programs = []string{"chmod go+" + bits}
-	}
-	remedy := Remedy{Kind: ByHand, For: FileOwner, ID: e.UID, Command: onPath(cmp.Or(e.Path, "."), programs...)}
-	remedy.Action = fmt.Sprintf("As user %d, change it from a pod that mounts it writable, or on the server", e.UID)
-	if e.UID == 0 && (e.Export.Squashes() || d.Top.Export.Squashes()) {
-		remedy.Action = "As root, change it on the server"
-	}
-	if !path.IsAbs(e.Path) {
-		remedy.Action += ", in the top directory"
-	}
-	if len(d.Entries) > 1 {
-		remedy.Effect = "Do the same for the others."
-	}
-	return remedy
-}
-
-// onPath runs programs on a path. It leaves out a name that is not safe to paste.
-func onPath(name string, programs ...string) string {
-	if strings.HasPrefix(name, "-") {
-		name = "./" + name
-	}
-	word, safe := ShellWord(name)
-	if !safe {
-		word = "PATH"
-	}
-	return strings.Join(programs, " "+word+" && ") + " " + word
-}
-
-// letters spells the bits of one class as chmod takes them.
-func letters(bits perms.Mode) (spelt string) {
-	for i, bit := range []perms.Mode{read, write, search} {
-		if bits&bit != 0 {
-			spelt += "rwx"[i : i+1]
-		}
-	}
-	return spelt
-}
-
-// ownSubPath offers a writer that can enter the top a directory there that it can write to already. That opens nothing.
-func (r Request) ownSubPath(c Checked) []Remedy {
-	entersTop := Denial{Top: c.Top, TopNeeds: search}
-	if r.ReadOnly() || !r.isLetIn(entersTop, nil, false) {
-		return nil
-	}
-	for _, f := range c.Findings.Entries {
-		own := entersTop
-		own.Ownership, own.Entries = true, []Entry{{Attrs: f.Attrs, Needs: allAccess}}
-		if f.Type.IsDir() && !strings.Contains(f.Path, "/") && r.isLetIn(own, nil, false) {
-			subPath := path.Join(r.SubPath, f.Path)
-			return []Remedy{{
-				Kind: SubPath, For: Tenant, Path: subPath, Effect: "This opens nothing.",
-				Action: fmt.Sprintf("If the pod writes only in %s, mount that as a subPath, and the rest readOnly", text.Quote(subPath)),
-			}}
-		}
-	}
-	return nil
-}
-
-// exclusion lets no pod in. It ends the Warning about entries that are meant to be closed.
-func (r Request) exclusion(entries []Entry) []Remedy {
-	const maxNames = 5
-	on, key := r.place(annotation{name: AnnotationExclude})
-	annotations := r.Volume.Annotations
-	if on.kind == claimKind {
-		annotations = r.Claim.Annotations
-	}
-	var names []string
-	for _, e := range entries {
-		name := path.Base(e.Path)
-		if plain := !strings.ContainsAny(name, `,*?[ `); plain && len(names) < maxNames && !slices.Contains(names, name) {
-			names = append(names, name)
-		}
-	}
-	value := strings.Trim(annotations[key]+","+strings.Join(names, ","), ",")
-	word, safe := ShellWord(value)
-	if _, err := parseExclude(value); names == nil || !safe || err != nil {
-		word = "NAMES"
-	}
-	c := candidate{kind: Exclude, action: "if that is meant to be closed, exclude it", annotations: []annotation{{AnnotationExclude, word}}}
-	c.effect = "Every entry of that name, at any depth, is then neither checked nor fixed."
-	return []Remedy{r.remedyOf(c, trial{})}
 }

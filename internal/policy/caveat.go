@@ -10,41 +10,53 @@ import (
 // Caveat returns the Warning for an annotation that cannot do what it asks, or for a pod that cannot start, if there is one.
 // It is for any state that has no Warning of its own. The top is nil unless it has been probed.
 func Caveat(r Request, top *Observation) (Verdict, bool) {
-	f, d := r.inForce(), decide(r, top)
+	e := evaluate(r, top)
+	d := e.decision()
 	if r.Pod.Helper || d.State == Disabled {
 		return Verdict{}, false
 	}
-	annotated, onVolume := r.annotated(), r.onVolume()
-	onClaim := readAnnotations(r.Claim.Annotations, r.claimObject(), r.SubPath, func(string) bool { return true })
-	ignored := slices.DeleteFunc(onClaim.asked(), func(name string) bool {
-		return r.CountsOnClaim(name) || slices.Contains(onVolume.asked(), name)
-	})
-	// Under fsGroupPolicy File, a shared volume is LeftToKubelet only for the time being.
-	neverChanged := d.State == LeftToDriver || d.State == NotShared || d.State == LeftToKubelet && !r.Shared()
+	asked, ignored := e.opts.annotated.asked(), r.ignoredOnClaim()
+	cannotStart := r.namesUnmappedID() && !r.Pod.MappedIDsAssumed
+	// Under fsGroupPolicy File, a shared volume is LeftToKubelet only until kubelet is done.
+	kubeletsAlone := d.State == LeftToKubelet && !r.Shared()
+	neverChanged := d.State == LeftToDriver || d.State == NotShared || kubeletsAlone
+	finished := d.State == UpToDate
+	lacksACLs := finished && d.Target.ACL && top.DefaultACL == perms.ACLUnsupported
 
-	switch finished := d.State == UpToDate; {
-	case d.State == NoGroup && r.Shared() && r.namesUnmappedID() && !r.Pod.MappedIDsAssumed:
+	switch {
+	case d.State == NoGroup && r.Shared() && cannotStart:
 		return r.cannotStart(NoAccess), true
 	case len(ignored) > 0:
 		return r.notOnClaim(ignored[0]), true
-	case neverChanged && len(annotated.asked()) > 0:
-		return r.cannotAct(annotated.asked()[0], d.Cause), true
-	case annotated.pin() != nil && r.kubeletOverrules(f, top):
-		return r.cannotAct(AnnotationGroup, "kubelet gives the volume to the fsGroup of each pod that starts"), true
-	case finished && r.lacksUser(f, goal{Target: d.Target}):
-		return r.noSingleUser(f), true
-	case finished && d.Target.ACL && top.DefaultACL == perms.ACLUnsupported && !d.Maintain:
-		return r.withoutACLs(), true
+	case neverChanged && len(asked) > 0:
+		return cannotAct(asked[0], d.Cause), true
+	case e.opts.annotated.pin() != nil && e.overruledGroup != nil:
+		return cannotAct(AnnotationGroup, "kubelet gives the volume to the fsGroup of each pod that starts"), true
+	case finished && e.lacksUser():
+		return e.noSingleUser(), true
+	case lacksACLs && !d.Maintain:
+		return e.withoutACLs(), true
 	default:
 		return Verdict{}, false
 	}
 }
 
+// ignoredOnClaim names the claim's annotations that ask for a change in vain: they do not count there, and the volume does not repeat them.
+func (r Request) ignoredOnClaim() []string {
+	onClaim := readAnnotations(r.Claim.Annotations, r.claimObject(), r.SubPath, anyName).asked()
+	onVolume := r.onVolume().asked()
+	return slices.DeleteFunc(onClaim, func(name string) bool { return r.CountsOnClaim(name) || slices.Contains(onVolume, name) })
+}
+
 // asked names the annotations that ask for a lasting change. A hand-over is what kubelet does anyway.
-func (c choices) asked() (names []string) {
+func (c options) asked() (names []string) {
 	for name, asks := range map[string]bool{
-		AnnotationGroup: c.pin() != nil, AnnotationOwner: c.owner != nil, AnnotationMaintain: isTrue(c.maintain),
-		AnnotationACL: isTrue(c.acl), AnnotationActAsOwner: isTrue(c.actAsOwner), AnnotationRule: c.rule != nil && *c.rule == perms.Kubelet,
+		AnnotationGroup:      c.pin() != nil,
+		AnnotationOwner:      c.owner != nil,
+		AnnotationMaintain:   isTrue(c.maintain),
+		AnnotationACL:        isTrue(c.acl),
+		AnnotationActAsOwner: isTrue(c.actAsOwner),
+		AnnotationRule:       c.rule != nil && *c.rule == perms.Kubelet,
 	} {
 		if asks {
 			names = append(names, name)
@@ -68,6 +80,6 @@ func (r Request) notOnClaim(name string) Verdict {
 	}
 }
 
-func (r Request) cannotAct(name, why string) Verdict {
+func cannotAct(name, why string) Verdict {
 	return Verdict{State: InvalidAnnotation, Cause: fmt.Sprintf("the annotation %s has no effect, because %s", name, why), Remedy: "Remove it."}
 }

@@ -52,12 +52,31 @@ func (r Request) Identities(top perms.Attrs) map[IdentityKey]perms.Identity {
 // MayBeDenied reports whether the pod is on a shared volume that is left as it is in this state,
 // and a check could prove that it is denied. It needs no top, so it tells for whom to probe one.
 func (r Request) MayBeDenied(state State) bool {
-	leftAsItIs := state.keepsPodOut() || slices.Contains([]State{ReadOnly, NoGroup, LeftToDriver, LeftToKubelet, UpToDate, RunsAsRoot}, state)
-	shared := r.Shared() || r.hasMode(corev1.ReadOnlyMany)
-	awaitsKubelet := r.kubeletWalks() && !r.KubeletDone
-	hasSubject := len(r.processes()) > 0 || r.OnNFS() && r.RunsAsRoot() // A server may squash root.
-	canBeCertain := !r.Pod.Helper && !r.namesUnmappedID() && r.modesDecide() && hasSubject
-	return leftAsItIs && shared && !awaitsKubelet && canBeCertain
+	leftAsItIs := state.declinesPass() || slices.Contains([]State{ReadOnly, NoGroup, LeftToDriver, LeftToKubelet, UpToDate, RunsAsRoot}, state)
+	switch {
+	case !leftAsItIs:
+		return false
+	case !r.Shared() && !r.hasMode(corev1.ReadOnlyMany):
+		return false
+	case r.kubeletWalks() && !r.KubeletDone:
+		return false
+	case r.Pod.Helper, r.namesUnmappedID(), !r.modesDecide():
+		return false
+	case r.RunsAsRoot():
+		return r.onNFS() // The server may squash root.
+	default:
+		return len(r.processes()) > 0
+	}
+}
+
+// storageAnswer returns what the storage has said about an identity's use of the top. Both are false if it was not asked.
+func (r Request) storageAnswer(c Checked, id perms.Identity) (allows, denies bool) {
+	access, asked := c.TopAccess[r.keyOf(id)]
+	if !asked {
+		return false, false
+	}
+	allows = grants(access, r.needs())
+	return allows, !allows
 }
 
 // CheckTarget reports whether a check is made for the pod, and with which target. That has
@@ -76,11 +95,10 @@ func CheckTarget(r Request, top Observation) (perms.Target, bool) {
 func (r Request) MayDeny(kind fs.FileMode, attrs perms.Attrs) bool {
 	needs := r.needsOf(kind)
 	return r.deniedAsUnmapped(attrs) || slices.ContainsFunc(r.processes(), func(p process) bool {
-		return needs&^p.maxAccess(attrs) != 0 || kind.IsDir() && r.Pod.FSGroup == nil && p.owns(attrs)
+		mayBeItsSubPath := kind.IsDir() && r.Pod.FSGroup == nil && p.owns(attrs)
+		return !grants(p.maxAccess(attrs), needs) || mayBeItsSubPath
 	})
 }
-
-func (p process) owns(entry perms.Attrs) bool { return p.UID != nil && *p.UID == entry.UID }
 
 // toRead returns the bits that it takes to read an entry.
 func toRead(kind fs.FileMode) perms.Mode {
@@ -108,7 +126,7 @@ func (r Request) IdentityDigest() string {
 func (r Request) AccessDigest() string {
 	pod := *r.Pod
 	pod.UID, pod.Name, pod.SandboxReady = "", "", time.Time{}
-	// Nothing in them is beyond JSON, which follows pointers as fmt does not.
+	// JSON follows pointers, where fmt would print addresses. It cannot fail on these types.
 	encoded, _ := json.Marshal(Request{Pod: &pod, Claim: r.Claim, Volume: r.Volume, Namespace: r.Namespace})
 	facts := fmt.Appendf(encoded, "%p", r.Settings)
 	sum := sha256.Sum256(fmt.Append(facts, r.DriverPolicy, r.MountReadOnly, r.FileSystem, r.TopRefused, r.Served, r.FoundUntouched, r.PassBegun, r.RescanRequested, r.KubeletDone))

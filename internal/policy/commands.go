@@ -42,33 +42,26 @@ func rescanNow() annotation { return annotation{AnnotationRescan, "$(date +%s)"}
 
 // place returns the object on which an annotation would count, and its key for this scope alone.
 func (r Request) place(a annotation) (on object, key string) {
-	onVolume := r.onVolume()
-	needsVolume := !r.CountsOnClaim(a.name)
-	switch key = r.key(a.name); a.name {
-	case AnnotationEnabled:
-		needsVolume = needsVolume || onVolume.enabled != nil
-	case AnnotationGroup:
-		needsVolume = needsVolume || onVolume.group != nil
-	case AnnotationOwner:
-		needsVolume = needsVolume || onVolume.owner != nil || a.value != ownerOfPod().value || r.driverForbidsGroup()
-	case AnnotationACL:
-		needsVolume = needsVolume || onVolume.acl != nil
-	case AnnotationMaintain:
-		needsVolume = needsVolume || onVolume.maintain != nil
-	case AnnotationRule:
-		needsVolume = needsVolume || onVolume.rule != nil
-	case AnnotationExclude: // The claim's names add to the volume's.
-	case AnnotationRescan:
-		needsVolume, key = needsVolume || onVolume.rescan != "", a.name
-	case cluster.GroupAnnotation:
-		needsVolume, key = true, a.name
-	default:
-		needsVolume = true
+	key = a.name
+	if a.name != AnnotationRescan && a.name != cluster.GroupAnnotation {
+		key = r.key(a.name)
 	}
-	if needsVolume {
+	if r.needsVolume(a) {
 		return r.volumeObject(), key
 	}
 	return r.claimObject(), key
+}
+
+// needsVolume reports whether an annotation would have no effect on the claim.
+func (r Request) needsVolume(a annotation) bool {
+	switch {
+	case a.name == cluster.GroupAnnotation, a.name == AnnotationActAsOwner:
+		return true
+	case a.name == AnnotationOwner && (a != ownerOfPod() || r.driverForbidsGroup()):
+		return true
+	default:
+		return !r.CountsOnClaim(a.name) || r.onVolume().sets(a.name)
+	}
 }
 
 func pinTo(group uint32) annotation { return annotation{AnnotationGroup, fmt.Sprint(group)} }
@@ -78,7 +71,7 @@ func ownerOfPod() annotation { return annotation{AnnotationOwner, config.Owner{O
 // command returns one line for a shell that sets annotations for this scope alone.
 func (r Request) command(annotations ...annotation) string {
 	var commands []string
-	needsAdmin := r.needsAdmin(annotations)
+	needsAdmin := slices.ContainsFunc(annotations, r.needsVolume)
 	for _, object := range []object{r.volumeObject(), r.claimObject()} {
 		var pairs []string
 		for _, a := range annotations {
@@ -95,14 +88,6 @@ func (r Request) command(annotations ...annotation) string {
 		}
 	}
 	return strings.Join(commands, " && ")
-}
-
-// needsAdmin reports whether one of some annotations counts only on the volume.
-func (r Request) needsAdmin(annotations []annotation) bool {
-	return slices.ContainsFunc(annotations, func(a annotation) bool {
-		on, _ := r.place(a)
-		return on.kind != claimKind
-	})
 }
 
 // set says how to set an annotation.
@@ -124,7 +109,8 @@ func (r Request) with(annotations ...annotation) Request {
 		}
 		changed := map[string]string{}
 		maps.Copy(changed, *all)
-		changed[key], *all = a.value, changed
+		changed[key] = a.value
+		*all = changed
 	}
 	r.Claim, r.Volume = &claim, &volume
 	return r

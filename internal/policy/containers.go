@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"fmt"
 	"path"
 	"slices"
 	"strings"
@@ -16,6 +17,9 @@ const (
 	read, write, search perms.Mode = 0o4, 0o2, 0o1
 	allAccess                      = read | write | search
 )
+
+// grants reports whether access has all of the bits in needs.
+func grants(access, needs perms.Mode) bool { return needs&^access == 0 }
 
 // decidingMounts returns a pod's writable mounts of a claim or, if it only reads, all of them.
 func decidingMounts(pod *cluster.Pod, claim string) []cluster.ClaimMount {
@@ -34,7 +38,8 @@ func mountsOf(pod *cluster.Pod, claim string) []cluster.ClaimMount {
 func (r Request) mounts() []cluster.ClaimMount {
 	all := decidingMounts(r.Pod, r.Claim.Name)
 	showing := slices.DeleteFunc(slices.Clone(all), func(m cluster.ClaimMount) bool {
-		return path.Clean(m.SubPath) != path.Clean(r.SubPath) && (r.SubPath == "" || !strings.Contains(m.SubPath, "$("))
+		mayExpandToScope := r.SubPath != "" && strings.Contains(m.SubPath, "$(")
+		return path.Clean(m.SubPath) != path.Clean(r.SubPath) && !mayExpandToScope
 	})
 	if len(showing) == 0 {
 		return all
@@ -58,15 +63,17 @@ func (r Request) runAs(id func(cluster.ClaimMount) *uint32) *uint32 {
 func (r Request) runAsUser() *uint32 {
 	return r.runAs(func(m cluster.ClaimMount) *uint32 { return m.User })
 }
+
 func (r Request) runAsGroup() *uint32 {
 	return r.runAs(func(m cluster.ClaimMount) *uint32 { return m.Group })
 }
 
 func isRoot(user *uint32) bool { return user != nil && *user == 0 }
 
-// identity is what a container runs as: what the runtime has reported, or else what its spec suggests. One without runAsGroup is usually in group 0.
+// identity returns what a container runs as: what the runtime has reported, or else what its spec suggests.
+// One without a runAsGroup is usually in group 0.
 func (r Request) identity(m cluster.ClaimMount) perms.Identity {
-	if user := m.Reported; user != nil { // The volume's annotation may have come too late for it.
+	if user := m.Reported; user != nil { // Without ExtraGroup: the annotation may have been added since the container started.
 		return perms.Identity{UID: &user.UID, GID: user.GID, Groups: slices.Concat(r.Pod.Groups, user.Groups)}
 	}
 	groups := r.Pod.Groups
@@ -76,7 +83,8 @@ func (r Request) identity(m cluster.ClaimMount) perms.Identity {
 	return perms.Identity{UID: m.User, GID: ptr.Deref(m.Group, 0), Groups: groups}
 }
 
-// PrimaryGroups returns those of the containers that write to the scope. What they create without setgid gets one of these.
+// PrimaryGroups returns the primary groups of the containers that write to the scope.
+// What they create in a directory without setgid gets one of these.
 func (r Request) PrimaryGroups() (groups []uint32) {
 	for _, m := range r.mounts() {
 		groups = append(groups, r.identity(m).GID)
@@ -98,15 +106,19 @@ func (r Request) NeedsNoPass() bool { return r.RunsAsRoot() && !r.PassBegun && !
 // asksForPass reports whether someone has asked for this very volume to be changed. A
 // setting such as maintain, which is for all volumes, is no such request.
 func (r Request) asksForPass() bool {
-	f, annotated := r.inForce(), r.annotated()
-	namesOwner := f.owner != nil && !f.owner.OfPod
-	return f.group != nil || namesOwner || r.RescanRequested || isTrue(annotated.acl) || isTrue(annotated.maintain)
+	opts := r.effective()
+	namesID := opts.group != nil || opts.ownerID() != nil
+	isAnnotated := isTrue(opts.annotated.acl) || isTrue(opts.annotated.maintain)
+	return namesID || isAnnotated || r.RescanRequested
 }
 
 // canBeDenied reports whether a container is still there, and is certain not to be root.
 func (r Request) canBeDenied(m cluster.ClaimMount) bool {
 	user := r.identity(m).UID
-	return !m.Done && !isRoot(user) && (user != nil || m.NonRoot)
+	if user == nil {
+		return !m.Done && m.NonRoot
+	}
+	return !m.Done && *user != 0
 }
 
 // remaining leaves out the containers that are done, unless all are.
@@ -137,7 +149,25 @@ func (r Request) processes() (all []process) {
 	return all
 }
 
-// maxAccess returns all the access to an entry that it may have, given what is not known of it.
+// seenByServer applies asServerSees to each process, in place.
+func seenByServer(processes []process, top perms.Top) []process {
+	for i, p := range processes {
+		processes[i].Identity = asServerSees(p.Identity, top)
+	}
+	return processes
+}
+
+func (p process) String() string {
+	if p.UID == nil {
+		return "the pod's user"
+	}
+	return fmt.Sprint("user ", *p.UID)
+}
+
+func (p process) owns(entry perms.Attrs) bool { return p.UID != nil && *p.UID == entry.UID }
+
+// maxAccess returns the most access to an entry that p may have. If its user is not known, it may
+// be the owner. If its groups are not, it may be in the entry's group or outside it.
 func (p process) maxAccess(entry perms.Attrs) perms.Mode {
 	access := p.Access(entry)
 	if p.UID == nil && entry.UID != 0 {
@@ -162,11 +192,7 @@ func (r Request) needs() perms.Mode {
 // HasAccess reports whether the top's mode shows that every container which mounts
 // the scope can do there what it is mounted for: create files or, for a reader, open them.
 func (r Request) HasAccess(top perms.Top) bool {
-	return !slices.ContainsFunc(remaining(r.mounts()), func(m cluster.ClaimMount) bool {
-		identity := asServerSees(r.identity(m), top)
-		// Under an extended ACL, the mode tells only of the owner.
-		return top.ExtendedACL && !ptr.Equal(identity.UID, &top.UID) || identity.Access(top.Attrs)&r.needs() != r.needs()
-	})
+	return r.isLetIn(Denial{Top: Observation{Top: top}, TopNeeds: r.needs(), ofAnyContainer: true})
 }
 
 // inGroup reports whether every container that mounts the claim is in a group.

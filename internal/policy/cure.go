@@ -8,26 +8,28 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
-// This file is what a pod's start asks of the entries below a finished top. A Warning needs
-// a denial to be certain. A cure harms nobody, so it goes by the likely identity.
+// This file decides which entries below a finished top are corrected ("cured") before a pod starts.
+// A Warning is given only for a denial that is certain. A correction harms nobody, so it goes by
+// the identity that the pod is likely to have.
 
 // NeedsNoCure reports whether the pod is root, or has opted out as it would with kubelet.
 func (r Request) NeedsNoCure() bool { return r.RunsAsRoot() || r.Pod.OnRootMismatch }
 
-// MayNeedCure reports whether one of the pod's containers may do less with an entry than its owner. No pass gives more.
+// MayNeedCure returns a test for entries with which one of the pod's containers may do less than their owner.
+// No pass gives more than that.
 func (r Request) MayNeedCure() func(fs.FileMode, perms.Attrs) bool {
 	identities := r.nonRootIdentities()
 	return func(_ fs.FileMode, entry perms.Attrs) bool {
 		owners := entry.Mode >> 6 & allAccess
-		return slices.ContainsFunc(identities, func(id perms.Identity) bool { return owners&^id.Access(entry) != 0 })
+		return slices.ContainsFunc(identities, func(id perms.Identity) bool { return !grants(id.Access(entry), owners) })
 	}
 }
 
-// IsCured reports whether a pass would let one of the pod's containers do more with an entry.
+// IsCured returns a test for entries with which a pass would let one of the pod's containers do more.
 func (r Request) IsCured() func(perms.Finding) bool {
 	identities := r.nonRootIdentities()
 	return func(entry perms.Finding) bool {
-		return slices.ContainsFunc(identities, func(id perms.Identity) bool { return id.Access(entry.Want)&^id.Access(entry.Attrs) != 0 })
+		return slices.ContainsFunc(identities, func(id perms.Identity) bool { return !grants(id.Access(entry.Attrs), id.Access(entry.Want)) })
 	}
 }
 
@@ -40,8 +42,8 @@ func (r Request) nonRootIdentities() (identities []perms.Identity) {
 	return identities
 }
 
-// MayTurnOutRoot reports whether the pod's writers will all be root if the images of those
-// that name no user are. The runtime tells when it is asked for each of them.
+// MayTurnOutRoot reports whether the pod may yet prove to need no pass: each of its writers is root, or leaves
+// the user to its image. The runtime reports such a user when kubelet asks it to create the container.
 func (r Request) MayTurnOutRoot() bool {
 	isUnnamed := func(m cluster.ClaimMount) bool { return r.identity(m).UID == nil && !m.Asked }
 	needsGroup := func(m cluster.ClaimMount) bool { return !isUnnamed(m) && !isRoot(r.identity(m).UID) }

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 
@@ -38,8 +39,8 @@ func (d Decision) Pin() *uint32 { return d.pin }
 // HandsOver reports whether the scope goes to the group of each pod that starts.
 func (d Decision) HandsOver() bool { return d.Target.Pinned && d.pin == nil }
 
-// RepairTarget is the Target for work that does not list the scope's other pods: repairs and
-// checks. A hand-over must spare those pods, so only its passes ask for more than the rule gives.
+// RepairTarget is the Target for checks and repairs, which do not list the scope's other pods.
+// A hand-over opens as much as a pin does, but must spare those pods, so here it counts as no pin.
 func (d Decision) RepairTarget() perms.Target {
 	target := d.Target
 	target.Pinned = d.pin != nil
@@ -50,14 +51,14 @@ func (d Decision) RepairTarget() perms.Target {
 // it goes only as far as the API can tell, and then answers Pending.
 func Decide(r Request, top *Observation) Decision {
 	d := decide(r, top)
-	if !d.State.keepsPodOut() {
+	if !d.State.declinesPass() {
 		return d
 	}
 	if !r.HasAccess(top.Top) {
-		d.Verdict = d.offering(r.Remedies(r.DenialByTop(*top)))
+		d.Verdict = d.withRemedies(r.Remedies(r.DenialByTop(*top)))
 	}
 	if d.State != NeedsConsent {
-		d.Verdict = r.naming(d.Verdict, top.Top)
+		d.Verdict = r.withServerCause(d.Verdict, top.Top)
 	}
 	return d
 }
@@ -65,120 +66,207 @@ func Decide(r Request, top *Observation) Decision {
 // TargetFor returns the Target of Decide, and tries no remedy.
 func TargetFor(r Request, top *Observation) perms.Target { return decide(r, top).Target }
 
-// decide is Decide without the remedies that must be tried, which are tried by calling it.
-func decide(r Request, top *Observation) Decision {
-	f := r.inForce()
-	d := Decision{Leave: f.elsewhere, Maintain: isTrue(f.maintain), Annotated: Annotated{Rescan: f.rescan, Preview: f.preview}}
-	if f.group != nil {
-		d.Annotated.Group = f.group.String()
-	}
-	if f.acl != nil {
-		d.Annotated.ACL = strconv.FormatBool(*f.acl)
-	}
-	if f.owner != nil {
-		d.Annotated.Owner = f.owner.String()
-	}
+// decide is Decide without the search for remedies, which itself calls decide for each candidate.
+func decide(r Request, top *Observation) Decision { return evaluate(r, top).decision() }
 
-	if r.kubeletOverrules(f, top) {
-		f.group = nil
-	}
-	g := r.goal(f, top)
-	if f.handsOver() {
-		g.SparedGroups = r.groupsOfBystanders(top, g.Group)
-	}
-	d.Target, d.pin = g.Target, f.pin()
+// evaluation is one run of the decision table: a request, its options, and the target that follows from them.
+type evaluation struct {
+	Request
+	opts effectiveOptions
+	// top is nil until the scope has been probed.
+	top *Observation
 
-	if d.Verdict = r.decideFromAPI(f, g); d.State == Pending && top != nil {
-		d.Verdict = r.decideWithTop(f, g, top)
-	}
-	d.Override = f.override
-	return d
+	target perms.Target
+	source groupSource
+	// overruledGroup is a pin or a hand-over that was taken out of opts, since kubelet would undo it.
+	overruledGroup *config.Group
+	// closedByOwner says that the option owner is set, and that the top's user has closed the top to the group.
+	closedByOwner bool
 }
 
-func (r Request) decideFromAPI(f inForce, g goal) Verdict {
-	takenOver := r.driverIn(r.Settings.TakeOverDrivers)
+func evaluate(r Request, top *Observation) *evaluation {
+	e := &evaluation{Request: r, opts: r.effective(), top: top}
+	if e.kubeletOverrules() {
+		e.overruledGroup, e.opts.group = e.opts.group, nil
+	}
+	e.setTarget()
+	return e
+}
+
+func (e *evaluation) decision() Decision {
+	verdict := e.decideFromAPI()
+	if verdict.State == Pending && e.top != nil {
+		verdict = e.decideWithTop()
+	}
+	return Decision{
+		Verdict:   verdict,
+		Target:    e.target,
+		Leave:     e.opts.elsewhere,
+		Maintain:  isTrue(e.opts.maintain),
+		Override:  e.opts.override,
+		Annotated: e.values(),
+		pin:       e.opts.pin(),
+	}
+}
+
+func (e *evaluation) values() Annotated {
+	values := Annotated{Rescan: e.opts.rescan, Preview: e.opts.preview}
+	if group := cmp.Or(e.opts.group, e.overruledGroup); group != nil {
+		values.Group = group.String()
+	}
+	if e.opts.acl != nil {
+		values.ACL = strconv.FormatBool(*e.opts.acl)
+	}
+	if e.opts.owner != nil {
+		values.Owner = e.opts.owner.String()
+	}
+	return values
+}
+
+// decideFromAPI has the rows that need no look at the storage.
+func (e *evaluation) decideFromAPI() Verdict {
+	opts, pinned := e.opts, e.opts.pin() != nil
+	namesNoID := e.Pod.FSGroup == nil && !pinned && opts.owner == nil
+
 	switch {
-	case isFalse(f.enabled):
+	case isFalse(opts.enabled):
 		return because(Disabled, "the annotation "+AnnotationEnabled+" is false")
-	case slices.Contains(r.Settings.IgnoreNamespaces, r.Pod.Namespace):
+	case slices.Contains(e.Settings.IgnoreNamespaces, e.Pod.Namespace):
 		return because(Disabled, "the namespace is listed in the agent's setting ignoreNamespaces")
-	case r.driverIn(r.Settings.IgnoreDrivers):
+	case e.driverIn(e.Settings.IgnoreDrivers):
 		return because(Disabled, "the driver is listed in the agent's setting ignoreDrivers")
-	case f.mode == config.ModeOptIn && !isTrue(f.enabled):
-		return r.notOptedIn()
-	case r.passesThrough(g.Excludes), r.inVirtualName():
+	case opts.mode == config.ModeOptIn && !isTrue(opts.enabled):
+		return e.notOptedIn()
+	case e.passesThrough(e.target.Excludes), e.inVirtualName():
 		return because(Disabled, "part of the subPath is a name that the agent excludes (see the setting and the annotation exclude)")
-	case f.invalid != nil:
-		return *f.invalid
-	case r.Pod.OnlyLooks:
+	case opts.invalid != nil:
+		return *opts.invalid
+	case e.Pod.OnlyLooks:
 		return because(ReadOnly, "the kubectl plugin's pod only looks at it")
-	case r.Volume.ReadOnly: // Kubelet does not enforce it, but it is the admin's word.
+	case e.Volume.ReadOnly: // Kubelet does not enforce it, but it is what the admin has asked for.
 		return because(ReadOnly, "the PersistentVolume is marked readOnly")
-	case r.MountReadOnly, r.ReadOnly() && f.pin() == nil && !r.Pod.Helper:
+	case e.MountReadOnly, e.ReadOnly() && !pinned && !e.Pod.Helper:
 		return because(ReadOnly, "the pod mounts the volume read-only")
-	case r.Pod.FSGroup == nil && f.pin() == nil && f.owner == nil && !r.followsTop(f):
-		return r.noGroup(f, g, nil)
-	case r.habits().appliesGroup && !takenOver:
-		return r.unlessTakenOver(LeftToDriver, "the driver applies the group itself")
-	case r.driverForbidsGroup() && r.onVolume().owner == nil: // The policy says nothing of owners, and the admin does.
-		return r.policyNone()
-	case r.kubeletWalks() && (!r.Shared() || !r.KubeletDone):
-		return r.leftToKubelet()
-	case r.ForcesIdentity():
-		return r.identityForced()
-	case r.habits().forgetsTop && !takenOver && f.pin() == nil:
-		return r.topForgotten(g)
-	case !r.Shared():
-		return r.unlessTakenOver(NotShared, "the PersistentVolume is not ReadWriteMany")
-	case r.namesUnmappedID():
-		return r.cannotStart(NoGroup)
+	case namesNoID && !e.followsTop():
+		return e.noGroup()
+	case e.traits().appliesGroup && !e.isTakenOver():
+		return e.unlessTakenOver(LeftToDriver, "the driver applies the group itself")
+	case e.driverForbidsGroup() && e.onVolume().owner == nil: // fsGroupPolicy None does not forbid an owner that an admin has set.
+		return e.policyNone()
+	case e.kubeletWalks() && (!e.Shared() || !e.KubeletDone):
+		return e.leftToKubelet()
+	case e.forcesIdentity():
+		return e.identityForced()
+	case e.traits().forgetsTop && !e.isTakenOver() && !pinned:
+		return e.topForgotten()
+	case !e.Shared():
+		return e.unlessTakenOver(NotShared, "the PersistentVolume is not ReadWriteMany")
+	case e.namesUnmappedID():
+		return e.cannotStart(NoGroup)
 	default:
 		return because(Pending, "its top directory has not been checked yet")
 	}
 }
 
-func (r Request) decideWithTop(f inForce, g goal, top *Observation) Verdict {
-	finished, regroups := top.Finished(g.Target), top.GID != g.Group && !g.KeepTop
-	// Only a pod's start hands a scope over, or opens what was closed after the last one.
-	finishesForKubelet := r.kubeletWasRefused(top) && top.HasRootsGroup()
-	mayTake := g.source == fromPin || (f.handsOver() || finishesForKubelet) && !r.Served
-	mayReopen := !r.Served || g.Owner != nil || f.owner == nil && (g.source == fromPin || isTrue(f.maintain))
-	loser := r.loserOfTop(top, g.Target)
+// decideWithTop has the rows for a scope that the API leaves Pending, once its top has been probed.
+func (e *evaluation) decideWithTop() Verdict {
+	top, target := e.top, e.target
+	finished := top.Finished(target)
+	changesGroup := top.GID != target.Group && !target.KeepTop
+	isPrivate := e.private(top, target) && !target.KeepGroup
+
+	// These three are nil unless the claim's other pods and PersistentVolumes have been looked up.
+	otherPin := e.otherVolume(options.pin, top.GID)
+	otherOwner := e.otherVolume(options.ownerID, top.UID)
+	loser := e.loserOfTop(top, target)
+	mayLockOut := e.source == fromPin || target.Rule == perms.Kubelet
 
 	switch {
 	case !top.IsDir:
 		return because(Disabled, "the subPath is a single file")
-	case g.source == noSource && r.lacksUser(f, g):
-		return r.noSingleUser(f)
-	case g.source == noSource && g.Owner == nil, !finished && !r.mayBegin(g):
-		return r.noGroup(f, g, top)
-	case finished && !r.Rescan:
-		return upToDate(top.Top, g)
+	case e.source == noSource && e.lacksUser():
+		return e.noSingleUser()
+	case e.source == noSource && target.Owner == nil, !finished && !e.causesFirstPass():
+		return e.noGroupForTop()
+	case finished && !e.Rescan:
+		return e.upToDate()
 	case top.Export == perms.ExportSquashesAll:
 		return sharesOneUser(top.Top)
-	case !finished && top.HoldsData && r.NeedsNoPass():
-		return r.rootNeedsNothing(top.Top, g.Group)
-	case regroups && r.claimed(top) && !mayTake:
-		return r.groupConflict(top.Top, g.Group)
-	case g.Rule == perms.Safe && (top.ExtendedACL || r.private(top, g.Target) && !g.KeepGroup):
-		return r.leftPrivate(top, g.Target)
-	case g.closed && !g.KeepGroup:
-		return closedHome(top.Top)
-	case !regroups && top.Mode&groupBits != groupBits && !mayReopen:
-		return closedAfterStart(top.Top)
-	case regroups && g.source == fromPin && r.groupRival(top.Attrs) != nil:
-		return r.pinnedTwice(top.Top, g.Group, r.groupRival(top.Attrs))
-	case g.Owner.Takes(top.UID) && r.ownerRival(top.Attrs) != nil:
-		return r.ownedTwice(top.Top, g.Owner.UID, r.ownerRival(top.Attrs))
-	case regroups && !g.overrulesBystanders() && loser != nil:
-		return r.inUse(top.Top, g.Group, *loser)
-	case !f.consented && !r.needsNoConsent(top, g.Target):
-		return r.needsConsent(top.Top, g.Target)
-	case f.mode == config.ModeAudit:
-		return r.wouldFix(f, top.Top, g.Target)
-	case r.Pod.Helper && !finished: // It may have a preview, but no first pass.
-		return r.awaitsPod(top.Top, g.Target)
+	case !finished && top.HoldsData && e.NeedsNoPass():
+		return e.rootNeedsNothing()
+	case changesGroup && e.hasGroupAlready(top) && !e.mayTakeFromGroup():
+		return e.groupConflict()
+	case target.Rule == perms.Safe && (top.ExtendedACL || isPrivate):
+		return e.leftPrivate()
+	case e.closedByOwner && !target.KeepGroup:
+		return e.closedHome()
+	case !changesGroup && top.Mode&groupBits != groupBits && !e.mayReopen():
+		return e.closedAfterStart()
+	case changesGroup && e.source == fromPin && otherPin != nil:
+		return e.pinnedTwice(otherPin)
+	case target.Owner.Takes(top.UID) && otherOwner != nil:
+		return e.ownedTwice(otherOwner)
+	case changesGroup && !mayLockOut && loser != nil:
+		return e.inUse(*loser)
+	case !e.opts.consented && !e.needsNoConsent():
+		return e.needsConsent()
+	case e.opts.mode == config.ModeAudit:
+		return e.wouldFix()
+	case e.Pod.Helper && !finished: // The plugin's pod may have a preview, but no first pass.
+		return e.awaitsPod()
 	default:
-		return r.fixing(top.Top, g.Target)
+		return e.fixing()
 	}
+}
+
+// causesFirstPass reports whether the pod is a reason to change an unfinished scope. It is
+// not if it only follows the group or the owner that the top has, as a reader under maintain does.
+func (e *evaluation) causesFirstPass() bool {
+	if e.source != noSource && e.source != fromTop {
+		return true
+	}
+	owner := e.target.Owner
+	return owner != nil && (owner.All || e.runsAsOwner())
+}
+
+// lacksUser reports whether the scope is to go to the pod's runAsUser, and the pod names no single one.
+func (e *evaluation) lacksUser() bool {
+	ownerIsUnresolved := e.opts.owner != nil && e.target.Owner == nil
+	return ownerIsUnresolved && e.suppliesIDs() && e.runAsUser() == nil
+}
+
+// mayTakeFromGroup reports whether a pass may take the scope from the group that has it. A pin always may.
+// A hand-over, or completing a walk that root squash has refused kubelet, may only as the pod starts.
+// Two running pods would otherwise take the scope from each other for ever.
+func (e *evaluation) mayTakeFromGroup() bool {
+	if e.source == fromPin {
+		return true
+	}
+	completesForKubelet := e.kubeletWasRefused() && e.top.HasRootsGroup()
+	return !e.Served && (e.opts.handsOver() || completesForKubelet)
+}
+
+// mayReopen reports whether a pass may go ahead on a top that has the right group, but was closed to it, as by chmod 700.
+// Once the pod has started, its program may have done that on purpose, so it takes an option that asks for a pass.
+func (e *evaluation) mayReopen() bool {
+	switch {
+	case !e.Served, e.target.Owner != nil:
+		return true
+	case e.opts.owner != nil:
+		return false
+	default:
+		return e.source == fromPin || isTrue(e.opts.maintain)
+	}
+}
+
+// needsNoConsent reports whether a static volume is plainly new. Either it is Untouched, or it was at the
+// pod's start, is still empty, and has since been given only the IDs that the agent would give it.
+func (e *evaluation) needsNoConsent() bool {
+	top, owner := e.top, e.target.Owner
+	if e.Untouched(top) {
+		return true
+	}
+	hasTargetOwner := top.IsRoots() || owner != nil && top.UID == owner.UID
+	hasTargetIDs := hasTargetOwner && top.GID == e.target.Group
+	return e.FoundUntouched && !top.HoldsData && hasTargetIDs
 }

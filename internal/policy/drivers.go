@@ -8,10 +8,12 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 )
 
-// habits is how a driver differs from plain POSIX storage. Most have none.
-type habits struct {
+// driverTraits says how a driver differs from plain POSIX storage. Most have none.
+type driverTraits struct {
 	// appliesGroup is the capability VOLUME_MOUNT_GROUP, which only kubelet can ask a driver about.
 	appliesGroup bool
+	// nfs says that it always mounts over NFS.
+	nfs bool
 	// oneIdentity says that all pods reach the storage with the mount's credentials, unless it is mounted over NFS.
 	oneIdentity bool
 	// accessPoint returns the ID of the access point that replaces every caller's identity, or "" if there is none.
@@ -28,24 +30,24 @@ type habits struct {
 	sharedHandles bool
 }
 
-// habitsOf is the one table of all that is particular to a driver. The name is in lower case.
-func habitsOf(driver string) habits {
+// traitsOf is the one table of all that is particular to a driver. The name is in lower case.
+func traitsOf(driver string) driverTraits {
 	switch driver {
 	case "blob.csi.azure.com", "file.csi.azure.com", "gcsfuse.csi.storage.gke.io", "s3.csi.aws.com", "smb.csi.k8s.io":
 		// Kubelet hands them the fsGroup, which they turn into a mount option or apply themselves.
-		return habits{appliesGroup: true, oneIdentity: true}
+		return driverTraits{appliesGroup: true, oneIdentity: true}
 
 	case "lustre.csi.storage.gke.io":
 		// It gives the fsGroup to the top directory.
-		return habits{appliesGroup: true}
+		return driverTraits{appliesGroup: true}
 
 	case "efs.csi.aws.com":
 		// Behind an access point every pod is the owner, even of 0700 50001:50001, and root cannot chown.
-		return habits{accessPoint: efsAccessPoint, locate: locateEFS}
+		return driverTraits{nfs: true, accessPoint: efsAccessPoint, locate: locateEFS}
 
 	case "seaweedfs-csi-driver":
 		// Each mount shows its root as 0777 0:0, so a second group would take the first one's files.
-		return habits{forgetsTop: true}
+		return driverTraits{forgetsTop: true}
 
 	case "csi.juicefs.com":
 		// The client makes these up, and they ignore chown and chmod. Under prefix-internal they begin with .jfs.
@@ -54,28 +56,28 @@ func habitsOf(driver string) habits {
 			".jfs.accesslog", ".jfs.config", ".jfs.control", ".jfs.stats", ".jfs.trash",
 		}
 		// Under pathPattern it takes over a directory that exists: the root, if the pattern comes to nothing.
-		return habits{virtualNames: virtualNames, staticKind: directoryInAttribute("subpath")}
+		return driverTraits{virtualNames: virtualNames, staticKind: directoryInAttribute("subpath")}
 
 	case "csi.trident.netapp.io":
-		return habits{staticKind: tridentKind}
+		return driverTraits{staticKind: tridentKind}
 
 	case "spectrumscale.csi.ibm.com":
-		return habits{staticKind: storageScaleKind}
+		return driverTraits{staticKind: storageScaleKind}
 
 	case cluster.NFSDriver:
 		// Under pathPattern, nfs-subdir-external-provisioner takes over a directory that exists.
-		return habits{staticKind: func(r Request) string { return r.directoryKind(r.Volume.Handle) }, locate: locateInTreeNFS}
+		return driverTraits{nfs: true, staticKind: directoryInHandle, locate: locateInTreeNFS}
 
 	case "nfs.csi.k8s.io":
 		// So does csi-driver-nfs under subDir.
-		return habits{staticKind: directoryInAttribute("subdir"), locate: locateNFS}
+		return driverTraits{nfs: true, staticKind: directoryInAttribute("subdir"), locate: locateNFS}
 
 	case "fsx.csi.aws.com":
 		// The handle is the file system's ID. The directory is in the attributes or the mount options.
-		return habits{sharedHandles: true}
+		return driverTraits{sharedHandles: true}
 
 	default:
-		return habits{}
+		return driverTraits{}
 	}
 }
 
@@ -104,57 +106,43 @@ func storageScaleKind(r Request) string {
 	}
 }
 
+func directoryInHandle(r Request) string { return directoryKind(r.Volume, r.Volume.Handle) }
+
 func directoryInAttribute(key string) func(Request) string {
 	return func(r Request) string {
 		directory, known := r.Volume.Attributes[key]
 		if !known {
 			return ""
 		}
-		return r.directoryKind(directory)
+		return directoryKind(r.Volume, directory)
 	}
 }
 
 // directoryKind takes a directory for new only if it is named for its PersistentVolume.
-func (r Request) directoryKind(directory string) string {
-	if strings.Contains(directory, r.Volume.Name) {
+func directoryKind(volume *cluster.Volume, directory string) string {
+	if strings.Contains(directory, volume.Name) {
 		return ""
 	}
 	return "a volume that may reuse an existing directory"
 }
 
-func (r Request) habits() habits { return habitsOf(strings.ToLower(r.Volume.Driver)) }
+func (r Request) traits() driverTraits { return traitsOf(strings.ToLower(r.Volume.Driver)) }
 
 func (r Request) inVirtualName() bool {
 	first, _, _ := strings.Cut(r.SubPath, "/")
-	return slices.Contains(r.habits().virtualNames, first)
+	return slices.Contains(r.traits().virtualNames, first)
 }
 
 func (r Request) accessPoint() string {
-	if find := r.habits().accessPoint; find != nil {
+	if find := r.traits().accessPoint; find != nil {
 		return find(r.Volume)
 	}
 	return ""
 }
 
-// ForcesIdentity reports whether the server replaces every caller's identity, so
-// that owners and modes do not tell what a pod can do.
-func (r Request) ForcesIdentity() bool {
-	if r.accessPoint() == "" {
-		return false
-	}
-	// An access point that was made by hand need not have an identity. Only its admin knows.
-	return !r.Volume.Static || !r.driverIn(r.Settings.TakeOverDrivers)
-}
-
-// modesDecide reports whether a pod's own IDs and an entry's mode settle its
-// access, as far as the API shows.
-func (r Request) modesDecide() bool {
-	overridesIdentity := func(option string) bool { return option == "noperm" || strings.HasPrefix(option, "sec=krb5") }
-	return !r.hasOneIdentity() && !r.ForcesIdentity() && !slices.ContainsFunc(r.mountOptions(), overridesIdentity)
-}
-
-func (r Request) mountOptions() []string {
-	return strings.Split(strings.Join(r.Volume.MountOptions, ","), ",")
+// splitMountOptions splits entries such as "hard,noperm".
+func splitMountOptions(volume *cluster.Volume) []string {
+	return strings.Split(strings.Join(volume.MountOptions, ","), ",")
 }
 
 // Static reports whether the volume may hold data that is older than its claim,
@@ -169,7 +157,7 @@ func (r Request) StaticKind() string {
 	if source := r.Volume.PopulatedFrom; source != "" && source != r.Claim.DataSource {
 		return "a volume that was populated for another claim"
 	}
-	if kind := r.habits().staticKind; kind != nil {
+	if kind := r.traits().staticKind; kind != nil {
 		return kind(r)
 	}
 	return ""
@@ -182,14 +170,14 @@ func (r Request) StorageID(handle string) string {
 	if id := r.accessPoint(); id != "" && !strings.Contains(handle, id) {
 		return handle + " " + id
 	}
-	if !r.habits().sharedHandles {
+	if !r.traits().sharedHandles {
 		return handle
 	}
 	var settings []string
 	for key, value := range r.Volume.Attributes {
 		settings = append(settings, key+"="+strings.Trim(value, "/"))
 	}
-	for _, option := range r.mountOptions() {
+	for _, option := range splitMountOptions(r.Volume) {
 		if strings.Contains(option, "=") { // A flag, such as flock, names no directory.
 			settings = append(settings, option)
 		}

@@ -11,7 +11,7 @@ import (
 // hasOneIdentity reports whether all pods reach the storage with the mount's credentials.
 func (r Request) hasOneIdentity() bool {
 	isSMB := slices.Contains([]string{"cifs", "smb3"}, r.FileSystem)
-	return isSMB || r.habits().oneIdentity && !strings.EqualFold(r.Volume.Attributes["protocol"], "nfs")
+	return isSMB || r.traits().oneIdentity && !strings.EqualFold(r.Volume.Attributes["protocol"], "nfs")
 }
 
 // OwnerSetting returns the setting that makes the pod's user the owner on such storage. No pass can.
@@ -25,7 +25,7 @@ func (r Request) OwnerSetting() (Remedy, bool) {
 	}
 	remedy := Remedy{Kind: OnServer, For: Admin}
 	switch {
-	case r.ForcesIdentity():
+	case r.forcesIdentity():
 		remedy.Action = fmt.Sprintf("As an admin, set the StorageClass's parameters uid: %q and gid: %q, and move the data to a new claim", user, group)
 		remedy.Effect = "An access point's user cannot be changed, and owns all that any pod creates."
 	case r.hasOneIdentity():
@@ -33,4 +33,21 @@ func (r Request) OwnerSetting() (Remedy, bool) {
 		remedy.Effect = "This storage takes owners and modes from its mount options."
 	}
 	return remedy, remedy.Action != ""
+}
+
+// forcesIdentity reports whether the server replaces every caller's identity, so
+// that owners and modes do not tell what a pod can do.
+func (r Request) forcesIdentity() bool {
+	if r.accessPoint() == "" {
+		return false
+	}
+	// An access point that was made by hand need not have an identity. Only its admin knows.
+	return !r.Volume.Static || !r.isTakenOver()
+}
+
+// modesDecide reports whether a pod's own IDs and an entry's mode settle its
+// access, as far as the API shows.
+func (r Request) modesDecide() bool {
+	overridesIdentity := func(option string) bool { return option == "noperm" || strings.HasPrefix(option, "sec=krb5") }
+	return !r.hasOneIdentity() && !r.forcesIdentity() && !slices.ContainsFunc(splitMountOptions(r.Volume), overridesIdentity)
 }

@@ -1,7 +1,6 @@
 package policy
 
 import (
-	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
@@ -22,20 +21,20 @@ const (
 	SkipNoFSType   Skip = "no fsType"
 )
 
-// KubeletSkip is kubelet's own table, for a volume that is not read-only.
+// KubeletSkip returns why kubelet does not apply the fsGroup to a volume that is not read-only. It mirrors kubelet's own rules.
 func (r Request) KubeletSkip() Skip {
 	switch {
 	case r.Pod.FSGroup == nil:
 		return SkipNoFSGroup
 	case r.Volume.Driver == cluster.NFSDriver:
 		return SkipNFS
-	case r.habits().appliesGroup:
+	case r.traits().appliesGroup:
 		return SkipDriversJob
 	case r.DriverPolicy == storagev1.NoneFSGroupPolicy:
 		return SkipPolicyNone
 	case r.DriverPolicy == storagev1.FileFSGroupPolicy:
 		return NotSkipped
-	case !r.hasMode(corev1.ReadWriteOnce) && !r.hasMode(corev1.ReadWriteOncePod):
+	case !r.isReadWriteOnce():
 		return SkipAccessMode
 	case r.Volume.FSType == "":
 		return SkipNoFSType
@@ -52,16 +51,21 @@ func (r Request) kubeletWalks() bool {
 // GroupIsKubelets reports whether kubelet gives the volume to the fsGroup of each pod that
 // starts, be it this pod or only others. The agent then follows the group that the top has.
 func (r Request) GroupIsKubelets() bool {
-	underFile := r.DriverPolicy == storagev1.FileFSGroupPolicy && !r.habits().appliesGroup
+	underFile := r.DriverPolicy == storagev1.FileFSGroupPolicy && !r.traits().appliesGroup
 	return underFile || r.KubeletSkip() == NotSkipped
 }
 
-// kubeletOverrules reports whether a pin or a hand-over would fight with kubelet. For a pod
-// without an fsGroup a pin still acts, until the top shows that another group was given the scope.
-func (r Request) kubeletOverrules(f inForce, top *Observation) bool {
-	if f.group == nil || !r.GroupIsKubelets() {
+// kubeletOverrules reports whether kubelet would undo a pin or a hand-over. For a pod without
+// an fsGroup a pin still acts, until the top shows that kubelet has given the scope to another group.
+func (e *evaluation) kubeletOverrules() bool {
+	if e.opts.group == nil || !e.GroupIsKubelets() {
 		return false
 	}
-	givenToAnother := top != nil && top.Marked() && top.GID != f.group.ID
-	return r.Pod.FSGroup != nil || givenToAnother
+	givenToAnother := e.top != nil && e.top.Marked() && e.top.GID != e.opts.group.ID
+	return e.Pod.FSGroup != nil || givenToAnother
+}
+
+// driverForbidsGroup reports whether the CSIDriver asks that no group be applied.
+func (r Request) driverForbidsGroup() bool {
+	return r.DriverPolicy == storagev1.NoneFSGroupPolicy && !r.isTakenOver()
 }

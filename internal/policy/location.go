@@ -21,7 +21,7 @@ func (l Location) String() string { return l.Server + ":" + cmp.Or(l.Path, "/") 
 // LocationOf finds a volume's data. Where a driver's attributes are not known, its handle stands for it.
 func LocationOf(volume *cluster.Volume) Location {
 	r := Request{Volume: volume}
-	if locate := r.habits().locate; locate != nil {
+	if locate := r.traits().locate; locate != nil {
 		if server, directory := locate(volume); server != "" {
 			return Location{strings.ToLower(server), strings.TrimSuffix(path.Clean("/"+directory), "/")}
 		}
@@ -41,7 +41,7 @@ func locateNFS(v *cluster.Volume) (server, directory string) {
 	return v.Attributes["server"], v.Attributes["share"] + "/" + v.Attributes["subdir"]
 }
 
-// locateEFS knows no directory behind an access point. Only the server does.
+// locateEFS returns nothing for an access point, since only the server knows which directory it leads to.
 func locateEFS(v *cluster.Volume) (server, directory string) {
 	if efsAccessPoint(v) != "" {
 		return "", ""
@@ -52,7 +52,7 @@ func locateEFS(v *cluster.Volume) (server, directory string) {
 
 // efsAccessPoint also finds one in the mount options, which the driver puts in lower case.
 func efsAccessPoint(v *cluster.Volume) string {
-	for _, option := range (Request{Volume: v}).mountOptions() {
+	for _, option := range splitMountOptions(v) {
 		if id, found := strings.CutPrefix(strings.ToLower(option), "accesspoint="); found {
 			return id
 		}

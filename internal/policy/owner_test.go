@@ -226,7 +226,7 @@ func TestAUserIDMakesBystandersOfTheGroupToo(t *testing.T) {
 	if newScene(teammate, data, onVolume("owner", "26")).losers(before, after) != 1 {
 		t.Error("a teammate who has lost a file is not warned")
 	}
-	if target := newScene(teammate, data, ownedByPod).decide().Target; AsksForMore(target) {
+	if target := newScene(teammate, data, ownedByPod).decide().Target; mayLockOutOthers(target) {
 		t.Errorf("runAsUser takes nothing from a teammate: %+v", target)
 	}
 }

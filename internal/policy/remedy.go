@@ -58,7 +58,7 @@ type Remedy struct {
 	// ID is the group or the user that the kind is about, and Path the subPath.
 	ID   uint32 `json:"id,omitempty"`
 	Path string `json:"path,omitempty"`
-	// Action is a sentence without its full stop. Command does it, but for any change to the pod.
+	// Action is a sentence without its full stop. Command carries it out, except for any change to the pod.
 	Action  string `json:"action"`
 	Command string `json:"command,omitempty"`
 	// Effect is whole sentences on what else it opens or takes.
@@ -72,8 +72,8 @@ func (r Remedy) String() string {
 	return strings.TrimSpace(r.Action + ": `" + r.Command + "`. " + r.Effect)
 }
 
-// offering puts remedies into a verdict. One that the verdict has already comes before the first that changes files.
-func (v Verdict) offering(remedies []Remedy) Verdict {
+// withRemedies puts remedies into a verdict. One that the verdict has already comes before the first that changes files.
+func (v Verdict) withRemedies(remedies []Remedy) Verdict {
 	var lines []string
 	for _, remedy := range remedies {
 		lines = append(lines, remedy.String())
@@ -146,34 +146,35 @@ func (d Denial) isSquashed() bool {
 // Remedies applies each candidate to the facts, and returns those that then let the pod in.
 // First is what the tenant can do and widens least. There is always one, if only by hand.
 func (r Request) Remedies(d Denial) []Remedy {
-	d.ofAnyContainer = r.isLetIn(d, nil, false)
+	// If no container is certain to be denied, the denial is of one whose user is not known.
+	d.ofAnyContainer = r.isLetIn(d)
 	if setting, decidesOnOwners := r.OwnerSetting(); decidesOnOwners {
 		changesFiles := func(c candidate) bool { return c.newPod == nil || c.annotations != nil }
 		newPods := slices.DeleteFunc(r.ordinaryCandidates(d), changesFiles)
-		return slices.Concat(r.thatWork(d, newPods), []Remedy{setting}, r.thatWork(d, r.asItsOwner(d)))
+		return slices.Concat(r.working(d, newPods), []Remedy{setting}, r.working(d, r.asItsOwner(d)))
 	}
-	if rescan := r.thatWork(d, []candidate{unchanged()}); len(rescan) > 0 && len(d.Entries) > 0 {
-		return slices.Concat(rescan, r.thatWork(d, r.maintaining()), onServer(d.first())) // All else opens more, to no purpose.
+	if rescan := r.working(d, []candidate{unchanged()}); len(rescan) > 0 && len(d.Entries) > 0 {
+		return slices.Concat(rescan, r.working(d, r.maintaining()), serverRemedy(d.first())) // A rescan is enough, and any other remedy would open more.
 	}
 	var tenants, admins []Remedy
-	for _, remedy := range r.thatWork(d, r.ordinaryCandidates(d)) {
+	for _, remedy := range r.working(d, r.ordinaryCandidates(d)) {
 		if remedy.For == Tenant {
 			tenants = append(tenants, remedy)
 		} else {
 			admins = append(admins, remedy)
 		}
 	}
-	asOwner, ownerByID := r.thatWork(d, r.asItsOwner(d)), r.thatWork(d, r.ownerByID(d.Top))
-	byHand, openAll := []Remedy{r.byHand(d)}, r.thatWork(d, []candidate{kubeletRule()})
-	server := onServer(d.first())
-	if d.first().UID == 0 { // There is no user to ask.
+	asOwner, ownerByID := r.working(d, r.asItsOwner(d)), r.working(d, r.ownerByID(d.Top))
+	byHand, openAll := []Remedy{r.byHand(d)}, r.working(d, []candidate{kubeletRule()})
+	server := serverRemedy(d.first())
+	if d.first().UID == 0 { // Root owns it, so there is no user to run as or to ask.
 		return slices.Concat(tenants, admins, ownerByID, server, byHand, openAll)
 	}
 	return slices.Concat(tenants, admins, asOwner, byHand, ownerByID, server, openAll)
 }
 
-// thatWork keeps the first of each kind.
-func (r Request) thatWork(d Denial, candidates []candidate) (remedies []Remedy) {
+// working tries candidates, and returns the first of each kind that works.
+func (r Request) working(d Denial, candidates []candidate) (remedies []Remedy) {
 	for _, c := range candidates {
 		if slices.ContainsFunc(remedies, func(found Remedy) bool { return found.Kind == c.kind }) {
 			continue
@@ -185,8 +186,8 @@ func (r Request) thatWork(d Denial, candidates []candidate) (remedies []Remedy) 
 	return remedies
 }
 
-// remedyOf words a candidate, with what its trial has added.
-func (r Request) remedyOf(c candidate, t trial) Remedy {
+// remedyOf words a candidate, with the extra steps that it needs.
+func (r Request) remedyOf(c candidate, t extraSteps) Remedy {
 	annotations := t.annotations(c)
 	remedy := Remedy{Kind: c.kind, For: Tenant, ID: c.id, Action: c.action, Command: r.command(annotations...), Effect: c.effect}
 	if t.byPlugin {
@@ -209,12 +210,13 @@ func (r Request) remedyOf(c candidate, t trial) Remedy {
 	if t.actsAsOwner {
 		remedy.Effect += " This goes round the server's root squash."
 	}
-	if t.audits {
+	if t.endsAudit {
 		remedy.Effect += " An admin must also end the agent's Audit mode."
 	}
-	if c.kind == TakeOver || r.needsAdmin(annotations) {
+	if c.kind == TakeOver || slices.ContainsFunc(annotations, r.needsVolume) {
 		remedy.For, remedy.Action = Admin, "as an admin, "+remedy.Action
 	}
-	remedy.Action, remedy.Effect = strings.ToUpper(remedy.Action[:1])+remedy.Action[1:], strings.TrimSpace(remedy.Effect)
+	remedy.Action = strings.ToUpper(remedy.Action[:1]) + remedy.Action[1:]
+	remedy.Effect = strings.TrimSpace(remedy.Effect)
 	return remedy
 }

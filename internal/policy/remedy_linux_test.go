@@ -205,10 +205,10 @@ func (s site) apply(remedy Remedy) {
 
 // denial returns what a verdict is about.
 func (s site) denial(v Verdict, c Checked) Denial {
-	d, sorted := s.DenialByTop(c.Top), s.sortFindings(c)
+	d, sorted := s.DenialByTop(c.Top), s.classify(c)
 	d.Entries = map[string][]Entry{
 		"root's entries": sorted.roots, "all entries": sorted.closedInTop[:min(len(sorted.closedInTop), 1)],
-		"a pass cures": slices.Concat(sorted.grave, sorted.mild), "a pin opens": sorted.pinOpens,
+		"a pass cures": slices.Concat(sorted.serious, sorted.minor), "a pin opens": sorted.pinOpens,
 		"another group's entries": sorted.anotherGroups,
 	}[v.Key]
 	d.NothingElse = v.Key == "all entries"

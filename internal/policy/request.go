@@ -29,7 +29,7 @@ type Request struct {
 	FileSystem string
 	// Rescan asks whether a pass is allowed although the top is finished.
 	Rescan bool
-	// Served says that the pod has had its start: the top was open to its group once its containers ran.
+	// Served says that the pod's start is over: its containers have run while the top was open to its group.
 	Served bool
 	// FoundUntouched says that the pod's start found the scope Untouched.
 	FoundUntouched bool
@@ -39,13 +39,13 @@ type Request struct {
 	RescanRequested bool
 	// KubeletDone says that this node's kubelet has finished its own walk for the pod, if it makes one.
 	KubeletDone bool
-	// TopRefused says that the server has refused a pass the top, and the pass has gone on below it.
+	// TopRefused says that the server did not let a pass change the top, and that the pass went on below it.
 	TopRefused bool
-	// Neighbours is nil until they have been looked up.
+	// Neighbours has the other pods and PersistentVolumes. It is nil until they have been looked up.
 	Neighbours *Neighbours
 }
 
-// The bits of a top directory that matter.
+// A pass gives a top directory setgid and shared.
 const (
 	setgid    perms.Mode = 0o2000
 	shared    perms.Mode = 0o770
@@ -71,6 +71,11 @@ func (o Observation) Marked() bool { return o.Mode&(setgid|shared) == setgid|sha
 
 // VolumeMarked is Marked for the root of a subPath's volume.
 func (o Observation) VolumeMarked() bool { return o.VolumeMode&(setgid|shared) == setgid|shared }
+
+// closedToAll reports whether only the owner has any access.
+func (o Observation) closedToAll() bool { return o.Mode&0o077 == 0 }
+
+func (o Observation) isEmptyAndRoots() bool { return !o.HoldsData && o.IsRoots() }
 
 // SubPathScopes returns the pod's mounts of a claim that are scopes of their own:
 // those of a subPath that one of its containers can write to or, if none can write
@@ -98,12 +103,19 @@ func (r Request) ReadOnly() bool {
 	return r.MountReadOnly || r.Volume.ReadOnly || len(r.Pod.WritableMounts(r.Claim.Name)) == 0
 }
 
-// Shared reports whether the volume is of a kind that the agent looks after, whatever this pod asks. An NFS
-// export is shared whatever the claim says, and charts ask for ReadWriteOnce by default.
+// Shared reports whether the volume is of a kind that the agent handles, whatever this pod asks. An NFS
+// export is shared whatever the claim says, and Helm charts ask for ReadWriteOnce by default.
 func (r Request) Shared() bool {
-	isWritable := r.hasMode(corev1.ReadWriteOnce) || r.hasMode(corev1.ReadWriteOncePod)
-	return r.hasMode(corev1.ReadWriteMany) || r.OnNFS() && isWritable || r.driverIn(r.Settings.TakeOverDrivers)
+	isWritableNFS := r.onNFS() && r.isReadWriteOnce()
+	return r.hasMode(corev1.ReadWriteMany) || isWritableNFS || r.isTakenOver()
 }
+
+func (r Request) isReadWriteOnce() bool {
+	return r.hasMode(corev1.ReadWriteOnce) || r.hasMode(corev1.ReadWriteOncePod)
+}
+
+// isTakenOver reports whether the setting takeOverDrivers lists the volume's driver.
+func (r Request) isTakenOver() bool { return r.driverIn(r.Settings.TakeOverDrivers) }
 
 func (r Request) driverIn(lowerCase []string) bool {
 	return slices.Contains(lowerCase, strings.ToLower(r.Volume.Driver))
@@ -118,15 +130,16 @@ func (r Request) passesThrough(match func(name string) bool) bool {
 	return r.SubPath != "" && slices.ContainsFunc(strings.Split(r.SubPath, "/"), match)
 }
 
-// claimed leaves out a new directory, whose group and setgid come from the one
-// that it was made in: a subPath that kubelet made, or a provisioner's directory
-// whose group is root or cannot even write.
-func (r Request) claimed(top *Observation) bool {
+// hasGroupAlready reports whether the top belongs to a group, which then keeps the scope. That is
+// not so for a new directory, which has only inherited its group and setgid from its parent: a
+// subPath that kubelet made, or a provisioner's directory whose group is root or cannot even write.
+func (r Request) hasGroupAlready(top *Observation) bool {
 	return top.Claimed() && !top.Provisioned() && !r.isNewSubPath(top)
 }
 
+// isNewSubPath reports whether the scope is a subPath as kubelet creates it: empty, root's, and in the volume's group.
 func (r Request) isNewSubPath(top *Observation) bool {
-	return r.SubPath != "" && !top.HoldsData && top.IsRoots() && top.GID == top.VolumeGroup
+	return r.SubPath != "" && top.isEmptyAndRoots() && top.GID == top.VolumeGroup
 }
 
 func (r Request) private(top *Observation, target perms.Target) bool {
@@ -135,13 +148,5 @@ func (r Request) private(top *Observation, target perms.Target) bool {
 
 // Untouched reports whether the scope is a volume's root as a provisioner leaves it.
 func (r Request) Untouched(top *Observation) bool {
-	return r.SubPath == "" && !top.HoldsData && top.IsRoots() && top.HasRootsGroup()
+	return r.SubPath == "" && top.isEmptyAndRoots() && top.HasRootsGroup()
 }
-
-// needsNoConsent also holds for such a root that the agent has begun to fix, or whose driver has reset it since.
-func (r Request) needsNoConsent(top *Observation, target perms.Target) bool {
-	agentsOwner := top.IsRoots() || target.Owner != nil && top.UID == target.Owner.UID
-	return r.Untouched(top) || r.FoundUntouched && !top.HoldsData && agentsOwner && top.GID == target.Group
-}
-
-func (o Observation) closedToAll() bool { return o.Mode&0o077 == 0 }

@@ -59,7 +59,7 @@ type Verdict struct {
 	Remedy string
 	// More has the other remedies, one on a line. The record shows them, and an Event does not.
 	More string
-	// Key stands for a Cause that names modes, counts or files. See CauseKey.
+	// Key is set if Cause has details that change often, such as modes, counts or file names. See CauseKey.
 	Key string
 }
 
@@ -72,5 +72,5 @@ func (s State) NeedsSomeone() bool {
 	return slices.Contains([]State{InvalidAnnotation, GroupConflict, Private, NeedsConsent, Partial, Refused, Failed, Stalled, Drifted, NoAccess}, s)
 }
 
-// keepsPodOut reports whether a state leaves the top as it is, although the pod asks for it.
-func (s State) keepsPodOut() bool { return s == GroupConflict || s == Private || s == NeedsConsent }
+// declinesPass reports whether the pod asks for a pass in this state, and the agent leaves the scope as it is.
+func (s State) declinesPass() bool { return s == GroupConflict || s == Private || s == NeedsConsent }

@@ -1,7 +1,7 @@
 package policy
 
 import (
-	storagev1 "k8s.io/api/storage/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
@@ -14,125 +14,135 @@ const (
 	fromPin
 	fromPod     // Its fsGroup or, if it is given the scope, its runAsGroup.
 	fromKubelet // The one that kubelet has given the top, for this pod or a later one.
-	fromTop     // A finished top's, for a pod that brings none.
+	fromTop     // A finished top's, for a pod that has none.
 )
 
-// goal is what a scope should become for one pod.
-type goal struct {
-	perms.Target
-	source groupSource
-	// closed says that the top belongs to a user who keeps the group out, and that owner is set.
-	closed bool
+// setTarget works out what the scope should become. Without a top, it knows only what the pod and the options ask.
+func (e *evaluation) setTarget() {
+	e.target = perms.Target{
+		Rule:        *e.opts.rule,
+		Pinned:      e.opts.group != nil,
+		ACL:         isTrue(e.opts.acl),
+		RemoveACL:   isFalse(e.opts.acl),
+		SubPath:     e.SubPath != "",
+		Exclude:     e.Settings.Exclude,
+		ExcludeData: e.opts.exclude,
+		ActAsOwner:  isTrue(e.opts.actAsOwner) && e.onNFS(),
+		Owner:       e.chooseOwner(),
+	}
+	if e.SubPath == "" {
+		e.target.ExcludeAtTop = e.traits().virtualNames
+	}
+	e.target.Group, e.source = e.chooseGroup()
+	if e.top != nil {
+		e.adaptToTop()
+	} else if e.target.Owner != nil && e.source == noSource {
+		e.target.KeepGroup, e.target.ACL = true, false
+	}
 }
 
-// overrulesBystanders reports whether the group is applied even if a running pod loses access by it.
-func (g goal) overrulesBystanders() bool { return g.source == fromPin || g.Rule == perms.Kubelet }
+// adaptToTop sets the parts of the target that depend on the top as it is now.
+func (e *evaluation) adaptToTop() {
+	top, target := e.top, &e.target
+	e.closedByOwner = e.opts.owner != nil && e.ownerKeepsGroupOut()
+	target.AfterKubelet = e.GroupIsKubelets() && top.Export == perms.ExportRootIsOwner
 
-// goal works out the target. With a nil top, it knows only what the pod and the choices bring.
-func (r Request) goal(f inForce, top *Observation) goal {
-	g := goal{Target: perms.Target{
-		Rule:        *f.rule,
-		Pinned:      f.group != nil,
-		ACL:         isTrue(f.acl),
-		RemoveACL:   isFalse(f.acl),
-		SubPath:     r.SubPath != "",
-		Exclude:     r.Settings.Exclude,
-		ExcludeData: f.exclude,
-		ActAsOwner:  isTrue(f.actAsOwner) && r.OnNFS(),
-		Owner:       r.owner(f, top),
-	}}
-	if r.SubPath == "" {
-		g.ExcludeAtTop = r.habits().virtualNames
+	// A scope that may not be opened to a group, such as a home, can still be given an owner.
+	isPrivate := target.Rule == perms.Safe && e.private(top, *target) || top.KeepsMode(*target)
+	getsNoGroup := e.source == noSource || e.closedByOwner || isPrivate
+	if target.Owner != nil && getsNoGroup {
+		target.KeepGroup, target.ACL, target.Group = true, false, top.GID
 	}
-	g.Group, g.source = r.group(f, g.Owner, top)
-	g.closed = f.owner != nil && top != nil && r.closedByUser(top, g)
 
-	g.AfterKubelet = r.GroupIsKubelets() && top != nil && top.Export == perms.ExportRootIsOwner
+	// A top that the server will not change, such as 0777 0:0 under root squash, will do as it
+	// is if the group can work in it. Only a rescan tries it again.
+	isRefused := e.TopRefused && !e.RescanRequested
+	target.KeepTop = isRefused && top.Admits(target.Group) && !top.Finished(*target)
 
-	private := top != nil && (g.Rule == perms.Safe && r.private(top, g.Target) || top.KeepsMode(g.Target))
-	if g.Owner != nil && (g.source == noSource || g.closed || private) {
-		g.KeepGroup, g.ACL = true, false
-		if top != nil {
-			g.Group = top.GID
-		}
+	if e.opts.handsOver() {
+		target.SparedGroups = e.groupsToSpare(top, target.Group)
 	}
-	g.KeepTop = r.TopRefused && !r.RescanRequested && top != nil && top.Admits(g.Group) && !top.Finished(g.Target)
-	return g
 }
 
-// bringsIdentity reports whether the pod's own user and groups may be given to the scope.
-func (r Request) bringsIdentity() bool { return !r.Pod.Helper && !r.ReadOnly() }
+// suppliesIDs reports whether the pod's own user and groups may be given to the scope.
+func (e *evaluation) suppliesIDs() bool { return !e.Pod.Helper && !e.ReadOnly() }
 
-// followsTop reports whether the group and the owner that the top has been given count for any pod.
-func (r Request) followsTop(f inForce) bool { return r.Pod.Helper || isTrue(f.maintain) }
+// followsTop reports whether the group and the owner that the top has count for a pod that supplies none.
+func (e *evaluation) followsTop() bool { return e.Pod.Helper || isTrue(e.opts.maintain) }
 
-// driverForbidsGroup reports whether the CSIDriver asks that no group be applied.
-func (r Request) driverForbidsGroup() bool {
-	return r.DriverPolicy == storagev1.NoneFSGroupPolicy && !r.driverIn(r.Settings.TakeOverDrivers)
+// runsAsOwner reports whether the pod writes to the scope as the user who is to own it.
+func (e *evaluation) runsAsOwner() bool {
+	owner := e.target.Owner
+	return owner != nil && e.suppliesIDs() && ptr.Equal(e.runAsUser(), &owner.UID)
 }
 
-func (r Request) owner(f inForce, top *Observation) *perms.Owner {
-	switch {
-	case f.owner == nil:
-		return nil
-	case !f.owner.OfPod:
-		return &perms.Owner{UID: f.owner.ID, All: true}
-	case top != nil && top.UID != 0 && r.followsTop(f):
-		return &perms.Owner{UID: top.UID}
-	}
-	user := r.runAsUser()
-	if !r.bringsIdentity() || user == nil || *user == 0 || top != nil && top.UID != 0 && top.UID != *user {
+// chooseOwner returns nil if no owner is to change. Under "owner: runAsUser", the first user keeps a scope.
+func (e *evaluation) chooseOwner() *perms.Owner {
+	if e.opts.owner == nil {
 		return nil
 	}
-	return &perms.Owner{UID: *user}
+	if id := e.opts.ownerID(); id != nil {
+		return &perms.Owner{UID: *id, All: true}
+	}
+	topIsAUsers := e.top != nil && e.top.UID != 0
+	if topIsAUsers && e.followsTop() {
+		return &perms.Owner{UID: e.top.UID}
+	}
+	switch user := e.runAsUser(); {
+	case !e.suppliesIDs(), user == nil, *user == 0:
+		return nil
+	case topIsAUsers && e.top.UID != *user:
+		return nil
+	default:
+		return &perms.Owner{UID: *user}
+	}
 }
 
-func (r Request) group(f inForce, owner *perms.Owner, top *Observation) (uint32, groupSource) {
+// chooseGroup needs the target's Owner to be set.
+func (e *evaluation) chooseGroup() (uint32, groupSource) {
+	top := e.top
+	topIsMarked := top != nil && top.Marked()
 	switch {
-	case r.driverForbidsGroup() && r.onVolume().owner != nil:
+	case e.driverForbidsGroup() && e.onVolume().owner != nil:
 		return 0, noSource
-	case f.pin() != nil:
-		return *f.pin(), fromPin
-	case r.kubeletWasRefused(top):
-		return *r.Pod.FSGroup, fromPod
-	case r.kubeletWalks() && top != nil && top.Marked():
+	case e.opts.pin() != nil:
+		return *e.opts.pin(), fromPin
+	case e.kubeletWasRefused():
+		return *e.Pod.FSGroup, fromPod
+	case e.kubeletWalks() && topIsMarked:
 		return top.GID, fromKubelet
-	case r.kubeletWalks() && top != nil:
+	case e.kubeletWalks() && top != nil:
 		return 0, noSource
-	case r.Pod.FSGroup != nil && !r.Pod.Helper:
-		return *r.Pod.FSGroup, fromPod
-	}
-	// Nobody has asked for the runAsGroup, so it gives way to a group that has the scope.
-	if user, group := r.runAsUser(), r.runAsGroup(); owner != nil && r.bringsIdentity() && user != nil && *user == owner.UID && group != nil {
-		if top == nil || top.GID == *group || !r.claimed(top) {
-			return *group, fromPod
-		}
-	}
-	if top != nil && top.Marked() && r.followsTop(f) {
+	case e.Pod.FSGroup != nil && !e.Pod.Helper:
+		return *e.Pod.FSGroup, fromPod
+	case e.runsAsOwner() && e.mayUseRunAsGroup():
+		return *e.runAsGroup(), fromPod
+	case topIsMarked && e.followsTop():
 		return top.GID, fromTop
+	default:
+		return 0, noSource
 	}
-	return 0, noSource
 }
 
-// closedByUser reports whether a user's top keeps a group out that it was given to, or that
-// it belongs to. Only a pin to yet another group opens that, and not if it is closed to all.
-func (r Request) closedByUser(top *Observation, g goal) bool {
-	if top.IsRoots() || top.Mode&groupBits == groupBits {
+// mayUseRunAsGroup reports whether the pod's runAsGroup can stand in for an fsGroup.
+// Nobody has asked for that group, so it gives way to another that has the scope.
+func (e *evaluation) mayUseRunAsGroup() bool {
+	group := e.runAsGroup()
+	if group == nil {
 		return false
 	}
-	return top.closedToAll() || top.GID == g.Group || r.claimed(top) && g.source != fromPin
+	return e.top == nil || e.top.GID == *group || !e.hasGroupAlready(e.top)
 }
 
-// mayBegin reports whether the pod is a reason for a first pass, rather than one that only follows what was done.
-func (r Request) mayBegin(g goal) bool {
-	if g.source != noSource && g.source != fromTop {
+// ownerKeepsGroupOut reports whether the top is a user's, who has chosen not to give its group full
+// access, as with 0750 1000:100. Only a pin to another group opens such a top, and never one of mode 0700.
+func (e *evaluation) ownerKeepsGroupOut() bool {
+	switch top := e.top; {
+	case top.IsRoots(), top.Mode&groupBits == groupBits:
+		return false
+	case top.closedToAll(), top.GID == e.target.Group:
 		return true
+	default:
+		return e.hasGroupAlready(top) && e.source != fromPin
 	}
-	user := r.runAsUser()
-	return g.Owner != nil && (g.Owner.All || r.bringsIdentity() && user != nil && *user == g.Owner.UID)
-}
-
-// lacksUser reports whether the scope is to go to the pod's runAsUser, and the pod names no single one.
-func (r Request) lacksUser(f inForce, g goal) bool {
-	return f.owner != nil && g.Owner == nil && r.bringsIdentity() && r.runAsUser() == nil
 }

@@ -2,22 +2,31 @@ package policy
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/config"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
-// trial is what a candidate takes besides itself.
-type trial struct {
-	// rescans is by the annotation, and byPlugin through the plugin's pod, where this pod's mount will not do.
-	rescans, byPlugin             bool
-	consents, audits, actsAsOwner bool
+// This file tries a candidate out: it applies it to a copy of the request, runs the
+// decision table, and works out whether the pod would be let in after the pass.
+
+// extraSteps is what must be done besides a candidate for it to work.
+type extraSteps struct {
+	// rescans asks for a pass by the annotation.
+	rescans bool
+	// byPlugin asks for one through the plugin's pod, where this pod's mount will not do, as if it is read-only.
+	byPlugin bool
+	// consents and actsAsOwner set the annotations enabled and act-as-owner.
+	consents, actsAsOwner bool
+	// endsAudit says that an admin must end the mode Audit.
+	endsAudit bool
 }
 
-func (t trial) walks() bool { return t.rescans || t.byPlugin }
+func (t extraSteps) walks() bool { return t.rescans || t.byPlugin }
 
-func (t trial) annotations(c candidate) []annotation {
+func (t extraSteps) annotations(c candidate) []annotation {
 	all := slices.Clone(c.annotations)
 	if t.rescans {
 		all = append(all, rescanNow())
@@ -32,54 +41,63 @@ func (t trial) annotations(c candidate) []annotation {
 }
 
 // try reports whether a candidate lets the pod in: by itself or, failing that, with a rescan.
-func (r Request) try(c candidate, d Denial) (trial, bool) {
-	attempts := []trial{{}}
+func (r Request) try(c candidate, d Denial) (extraSteps, bool) {
+	attempts := []extraSteps{{}}
 	if len(d.Entries) > 0 {
-		attempts = append(attempts, trial{rescans: true})
+		attempts = append(attempts, extraSteps{rescans: true})
 		if c.annotations == nil && r.PluginRescan() != "" {
-			attempts = append(attempts, trial{byPlugin: true})
+			attempts = append(attempts, extraSteps{byPlugin: true})
 		}
 	}
-	if d.isSquashed() && !isTrue(r.inForce().actAsOwner) {
-		attempts = append(attempts, trial{actsAsOwner: true, rescans: len(d.Entries) > 0})
+	if d.isSquashed() && !isTrue(r.effective().actAsOwner) {
+		attempts = append(attempts, extraSteps{actsAsOwner: true, rescans: len(d.Entries) > 0})
 	}
 	for _, t := range attempts {
-		if t, works := r.attempt(c, t, d); works {
+		if t, works := r.tryWith(c, t, d); works {
 			return t, true
 		}
 	}
-	return trial{}, false
+	return extraSteps{}, false
 }
 
-// attempt adds the consent that a pass takes, and notes if the mode Audit stands in its way.
-func (r Request) attempt(c candidate, t trial, d Denial) (trial, bool) {
+// tryWith reports whether a candidate works with some steps. It adds consent, or the end of the mode Audit, if the pass needs that.
+func (r Request) tryWith(c candidate, t extraSteps, d Denial) (extraSteps, bool) {
 	after := r.applying(c, t)
-	decision := after.passUnder(t, d.Top)
-	// An unfinished top may be restored alone, unless a new group or owner is asked for.
-	walks := t.walks() || c.kind == Pin || c.kind == Owner
-	switch changesNothing := c.kind == Rescan && t == (trial{}); {
-	case r.startsFight(after, c, d.Top), c.kind == Owner && (d.Top.Export.Squashes() || d.first().Export.Squashes()):
+	cannotChown := d.Top.Export.Squashes() || d.first().Export.Squashes()
+	if r.kubeletWouldTakeIt(after, c, d.Top) || c.kind == Owner && cannotChown {
 		return t, false
+	}
+	decision := after.decidePass(t, d.Top)
+	// Without a rescan, a pass may only restore the top, unless a new group or owner is asked for.
+	walks := t.walks() || c.kind == Pin || c.kind == Owner
+	changesNothing := c.kind == Rescan && t == (extraSteps{})
+	passHelps := func() bool { return !changesNothing && after.isLetInAfter(d, &decision.Target, walks) }
+
+	switch {
 	case decision.State == Fixing:
-		return t, !changesNothing && after.isLetIn(d, &decision.Target, walks)
-	case c.newPod != nil && !r.isLetIn(d, nil, false) && after.isLetIn(d, nil, false):
+		return t, passHelps()
+	case c.newPod != nil && !r.isLetIn(d) && after.isLetIn(d):
 		return t, true
 	case c.kind == Recreate, t.byPlugin:
 		return t, false
 	case decision.State == NeedsConsent && !t.consents:
 		t.consents = true
-		return r.attempt(c, t, d)
+		return r.tryWith(c, t, d)
+	case decision.State == WouldFix && after.Mode() == config.ModeAudit:
+		t.endsAudit = true
+		return t, passHelps()
 	default:
-		t.audits = decision.State == WouldFix && after.Mode() == config.ModeAudit
-		return t, t.audits && !changesNothing && after.isLetIn(d, &decision.Target, walks)
+		return t, false
 	}
 }
 
 // applying returns the request as it would be after a candidate.
-func (r Request) applying(c candidate, t trial) Request {
+func (r Request) applying(c candidate, t extraSteps) Request {
 	after := r.with(t.annotations(c)...)
 	if c.kind == TakeOver {
-		after.Settings = r.takenOver()
+		settings := *r.Settings
+		settings.TakeOverDrivers = append(slices.Clip(settings.TakeOverDrivers), strings.ToLower(r.Volume.Driver))
+		after.Settings = &settings
 	}
 	if c.newPod == nil {
 		return after
@@ -94,19 +112,23 @@ func (r Request) applying(c candidate, t trial) Request {
 	return after
 }
 
-// startsFight reports whether a new pod would have kubelet take the volume from its
-// group, or open its private files. The next pod of that group would take it back.
-func (r Request) startsFight(after Request, c candidate, top Observation) bool {
-	return c.newPod != nil && after.kubeletWalks() && (!r.kubeletWalks() || *after.Pod.FSGroup != top.GID)
+// kubeletWouldTakeIt reports whether a candidate's new pod would have kubelet take the volume from
+// its group, or open its private files. The next pod of that group would take it back.
+func (r Request) kubeletWouldTakeIt(after Request, c candidate, top Observation) bool {
+	if c.newPod == nil || !after.kubeletWalks() {
+		return false
+	}
+	return !r.kubeletWalks() || *after.Pod.FSGroup != top.GID
 }
 
-// passUnder returns the decision on the pass that a trial brings.
-func (r Request) passUnder(t trial, top Observation) Decision {
+// decidePass returns the decision on the pass that some steps ask for.
+func (r Request) decidePass(t extraSteps, top Observation) Decision {
 	r.Rescan, r.RescanRequested = t.walks(), t.walks()
 	if !t.byPlugin {
 		return decide(r, &top)
 	}
-	r.Pod, r.MountReadOnly = &cluster.Pod{Namespace: r.Pod.Namespace, Helper: true, Mounts: []cluster.ClaimMount{{Claim: r.Claim.Name}}}, false
+	r.Pod = &cluster.Pod{Namespace: r.Pod.Namespace, Helper: true, Mounts: []cluster.ClaimMount{{Claim: r.Claim.Name}}}
+	r.MountReadOnly = false
 	// The plugin's pod mounts no subPath, and makes no first pass.
 	if d := decide(r, &top); r.SubPath == "" && top.Finished(d.Target) {
 		return d
@@ -116,8 +138,8 @@ func (r Request) passUnder(t trial, top Observation) Decision {
 
 // rescanTarget returns the target of a rescan, through this pod or else the plugin's, if one may run once it has consent.
 func (r Request) rescanTarget(top Observation) (perms.Target, bool) {
-	for _, t := range []trial{{rescans: true}, {byPlugin: true}} {
-		d := r.passUnder(t, top)
+	for _, t := range []extraSteps{{rescans: true}, {byPlugin: true}} {
+		d := r.decidePass(t, top)
 		if mayRun := slices.Contains([]State{Fixing, WouldFix, NeedsConsent}, d.State); mayRun && top.Finished(d.Target) {
 			return d.RepairTarget(), true
 		}
@@ -125,37 +147,42 @@ func (r Request) rescanTarget(top Observation) (perms.Target, bool) {
 	return perms.Target{}, false
 }
 
-// isLetIn reports whether every container has what it needs after a pass, if target is not nil.
-func (r Request) isLetIn(d Denial, target *perms.Target, walks bool) bool {
-	processes := r.processes()
+// isLetIn reports whether every container has what it needs as things are.
+func (r Request) isLetIn(d Denial) bool { return r.isLetInAfter(d, nil, false) }
+
+// isLetInAfter reports the same for after a pass, if target is not nil. Unless the pass walks, it changes only the top.
+func (r Request) isLetInAfter(d Denial, target *perms.Target, walks bool) bool {
+	var processes []process
 	if d.ofAnyContainer {
-		processes = nil
 		for _, m := range remaining(r.mounts()) {
 			processes = append(processes, process{Identity: r.identity(m)})
 		}
+	} else {
+		processes = r.processes()
 	}
-	for i, p := range processes {
-		processes[i].Identity = asServerSees(p.Identity, d.Top.Top)
-	}
-	admits := func(entry perms.Attrs, extendedACL bool, needs perms.Mode, mustOwn bool) bool {
-		// Under an extended ACL, the mode tells only of the owner.
+	processes = seenByServer(processes, d.Top.Top)
+
+	// Under an extended ACL, the mode tells only what the owner may do. So it takes the owner to be sure.
+	admits := func(entry perms.Attrs, needs perms.Mode, mustOwn bool) bool {
 		return !slices.ContainsFunc(processes, func(p process) bool {
-			return (mustOwn || extendedACL) && !p.owns(entry) || needs&^p.Access(entry) != 0
+			return mustOwn && !p.owns(entry) || !grants(p.Access(entry), needs)
 		})
 	}
 	top := d.Top.Attrs
 	if target != nil {
 		top = topAfter(d.Top.Top, *target)
 	}
-	topIsDenied := len(d.Entries) == 0
-	if !admits(top, d.Top.ExtendedACL && topIsDenied, d.TopNeeds, d.Ownership && topIsDenied) {
+	if len(d.Entries) == 0 {
+		return admits(top, d.TopNeeds, d.Ownership || d.Top.ExtendedACL)
+	}
+	if !admits(top, d.TopNeeds, false) {
 		return false
 	}
 	return !slices.ContainsFunc(d.Entries, func(e Entry) bool {
 		if target != nil && walks {
 			e.Attrs = e.After(*target)
 		}
-		return !admits(e.Attrs, e.ExtendedACL, e.Needs, d.Ownership)
+		return !admits(e.Attrs, e.Needs, d.Ownership || e.ExtendedACL)
 	})
 }
 

@@ -29,15 +29,17 @@ func (r Request) isUnmapped(id uint32) bool { return r.Pod.MappedIDs != 0 && id 
 // namesUnmappedID reports whether the pod cannot start, and so is no reason to change a volume.
 func (r Request) namesUnmappedID() bool { return r.isUnmapped(r.highestID()) }
 
-// leavesDefaultMap reports whether a pass gives the top a group that user namespaces lack by default, for one that they have.
+// leavesDefaultMap reports whether a pass changes the top's group from one that user namespaces map by default to one that they do not.
 func leavesDefaultMap(top Observation, target perms.Target) bool {
 	return !target.KeepGroup && top.GID < cluster.DefaultMappedIDs && target.Group >= cluster.DefaultMappedIDs
 }
 
-// writesWithoutMapping reports whether a neighbour could write to nothing that has a group. The API does not show
-// the size of its user namespace, so that is taken to be the default or this pod's, unless it is in the group itself.
+// writesWithoutMapping reports whether another pod writes from a user namespace that does not map a group, and so could
+// write to nothing that has it. The API does not show the namespace's size. It is taken to be the default or this
+// pod's, whichever is larger, unless the other pod is in the group itself.
 func (r Request) writesWithoutMapping(m cluster.Mounter, group uint32) bool {
-	return m.UserNamespace && !m.ReadOnly && group >= max(cluster.DefaultMappedIDs, r.Pod.MappedIDs) && !identityOf(m).InGroup(group)
+	mapsGroup := group < max(cluster.DefaultMappedIDs, r.Pod.MappedIDs) || identityOf(m).InGroup(group)
+	return m.UserNamespace && !m.ReadOnly && !mapsGroup
 }
 
 func (r Request) cannotStart(state State) Verdict {
@@ -62,12 +64,12 @@ func (r Request) deniedAsUnmapped(entry perms.Attrs) bool {
 	return slices.ContainsFunc(r.processes(), func(p process) bool { return p.Access(entry)&write != 0 })
 }
 
-// judgeUnmapped returns the Warning for the top or the entries that are denied so, if there are any.
+// judgeUnmapped returns the Warning for a top, or else for entries, that are deniedAsUnmapped.
 func (r Request) judgeUnmapped(c Checked) (Verdict, bool) {
 	var entries []Entry
 	for _, f := range c.Findings.Entries {
-		if ours := f.Left != perms.CauseOwnScope && f.Left != perms.CauseOtherMount; ours && r.deniedAsUnmapped(f.Attrs) {
-			entries = append(entries, Entry{Path: f.Path, Attrs: f.Attrs})
+		if isInScope(f) && r.deniedAsUnmapped(f.Attrs) {
+			entries = append(entries, entryOf(f))
 		}
 	}
 	v := Verdict{

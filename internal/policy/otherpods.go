@@ -4,18 +4,22 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/utils/ptr"
+
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
-// Neighbours is who else uses a scope's storage, on any node.
+// Neighbours has the other pods and PersistentVolumes that use a scope's storage, on any node.
 type Neighbours struct {
+	// Mounters are the other pods.
 	Mounters cluster.Mounters
 	// Bindings are other PersistentVolumes that lead to the same storage.
 	Bindings []cluster.Binding
 }
 
-// reach returns the part of the scope that a mount of another subPath shows, which is empty for all of it.
+// reach returns the part of the scope that another pod's subPath shows. For the scope "a", the subPath "a/b"
+// shows "b", the subPaths "a" and "" show all of it, as "", and "c" does not reach it.
 func (r Request) reach(subPath string) (within string, reaches bool) {
 	if subPath == "" || subPath == r.SubPath || strings.HasPrefix(r.SubPath, subPath+"/") {
 		return "", true
@@ -26,56 +30,61 @@ func (r Request) reach(subPath string) (within string, reaches bool) {
 	return strings.CutPrefix(subPath, r.SubPath+"/")
 }
 
-// neighboursIn returns those whose mounts reach into the scope.
-func (r Request) neighboursIn(top *Observation) (mounters cluster.Mounters) {
+// otherPods returns the other pods whose mounts reach into the scope.
+func (r Request) otherPods(top *Observation) (pods cluster.Mounters) {
 	if r.Neighbours == nil || top == nil {
 		return nil
 	}
-	// Kubelet has just made such a directory for this pod. Those who see it only from above had nothing there.
 	isNew := r.isNewSubPath(top)
 	for _, m := range r.Neighbours.Mounters {
-		if within, reaches := r.reach(m.SubPath); reaches && (!isNew || within != "" || m.SubPath == r.SubPath) {
-			mounters = append(mounters, m)
+		within, reaches := r.reach(m.SubPath)
+		// Kubelet has just made a new subPath for this pod, so one that mounts a directory above it has nothing to lose there.
+		mountsAbove := within == "" && m.SubPath != r.SubPath
+		if reaches && (!isNew || !mountsAbove) {
+			pods = append(pods, m)
 		}
 	}
-	return mounters
+	return pods
 }
 
 func identityOf(m cluster.Mounter) perms.Identity {
 	return perms.Identity{UID: m.UID, GID: m.GID, Groups: m.Groups}
 }
 
-// seesTop reports whether a neighbour's mount shows the scope's top, and not only a subPath below it.
+// seesTop reports whether another pod's mount shows the scope's top, and not only a subPath below it.
 func (r Request) seesTop(m cluster.Mounter) bool {
 	within, _ := r.reach(m.SubPath)
 	return within == ""
 }
 
-// loserOfTop returns a bystander that would lose access to the top if it got the target's group, or nil.
+// loserOfTop returns another pod that would lose access to the top if it got the target's group, or nil.
 func (r Request) loserOfTop(top *Observation, target perms.Target) *cluster.Mounter {
-	for _, m := range r.neighboursIn(top) {
+	for _, m := range r.otherPods(top) {
 		losesByMode := r.seesTop(m) && target.TakesTopFrom(asServerSees(identityOf(m), top.Top), top.Attrs)
-		if losesByMode || leavesDefaultMap(*top, target) && r.writesWithoutMapping(m, target.Group) {
+		losesByMapping := leavesDefaultMap(*top, target) && r.writesWithoutMapping(m, target.Group)
+		if losesByMode || losesByMapping {
 			return &m
 		}
 	}
 	return nil
 }
 
-// groupsOfBystanders returns every group of the neighbours that are neither root nor in a group.
-func (r Request) groupsOfBystanders(top *Observation, group uint32) (groups []uint32) {
-	for _, m := range r.neighboursIn(top) {
+// groupsToSpare returns the groups whose entries a hand-over to group must leave: all those of
+// the other pods that are neither root nor in that group.
+func (r Request) groupsToSpare(top *Observation, group uint32) (groups []uint32) {
+	for _, m := range r.otherPods(top) {
 		if !isRoot(m.UID) && !identityOf(m).InGroup(group) {
-			groups = append(append(groups, m.GID), asServerSees(identityOf(m), top.Top).Groups...)
+			groups = append(groups, m.GID)
+			groups = append(groups, asServerSees(identityOf(m), top.Top).Groups...)
 		}
 	}
 	slices.Sort(groups)
 	return slices.Compact(groups)
 }
 
-// AsksForMore reports whether a pass for a target may take access from other pods below the
+// mayLockOutOthers reports whether a pass for a target may take access from other pods below the
 // top. Only then must they be listed for more than the top: to be spared, or to be told.
-func AsksForMore(target perms.Target) bool {
+func mayLockOutOthers(target perms.Target) bool {
 	return target.Pinned || target.Rule == perms.Kubelet || takesEveryUsers(target)
 }
 
@@ -87,11 +96,11 @@ func NeedsPods(top Observation, target perms.Target) bool {
 	if leavesDefaultMap(top, target) {
 		return true
 	}
-	if !top.HoldsData { // An empty top of root's without setgid is nobody's, and its pod must not wait for the API.
+	if !top.HoldsData { // No pod relies on an empty top of root's without setgid, so a new volume need not wait for the API.
 		return top.GID != target.Group && top.HasSetgid() || takesFromUser(top, target)
 	}
 	// A member of the top's group who owns nothing stands for all who could lose it.
-	return AsksForMore(target) || target.TakesTopFrom(perms.Identity{GID: top.GID}, top.Attrs)
+	return mayLockOutOthers(target) || target.TakesTopFrom(perms.Identity{GID: top.GID}, top.Attrs)
 }
 
 // NeedsVolumes reports whether a pass takes the top from a group or a user to whom another PersistentVolume may give it.
@@ -104,13 +113,13 @@ func takesFromUser(top Observation, target perms.Target) bool {
 	return top.UID != 0 && target.Owner.Takes(top.UID)
 }
 
-// Losers returns the neighbours that a pass has taken access from, as it was asked to.
+// Losers returns the other pods that a pass has taken access from, as it was asked to.
 // It does not know in which subPath a change below the top was made.
 func (r Request) Losers(top *Observation, target perms.Target, pass perms.Result) (losers cluster.Mounters) {
-	if !AsksForMore(target) {
+	if !mayLockOutOthers(target) {
 		return nil
 	}
-	for _, m := range r.neighboursIn(top) {
+	for _, m := range r.otherPods(top) {
 		id := identityOf(m)
 		loses := func(change perms.Loss) bool { return id.Loses(change.Before, change.After) }
 		losesTop := r.seesTop(m) && loses(perms.Loss{Before: pass.Before.Attrs, After: pass.After.Attrs})
@@ -123,23 +132,15 @@ func (r Request) Losers(top *Observation, target perms.Target, pass perms.Result
 	return losers
 }
 
-// groupRival returns the request of another claim whose pin has given the same storage its present group, or nil.
-func (r Request) groupRival(top perms.Attrs) *Request {
-	return r.rival(func(f inForce) bool { return f.pin() != nil && *f.pin() == top.GID })
-}
-
-// ownerRival is groupRival for a user ID as the owner.
-func (r Request) ownerRival(top perms.Attrs) *Request {
-	return r.rival(func(f inForce) bool { return f.owner != nil && !f.owner.OfPod && f.owner.ID == top.UID })
-}
-
-func (r Request) rival(insists func(inForce) bool) *Request {
+// otherVolume returns another PersistentVolume for the same storage whose option, the pin or the owner,
+// is set to id, or nil. If the top has that ID, two passes would take it from each other for ever.
+func (r Request) otherVolume(option func(options) *uint32, id uint32) *cluster.Volume {
 	if r.Neighbours == nil {
 		return nil
 	}
 	for _, other := range r.ThroughOthers(r.Neighbours.Bindings) {
-		if f := other.inForce(); !isFalse(f.enabled) && insists(f) {
-			return &other
+		if opts := other.effective(); !isFalse(opts.enabled) && ptr.Equal(option(opts.options), &id) {
+			return other.Volume
 		}
 	}
 	return nil
