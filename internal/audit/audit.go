@@ -108,7 +108,7 @@ func (inv *inventory) report(options Options) Report {
 	slices.SortFunc(inv.pods, func(a, b *cluster.Pod) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
-	e := examiner{inventory: inv, settings: options.Settings, findings: []Finding{}, users: map[policy.Location][]Finding{}}
+	e := examiner{inventory: inv, settings: options.Settings, findings: []Finding{}, writers: map[policy.Location][]Finding{}}
 	for _, pod := range inv.pods {
 		for _, name := range pod.Claims() {
 			e.examine(pod, name)
@@ -116,13 +116,13 @@ func (inv *inventory) report(options Options) Report {
 	}
 	return Report{
 		Namespace: options.Namespace, Pods: inv.podsSeen, Findings: e.findings,
-		Shared: sharings(e.users), Exports: exports(inv.located, options.Namespace), Notes: e.notes(),
+		Shared: sharings(e.writers), Exports: exports(inv.located, options.Namespace), Notes: e.notes(),
 	}
 }
 
 func (e *examiner) notes() []string {
 	notes := []string{}
-	if slices.ContainsFunc(e.findings, func(f Finding) bool { return f.State == policy.WouldFix || f.State == policy.NeedsConsent }) {
+	if slices.ContainsFunc(e.findings, Finding.wouldChange) {
 		notes = append(notes, "Without the mount, an audit cannot know whether a volume is right already, belongs to another group, "+
 			"is private or refuses changes. Install the agent with mode: Audit to learn all but the last; it writes nothing.")
 	}

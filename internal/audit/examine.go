@@ -18,8 +18,10 @@ type examiner struct {
 	*inventory
 	settings config.Settings
 
-	findings             []Finding
-	users                map[policy.Location][]Finding // Of the pods that write and have an fsGroup, listed or not.
+	findings []Finding
+	// writers has an entry for each scope of the pods that write and have an fsGroup, whether or not it is among the findings.
+	writers map[policy.Location][]Finding
+	// byDriver and otherKinds count the mounts that are left out: the driver applies the group, or the volume is neither CSI nor NFS.
 	byDriver, otherKinds int
 }
 
@@ -60,25 +62,46 @@ func (e *examiner) examineBound(finding Finding, r policy.Request) {
 	if leftToDriver && wantsGroup {
 		e.byDriver++
 	}
+	getsNoGroup := finding.Kubelet != policy.NotSkipped && !leftToDriver
+
 	for _, subPath := range scopes(r.Pod, r.Claim.Name) {
-		r.SubPath, finding.SubPath = subPath, subPath
-		decision := predict(r)
-		finding.State, finding.Cause, finding.Remedy = decision.State, decision.Cause, decision.Remedy
-		finding.Pin, finding.Owner, finding.Maintain, finding.Override = decision.Pin(), decision.Annotated.Owner, decision.Maintain, decision.Override
-		isLeft := slices.Contains([]policy.State{policy.ReadOnly, policy.NoGroup, policy.LeftToDriver}, decision.State)
-		finding.MayBeDenied = isLeft && r.MayBeDenied(decision.State)
-		if finding.MayBeDenied && !wantsGroup {
-			finding.Remedy = "If the pod is denied: " + r.Remedies(r.DenialByTop(usualTop(r)))[0].String()
+		r.SubPath = subPath
+		scope := finding.withPrediction(r)
+		if scope.MayBeDenied && !wantsGroup {
+			scope.Remedy = "If the pod is denied: " + r.Remedies(r.DenialByTop(usualTop(r)))[0].String()
 		}
-		asked := (finding.Pin != nil || finding.Owner != "") && decision.State != policy.ReadOnly && decision.State != policy.NoGroup
-		if (wantsGroup || asked || finding.MayBeDenied) && finding.Kubelet != policy.NotSkipped && !leftToDriver {
-			e.findings = append(e.findings, finding)
+		matters := wantsGroup || scope.isAskedFor() || scope.MayBeDenied
+		if getsNoGroup && matters {
+			e.findings = append(e.findings, scope)
 		}
 		if wantsGroup {
 			location := policy.LocationOf(r.Volume)
-			e.users[location] = append(e.users[location], finding)
+			e.writers[location] = append(e.writers[location], scope)
 		}
 	}
+}
+
+// withPrediction adds what the agent would decide for the request's scope.
+func (f Finding) withPrediction(r policy.Request) Finding {
+	d := predict(r)
+	f.SubPath = r.SubPath
+	f.State, f.Cause, f.Remedy = d.State, d.Cause, d.Remedy
+	f.Pin, f.Owner = d.Pin(), d.Annotated.Owner
+	f.Maintain, f.Override = d.Maintain, d.Override
+	isLeft := d.State == policy.ReadOnly || d.State == policy.NoGroup || d.State == policy.LeftToDriver
+	f.MayBeDenied = isLeft && r.MayBeDenied(d.State)
+	return f
+}
+
+// isAskedFor reports whether a pin or an owner makes the scope the agent's concern, even without an fsGroup.
+func (f Finding) isAskedFor() bool {
+	namesID := f.Pin != nil || f.Owner != ""
+	return namesID && f.State != policy.ReadOnly && f.State != policy.NoGroup
+}
+
+// wouldChange reports whether the agent would change the scope, given consent if it needs that.
+func (f Finding) wouldChange() bool {
+	return f.State == policy.WouldFix || f.State == policy.NeedsConsent
 }
 
 // scopes returns the pod's subPaths, or the one empty path of the volume's root.
@@ -103,7 +126,7 @@ func usualTop(r policy.Request) policy.Observation {
 	return policy.Observation{Top: top}
 }
 
-// predict supposes the usual top where the answer needs the mount.
+// predict returns the agent's decision on the usualTop, worded for a reader who knows that the mount was not seen.
 func predict(r policy.Request) policy.Decision {
 	decision := policy.Decide(r, new(usualTop(r)))
 	switch decision.State {

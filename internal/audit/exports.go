@@ -9,8 +9,8 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 )
 
-// Export is a directory that several PersistentVolumes lead to, or into. The agent
-// does not count the pods of one as bystanders of another.
+// Export is a directory that several PersistentVolumes lead to, or into. When the agent
+// changes one of them, it does not look out for the pods that use the others.
 type Export struct {
 	Location string           `json:"location"`
 	Volumes  []ExportedVolume `json:"volumes"`
@@ -47,15 +47,27 @@ func exports(volumes []located, namespace string) []Export {
 	all := []Export{}
 	for len(volumes) > 0 {
 		outer := volumes[0]
-		export, concerns := Export{Location: outer.String()}, namespace == ""
-		for len(volumes) > 0 && volumes[0].Server == outer.Server && strings.HasPrefix(volumes[0].Path+"/", outer.Path+"/") {
-			v := volumes[0]
+		n := 1
+		for n < len(volumes) && outer.contains(volumes[n]) {
+			n++
+		}
+		group := volumes[:n]
+		volumes = volumes[n:]
+
+		inNamespace := namespace == "" || slices.ContainsFunc(group, func(v located) bool { return v.namespace == namespace })
+		if len(group) < 2 || !inNamespace {
+			continue
+		}
+		export := Export{Location: outer.String()}
+		for _, v := range group {
 			export.Volumes = append(export.Volumes, ExportedVolume{v.name, v.claim, strings.TrimPrefix(v.Path[len(outer.Path):], "/")})
-			concerns, volumes = concerns || v.namespace == namespace, volumes[1:]
 		}
-		if concerns && len(export.Volumes) > 1 {
-			all = append(all, export)
-		}
+		all = append(all, export)
 	}
 	return all
+}
+
+// contains reports whether another volume is the same directory as l, or one below it.
+func (l located) contains(other located) bool {
+	return other.Server == l.Server && strings.HasPrefix(other.Path+"/", l.Path+"/")
 }

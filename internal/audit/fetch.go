@@ -19,7 +19,8 @@ import (
 )
 
 // inventory is what is kept of a cluster: only the pods that mount a claim, and
-// only the claims, volumes and namespaces that those use.
+// only the claims, volumes and namespaces that those use. Each listing adds empty
+// entries for the objects that it refers to, and the next listing fills in only those.
 type inventory struct {
 	podsSeen, podsWithInline int
 
@@ -73,7 +74,8 @@ func (inv *inventory) addPod(full *corev1.Pod) {
 	if len(pod.Mounts) == 0 || full.DeletionTimestamp != nil || pod.Helper {
 		return
 	}
-	inv.pods, inv.namespaces[pod.Namespace] = append(inv.pods, pod), nil
+	inv.pods = append(inv.pods, pod)
+	inv.namespaces[pod.Namespace] = nil
 	for _, name := range pod.Claims() {
 		inv.claims[types.NamespacedName{Namespace: pod.Namespace, Name: name}] = claim{}
 	}
@@ -161,7 +163,8 @@ type listing struct {
 	pageSize            int64
 }
 
-// each visits the objects of a listing, holding one page at a time.
+// each visits the objects of a listing, holding one page at a time. Unlike client-go's
+// pager, it goes on when a long listing's snapshot expires, rather than fail or fetch all at once.
 func each[T runtime.Object](ctx context.Context, l listing, visit func(T)) error {
 	options := metav1.ListOptions{Limit: l.pageSize}
 	for {
@@ -172,11 +175,11 @@ func each[T runtime.Object](ctx context.Context, l listing, visit func(T)) error
 			continue
 		}
 		if err != nil {
-			return l.explain(err)
+			return l.wrap(err)
 		}
 		list, err := meta.ListAccessor(page)
 		if err != nil {
-			return l.explain(err)
+			return l.wrap(err)
 		}
 		err = meta.EachListItem(page, func(item runtime.Object) error {
 			object, ok := item.(T)
@@ -187,9 +190,10 @@ func each[T runtime.Object](ctx context.Context, l listing, visit func(T)) error
 			return nil
 		})
 		if err != nil {
-			return l.explain(err)
+			return l.wrap(err)
 		}
-		if options.Continue = list.GetContinue(); options.Continue == "" {
+		options.Continue = list.GetContinue()
+		if options.Continue == "" {
 			return nil
 		}
 	}
@@ -203,7 +207,8 @@ func resumeToken(err error) string {
 	return ""
 }
 
-func (l listing) explain(err error) error {
+// wrap adds what to do about a refusal.
+func (l listing) wrap(err error) error {
 	hint := ""
 	switch {
 	case apierrors.IsForbidden(err):

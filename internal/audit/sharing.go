@@ -26,18 +26,19 @@ type Group struct {
 
 func sharings(byStorage map[policy.Location][]Finding) []Sharing {
 	all := []Sharing{}
-	for _, users := range byStorage {
+	for _, writers := range byStorage {
 		var sharing Sharing
 		pods := map[uint32][]string{}
-		for _, u := range users {
-			pods[*u.FSGroup] = append(pods[*u.FSGroup], u.Namespace+"/"+u.Pod)
-			sharing.Claims = append(sharing.Claims, u.Namespace+"/"+u.Claim)
+		for _, w := range writers {
+			pods[*w.FSGroup] = append(pods[*w.FSGroup], w.Namespace+"/"+w.Pod)
+			sharing.Claims = append(sharing.Claims, w.Namespace+"/"+w.Claim)
 		}
 		if len(pods) < 2 {
 			continue
 		}
 		slices.Sort(sharing.Claims)
-		sharing.Claims, sharing.Outcome = slices.Compact(sharing.Claims), outcome(users)
+		sharing.Claims = slices.Compact(sharing.Claims)
+		sharing.Outcome = outcome(writers)
 		for _, group := range slices.Sorted(maps.Keys(pods)) {
 			sharing.Groups = append(sharing.Groups, Group{group, slices.Compact(pods[group])})
 		}
@@ -47,28 +48,27 @@ func sharings(byStorage map[policy.Location][]Finding) []Sharing {
 	return all
 }
 
-func outcome(users []Finding) string {
-	if slices.ContainsFunc(users, func(u Finding) bool { return u.Kubelet == policy.NotSkipped }) {
+// outcome says what becomes of a volume whose writers have different fsGroups.
+func outcome(writers []Finding) string {
+	if slices.ContainsFunc(writers, func(w Finding) bool { return w.Kubelet == policy.NotSkipped }) {
 		return "kubelet gives it to the group of each pod that starts, which can lock out the others"
 	}
-	handled := slices.DeleteFunc(slices.Clone(users), func(u Finding) bool {
-		return u.State != policy.WouldFix && u.State != policy.NeedsConsent
-	})
+	handled := slices.DeleteFunc(slices.Clone(writers), func(w Finding) bool { return !w.wouldChange() })
 	if len(handled) == 0 {
 		return "the agent leaves it alone"
 	}
 	wanted := map[string]uint32{} // By subPath.
 	expanded := false
-	for _, u := range handled {
-		if strings.Contains(u.SubPath, "$(") {
+	for _, w := range handled {
+		if strings.Contains(w.SubPath, "$(") {
 			expanded = true
 			continue
 		}
-		group := *cmp.Or(u.Pin, u.FSGroup)
-		if first, seen := wanted[u.SubPath]; seen && first != group {
+		group := *cmp.Or(w.Pin, w.FSGroup)
+		if first, seen := wanted[w.SubPath]; seen && first != group {
 			return "the first group would keep it, and the others get GroupConflict"
 		}
-		wanted[u.SubPath] = group
+		wanted[w.SubPath] = group
 	}
 	switch {
 	case handled[0].Pin != nil:

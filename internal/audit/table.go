@@ -94,7 +94,8 @@ func (r Report) exportsTable() string {
 	for _, export := range r.Exports {
 		location := export.Location
 		for _, v := range export.Volumes[:min(len(export.Volumes), maxRows)] {
-			rows, location = append(rows, []string{location, v.Name, v.Claim, "/" + v.Path}), " "
+			rows = append(rows, []string{location, v.Name, v.Claim, "/" + v.Path})
+			location = " " // An empty cell would be shown as "-".
 		}
 		if more := len(export.Volumes) - maxRows; more > 0 {
 			rows = append(rows, []string{" ", fmt.Sprintf("and %d more", more), " ", " "})

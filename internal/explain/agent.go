@@ -13,7 +13,7 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
-// Agent is what is known of the agent's dealings with a mount.
+// Agent is what is known of what the agent has done with a mount, and would do.
 type Agent struct {
 	// Obstacle, if set, is why no pass comes to the entry.
 	Obstacle *Obstacle
@@ -23,7 +23,7 @@ type Agent struct {
 	Request policy.Request
 	// Below is the mount's path in the scope, if it is not the scope's top.
 	Below string
-	// OwnScope is as perms.Options.Leave.
+	// OwnScope reports whether a directory is a subPath with annotations of its own, which a pass leaves.
 	OwnScope func(relative string) bool
 	// LastPass is when the last completed one ended, if that is known.
 	LastPass time.Time

@@ -9,7 +9,7 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
-// chain is the way from the scope's top down to an entry.
+// chain is the entries from the scope's top down to a denied one. It has none for the top itself.
 type chain struct {
 	top      perms.Top
 	entries  []perms.Entry
@@ -17,7 +17,7 @@ type chain struct {
 	ownScope func(relative string) bool
 }
 
-// chain is empty for the top itself. Through links, the steps may include others than the entry's ancestors.
+// chain picks a denied step's ancestors. Where the path leads through links, the trace has other steps too.
 func (q Question) chain(d denial, a Agent) chain {
 	c := chain{top: q.Mount.Top, ownScope: a.OwnScope}
 	add := func(name, at string) {
@@ -53,28 +53,30 @@ func split(p string) []string {
 	return strings.FieldsFunc(p, func(r rune) bool { return r == '/' })
 }
 
-// foresight is what a pass would make of a chain's last entry.
-type foresight struct {
+// prediction is what a pass would make of a chain's last entry.
+type prediction struct {
 	perms.Verdict
 	// left is the entry that Withheld is about: the last one, or a directory above it.
 	left   perms.Entry
 	leftAt string
 }
 
-func (c chain) foresee(target perms.Target) foresight {
+func (c chain) predict(target perms.Target) prediction {
 	if len(c.entries) == 0 {
-		return foresight{Verdict: perms.Verdict{Want: c.top.Attrs}} // An unfinished top is an Obstacle.
+		return prediction{Verdict: perms.Verdict{Want: c.top.Attrs}} // An unfinished top is an Obstacle.
 	}
-	verdicts, last, relative := target.Foresee(c.top, c.entries), len(c.entries)-1, ""
-	f := foresight{Verdict: verdicts[last]}
+	verdicts := target.Foresee(c.top, c.entries)
+	last := len(c.entries) - 1
+	var relative string
 	for i, entry := range c.entries {
-		if relative = path.Join(relative, entry.Name); entry.Type.IsDir() && c.ownScope != nil && c.ownScope(relative) {
-			return foresight{perms.Verdict{Want: c.entries[last].Attrs, Withheld: perms.CauseOwnScope}, entry, c.paths[i]}
+		relative = path.Join(relative, entry.Name)
+		if entry.Type.IsDir() && c.ownScope != nil && c.ownScope(relative) {
+			return prediction{perms.Verdict{Want: c.entries[last].Attrs, Withheld: perms.CauseOwnScope}, entry, c.paths[i]}
 		}
-		// A pass for an owner enters a private directory, and keeps the group of all that is in it. Any pass enters a squashed one.
+		// Any pass enters a squashed directory. One for an owner enters a private one too, so Want is still the last entry's.
 		if cause := verdicts[i].Withheld; cause != 0 && (cause != perms.CauseSquashed || i == last) {
-			return foresight{perms.Verdict{Want: f.Want, Withheld: cause}, entry, c.paths[i]}
+			return prediction{perms.Verdict{Want: verdicts[last].Want, Withheld: cause}, entry, c.paths[i]}
 		}
 	}
-	return f
+	return prediction{Verdict: verdicts[last]}
 }

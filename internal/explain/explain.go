@@ -36,7 +36,7 @@ func Explain(q Question, agent func(denied Step) Agent) Explanation {
 		q.Access = Read
 		e.Notes = append(e.Notes, "Any write fails, whatever the modes. "+q.readOnly()+" "+readOnlyRemedy)
 	}
-	e.Access = map[Access]string{Usual: "read and write", Read: "read", Write: "write"}[q.Access]
+	e.Access = cmp.Or(string(q.Access), "read and write")
 	if q.End == Missing {
 		if q.Access == Read {
 			e.Answer, e.Reason = Absent, "The path does not exist."
@@ -46,49 +46,31 @@ func Explain(q Question, agent func(denied Step) Agent) Explanation {
 	}
 
 	if index, denied := q.deniedBySELinux(); denied {
-		q.blameSELinux(&e, index)
+		q.explainSELinux(&e, index)
 		return e
 	}
 	if q.Survey != nil {
 		e.Notes = append(e.Notes, q.Survey.String())
 	}
 
+	e.Steps = entriesOf(q.Steps)
 	d, denied := q.firstDenial()
-	steps := q.Steps
 	if denied {
-		steps, e.Answer = steps[:d.index+1], Denied
-		e.DeniedBy = new(entryOf(d.Step))
+		e.endAt(Denied, q.Steps[:d.index+1])
 		if q.Access == Usual && q.End != Missing {
 			e.Access = cmp.Or(map[perms.Mode]string{read: "read", write: "write"}[d.lacking], "read or write")
 		}
 	}
-	e.Steps = entriesOf(steps)
 	dropped, deniedIfDropped := q.afterDrop()
 	switch {
 	case q.deniedAsUnmapped():
-		q.blameUserNamespace(&e)
+		q.explainUnmapped(&e)
 	case q.lacksOwnership():
-		q.demandOwnership(&e, agent(q.last()))
-	case deniedIfDropped && (!denied || q.Subject.UID == nil && q.looksAsIfItDrops()):
-		dropped.onlyAsRoot(&e, agent)
-	case denied && d.lacking&write != 0 && q.Mount.ReadOnly:
-		e.Reason, e.Remedy = q.readOnly(), readOnlyRemedy
-	case denied && d.lacking&write != 0 && d.Immutable:
-		e.Reason, e.Remedy = fmt.Sprintf("The %s is marked immutable.", kindOf(d.Step)), "The storage's admin can remove that mark, with chattr -i."
-	case denied && d.lacking&^q.Subject.access(d.Attrs) == 0:
-		e.Reason = fmt.Sprintf("The modes allow it, but the kernel or the server does not let %s %s the %s.", q.Subject.user(), verbs(d.lacking), kindOf(d.Step))
-		e.Notes = append(e.Notes, q.otherCauses(d.Step)...)
+		q.explainOwnership(&e, agent(q.last()))
+	case deniedIfDropped && (!denied || q.looksAsIfItDrops()):
+		dropped.explainDrop(&e, agent)
 	case denied:
-		e.Reason = q.reason(d)
-		if q.Subject.UID == nil {
-			e.Answer = Unknown
-			e.Reason = fmt.Sprintf("The image's user is not known, and may be root or the %s's owner. If it is neither: %s", kindOf(d.Step), e.Reason)
-		}
-		if !q.onVolume(d.Step) {
-			e.Agent = "It is not on a volume, so the agent never changes it."
-		} else {
-			q.cure(&e, d, agent(d.Step))
-		}
+		q.explainDenial(&e, d, agent)
 	case q.End == Blocked:
 		e.Answer = Unknown
 		e.Reason = fmt.Sprintf("The modes allow it as far as %s, which the pod that checked (%s) may not enter.", text.Quote(q.last().Path), q.Observer)
@@ -103,6 +85,32 @@ func Explain(q Question, agent func(denied Step) Agent) Explanation {
 	return e
 }
 
+// explainDenial says what denies a step: the mount, an attribute, the server or, most often, its mode.
+func (q Question) explainDenial(e *Explanation, d denial, agent func(Step) Agent) {
+	lacksWrite := d.lacking&write != 0
+	switch {
+	case lacksWrite && q.Mount.ReadOnly:
+		e.Reason, e.Remedy = q.readOnly(), readOnlyRemedy
+	case lacksWrite && d.Immutable:
+		e.Reason = fmt.Sprintf("The %s is marked immutable.", kindOf(d.Step))
+		e.Remedy = "The storage's admin can remove that mark, with chattr -i."
+	case q.Subject.has(d.lacking, d.Attrs):
+		e.Reason = fmt.Sprintf("The modes allow it, but the kernel or the server does not let %s %s the %s.", q.Subject.user(), verbs(d.lacking), kindOf(d.Step))
+		e.Notes = append(e.Notes, q.otherCauses(d.Step)...)
+	default:
+		e.Reason = q.reason(d)
+		if q.Subject.UID == nil {
+			e.Answer = Unknown
+			e.Reason = fmt.Sprintf("The image's user is not known, and may be root or the %s's owner. If it is neither: %s", kindOf(d.Step), e.Reason)
+		}
+		if !q.onVolume(d.Step) {
+			e.Agent = "It is not on a volume, so the agent never changes it."
+			return
+		}
+		q.addRemedies(e, d, agent(d.Step))
+	}
+}
+
 func (q Question) onVolume(step Step) bool {
 	_, onMount := q.Mount.Relative(step.Path)
 	return onMount && q.Mount.Point != "/"
@@ -110,8 +118,8 @@ func (q Question) onVolume(step Step) bool {
 
 func (q Question) last() Step { return q.Steps[len(q.Steps)-1] }
 
-// observed reports whether the kernel's answers are for the subject. They know of
-// ACLs and of the server's ways, and so count for more than the modes.
+// observed reports whether the trace was made with the subject's own identity. The kernel's answers
+// then count for more than the modes, since they allow for ACLs and for the server's ID mapping.
 func (q Question) observed() bool { return q.Subject.equal(q.Observer) }
 
 func (q Question) firstDenial() (denial, bool) {
@@ -132,6 +140,7 @@ func (q Question) firstDenial() (denial, bool) {
 	return denial{}, false
 }
 
+// needs returns the bits that the question takes on step i.
 func (q Question) needs(i int) perms.Mode {
 	switch {
 	case i < len(q.Steps)-1, q.End == Blocked:

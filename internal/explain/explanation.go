@@ -11,15 +11,17 @@ import (
 // Answer says whether the access is allowed.
 type Answer string
 
-// Absent is for reading what does not exist, and Unknown for a path that the observer
-// could not follow to its end, or a denial that depends on a user who is not known. NotOwner is for a
-// directory that a program must own, and OnlyAsRoot for a path that denies the user whom an image drops to.
+// The answers.
 const (
-	Allowed    Answer = "Allowed"
-	Denied     Answer = "Denied"
-	Absent     Answer = "Absent"
-	Unknown    Answer = "Unknown"
-	NotOwner   Answer = "NotOwner"
+	Allowed Answer = "Allowed"
+	Denied  Answer = "Denied"
+	// Absent is for reading what does not exist.
+	Absent Answer = "Absent"
+	// Unknown is for a path that the observer could not follow to its end, or a denial that depends on a user who is not known.
+	Unknown Answer = "Unknown"
+	// NotOwner is for a directory that a program must own.
+	NotOwner Answer = "NotOwner"
+	// OnlyAsRoot is for a path that denies the user whom an image drops to.
 	OnlyAsRoot Answer = "OnlyAsRoot"
 )
 
@@ -60,6 +62,13 @@ func entriesOf(steps []Step) []Entry {
 		entries[i] = entryOf(step)
 	}
 	return entries
+}
+
+// endAt sets an answer that the last of some steps is the cause of.
+func (e *Explanation) endAt(answer Answer, steps []Step) {
+	e.Answer = answer
+	e.Steps = entriesOf(steps)
+	e.DeniedBy = new(entryOf(steps[len(steps)-1]))
 }
 
 func (e Entry) owners() string { return fmt.Sprintf("%d:%d", e.UID, e.GID) }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
@@ -21,13 +22,15 @@ func (q Question) ownerOnlyCalls(agent func(Step) Agent) (notes []string) {
 	if len(q.Steps) > 1 && last.Path != q.Mount.Point {
 		dir := q.Steps[len(q.Steps)-2]
 		othersSticky := dir.Mode&sticky != 0 && !q.Subject.owns(dir.Attrs) && !q.Subject.owns(last.Attrs)
-		if othersSticky || q.Subject.access(dir.Attrs)&write == 0 {
+		if othersSticky || !q.Subject.has(write, dir.Attrs) {
 			notes = append(notes, fmt.Sprintf("Its directory (%s) does not let %s delete, rename or replace it, as many editors do to save a file.", dir.Attrs, q.Subject.user()))
 		}
 	}
 	return notes
 }
 
+// toOwnIt says how the last step could get another owner. It needs the agent's request, since only the
+// PersistentVolume shows whether the storage takes owners from an access point or a mount option.
 func (q Question) toOwnIt(agent func(Step) Agent) string {
 	if !q.onVolume(q.last()) {
 		return ""
@@ -44,18 +47,18 @@ func (q Question) toOwnIt(agent func(Step) Agent) string {
 
 // otherCauses names what can deny a step although its mode allows.
 func (q Question) otherCauses(step Step) (notes []string) {
-	const maxAuthSysGroups = 16
-	nfs := strings.HasPrefix(q.Mount.Type, "nfs")
+	nfs := policy.IsNFS(q.Mount.Type)
 	if step.ExtendedACL {
 		notes = append(notes, "It has an ACL, which the mode does not show. See getfacl or nfs4_getfacl.")
 	}
 	if q.Subject.isRoot() {
 		notes = append(notes, q.squashNote())
 	}
-	if groups := len(q.Subject.AllGroups()) - 1; nfs && groups > maxAuthSysGroups {
-		notes = append(notes, fmt.Sprintf("NFS sends the server only %d of these %d supplementary groups.", maxAuthSysGroups, groups))
+	if groups := len(q.Subject.AllGroups()) - 1; nfs && groups > policy.MaxAuthSysGroups {
+		notes = append(notes, fmt.Sprintf("NFS sends the server only %d of these %d supplementary groups.", policy.MaxAuthSysGroups, groups))
 	}
-	if nfs && !step.Export.Squashes() && (perms.Unmapped(step.UID) || perms.Unmapped(step.GID)) {
+	showsNobody := perms.Unmapped(step.UID) || perms.Unmapped(step.GID)
+	if nfs && showsNobody && !step.Export.Squashes() {
 		notes = append(notes, fmt.Sprintf("%d:%d may stand for IDs that the node cannot map: compare the NFSv4 domains of the node and the server.", step.UID, step.GID))
 	}
 	if q.mayBeUnmapped(step) {

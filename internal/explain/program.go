@@ -10,19 +10,25 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
-// This file has the two causes that the agent cannot see: a program that demands ownership, and one that drops from root.
+// This file has the two causes that lie in the pod's program, and that the agent therefore cannot see:
+// it must own its directory, or it drops from root to another user.
 
+// lacksOwnership reports whether the subject gets as far as a directory that its program must own, and is not the owner.
 func (q Question) lacksOwnership() bool {
-	knownUser := q.Subject.UID != nil && !q.Subject.isRoot()
-	d, denied := q.firstDenial()
-	reaches := q.End == Reached && (!denied || d.index == len(q.Steps)-1)
-	return q.OwnerFor != "" && knownUser && reaches && q.onVolume(q.last()) && !q.Subject.owns(q.last().Attrs)
+	if q.OwnerFor == "" || q.End != Reached || q.Subject.mayBeRoot() {
+		return false
+	}
+	if d, denied := q.firstDenial(); denied && d.index < len(q.Steps)-1 {
+		return false
+	}
+	return q.onVolume(q.last()) && !q.Subject.owns(q.last().Attrs)
 }
 
-func (q Question) demandOwnership(e *Explanation, a Agent) {
+func (q Question) explainOwnership(e *Explanation, a Agent) {
 	last := q.last()
 	complaint := map[Program]string{PostgreSQL: `"has wrong ownership", or "Operation not permitted" from initdb`, Git: `"dubious ownership"`}[q.OwnerFor]
-	e.Answer, e.Access, e.DeniedBy = NotOwner, "own", new(entryOf(last))
+	e.endAt(NotOwner, q.Steps)
+	e.Access = "own"
 	e.Reason = fmt.Sprintf("%s demands ownership of this directory, which user %d has, and fails with %s. No group or mode helps.", q.OwnerFor, last.UID, complaint)
 	e.Agent, e.Notes = "It changes owners only if asked to.", append(e.Notes, a.Notes...)
 
@@ -34,7 +40,7 @@ func (q Question) demandOwnership(e *Explanation, a Agent) {
 			Kind: policy.ByHand, For: policy.Tenant, Command: "git config --global --add safe.directory " + word,
 			Action: "In the pod, have git trust it", Effect: "Whoever can write to the repository can then run code in the pod, by its hooks.",
 		}
-		position := 0 // A teammate's repository is not to be taken.
+		position := 0 // Trusting comes first, unless the tenant can have it by the annotation owner, which takes only root's files.
 		if remedies[0].Kind == policy.Owner && remedies[0].For == policy.Tenant {
 			position = 1
 		}
@@ -46,28 +52,31 @@ func (q Question) demandOwnership(e *Explanation, a Agent) {
 // afterDrop returns the question for the user that a container which may start as root would
 // become, and whether that one is denied. Without a sign of whom, it is a user who owns nothing.
 func (q Question) afterDrop() (Question, bool) {
-	if q.Subject.UID != nil && !q.Subject.isRoot() {
+	if !q.Subject.mayBeRoot() {
 		return q, false
 	}
 	groups := slices.DeleteFunc(q.Subject.AllGroups(), func(group uint32) bool { return group == 0 })
 	q.Subject = Subject{Identity: *cmp.Or(q.DropsTo, &perms.Identity{GID: usualGroup, Groups: groups})}
 	d, denied := q.firstDenial()
-	byModes := d.lacking&^q.Subject.access(d.Attrs) != 0
+	deniedByMode := denied && !q.Subject.has(d.lacking, d.Attrs)
 	mayBeItsOwn := q.DropsTo == nil && d.UID != 0
-	return q, denied && byModes && !mayBeItsOwn && q.onVolume(d.Step)
+	return q, deniedByMode && !mayBeItsOwn && q.onVolume(d.Step)
 }
 
-// looksAsIfItDrops is for an image whose user is not known. A pod that has been given no group is more likely to start as root.
-func (q Question) looksAsIfItDrops() bool { return q.DropsTo != nil || len(q.Subject.Groups) == 0 }
+// looksAsIfItDrops reports whether an image whose user is not known is likely to start as root:
+// its environment names a user to drop to, or the pod has been given no group.
+func (q Question) looksAsIfItDrops() bool {
+	return q.Subject.UID == nil && (q.DropsTo != nil || len(q.Subject.Groups) == 0)
+}
 
 // usualGroup is the first that distributions give to a user.
 const usualGroup = 1000
 
-// onlyAsRoot answers a question from afterDrop.
-func (q Question) onlyAsRoot(e *Explanation, agent func(Step) Agent) {
+// explainDrop answers a question from afterDrop.
+func (q Question) explainDrop(e *Explanation, agent func(Step) Agent) {
 	d, _ := q.firstDenial()
 	a := agent(d.Step)
-	e.Answer, e.DeniedBy, e.Steps = OnlyAsRoot, new(entryOf(d.Step)), entriesOf(q.Steps[:d.index+1])
+	e.endAt(OnlyAsRoot, q.Steps[:d.index+1])
 	e.Reason = fmt.Sprintf("Many images start as root, and then drop to another user. Such a user may not %s %s (%s).", verbs(d.lacking), text.Quote(d.Path), d.Attrs)
 	if q.DropsTo != nil {
 		e.Reason = fmt.Sprintf("The image starts as root, and drops to %s, as its environment asks. %s", q.Subject, q.reason(d))
@@ -76,19 +85,10 @@ func (q Question) onlyAsRoot(e *Explanation, agent func(Step) Agent) {
 	}
 	e.Agent, e.Notes = "It cannot see that a program changes its user.", append(e.Notes, a.Notes...)
 
-	// The pod's spec says nothing to such a program, which sets its own groups. That leaves annotations.
-	id := q.Subject.Identity
-	request := runningAs(a.Request, id)
+	// Such a program sets its own groups, so no change to the pod's spec helps it.
+	request := runningAs(a.Request, q.Subject.Identity)
 	remedies := slices.DeleteFunc(request.Remedies(q.denialOf(d, a)), func(remedy policy.Remedy) bool {
 		return !slices.Contains([]policy.RemedyKind{policy.Rescan, policy.Pin, policy.ByHand}, remedy.Kind)
 	})
 	e.offer(request, remedies)
-}
-
-func (s Survey) String() string {
-	all := "all"
-	if !s.Complete {
-		all = "the first"
-	}
-	return fmt.Sprintf("Of %s %d entries that the mount shows it, %d deny it. To ask about one, give its PATH.", all, s.Read, s.Denied)
 }

@@ -10,17 +10,17 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
-// cure says why the agent has not fixed an entry, and adds the remedies.
-func (q Question) cure(e *Explanation, d denial, a Agent) {
+// addRemedies says why the agent has not fixed an entry, and adds the remedies.
+func (q Question) addRemedies(e *Explanation, d denial, a Agent) {
 	e.Notes = append(e.Notes, a.Notes...)
 	if a.Obstacle != nil {
 		e.Agent = "It has not fixed this volume or subPath: " + strings.TrimSuffix(a.Obstacle.Cause, ".") + "."
-		if e.Remedy, e.Command = a.Obstacle.Remedy, a.Obstacle.Command; e.Remedy != "" {
+		e.Remedy, e.Command = a.Obstacle.Remedy, a.Obstacle.Command
+		if e.Remedy != "" {
 			return
 		}
 	} else {
-		now := q.chain(d, a).foresee(a.Target)
-		e.Agent = q.whyNotFixed(d, a, now, d.needed&^q.Subject.access(now.Want) == 0)
+		e.Agent = q.whyNotFixed(d, a)
 	}
 	if d.index < len(q.Steps)-1 || q.End == Blocked {
 		e.Notes = append(e.Notes, "What lies below that directory was not checked. Ask again once it is open.")
@@ -31,7 +31,7 @@ func (q Question) cure(e *Explanation, d denial, a Agent) {
 	e.offer(a.Request, a.Request.Remedies(q.denialOf(d, a)))
 }
 
-// denialOf puts a step as the search for remedies takes it.
+// denialOf converts a denied step for policy's search for remedies.
 func (q Question) denialOf(d denial, a Agent) policy.Denial {
 	top, chain := policy.Observation{Top: q.Mount.Top}, q.chain(d, a)
 	if len(chain.entries) == 0 {
@@ -42,7 +42,7 @@ func (q Question) denialOf(d denial, a Agent) policy.Denial {
 	}
 	return policy.Denial{Top: top, TopNeeds: search, Entries: []policy.Entry{{
 		Path: d.Path, Type: d.Type, Attrs: d.Attrs, ExtendedACL: d.ExtendedACL, Export: d.Export, Needs: d.needed,
-		After: func(target perms.Target) perms.Attrs { return chain.foresee(target).Want },
+		After: func(target perms.Target) perms.Attrs { return chain.predict(target).Want },
 	}}}
 }
 
@@ -58,7 +58,7 @@ func runningAs(r policy.Request, id perms.Identity) policy.Request {
 	return r
 }
 
-// offer gives the plugin's command for a rescan, since that also waits for the result.
+// offer sets the remedies. For a rescan it gives the plugin's command, which also waits for the result.
 func (e *Explanation) offer(r policy.Request, remedies []policy.Remedy) {
 	for i, remedy := range remedies {
 		if remedy.Kind == policy.Rescan && remedy.For == policy.Tenant {
@@ -69,21 +69,23 @@ func (e *Explanation) offer(r policy.Request, remedies []policy.Remedy) {
 	e.Remedies, e.Remedy, e.Command = remedies, strings.TrimSpace(first.Action+". "+first.Effect), first.Command
 }
 
-func (q Question) whyNotFixed(d denial, a Agent, now foresight, wouldCure bool) string {
+func (q Question) whyNotFixed(d denial, a Agent) string {
 	const layout = "2006-01-02 15:04:05 UTC"
+	pass := q.chain(d, a).predict(a.Target)
+	passWouldFix := q.Subject.has(d.needed, pass.Want)
 	kind, changed, lastPass := kindOf(d.Step), d.Changed.UTC().Format(layout), a.LastPass.UTC().Format(layout)
 	switch {
-	case wouldCure && a.LastPass.IsZero():
+	case passWouldFix && a.LastPass.IsZero():
 		return fmt.Sprintf("It has not seen the %s, which was created or last changed at %s. A pass would fix it.", kind, changed)
-	case wouldCure && !d.Changed.Before(a.LastPass):
+	case passWouldFix && !d.Changed.Before(a.LastPass):
 		return fmt.Sprintf("It has not seen the %s, which was created or changed at %s. The last pass ended at %s.", kind, changed, lastPass)
-	case wouldCure:
+	case passWouldFix:
 		return fmt.Sprintf("A pass would fix the %s, but the last one, which ended at %s, did not. "+
 			"It was moved here or created during that pass, or it was closed then, or the storage refused the change.", kind, lastPass)
-	case now.Withheld != 0 && now.leftAt != d.Path:
-		return fmt.Sprintf("It does not enter %s, %s.", text.Quote(now.leftAt), whyLeft(now))
-	case now.Withheld != 0:
-		return fmt.Sprintf("It leaves the %s, %s.", kind, whyLeft(now))
+	case pass.Withheld != 0 && pass.leftAt != d.Path:
+		return fmt.Sprintf("It does not enter %s, %s.", text.Quote(pass.leftAt), whyLeft(pass))
+	case pass.Withheld != 0:
+		return fmt.Sprintf("It leaves the %s, %s.", kind, whyLeft(pass))
 	case q.Subject.owns(d.Attrs):
 		return "It never changes what the owner may do."
 	case a.Target.KeepGroup:
@@ -95,7 +97,7 @@ func (q Question) whyNotFixed(d denial, a Agent, now foresight, wouldCure bool) 
 	}
 }
 
-func whyLeft(f foresight) string {
+func whyLeft(f prediction) string {
 	switch entry := f.left; f.Withheld {
 	case perms.CausePrivate:
 		if perms.PrivateName(entry.Name) {

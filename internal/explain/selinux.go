@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 )
 
@@ -33,8 +34,8 @@ func (q Question) deniedBySELinux() (index int, denied bool) {
 	return index, q.Context != "" && index >= 0
 }
 
-// blameSELinux answers for a step from deniedBySELinux.
-func (q Question) blameSELinux(e *Explanation, index int) {
+// explainSELinux answers for a step from deniedBySELinux.
+func (q Question) explainSELinux(e *Explanation, index int) {
 	step := q.Steps[index]
 	isHidden := q.End == Hidden && index == len(q.Steps)-1
 	e.Answer, e.Agent = Denied, "It changes no SELinux label, and its own checks do not see this denial."
@@ -42,15 +43,15 @@ func (q Question) blameSELinux(e *Explanation, index int) {
 		e.Access = "read or write"
 	}
 	if isHidden {
-		e.Steps, e.DeniedBy = entriesOf(q.Steps[:index]), nil
+		e.Steps = entriesOf(q.Steps[:index])
 		e.Reason = fmt.Sprintf("SELinux does not let %s read even the attributes of %s, whatever its mode. "+
 			"It has no label that containers may use, as on a CephFS that was mounted without one.", q.Context, text.Quote(step.Path))
 		e.Remedy = `As an admin, add context="system_u:object_r:container_file_t:s0" to the PersistentVolume's mountOptions, and recreate all of its pods.`
-		if strings.HasPrefix(q.Mount.Type, "nfs") {
+		if policy.IsNFS(q.Mount.Type) {
 			e.Remedy = "As an admin, turn on the SELinux boolean virt_use_nfs on the node. Debian's policy calls it container_use_nfs."
 		}
 	} else {
-		e.Steps, e.DeniedBy = entriesOf(q.Steps[:index+1]), new(entryOf(step))
+		e.endAt(Denied, q.Steps[:index+1])
 		e.Reason = fmt.Sprintf("SELinux keeps %s for the level %s, and denies it to %s. The runtime gives a volume the level of the last pod that has started with it.",
 			text.Quote(step.Path), step.Label.level(), q.Context)
 		e.Remedy = "Give all of the claim's pods the same securityContext.seLinuxOptions.level, and recreate them."

@@ -2,19 +2,23 @@ package explain
 
 import (
 	"fmt"
-	"strings"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
-// assumeSquash stands in for the server's answers, which take capabilities that a pod lacks.
-// A top of nobody's on NFS is the sign of root squash, unless the group's name is lost too.
+// assumeSquash guesses what the agent would learn by asking the server, which takes capabilities that a pod lacks.
+// On NFS, a top that nobody owns is taken as the sign of root squash.
 func (t *Trace) assumeSquash() {
 	top := &t.Mount.Top
+	if !policy.IsNFS(t.Mount.Type) || !perms.Unmapped(top.UID) {
+		return
+	}
+	// A setgid top has been given a real group. If that shows as nobody's too, NFSv4 ID mapping is the likelier cause.
 	const setgid = 0o2000
-	isUnmapped := top.Mode&setgid != 0 && perms.Unmapped(top.GID) && t.Mount.Type == "nfs4"
-	isAnswered := top.Export != perms.ExportUnknown && top.Export != perms.ExportRootIsOwner
-	if !strings.HasPrefix(t.Mount.Type, "nfs") || !perms.Unmapped(top.UID) || isUnmapped || isAnswered {
+	idsAreUnmapped := top.Mode&setgid != 0 && perms.Unmapped(top.GID) && t.Mount.Type == "nfs4"
+	serverHasAnswered := top.Export != perms.ExportUnknown && top.Export != perms.ExportRootIsOwner
+	if idsAreUnmapped || serverHasAnswered {
 		return
 	}
 	top.Export = perms.ExportRootIsOwner
@@ -29,7 +33,7 @@ func (t *Trace) assumeSquash() {
 	}
 }
 
-// squashNote is for root, which may do all that the modes allow nobody, and no more.
+// squashNote is for a subject that is root. Under root squash it has only the access of the user nobody.
 func (q Question) squashNote() string {
 	if !q.Mount.Top.Export.Squashes() {
 		return "The server may treat root as nobody (root_squash)."

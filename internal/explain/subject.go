@@ -32,8 +32,12 @@ func (s Subject) equal(other Subject) bool {
 
 func (s Subject) isRoot() bool { return ptr.Equal(s.UID, new(uint32)) }
 
+// mayBeRoot is true for an image whose user is not known, too.
+func (s Subject) mayBeRoot() bool { return s.UID == nil || *s.UID == 0 }
+
 func (s Subject) owns(a perms.Attrs) bool { return ptr.Equal(s.UID, &a.UID) }
 
+// access differs from Identity.Access in that root gets nothing for being root, only for CAP_DAC_OVERRIDE.
 func (s Subject) access(a perms.Attrs) perms.Mode {
 	switch {
 	case s.IgnoresModes:
@@ -43,6 +47,9 @@ func (s Subject) access(a perms.Attrs) perms.Mode {
 	}
 	return perms.Identity{GID: s.GID, Groups: s.Groups}.Access(a)
 }
+
+// has reports whether an entry's mode gives the subject all of some bits.
+func (s Subject) has(bits perms.Mode, a perms.Attrs) bool { return bits&^s.access(a) == 0 }
 
 func (s Subject) user() string {
 	if s.UID == nil {
@@ -79,7 +86,8 @@ func (*Access) Type() string { return "read|write" }
 
 // Set reads a value, in any letter case.
 func (a *Access) Set(value string) error {
-	if *a = Access(strings.ToLower(value)); *a != Read && *a != Write {
+	*a = Access(strings.ToLower(value))
+	if *a != Read && *a != Write {
 		return errors.New("must be read or write")
 	}
 	return nil

@@ -16,11 +16,11 @@ import (
 // surveySize is as many entries as the agent checks when a pod starts.
 const surveySize = 10_000
 
-// concern orders what a survey finds: a greater one is the likelier reason why someone asks.
-type concern int
+// severity orders what a survey finds: a greater one is the likelier reason why someone asks.
+type severity int
 
 const (
-	privateEntry concern = iota + 1
+	privateEntry severity = iota + 1
 	teammatesEntry
 	rootsEntry
 	notOwned
@@ -36,7 +36,7 @@ type surveyor struct {
 	// usable says that some entry does not deny the caller.
 	usable bool
 
-	worst   concern
+	worst   severity
 	path    string
 	program Program
 }
@@ -62,7 +62,8 @@ func (tr Tracer) FollowWorst(ctx context.Context, dir string, access Access) (Tr
 	s.Complete = s.Read < surveySize
 
 	topDenies := (s.wanted|search)&^top.Steps[len(top.Steps)-1].Granted != 0
-	if topDenies && s.path != dir || s.worst == privateEntry && s.usable {
+	onlyPrivateDeny := s.worst == privateEntry && s.usable // Others' private files are no fault.
+	if topDenies && s.path != dir || onlyPrivateDeny {
 		s.path, s.program = dir, ""
 	}
 	trace, err := tr.Follow(ctx, s.path)
@@ -70,7 +71,8 @@ func (tr Tracer) FollowWorst(ctx context.Context, dir string, access Access) (Tr
 	return trace, err
 }
 
-// list passes over what cannot be listed, which has been counted as a denial, and what has vanished.
+// list examines a directory's entries. It ignores errors: a directory that cannot be listed
+// has been counted as a denial already, or has vanished.
 func (s *surveyor) list(dir string) {
 	file, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
 	if err != nil {
@@ -98,11 +100,13 @@ func (s *surveyor) examine(name string, info fs.FileInfo) {
 		needed |= search
 		s.queue = append(s.queue, name)
 	}
-	if err := unix.Access(name, uint32(needed)); err == nil || s.goesByMode(err) && needed&^s.caller.access(attrsOf(info)) == 0 {
+	err := unix.Access(name, uint32(needed))
+	if err == nil || s.failedOnlyForReadOnly(err) && s.caller.has(needed, attrsOf(info)) {
 		s.usable = true
 		return
 	}
-	switch s.Denied++; {
+	s.Denied++
+	switch {
 	case ownerOf(info) == 0:
 		s.note(rootsEntry, name, "")
 	case info.Mode().Perm()&0o077 != 0:
@@ -112,7 +116,7 @@ func (s *surveyor) examine(name string, info fs.FileInfo) {
 	}
 }
 
-func (s *surveyor) note(found concern, name string, program Program) {
+func (s *surveyor) note(found severity, name string, program Program) {
 	if found > s.worst {
 		s.worst, s.path, s.program = found, name, program
 	}

@@ -3,6 +3,7 @@
 package explain
 
 import (
+	"fmt"
 	"strings"
 	"time"
 
@@ -40,6 +41,14 @@ const (
 type Survey struct {
 	Read, Denied int
 	Complete     bool
+}
+
+func (s Survey) String() string {
+	all := "all"
+	if !s.Complete {
+		all = "the first"
+	}
+	return fmt.Sprintf("Of %s %d entries that the mount shows it, %d deny it. To ask about one, give its PATH.", all, s.Read, s.Denied)
 }
 
 // End says where a trace ended.

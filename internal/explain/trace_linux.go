@@ -62,7 +62,7 @@ func (tr Tracer) follow(ctx context.Context, t *Trace) error {
 		if len(t.Steps) == 0 || t.Steps[len(t.Steps)-1].Path != at {
 			step, err := tr.examine(ctx, at, t.Observer)
 			t.Steps = append(t.Steps, step)
-			// No mode forbids a stat, once the name has been looked up.
+			// No mode forbids a stat once the name has been looked up, so only SELinux can have denied it.
 			if t.Context != "" && errors.Is(err, fs.ErrPermission) {
 				t.End = Hidden
 				return nil
@@ -92,7 +92,8 @@ func (tr Tracer) follow(ctx context.Context, t *Trace) error {
 		case links == maxLinks:
 			return fmt.Errorf("%s: %w", text.Quote(t.Path), unix.ELOOP)
 		default:
-			if links++; path.IsAbs(target) {
+			links++
+			if path.IsAbs(target) {
 				at = "/"
 			}
 			rest = append(split(target), rest[1:]...)
@@ -119,7 +120,7 @@ func (tr Tracer) examine(ctx context.Context, name string, observer Subject) (St
 		switch err := unix.Access(name, uint32(bit)); {
 		case err == nil:
 			step.Granted |= bit
-		case tr.goesByMode(err) && (step.ExtendedACL || observer.access(step.Attrs)&bit != 0):
+		case tr.failedOnlyForReadOnly(err) && (step.ExtendedACL || observer.has(bit, step.Attrs)):
 			step.Granted |= bit
 		case errors.Is(err, unix.EPERM):
 			step.Immutable = true
@@ -128,9 +129,12 @@ func (tr Tracer) examine(ctx context.Context, name string, observer Subject) (St
 	return step, nil
 }
 
-// goesByMode reports whether access(2) has failed only for the stand-in's mount. A read-only bind mount says
-// so once all else allows the write. A file system that is itself read-only, as NFS can be, says so at once.
-func (tr Tracer) goesByMode(err error) bool { return tr.AsIfWritable && errors.Is(err, unix.EROFS) }
+// failedOnlyForReadOnly reports whether access(2) gave EROFS on a mount that stands in for a writable one.
+// A read-only bind mount gives that only once all else allows the write. A file system that is itself
+// read-only, as NFS can be, gives it at once, so the caller must still look at the mode.
+func (tr Tracer) failedOnlyForReadOnly(err error) bool {
+	return tr.AsIfWritable && errors.Is(err, unix.EROFS)
+}
 
 func mountOf(name string) (mount Mount, err error) {
 	mounts, err := mountinfo.GetMounts(mountinfo.ParentsFilter(name))
@@ -152,7 +156,7 @@ func lookAt(ctx context.Context, mountPoint string) (perms.Top, error) {
 		return perms.Top{}, err
 	}
 	defer func() { _ = tree.Close() }()
-	// With some owner, it also finds out what matters to the annotation owner.
+	// Look gathers the facts that the annotation owner depends on only if the target has an owner. Any will do.
 	return tree.Look(ctx, perms.Target{Exclude: perms.DefaultExclude(), Owner: &perms.Owner{UID: 1}})
 }
 

@@ -15,12 +15,12 @@ func (q Question) mayBeUnmapped(step Step) bool {
 func (q Question) deniedAsUnmapped() bool {
 	last := q.last()
 	wantsWrite := q.needs(len(q.Steps)-1)&write != 0 && !q.Mount.ReadOnly && !last.Immutable
-	despiteModes := q.Observer.access(last.Attrs)&write != 0 && last.Granted&write == 0
+	despiteModes := q.Observer.has(write, last.Attrs) && last.Granted&write == 0
 	return q.mayBeUnmapped(last) && wantsWrite && despiteModes
 }
 
-func (q Question) blameUserNamespace(e *Explanation) {
-	e.Answer, e.Steps, e.DeniedBy = Denied, entriesOf(q.Steps), new(entryOf(q.last()))
+func (q Question) explainUnmapped(e *Explanation) {
+	e.endAt(Denied, q.Steps)
 	if q.End != Missing {
 		e.Access = "write"
 	}
