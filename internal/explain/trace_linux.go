@@ -38,14 +38,16 @@ func (tr Tracer) Follow(ctx context.Context, name string) (trace Trace, err erro
 		name = strings.TrimSuffix(dir, "/") + "/" + name // Not path.Join: ".." is resolved after links.
 	}
 	trace.Path, trace.Context, trace.UserNamespace = name, OwnContext(), inUserNamespace()
-	if trace.Observer, err = caller(); err != nil {
+	trace.Observer, err = caller()
+	if err != nil {
 		return trace, err
 	}
 	if err := tr.follow(ctx, &trace); err != nil {
 		return trace, err
 	}
 	last := trace.Steps[len(trace.Steps)-1].Path
-	if trace.Mount, err = mountOf(last); err != nil {
+	trace.Mount, err = mountOf(last)
+	if err != nil {
 		return trace, err
 	}
 	trace.Mount.ReadOnly = trace.Mount.ReadOnly && !tr.AsIfWritable
@@ -108,7 +110,8 @@ func (tr Tracer) examine(ctx context.Context, name string, observer Subject) (St
 		return step, err
 	}
 	defer func() { _ = tree.Close() }()
-	if step.Entry, err = tree.Entry(ctx); err != nil {
+	step.Entry, err = tree.Entry(ctx)
+	if err != nil {
 		return step, fmt.Errorf("reading %s: %w", text.Quote(name), err)
 	}
 	var stat unix.Stat_t

@@ -24,33 +24,34 @@ type candidate struct {
 }
 
 // ordinaryCandidates returns the changes to try first. Those that widen access least come first.
-func (r Request) ordinaryCandidates(d Denial) []candidate {
+func (s remedySearch) ordinaryCandidates() []candidate {
+	d := s.denial
 	var all []candidate
 	if len(d.Entries) == 0 {
-		all = []candidate{unchanged(), r.recreation()}
+		all = []candidate{unchanged(), s.recreation()}
 	}
 
 	// Root's group may open more in the pod than the volume, so it comes last.
 	var joins, joinsRoot []candidate
 	for _, group := range slices.Compact([]uint32{d.first().GID, d.Top.GID}) {
 		switch {
-		case r.inGroup(group), group > math.MaxInt32:
+		case s.inGroup(group), group > math.MaxInt32:
 		case group == 0:
-			joinsRoot = r.joining(group, d)
+			joinsRoot = s.joining(group)
 		default:
-			joins = append(joins, r.joining(group, d)...)
+			joins = append(joins, s.joining(group)...)
 		}
 	}
 	all = append(all, joins...)
 
-	group, user := r.groupToPin(d.Top), r.runAsUser()
-	if own := ptr.Deref(cmp.Or(group, user), 0); r.Pod.FSGroup == nil && own != 0 {
+	group, user := s.groupToPin(d.Top), s.runAsUser()
+	if own := ptr.Deref(cmp.Or(group, user), 0); s.Pod.FSGroup == nil && own != 0 {
 		all = append(all, settingFSGroup(own, "The group gains write access to what it can read."))
 	}
 	if group != nil {
 		all = append(all, pinning(*group, d.Top))
 	}
-	if r.Pod.FSGroup != nil && len(d.Entries) == 0 && r.hasGroupAlready(&d.Top) {
+	if s.Pod.FSGroup != nil && len(d.Entries) == 0 && s.hasGroupAlready(&d.Top) {
 		all = append(all, handingOver())
 	}
 	if user != nil && *user != 0 {
@@ -60,8 +61,8 @@ func (r Request) ordinaryCandidates(d Denial) []candidate {
 		})
 	}
 	all = append(all, joinsRoot...)
-	if r.driverForbidsGroup() || r.traits().appliesGroup {
-		all = append(all, candidate{kind: TakeOver, action: r.takeOver(), effect: "This is for all of that driver's volumes."})
+	if s.driverForbidsGroup() || s.traits().appliesGroup {
+		all = append(all, candidate{kind: TakeOver, action: s.takeOver(), effect: "This is for all of that driver's volumes."})
 	}
 	return all
 }
@@ -69,8 +70,8 @@ func (r Request) ordinaryCandidates(d Denial) []candidate {
 // unchanged changes nothing itself. Trying it shows whether a rescan or consent is all that it takes.
 func unchanged() candidate { return candidate{kind: Rescan, action: "ask for a rescan"} }
 
-func (r Request) maintaining() []candidate {
-	if isTrue(r.effective().maintain) {
+func (s remedySearch) maintaining() []candidate {
+	if isTrue(s.effective().maintain) {
 		return nil
 	}
 	return []candidate{{kind: Maintain, action: "have new files corrected from now on", annotations: []annotation{{AnnotationMaintain, "true"}}}}
@@ -78,9 +79,9 @@ func (r Request) maintaining() []candidate {
 
 const newMount = "Kubelet reads the volume's gid only once no pod on the node mounts it."
 
-func (r Request) recreation() candidate {
+func (s remedySearch) recreation() candidate {
 	c := candidate{kind: Recreate, action: "delete the pod, and create it again", newPod: func(*cluster.Pod) {}}
-	if extra := r.Volume.ExtraGroup; extra != nil && !r.inGroup(*extra) {
+	if extra := s.Volume.ExtraGroup; extra != nil && !s.inGroup(*extra) {
 		c.effect = newMount
 	}
 	return c
@@ -88,20 +89,20 @@ func (r Request) recreation() candidate {
 
 // joining returns the ways into a group. The top's group does best as a writer's fsGroup, for
 // which passes then run; but kubelet would give that group the pod's other volumes too.
-func (r Request) joining(group uint32, d Denial) []candidate {
+func (s remedySearch) joining(group uint32) []candidate {
 	join := func(pod *cluster.Pod) { pod.Groups = append(pod.Groups, group) }
 	ways := []candidate{{
 		kind: SupplementalGroup, id: group, newPod: join, effect: "The pod gets all of that group's access.",
 		action: fmt.Sprintf("add %d to the pod's securityContext.supplementalGroups, and recreate the pod", group),
 	}}
-	if group == d.Top.GID && d.Top.Marked() && r.Pod.FSGroup != nil {
+	if group == s.denial.Top.GID && s.denial.Top.Marked() && s.Pod.FSGroup != nil {
 		position := 1
-		if !r.ReadOnly() && len(r.Pod.Claims()) == 1 {
+		if !s.ReadOnly() && len(s.Pod.Claims()) == 1 {
 			position = 0
 		}
 		ways = slices.Insert(ways, position, settingFSGroup(group, ways[0].effect))
 	}
-	if r.SubPath == "" && r.Volume.ExtraGroup == nil {
+	if s.SubPath == "" && s.Volume.ExtraGroup == nil {
 		ways = append(ways, candidate{
 			kind: VolumeGroup, id: group, newPod: join, annotations: []annotation{{cluster.GroupAnnotation, fmt.Sprint(group)}},
 			action: fmt.Sprintf("put all of the volume's pods in group %d, and recreate them", group), effect: newMount,
@@ -152,7 +153,8 @@ func handingOver() candidate {
 }
 
 // asItsOwner offers to run the pod as the denying entry's owner, unless it would then lose entries that it can use now.
-func (r Request) asItsOwner(d Denial) []candidate {
+func (s remedySearch) asItsOwner() []candidate {
+	d := s.denial
 	user := d.first().UID
 	losesOwnFiles := len(d.Entries) > 0 && !d.NothingElse && !d.Ownership
 	if losesOwnFiles || user == 0 || user > math.MaxInt32 {
@@ -170,8 +172,8 @@ func (r Request) asItsOwner(d Denial) []candidate {
 }
 
 // ownerByID offers to give the whole scope to the pod's user. The second form adds a pin, without which a reader causes no pass.
-func (r Request) ownerByID(top Observation) []candidate {
-	processes := r.processes()
+func (s remedySearch) ownerByID() []candidate {
+	processes := s.processes()
 	if len(processes) == 0 || processes[0].UID == nil {
 		return nil
 	}
@@ -181,9 +183,9 @@ func (r Request) ownerByID(top Observation) []candidate {
 		action: fmt.Sprintf("give it to user %d", user), effect: "This takes every user's files, private ones too.",
 	}
 	pinned := alone
-	group := *cmp.Or(r.ownGroup(), &user)
-	if r.hasGroupAlready(&top) { // Any other would take the scope from that group's pods.
-		group = top.GID
+	group := *cmp.Or(s.ownGroup(), &user)
+	if s.hasGroupAlready(&s.denial.Top) { // Any other would take the scope from that group's pods.
+		group = s.denial.Top.GID
 	}
 	pinned.annotations = append(slices.Clip(alone.annotations), pinTo(group))
 	return []candidate{alone, pinned}

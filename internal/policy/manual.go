@@ -14,8 +14,9 @@ import (
 // This file has the remedies that are offered without being tried out.
 
 // byHand returns a chmod, chgrp or chown. It need not be tried: it gives the class that the pod falls in just the bits that it needs.
-func (r Request) byHand(d Denial) Remedy {
-	e, user, group := d.first(), r.runAsUser(), r.groupToPin(d.Top)
+func (s remedySearch) byHand() Remedy {
+	d := s.denial
+	e, user, group := d.first(), s.runAsUser(), s.groupToPin(d.Top)
 	bits := letters(e.Needs)
 	if len(d.Entries) == 0 { // A top is of little use unless it can be listed.
 		bits = letters(e.Needs | read)
@@ -31,7 +32,7 @@ func (r Request) byHand(d Denial) Remedy {
 		programs = []string{"chmod u+" + bits}
 	case e.ExtendedACL && group != nil:
 		programs = []string{fmt.Sprintf("setfacl -m g:%d:%s", *group, bits)}
-	case r.inGroup(e.GID):
+	case s.inGroup(e.GID):
 		programs = []string{"chmod g+" + bits}
 	case group != nil:
 		programs = []string{fmt.Sprint("chgrp ", *group), "chmod g+" + bits}

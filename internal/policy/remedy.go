@@ -143,44 +143,54 @@ func (d Denial) isSquashed() bool {
 	return d.Top.Export == perms.ExportSquashesRoot || slices.ContainsFunc(d.Entries, func(e Entry) bool { return e.Export == perms.ExportSquashesRoot })
 }
 
+// remedySearch is the search for what cures one denial.
+type remedySearch struct {
+	Request
+	denial Denial
+}
+
 // Remedies applies each candidate to the facts, and returns those that then let the pod in.
 // First is what the tenant can do and widens least. There is always one, if only by hand.
 func (r Request) Remedies(d Denial) []Remedy {
 	// If no container is certain to be denied, the denial is of one whose user is not known.
 	d.ofAnyContainer = r.isLetIn(d)
+	s := remedySearch{r, d}
+
 	if setting, decidesOnOwners := r.OwnerSetting(); decidesOnOwners {
 		changesFiles := func(c candidate) bool { return c.newPod == nil || c.annotations != nil }
-		newPods := slices.DeleteFunc(r.ordinaryCandidates(d), changesFiles)
-		return slices.Concat(r.working(d, newPods), []Remedy{setting}, r.working(d, r.asItsOwner(d)))
+		newPods := slices.DeleteFunc(s.ordinaryCandidates(), changesFiles)
+		return slices.Concat(s.working(newPods), []Remedy{setting}, s.working(s.asItsOwner()))
 	}
-	if rescan := r.working(d, []candidate{unchanged()}); len(rescan) > 0 && len(d.Entries) > 0 {
-		return slices.Concat(rescan, r.working(d, r.maintaining()), serverRemedy(d.first())) // A rescan is enough, and any other remedy would open more.
+	server := serverRemedy(d.first())
+	// If a rescan is enough, any other remedy would open more for nothing.
+	if rescan := s.working([]candidate{unchanged()}); len(rescan) > 0 && len(d.Entries) > 0 {
+		return slices.Concat(rescan, s.working(s.maintaining()), server)
 	}
 	var tenants, admins []Remedy
-	for _, remedy := range r.working(d, r.ordinaryCandidates(d)) {
+	for _, remedy := range s.working(s.ordinaryCandidates()) {
 		if remedy.For == Tenant {
 			tenants = append(tenants, remedy)
 		} else {
 			admins = append(admins, remedy)
 		}
 	}
-	asOwner, ownerByID := r.working(d, r.asItsOwner(d)), r.working(d, r.ownerByID(d.Top))
-	byHand, openAll := []Remedy{r.byHand(d)}, r.working(d, []candidate{kubeletRule()})
-	server := serverRemedy(d.first())
+	ownerByID := s.working(s.ownerByID())
+	byHand := []Remedy{s.byHand()}
+	openAll := s.working([]candidate{kubeletRule()})
 	if d.first().UID == 0 { // Root owns it, so there is no user to run as or to ask.
 		return slices.Concat(tenants, admins, ownerByID, server, byHand, openAll)
 	}
-	return slices.Concat(tenants, admins, asOwner, byHand, ownerByID, server, openAll)
+	return slices.Concat(tenants, admins, s.working(s.asItsOwner()), byHand, ownerByID, server, openAll)
 }
 
 // working tries candidates, and returns the first of each kind that works.
-func (r Request) working(d Denial, candidates []candidate) (remedies []Remedy) {
+func (s remedySearch) working(candidates []candidate) (remedies []Remedy) {
 	for _, c := range candidates {
 		if slices.ContainsFunc(remedies, func(found Remedy) bool { return found.Kind == c.kind }) {
 			continue
 		}
-		if t, works := r.try(c, d); works {
-			remedies = append(remedies, r.remedyOf(c, t))
+		if t, works := s.try(c); works {
+			remedies = append(remedies, s.remedyOf(c, t))
 		}
 	}
 	return remedies

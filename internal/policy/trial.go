@@ -16,7 +16,7 @@ import (
 type extraSteps struct {
 	// rescans asks for a pass by the annotation.
 	rescans bool
-	// byPlugin asks for one through the plugin's pod, where this pod's mount will not do, as if it is read-only.
+	// byPlugin asks for one through the plugin's pod, where this pod's mount will not do, such as a read-only one.
 	byPlugin bool
 	// consents and actsAsOwner set the annotations enabled and act-as-owner.
 	consents, actsAsOwner bool
@@ -41,19 +41,19 @@ func (t extraSteps) annotations(c candidate) []annotation {
 }
 
 // try reports whether a candidate lets the pod in: by itself or, failing that, with a rescan.
-func (r Request) try(c candidate, d Denial) (extraSteps, bool) {
+func (s remedySearch) try(c candidate) (extraSteps, bool) {
 	attempts := []extraSteps{{}}
-	if len(d.Entries) > 0 {
+	if len(s.denial.Entries) > 0 {
 		attempts = append(attempts, extraSteps{rescans: true})
-		if c.annotations == nil && r.PluginRescan() != "" {
+		if c.annotations == nil && s.PluginRescan() != "" {
 			attempts = append(attempts, extraSteps{byPlugin: true})
 		}
 	}
-	if d.isSquashed() && !isTrue(r.effective().actAsOwner) {
-		attempts = append(attempts, extraSteps{actsAsOwner: true, rescans: len(d.Entries) > 0})
+	if s.denial.isSquashed() && !isTrue(s.effective().actAsOwner) {
+		attempts = append(attempts, extraSteps{actsAsOwner: true, rescans: len(s.denial.Entries) > 0})
 	}
 	for _, t := range attempts {
-		if t, works := r.tryWith(c, t, d); works {
+		if t, works := s.tryWith(c, t); works {
 			return t, true
 		}
 	}
@@ -61,10 +61,11 @@ func (r Request) try(c candidate, d Denial) (extraSteps, bool) {
 }
 
 // tryWith reports whether a candidate works with some steps. It adds consent, or the end of the mode Audit, if the pass needs that.
-func (r Request) tryWith(c candidate, t extraSteps, d Denial) (extraSteps, bool) {
-	after := r.applying(c, t)
+func (s remedySearch) tryWith(c candidate, t extraSteps) (extraSteps, bool) {
+	d := s.denial
+	after := s.applying(c, t)
 	cannotChown := d.Top.Export.Squashes() || d.first().Export.Squashes()
-	if r.kubeletWouldTakeIt(after, c, d.Top) || c.kind == Owner && cannotChown {
+	if s.kubeletWouldTakeIt(after, c) || c.kind == Owner && cannotChown {
 		return t, false
 	}
 	decision := after.decidePass(t, d.Top)
@@ -76,13 +77,13 @@ func (r Request) tryWith(c candidate, t extraSteps, d Denial) (extraSteps, bool)
 	switch {
 	case decision.State == Fixing:
 		return t, passHelps()
-	case c.newPod != nil && !r.isLetIn(d) && after.isLetIn(d):
+	case c.newPod != nil && !s.isLetIn(d) && after.isLetIn(d):
 		return t, true
 	case c.kind == Recreate, t.byPlugin:
 		return t, false
 	case decision.State == NeedsConsent && !t.consents:
 		t.consents = true
-		return r.tryWith(c, t, d)
+		return s.tryWith(c, t)
 	case decision.State == WouldFix && after.Mode() == config.ModeAudit:
 		t.endsAudit = true
 		return t, passHelps()
@@ -92,19 +93,19 @@ func (r Request) tryWith(c candidate, t extraSteps, d Denial) (extraSteps, bool)
 }
 
 // applying returns the request as it would be after a candidate.
-func (r Request) applying(c candidate, t extraSteps) Request {
-	after := r.with(t.annotations(c)...)
+func (s remedySearch) applying(c candidate, t extraSteps) Request {
+	after := s.with(t.annotations(c)...)
 	if c.kind == TakeOver {
-		settings := *r.Settings
-		settings.TakeOverDrivers = append(slices.Clip(settings.TakeOverDrivers), strings.ToLower(r.Volume.Driver))
+		settings := *s.Settings
+		settings.TakeOverDrivers = append(slices.Clip(settings.TakeOverDrivers), strings.ToLower(s.Volume.Driver))
 		after.Settings = &settings
 	}
 	if c.newPod == nil {
 		return after
 	}
-	pod := *r.Pod
+	pod := *s.Pod
 	pod.Mounts, pod.Groups = slices.Clone(pod.Mounts), slices.Clone(pod.Groups)
-	if extra := r.Volume.ExtraGroup; extra != nil {
+	if extra := s.Volume.ExtraGroup; extra != nil {
 		pod.Groups = append(pod.Groups, *extra)
 	}
 	c.newPod(&pod)
@@ -114,11 +115,11 @@ func (r Request) applying(c candidate, t extraSteps) Request {
 
 // kubeletWouldTakeIt reports whether a candidate's new pod would have kubelet take the volume from
 // its group, or open its private files. The next pod of that group would take it back.
-func (r Request) kubeletWouldTakeIt(after Request, c candidate, top Observation) bool {
+func (s remedySearch) kubeletWouldTakeIt(after Request, c candidate) bool {
 	if c.newPod == nil || !after.kubeletWalks() {
 		return false
 	}
-	return !r.kubeletWalks() || *after.Pod.FSGroup != top.GID
+	return !s.kubeletWalks() || *after.Pod.FSGroup != s.denial.Top.GID
 }
 
 // decidePass returns the decision on the pass that some steps ask for.
