@@ -33,7 +33,7 @@ func bushy(t testing.TB, dir string, width, depth int) {
 
 func TestAnIdleVolumeCostsNoCallAndNoRequest(t *testing.T) {
 	t.Parallel()
-	n := newNode(t, func(l *limits) { l.refresh = 0 })
+	n := newNode(t, func(l *limits) { l.searchInterval = 0 })
 	v, storage := n.networkVolume(t)
 	v.sh("mkdir d; touch d/f; mkdir -m 700 private")
 	v.start()
@@ -42,7 +42,7 @@ func TestAnIdleVolumeCostsNoCallAndNoRequest(t *testing.T) {
 	eventually(t, "the last search is over", func() bool {
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		return w.nextRefresh.IsZero() && w.backlog.len()+len(w.inRound) == 0 && min(time.Since(w.refreshed), time.Since(settled)) > time.Second
+		return w.nextSearch.IsZero() && w.backlog.len()+len(w.inRound) == 0 && min(time.Since(w.lastSearch), time.Since(settled)) > time.Second
 	})
 	must(t, storage.ResetStats())
 	time.Sleep(time.Second)
@@ -80,9 +80,9 @@ func TestWatchesKeepNoMountBusy(t *testing.T) {
 	v.writers()
 	v.expectNoMiss()
 	eventually(t, "all is given back", func() bool {
-		n.notifiers.mu.Lock()
-		defer n.notifiers.mu.Unlock()
-		return len(n.notifiers.open) == 0 && n.watches.used.Load() == 0 && n.backlog.used.Load() == 0
+		n.instances.mu.Lock()
+		defer n.instances.mu.Unlock()
+		return len(n.instances.open) == 0 && n.watches.used.Load() == 0 && n.backlog.used.Load() == 0
 	})
 }
 
@@ -165,7 +165,7 @@ func TestACreateLoopGetsBoundedWorkAndHoldsUpNoOther(t *testing.T) {
 	}
 	stop()
 	other.expectNoMiss()
-	if changed, allowed := n.Repairs(flooded.key).Changed, maxRound+perSecond*(1+time.Since(began).Seconds()); float64(changed) > allowed {
+	if changed, allowed := n.Repairs(flooded.key).Changed, maxRoundRepairs+perSecond*(1+time.Since(began).Seconds()); float64(changed) > allowed {
 		t.Errorf("%d repairs, where %.0f are allowed", changed, allowed)
 	}
 }
@@ -194,7 +194,7 @@ func TestAChmodLoopCostsOneLookForEachPause(t *testing.T) {
 
 func TestLoopsCostTheScopeFewProbesAndRecordWrites(t *testing.T) {
 	t.Parallel()
-	n := newNode(t, func(l *limits) { l.backlog.scope, l.report = 10*hintSize, time.Hour })
+	n := newNode(t, func(l *limits) { l.backlog.scope, l.report = 10*itemSize, time.Hour })
 	v := n.localVolume(t)
 	v.start()
 	began := time.Now()
@@ -224,7 +224,7 @@ func TestLoopsCostTheScopeFewProbesAndRecordWrites(t *testing.T) {
 func TestShallowAndActiveDirectoriesGetTheWatches(t *testing.T) {
 	t.Parallel()
 	const budget = 1 + 4 + 16 + 10
-	v := newNode(t, func(l *limits) { l.watches.scope, l.surveysPerSecond, l.taskTime = budget, 50, time.Hour }).localVolume(t)
+	v := newNode(t, func(l *limits) { l.watches.scope, l.searchDirsPerSecond, l.taskTime = budget, 50, time.Hour }).localVolume(t)
 	bushy(t, v.dir, 4, 4)
 	v.start()
 	v.settle()
@@ -250,7 +250,7 @@ func TestTheNodesWatchesAreBoundedPacedAndKeptForSmallScopes(t *testing.T) {
 	t.Parallel()
 	const perSecond = 200
 	n := newNode(t, func(l *limits) {
-		l.watches, l.surveysPerSecond = quotaLimits{node: 200, scope: 140, reserved: 10}, perSecond
+		l.watches, l.searchDirsPerSecond = quotaLimits{node: 200, scope: 140, reserved: 10}, perSecond
 	})
 	first, second, small := n.localVolume(t), n.localVolume(t), n.localVolume(t)
 	bushy(t, first.dir, 15, 2)
@@ -258,7 +258,7 @@ func TestTheNodesWatchesAreBoundedPacedAndKeptForSmallScopes(t *testing.T) {
 	bushy(t, small.dir, 2, 2)
 	began := time.Now()
 	first.start()
-	if took, least := time.Since(began), (140-maxSurveys)*time.Second/perSecond; took < least {
+	if took, least := time.Since(began), (140-maxRoundDirs)*time.Second/perSecond; took < least {
 		t.Errorf("140 watches took %v, want %v or more", took, least)
 	}
 	second.start()

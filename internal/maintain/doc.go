@@ -1,11 +1,13 @@
 // Package maintain repairs what the pods of one node write to a finished scope.
 //
-//	inotify ─► watcher.handle ─► backlog ─► round ─► perms.Directory
-//	           (memory only)                (may hang)
+//	inotify ─► watcher.handle ─► backlog ─► round ─► task ─► perms.Directory
+//	           (memory only)                         (may hang)
 //
 // A watcher keeps one scope's directories watched on one superblock. An event only says
-// where to look: each task finds its way down from the top through descriptors, and judges
-// as a pass does. What cannot be repaired is reported as missed, and ends in a rescan.
+// where to look, and queues an item in the backlog. The items that are due make a round, which is
+// divided among tasks. Each task opens the directories from the top down, and judges as a pass does.
+// A search visits all watched directories, to find those that lack a watch, such as another node's.
+// What cannot be repaired is reported as missed, and ends in a rescan.
 // docs/internals/maintain.md has the reasons and the limits.
 //
 // It calls inotify directly. The fsnotify library knows watches by their paths, and adds them

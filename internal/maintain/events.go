@@ -9,7 +9,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// handle turns an event into hints. It makes no call, since other scopes' events may wait behind it.
+// searchTimePerWatch keeps the searches of a large scope to ten directories a second, on average.
+const searchTimePerWatch = 100 * time.Millisecond
+
+// handle turns an event into items. It makes no system call, since other scopes' events may wait behind it.
 func (w *watcher) handle(e event, now time.Time) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -18,101 +21,125 @@ func (w *watcher) handle(e event, now time.Time) {
 	case w.stopped:
 	case e.is(unix.IN_Q_OVERFLOW):
 		w.miss(missOverflow)
-		w.refreshAt(now.Add(w.limits.retry))
-	case dir == nil:
-	case e.is(unix.IN_UNMOUNT): // The file system's last mount has gone.
-		if w.behind() {
-			w.miss(missWriterLeft)
-		}
-		w.tree.drop(w.tree.top) // At once, or each directory's IN_IGNORED would leave a hint in its parent.
-		w.signal()
-	case e.is(unix.IN_IGNORED): // It was deleted, or another scope's watcher removed the watch.
-		w.tree.drop(dir)
-		if dir.parent != nil {
-			w.hint(hintKey{dir.parent, dir.name, adopt}, now.Add(w.limits.quiet))
-		}
-		w.signal()
-	case len(e.name) == 0 && e.is(unix.IN_OPEN|unix.IN_CLOSE):
-		w.handleDirectoryUse(e, &dir.use, now)
+		w.searchBy(now.Add(w.limits.retry))
+	case dir == nil: // It was dropped, and its watch is about to be removed.
 	case len(e.name) == 0:
-		if dir == w.tree.top && e.is(unix.IN_ATTRIB) {
-			if dir.altered = now; w.topProbe.IsZero() {
-				w.topProbe = w.topProbed.Add(w.limits.retry)
-				w.signal()
-			}
-		}
+		w.handleSelf(e, dir, now)
 	case e.is(unix.IN_OPEN):
 		w.handleOpen(e, dir, now)
 	case e.is(unix.IN_CLOSE):
 		w.handleClose(e, dir, now)
 	default:
-		dir.active = now
-		if dir.name == gitDirName && !e.is(unix.IN_ATTRIB) {
-			w.noteGitStep(dir, now)
-		}
 		w.handleChange(e, dir, now)
-		w.refreshAt(w.refreshed.Add(w.refreshPeriod()))
 	}
 }
 
-// surveyIfUnknown is for a directory that a program has opened. That may be the only sign of one that another node made.
-func (w *watcher) surveyIfUnknown(parent *directory, name string, now time.Time) {
-	key := hintKey{parent, name, survey}
-	if _, tried := w.tried[key]; !tried && parent.children[name] == nil && !w.short {
-		w.hint(key, now)
+// handleSelf is for an event about a watched directory itself.
+func (w *watcher) handleSelf(e event, dir *directory, now time.Time) {
+	switch {
+	case e.is(unix.IN_UNMOUNT): // The file system's last mount has gone.
+		if w.isBehind() {
+			w.miss(missWriterLeft)
+		}
+		w.tree.drop(w.tree.top) // At once, or each directory's IN_IGNORED would queue an item in its parent.
+		w.signal()
+	case e.is(unix.IN_IGNORED): // It was deleted, or another scope's watcher has removed the watch.
+		w.tree.drop(dir)
+		if dir.parent != nil {
+			w.enqueue(itemKey{dir.parent, dir.name, watchNew}, now.Add(w.limits.quiet))
+		}
+		w.signal()
+	case e.is(unix.IN_OPEN | unix.IN_CLOSE):
+		w.handleDirectoryUse(e, &dir.use, now)
+	case e.is(unix.IN_ATTRIB) && dir == w.tree.top: // Any other directory's is also reported by its parent.
+		dir.altered = now
+		if w.nextTopProbe.IsZero() {
+			w.nextTopProbe = w.lastTopProbe.Add(w.limits.retry)
+			w.signal()
+		}
 	}
 }
 
+// handleChange is for an entry of dir that was created, deleted or renamed, or whose attributes have changed.
 func (w *watcher) handleChange(e event, dir *directory, now time.Time) {
-	name := string(e.name)
-	key, child := hintKey{dir, name, repair}, dir.children[name]
-	if child != nil {
+	key := itemKey{dir, string(e.name), repair}
+	dir.active = now
+	if dir.name == gitDirName && !e.is(unix.IN_ATTRIB) {
+		w.noteGitStep(dir, now)
+	}
+	if child := key.child(); child != nil {
 		child.altered = now
 	}
 	justOpened := dir.lastOpened == crc32.ChecksumIEEE(e.name)
 	if justOpened {
 		dir.lastOpened = 0
 	}
-	pending := w.backlog.byKey[key]
-	if e.is(unix.IN_DELETE | unix.IN_MOVED_FROM) {
-		// RENAME_EXCHANGE reports one entry's arrival at a name before the other's departure from it.
-		if e.is(unix.IN_DELETE) || pending == nil || !pending.movedHere {
-			w.backlog.remove(key)
-			w.backlog.remove(hintKey{dir, name, adopt})
-		}
-		if e.is(unix.IN_DELETE) {
-			w.tree.drop(child)
-			w.signal()
-		} else if child != nil { // It keeps its watches if it turns up under another name by then.
-			child.movedOut = true
-			w.hint(hintKey{dir, name, adopt}, now.Add(w.limits.quiet))
-		}
-		return
+
+	switch {
+	case e.is(unix.IN_DELETE):
+		w.backlog.removeName(dir, key.name)
+		w.tree.drop(key.child())
+		w.signal()
+	case e.is(unix.IN_MOVED_FROM):
+		w.handleMovedFrom(key, now)
+	case e.is(unix.IN_ATTRIB):
+		w.handleAttrib(e, key, now)
+	default:
+		w.handleNewName(e, key, justOpened, now)
 	}
 
-	// A directory is watched at once, since it is filled at once.
-	if e.is(unix.IN_ISDIR) && (child == nil || !e.is(unix.IN_ATTRIB)) {
-		w.hint(hintKey{dir, name, adopt}, now)
+	// The scope is being written to, so a pod may also be writing in a directory that another node has made.
+	interval := max(w.limits.searchInterval, time.Duration(len(w.tree.byWatch))*searchTimePerWatch)
+	w.searchBy(w.lastSearch.Add(interval))
+}
+
+func (w *watcher) handleMovedFrom(key itemKey, now time.Time) {
+	// RENAME_EXCHANGE reports one entry's arrival at a name before the other's
+	// departure from it. The item of the one that has arrived has to stay.
+	if queued := w.backlog.byKey[key]; queued == nil || !queued.movedHere {
+		w.backlog.removeName(key.dir, key.name)
 	}
+	// A directory keeps its watches if it turns up under another name within the
+	// quiet period. If not, this item finds the old name gone, and drops it.
+	if child := key.child(); child != nil {
+		child.movedOut = true
+		w.enqueue(itemKey{key.dir, key.name, watchNew}, now.Add(w.limits.quiet))
+	}
+}
+
+// handleAttrib is for a chmod, a chown or a touch, which begins the entry's quiet period again.
+func (w *watcher) handleAttrib(e event, key itemKey, now time.Time) {
+	queued, due := w.backlog.byKey[key], now.Add(w.limits.quiet)
+	if e.is(unix.IN_ISDIR) && key.child() == nil { // It may have been private until now.
+		w.enqueue(itemKey{key.dir, key.name, watchNew}, now)
+	}
+	switch {
+	case queued != nil && queued.state == refused:
+	case queued != nil && queued.state == creatorHasOpen:
+		if due.After(queued.due) {
+			w.backlog.move(queued, due)
+		}
+	default:
+		if it := w.enqueue(key, due); it != nil {
+			it.state = waiting
+		}
+	}
+}
+
+// handleNewName is for IN_CREATE and IN_MOVED_TO. justOpened says that an IN_OPEN of that name came just before.
+func (w *watcher) handleNewName(e event, key itemKey, justOpened bool, now time.Time) {
 	due, state := now.Add(w.limits.quiet), waiting
 	switch {
-	case e.is(unix.IN_ATTRIB) && pending != nil && (pending.state == refused || pending.state == open):
-		if pending.state == open && due.After(pending.due) {
-			w.backlog.move(pending, due)
-		}
-		return
-	case !e.is(unix.IN_CREATE) || e.is(unix.IN_ISDIR):
-	case justOpened: // On NFS, CephFS and FUSE, Linux 6.5 to 6.9 report the open before the creation.
-		due, state = now.Add(w.limits.stillOpen), open
-	default:
+	case e.is(unix.IN_ISDIR): // A directory is watched at once, since programs fill it at once.
+		w.enqueue(itemKey{key.dir, key.name, watchNew}, now)
+	case e.is(unix.IN_CREATE) && justOpened: // On NFS, CephFS and FUSE, Linux 6.5 to 6.9 report the open before the creation.
+		due, state = now.Add(w.limits.openWait), creatorHasOpen
+	case e.is(unix.IN_CREATE):
 		state = created
 	}
-	h := w.hint(key, due)
-	if h == nil {
-		return
-	}
-	h.state, h.movedHere = state, h.movedHere || e.is(unix.IN_MOVED_TO)
-	if !e.is(unix.IN_ATTRIB) { // The name now leads to another entry.
-		h.use = entryUse{}
+	if it := w.enqueue(key, due); it != nil {
+		it.state = state
+		it.movedHere = it.movedHere || e.is(unix.IN_MOVED_TO)
+		it.use = entryUse{} // Earlier opens were of the entry that had this name before.
 	}
 }

@@ -13,14 +13,14 @@ const gitDirName = ".git"
 type gitWork struct{ first, last time.Time }
 
 func (w *watcher) noteGitStep(gitDir *directory, now time.Time) {
-	if !w.gitGoesOn(gitDir, now) {
+	if !w.gitMayContinue(gitDir, now) {
 		gitDir.git = &gitWork{first: now}
 	}
 	gitDir.git.last = now
 }
 
-// gitGoesOn reports whether another step of the same command may follow. gitDir may be nil.
-func (w *watcher) gitGoesOn(gitDir *directory, now time.Time) bool {
+// gitMayContinue reports whether another step of the same command may follow. gitDir may be nil.
+func (w *watcher) gitMayContinue(gitDir *directory, now time.Time) bool {
 	if gitDir == nil || gitDir.git == nil {
 		return false
 	}
@@ -33,8 +33,8 @@ func (w *watcher) gitGoesOn(gitDir *directory, now time.Time) bool {
 
 // gitIsAtWork reports whether a directory is in a work tree whose repairs wait for git.
 func (w *watcher) gitIsAtWork(in *directory, now time.Time) bool {
-	return in.within(func(d *directory) bool {
+	return in.selfOrAncestor(func(d *directory) bool {
 		gitDir := d.children[gitDirName]
-		return w.gitGoesOn(gitDir, now) && now.Sub(gitDir.git.first) < w.limits.stillRead
+		return w.gitMayContinue(gitDir, now) && now.Sub(gitDir.git.first) < w.limits.readerWait
 	})
 }

@@ -33,49 +33,52 @@ type event struct {
 
 func (e event) is(mask uint32) bool { return e.mask&mask != 0 }
 
-// notifiers gives each watcher an inotify instance of its own while they last, so
+// instances gives each watcher an inotify instance of its own while they last, so
 // that one tenant's flood overflows no other's queue. The kernel allows few.
-type notifiers struct {
+type instances struct {
 	limit int
 
 	mu   sync.Mutex
-	open []*notifier
+	open []*instance
 }
 
-// notifier is one inotify instance. The kernel has one watch in it for an inode,
+// instance is one inotify instance. The kernel has one watch in it for an inode,
 // however many watchers ask, as those of nested scopes do.
-type notifier struct {
+type instance struct {
 	file *os.File
 	fd   int // File.Fd would make reads block.
 
-	mu      sync.Mutex
+	mu sync.Mutex
+	// users have joined the instance, and byWatch says which of them have each watch.
 	users   []*watcher
-	holders map[int][]*watcher
+	byWatch map[int][]*watcher
 	// highest is the highest watch descriptor so far. The kernel counts them up.
 	highest int
 }
 
-func (all *notifiers) join(w *watcher) (*notifier, error) {
+// join opens an instance for w. At the limit, or if that fails, w shares the one with the fewest users.
+func (all *instances) join(w *watcher) (*instance, error) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	var err error
 	if len(all.open) < all.limit {
-		var n *notifier
-		if n, err = openNotifier(); err == nil {
+		var n *instance
+		if n, err = openInstance(); err == nil {
 			all.open = append(all.open, n)
 		}
 	}
 	if len(all.open) == 0 {
 		return nil, err
 	}
-	n := slices.MinFunc(all.open, func(a, b *notifier) int { return len(a.users) - len(b.users) })
+	n := slices.MinFunc(all.open, func(a, b *instance) int { return len(a.users) - len(b.users) })
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.users = append(slices.Clip(n.users), w)
 	return n, nil
 }
 
-func (all *notifiers) leave(n *notifier, w *watcher) {
+// leave closes the instance if w was its last user.
+func (all *instances) leave(n *instance, w *watcher) {
 	all.mu.Lock()
 	n.mu.Lock()
 	n.users = without(n.users, w)
@@ -95,24 +98,28 @@ func without[T comparable](list []T, item T) []T {
 	return slices.DeleteFunc(slices.Clone(list), func(other T) bool { return other == item })
 }
 
-func openNotifier() (*notifier, error) {
+func openInstance() (*instance, error) {
 	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC | unix.IN_NONBLOCK)
 	if err != nil {
 		return nil, os.NewSyscallError("inotify_init1", err)
 	}
-	n := &notifier{file: os.NewFile(uintptr(fd), "inotify"), fd: fd, holders: map[int][]*watcher{}}
+	n := &instance{file: os.NewFile(uintptr(fd), "inotify"), fd: fd, byWatch: map[int][]*watcher{}}
 	go n.read()
 	return n, nil
 }
 
 // add watches a directory for w, which then has to remove it. It can hang.
-func (n *notifier) add(d *perms.Directory, w *watcher) (int, error) {
+func (n *instance) add(d *perms.Directory, w *watcher) (int, error) {
 	for {
 		watch, err := n.watch(d, w)
-		if err != nil || n.hold(watch, w) {
+		if err != nil {
 			return watch, err
 		}
-		// Another watcher may have removed it meanwhile. If it does so later, IN_IGNORED tells.
+		if exists := n.register(watch, w); exists {
+			return watch, nil
+		}
+		// The kernel has returned an old watch, whose last watcher may have removed it since. If it
+		// is returned again, it still exists. Should it be removed after that, w gets IN_IGNORED.
 		if again, err := n.watch(d, w); err == nil && again == watch {
 			return watch, nil
 		}
@@ -120,38 +127,38 @@ func (n *notifier) add(d *perms.Directory, w *watcher) (int, error) {
 	}
 }
 
-// watch goes without readers' closes where SELinux refuses them, as Debian's policy does: they take the permission watch_reads.
-func (n *notifier) watch(d *perms.Directory, w *watcher) (int, error) {
+// watch leaves out IN_CLOSE_NOWRITE where SELinux refuses it, as Debian's policy does: it takes the permission watch_reads.
+func (n *instance) watch(d *perms.Directory, w *watcher) (int, error) {
 	watch, err := d.Watch(n.fd, watchedEvents)
 	if !errors.Is(err, unix.EACCES) {
 		return watch, err
 	}
 	if watch, err = d.Watch(n.fd, watchedEvents&^unix.IN_CLOSE_NOWRITE); err == nil {
-		w.missesReaders.Store(true)
+		w.noReaderCloses.Store(true)
 	}
 	return watch, err
 }
 
-// hold reports whether the watch is known to exist.
-func (n *notifier) hold(watch int, w *watcher) bool {
+// register has a watch's events sent to w. The watch is known to exist if it is new, or a watcher still has it.
+func (n *instance) register(watch int, w *watcher) (exists bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	holders := n.holders[watch]
-	exists := len(holders) > 0 || watch > n.highest
+	watchers := n.byWatch[watch]
+	exists = len(watchers) > 0 || watch > n.highest
 	n.highest = max(n.highest, watch)
-	if !slices.Contains(holders, w) {
-		n.holders[watch] = append(slices.Clip(holders), w)
+	if !slices.Contains(watchers, w) {
+		n.byWatch[watch] = append(slices.Clip(watchers), w)
 	}
 	return exists
 }
 
-// remove can hang, since the kernel may let go of the inode.
-func (n *notifier) remove(watch int, w *watcher) {
+// remove takes a watch from w, and from the kernel if no other watcher has it. It can hang, since the kernel may let go of the inode.
+func (n *instance) remove(watch int, w *watcher) {
 	n.mu.Lock()
-	n.holders[watch] = without(n.holders[watch], w)
-	last := len(n.holders[watch]) == 0
+	n.byWatch[watch] = without(n.byWatch[watch], w)
+	last := len(n.byWatch[watch]) == 0
 	if last {
-		delete(n.holders, watch)
+		delete(n.byWatch, watch)
 	}
 	n.mu.Unlock()
 	if last {
@@ -160,7 +167,7 @@ func (n *notifier) remove(watch int, w *watcher) {
 }
 
 // read hands out events until the instance is closed.
-func (n *notifier) read() {
+func (n *instance) read() {
 	buf := make([]byte, 64<<10)
 	for {
 		size, err := n.file.Read(buf)
@@ -173,6 +180,7 @@ func (n *notifier) read() {
 			time.Sleep(time.Second)
 		}
 		for rest := buf[:size]; len(rest) > 0; {
+			// struct inotify_event has wd, mask, cookie and len, of 4 bytes each, and then the padded name.
 			end := unix.SizeofInotifyEvent + binary.NativeEndian.Uint32(rest[12:])
 			n.dispatch(event{
 				watch: int(int32(binary.NativeEndian.Uint32(rest))),
@@ -187,9 +195,9 @@ func (n *notifier) read() {
 	}
 }
 
-func (n *notifier) dispatch(e event, now time.Time) {
+func (n *instance) dispatch(e event, now time.Time) {
 	n.mu.Lock()
-	watchers := n.holders[e.watch]
+	watchers := n.byWatch[e.watch]
 	if e.is(unix.IN_Q_OVERFLOW) {
 		watchers = n.users
 	}

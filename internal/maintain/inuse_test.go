@@ -17,9 +17,9 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/testenv"
 )
 
-// patient lets no wait for a program run out, however slow the machine is.
-func patient(l *limits) {
-	l.stillOpen, l.stillRead, l.gitPause, l.maxYields = time.Hour, time.Hour, time.Hour, 20
+// longWaits lets no wait for a program run out, however slow the machine is.
+func longWaits(l *limits) {
+	l.openWait, l.readerWait, l.gitPause, l.maxDirWaits = time.Hour, time.Hour, time.Hour, 20
 }
 
 // atOnce has no repair made until the agent has read the events of work, as if that took less than the quiet period.
@@ -33,7 +33,7 @@ func (v *volume) atOnce(m scope.WriterMount, work func()) {
 	eventually(v.t, "the events are read", func() bool {
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		return w.backlog.byKey[hintKey{w.tree.top, "last", repair}] != nil
+		return w.backlog.byKey[itemKey{w.tree.top, "last", repair}] != nil
 	})
 	v.writers(m)
 }
@@ -60,7 +60,7 @@ func TestTarReadsWhatWasJustWritten(t *testing.T) {
 	for name, operand := range map[string]string{"a file": "d/dump", "a directory": "d"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			v := newNode(t, patient).localVolume(t)
+			v := newNode(t, longWaits).localVolume(t)
 			v.sh("mkdir d")
 			var complaints bytes.Buffer
 			tar := exec.CommandContext(t.Context(), testenv.NeedProgram(t, "tar"), "czf", "-", operand)
@@ -88,7 +88,7 @@ func TestTarReadsWhatWasJustWritten(t *testing.T) {
 
 func TestWhatIsBelowAnOpenDirectoryWaits(t *testing.T) {
 	t.Parallel()
-	v := newNode(t, patient).localVolume(t)
+	v := newNode(t, longWaits).localVolume(t)
 	v.sh("umask 002; mkdir -p d/e")
 	var dir *os.File
 	v.atOnce(v.start(), func() {
@@ -123,7 +123,7 @@ func TestAWorkTreeWaitsWhileGitIsAtWork(t *testing.T) {
 
 func TestAFileWaitsForTheLastOfItsReaders(t *testing.T) {
 	t.Parallel()
-	v := newNode(t, patient).localVolume(t)
+	v := newNode(t, longWaits).localVolume(t)
 	var reader *os.File
 	v.atOnce(v.start(), func() {
 		v.sh(": >f") // A parallel test's fork could delay this process's close, and the two opens would be reported as one.
@@ -149,7 +149,7 @@ func TestTheOpenOfAWaitingFileHoldsUpItsNeighboursOnce(t *testing.T) {
 	expectHeldUp := func(when string, want bool) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		if got := w.inUse(w.backlog.byKey[hintKey{w.tree.top, "neighbour", repair}], now); got != want {
+		if got := w.inUse(w.backlog.byKey[itemKey{w.tree.top, "neighbour", repair}], now); got != want {
 			t.Errorf("%s, the neighbour waits: %t", when, got)
 		}
 	}
@@ -170,9 +170,9 @@ func TestChangesToAFileDoNotProlongItsWaitForAReader(t *testing.T) {
 		masks []uint32
 		limit time.Duration
 	}{
-		"appends": {[]uint32{unix.IN_OPEN, unix.IN_CLOSE_WRITE}, nodeLimits().stillOpen},
-		"touches": {[]uint32{unix.IN_OPEN, unix.IN_ATTRIB, unix.IN_CLOSE_WRITE}, nodeLimits().stillOpen},
-		"chmods":  {[]uint32{unix.IN_ATTRIB}, nodeLimits().stillRead},
+		"appends": {[]uint32{unix.IN_OPEN, unix.IN_CLOSE_WRITE}, nodeLimits().openWait},
+		"touches": {[]uint32{unix.IN_OPEN, unix.IN_ATTRIB, unix.IN_CLOSE_WRITE}, nodeLimits().openWait},
+		"chmods":  {[]uint32{unix.IN_ATTRIB}, nodeLimits().readerWait},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -186,11 +186,11 @@ func TestChangesToAFileDoNotProlongItsWaitForAReader(t *testing.T) {
 				}
 				w.mu.Lock()
 				defer w.mu.Unlock()
-				h := w.backlog.byKey[hintKey{w.tree.top, "log", repair}]
-				if !w.inUse(h, h.due) {
+				it := w.backlog.byKey[itemKey{w.tree.top, "log", repair}]
+				if !w.inUse(it, it.due) {
 					return false
 				}
-				w.backlog.move(h, w.giveWay(h, h.due))
+				w.backlog.move(it, w.postpone(it, it.due))
 				return true
 			}
 			waitsAfter(0, unix.IN_CREATE, unix.IN_OPEN, unix.IN_CLOSE_WRITE, unix.IN_OPEN) // touch log; tail -f log
@@ -212,16 +212,16 @@ func TestEachWaitForAProgramEnds(t *testing.T) {
 		edit func(*limits)
 		use  func(*volume)
 	}{
-		"a reader stays":               {func(l *limits) { l.stillRead = brief }, func(v *volume) { v.open("d/f") }},
-		"a daemon holds the directory": {func(l *limits) { l.stillOpen = brief }, func(v *volume) { v.open("d") }},
-		"the directory is always busy": {func(l *limits) { l.maxYields = 2 }, func(v *volume) { v.open("d") }},
+		"a reader stays":               {func(l *limits) { l.readerWait = brief }, func(v *volume) { v.open("d/f") }},
+		"a daemon holds the directory": {func(l *limits) { l.openWait = brief }, func(v *volume) { v.open("d") }},
+		"the directory is always busy": {func(l *limits) { l.maxDirWaits = 2 }, func(v *volume) { v.open("d") }},
 		"git has finished":             {func(l *limits) { l.gitPause = brief }, func(v *volume) { v.write("d/.git/index.lock") }},
-		"git never finishes":           {func(l *limits) { l.stillRead = brief }, func(v *volume) { v.write("d/.git/index.lock") }},
-		"a close is not reported":      {func(l *limits) { l.stillOpen = brief }, func(v *volume) { v.open("d/f"); v.sh("touch d/g; cat d/f") }},
+		"git never finishes":           {func(l *limits) { l.readerWait = brief }, func(v *volume) { v.write("d/.git/index.lock") }},
+		"a close is not reported":      {func(l *limits) { l.openWait = brief }, func(v *volume) { v.open("d/f"); v.sh("touch d/g; cat d/f") }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			v := newNode(t, func(l *limits) { patient(l); c.edit(l) }).localVolume(t)
+			v := newNode(t, func(l *limits) { longWaits(l); c.edit(l) }).localVolume(t)
 			v.sh("umask 002; mkdir -p d/.git")
 			v.atOnce(v.start(), func() { v.write("d/f"); c.use(v) })
 			v.await("d/f 0664 0:100")
@@ -231,7 +231,7 @@ func TestEachWaitForAProgramEnds(t *testing.T) {
 
 func TestAnOpenThatIsReportedDuringARepairStopsIt(t *testing.T) {
 	t.Parallel()
-	n := newNode(t, patient)
+	n := newNode(t, longWaits)
 	if n.limits.seesOwnOpens {
 		t.Skip("this kernel reports O_PATH descriptors, so a task cannot tell a program's open from its own")
 	}

@@ -5,6 +5,7 @@ package maintain
 import (
 	"context"
 	"log/slog"
+	"maps"
 	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -30,7 +31,7 @@ type Maintainer struct {
 	ctx              context.Context
 	limits           limits
 	watches, backlog pool
-	notifiers        notifiers
+	instances        instances
 	metrics          metrics
 
 	scopesMu sync.Mutex
@@ -46,9 +47,11 @@ type superblock struct {
 	device uint64
 }
 
+// maintained is one scope.
 type maintained struct {
+	// allowed is what Set was last given.
 	allowed  *scope.Maintenance
-	ledger   ledger
+	reporter reporter
 	watchers map[uint64]*watcher // By device.
 }
 
@@ -60,7 +63,7 @@ func New(ctx context.Context, config Config) *Maintainer {
 func newMaintainer(ctx context.Context, config Config, l limits) *Maintainer {
 	m := &Maintainer{
 		Config: config, ctx: ctx, limits: l,
-		watches: pool{quotaLimits: l.watches}, backlog: pool{quotaLimits: l.backlog}, notifiers: notifiers{limit: l.instances},
+		watches: pool{limits: l.watches}, backlog: pool{limits: l.backlog}, instances: instances{limit: l.instances},
 		scopes: map[inventory.Key]*maintained{}, ending: map[superblock]*watcher{},
 	}
 	m.registerMetrics()
@@ -92,7 +95,7 @@ func (m *Maintainer) assign(key inventory.Key, whole job) {
 		return
 	}
 	if s == nil {
-		s = &maintained{ledger: ledger{changed: func() { m.Changed(key) }}, watchers: map[uint64]*watcher{}}
+		s = &maintained{reporter: reporter{notify: func() { m.Changed(key) }}, watchers: map[uint64]*watcher{}}
 		m.scopes[key] = s
 	}
 	s.allowed = nil
@@ -118,9 +121,9 @@ func (m *Maintainer) assign(key inventory.Key, whole job) {
 		if w := m.ending[superblock{key, device}]; w != nil {
 			predecessor = w.ended
 		}
-		s.watchers[device] = m.startWatcher(key, &s.ledger, &part, predecessor)
+		s.watchers[device] = m.startWatcher(key, &s.reporter, &part, predecessor)
 	}
-	if len(s.watchers) == 0 && !s.ledger.hasUnread() {
+	if len(s.watchers) == 0 && !s.reporter.hasUnread() {
 		delete(m.scopes, key)
 	}
 }
@@ -128,11 +131,7 @@ func (m *Maintainer) assign(key inventory.Key, whole job) {
 func (m *Maintainer) watcherEnded(w *watcher) {
 	m.scopesMu.Lock()
 	defer m.scopesMu.Unlock()
-	for at, ending := range m.ending {
-		if ending == w {
-			delete(m.ending, at)
-		}
-	}
+	maps.DeleteFunc(m.ending, func(_ superblock, ending *watcher) bool { return ending == w })
 }
 
 // Repairs says how a scope's maintenance stands. After Set with nil, a miss is kept until it has been read.
@@ -143,25 +142,26 @@ func (m *Maintainer) Repairs(key inventory.Key) scope.Repairs {
 	if s == nil {
 		return scope.Repairs{}
 	}
-	repairs := s.ledger.read()
+	repairs := s.reporter.read()
 	repairs.Watching = len(s.watchers) > 0
 	for _, w := range s.watchers {
 		w.mu.Lock()
-		repairs.Watching = repairs.Watching && w.settled
+		repairs.Watching = repairs.Watching && w.watching
 		w.mu.Unlock()
 	}
 	return repairs
 }
 
-func (m *Maintainer) pending() (hints int) {
+// pending counts the items of all scopes.
+func (m *Maintainer) pending() (items int) {
 	m.scopesMu.Lock()
 	defer m.scopesMu.Unlock()
 	for _, s := range m.scopes {
 		for _, w := range s.watchers {
 			w.mu.Lock()
-			hints += w.backlog.len() + len(w.inRound)
+			items += w.backlog.len() + len(w.inRound)
 			w.mu.Unlock()
 		}
 	}
-	return hints
+	return items
 }

@@ -12,10 +12,10 @@ type missCause string
 
 const (
 	missOverflow   missCause = "overflow"    // The kernel's queue of events was full.
-	missBacklog    missCause = "backlog"     // The agent's was.
+	missBacklog    missCause = "backlog"     // The backlog was full.
 	missWatches    missCause = "watches"     // A pod wrote, or may have, where there was no watch.
 	missWriterLeft missCause = "writer_left" // The last writer left with work waiting.
-	missLost       missCause = "moved"       // The top, or a directory with work waiting, was not where it had been.
+	missMoved      missCause = "moved"       // The top, or a directory with work waiting, was not where it had been.
 	missError      missCause = "error"       // The storage or the API kept failing.
 )
 
@@ -32,7 +32,7 @@ func (m *Maintainer) registerMetrics() {
 		missed: map[missCause]prometheus.Counter{},
 	}
 	missed := factory.NewCounterVec(prometheus.CounterOpts{Name: "repairs_missed_total", Help: "Times that maintain fell short, and asked for a rescan."}, []string{"cause"})
-	for _, cause := range []missCause{missOverflow, missBacklog, missWatches, missWriterLeft, missLost, missError} {
+	for _, cause := range []missCause{missOverflow, missBacklog, missWatches, missWriterLeft, missMoved, missError} {
 		m.metrics.missed[cause] = missed.WithLabelValues(string(cause))
 	}
 	gauge := func(name, help string, value func() int) {
@@ -40,5 +40,5 @@ func (m *Maintainer) registerMetrics() {
 	}
 	gauge("repairs_pending", "Entries and directories that maintain has yet to look at.", m.pending)
 	gauge("watches", "Directories that maintain watches.", func() int { return int(m.watches.used.Load()) })
-	gauge("watches_limit", "Directories that maintain may watch on this node.", func() int { return m.watches.node })
+	gauge("watches_limit", "Directories that maintain may watch on this node.", func() int { return m.watches.limits.node })
 }

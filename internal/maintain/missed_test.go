@@ -23,7 +23,7 @@ func (v *volume) awaitMiss(cause missCause) {
 	eventually(v.t, fmt.Sprint("a rescan is due for ", cause), func() bool { return v.node.Repairs(v.key).Missed > 0 && v.node.missed(cause) })
 }
 
-func TestAnOverflowOwesARescanAndLosesNoWatch(t *testing.T) {
+func TestAnOverflowMakesARescanDueAndLosesNoWatch(t *testing.T) {
 	t.Parallel()
 	n := newNode(t, nil)
 	v, other := n.localVolume(t), n.localVolume(t)
@@ -46,9 +46,9 @@ func TestAnOverflowOwesARescanAndLosesNoWatch(t *testing.T) {
 	other.expectNoMiss()
 }
 
-func TestAFullBacklogOwesARescan(t *testing.T) {
+func TestAFullBacklogMakesARescanDue(t *testing.T) {
 	t.Parallel()
-	n := newNode(t, func(l *limits) { l.backlog.scope, l.quiet = 10*hintSize, time.Hour })
+	n := newNode(t, func(l *limits) { l.backlog.scope, l.quiet = 10*itemSize, time.Hour })
 	v := n.localVolume(t)
 	v.start()
 	for i := range 20 {
@@ -56,11 +56,11 @@ func TestAFullBacklogOwesARescan(t *testing.T) {
 	}
 	v.awaitMiss(missBacklog)
 	if pending := n.pending(); pending > 10 {
-		t.Errorf("%d hints wait, in room for 10", pending)
+		t.Errorf("%d items wait, in room for 10", pending)
 	}
 }
 
-func TestAWriterThatLeavesOwesARescanOnlyIfRepairsWait(t *testing.T) {
+func TestAWriterThatLeavesMakesARescanDueOnlyIfRepairsWait(t *testing.T) {
 	t.Parallel()
 	n := newNode(t, func(l *limits) { l.quiet = time.Hour })
 	idle, busy := n.localVolume(t), n.localVolume(t)
@@ -98,7 +98,7 @@ func (v *volume) stop(m scope.WriterMount) {
 	eventually(v.t, "the last round is over", v.idle)
 }
 
-func TestWhatAStoppingPodWritesOwesARescan(t *testing.T) {
+func TestWhatAStoppingPodWritesMakesARescanDue(t *testing.T) {
 	t.Parallel()
 	for name, unmount := range map[string]func(*volume){
 		"when its mount leaves": func(v *volume) { v.writers() },
@@ -126,7 +126,7 @@ func TestWhatAStoppingPodWritesOwesARescan(t *testing.T) {
 	}
 }
 
-func TestAStoppingPodOwesNoRescanIfTheNextPodsMountRepairsItsFiles(t *testing.T) {
+func TestAStoppingPodMakesNoRescanDueIfTheNextPodsMountRepairsItsFiles(t *testing.T) {
 	t.Parallel()
 	v := newNode(t, nil).localVolume(t)
 	old := v.start()
@@ -142,7 +142,7 @@ func TestAStoppingPodOwesNoRescanIfTheNextPodsMountRepairsItsFiles(t *testing.T)
 	v.expectNoMiss()
 }
 
-func TestAWriterThatLeavesBeforeTheWatchesAreSetUpOwesARescan(t *testing.T) {
+func TestAWriterThatLeavesBeforeTheWatchesAreSetUpMakesARescanDue(t *testing.T) {
 	t.Parallel()
 	n := newNode(t, nil)
 	n.Acquire = func(ctx context.Context, _ inventory.Key) (func(), error) { // The node's budget of calls is used up.
@@ -155,7 +155,7 @@ func TestAWriterThatLeavesBeforeTheWatchesAreSetUpOwesARescan(t *testing.T) {
 	v.awaitMiss(missWriterLeft)
 }
 
-func TestAWriterThatRanWhereWatchesWereShortOwesARescan(t *testing.T) {
+func TestAWriterThatRanWhereWatchesWereShortMakesARescanDue(t *testing.T) {
 	t.Parallel()
 	for name, edit := range map[string]func(*limits){
 		"too many directories": func(l *limits) { l.watches.scope = 3 },
@@ -173,7 +173,7 @@ func TestAWriterThatRanWhereWatchesWereShortOwesARescan(t *testing.T) {
 	}
 }
 
-func TestADirectoryThatAnotherNodeRenamesOwesARescanAndIsFoundAgain(t *testing.T) {
+func TestADirectoryThatAnotherNodeRenamesMakesARescanDueAndIsFoundAgain(t *testing.T) {
 	t.Parallel()
 	v, storage := newNode(t, nil).networkVolume(t)
 	v.sh("mkdir a")
@@ -196,7 +196,7 @@ func TestADirectoryThatAnotherNodeRenamesOwesARescanAndIsFoundAgain(t *testing.T
 	v.await("z/g 0664 0:100")
 }
 
-func TestAnErrorIsTriedAgainAndThenOwesARescan(t *testing.T) {
+func TestAnErrorIsTriedAgainAndThenMakesARescanDue(t *testing.T) {
 	t.Parallel()
 	v, storage := newNode(t, nil).networkVolume(t)
 	v.start()
@@ -220,10 +220,10 @@ func TestAListingThatAnotherPodInterruptsIsMadeAgain(t *testing.T) {
 	v.write("theirs/f")
 	w := v.watcher()
 	func() {
-		w.notifier.mu.Lock() // This stops the task between its watch and its listing.
-		defer w.notifier.mu.Unlock()
+		w.inotify.mu.Lock() // This stops the task between its watch and its listing.
+		defer w.inotify.mu.Unlock()
 		w.mu.Lock()
-		w.hint(hintKey{w.tree.top, "theirs", survey}, time.Now())
+		w.enqueue(itemKey{w.tree.top, "theirs", watchExisting}, time.Now())
 		w.mu.Unlock()
 		eventually(t, "it has a watch", func() bool { return len(n.kernelWatches(t)) == 2 })
 		v.writers(m)
@@ -278,14 +278,14 @@ func TestATopThatWasReplacedIsWatchedOnceItsPodsHaveLeft(t *testing.T) {
 			v.writers(next)
 			v.write("f")
 			v.await("f 0664 0:100")
-			v.awaitMiss(missLost)
+			v.awaitMiss(missMoved)
 			v.writers()
 			eventually(t, "all watches are given back", func() bool { return n.watches.used.Load() == 0 })
 		})
 	}
 }
 
-func TestATopThatCannotBeReadOwesARescan(t *testing.T) {
+func TestATopThatCannotBeReadMakesARescanDue(t *testing.T) {
 	t.Parallel()
 	v, storage := newNode(t, nil).networkVolume(t)
 	must(t, storage.Set(faultfs.Faults{Failures: []faultfs.Failure{{Ops: []faultfs.Op{faultfs.Opendir}, Errno: unix.EACCES}}}))

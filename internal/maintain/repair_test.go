@@ -163,7 +163,7 @@ func TestNothingThatIsMadePrivateWithinTheQuietPeriodIsTouched(t *testing.T) {
 
 func TestANewFileWaitsUntilItsCreatorClosesIt(t *testing.T) {
 	t.Parallel()
-	v := newNode(t, func(l *limits) { l.stillOpen = time.Hour }).localVolume(t)
+	v := newNode(t, func(l *limits) { l.openWait = time.Hour }).localVolume(t)
 	v.start()
 	w := v.watcher()
 	w.mu.Lock() // Or a slow machine might show the creation without the open.
@@ -179,7 +179,7 @@ func TestANewFileWaitsUntilItsCreatorClosesIt(t *testing.T) {
 
 func TestAFileThatStaysOpenIsRepairedInTheEnd(t *testing.T) {
 	t.Parallel()
-	v := newNode(t, func(l *limits) { l.stillOpen = 200 * time.Millisecond }).localVolume(t)
+	v := newNode(t, func(l *limits) { l.openWait = 200 * time.Millisecond }).localVolume(t)
 	v.start()
 	f, err := os.Create(v.path("log"))
 	must(t, err)
@@ -213,7 +213,7 @@ func TestAnotherNodesDirectoryIsFound(t *testing.T) {
 		"when it is opened": func(v *volume, _ *limits) func() { return func() { v.sh("ls a/theirs") } },
 		"when a pod starts": func(v *volume, _ *limits) func() { return func() { v.writers(v.mount()) } },
 		"after any write": func(v *volume, l *limits) func() {
-			l.refresh = 0
+			l.searchInterval = 0
 			return func() { v.write("elsewhere") }
 		},
 	} {
@@ -290,7 +290,7 @@ func TestAChmodThatIsReportedDuringARepairIsNotOverwritten(t *testing.T) {
 		}
 		for w, reported := v.watcher(), false; !reported && t.Context().Err() == nil; time.Sleep(time.Millisecond) {
 			w.mu.Lock()
-			reported = w.backlog.byKey[hintKey{w.tree.top, "d", repair}] != nil
+			reported = w.backlog.byKey[itemKey{w.tree.top, "d", repair}] != nil
 			w.mu.Unlock()
 		}
 	})
@@ -320,7 +320,7 @@ func TestBothEntriesOfAnExchangeAreRepaired(t *testing.T) {
 
 func TestANewFileWaitsThoughItsOpenIsReportedFirst(t *testing.T) {
 	t.Parallel()
-	v, storage := newNode(t, func(l *limits) { l.stillOpen = time.Hour }).networkVolume(t)
+	v, storage := newNode(t, func(l *limits) { l.openWait = time.Hour }).networkVolume(t)
 	v.start()
 	must(t, os.WriteFile(filepath.Join(storage.Backing, "f"), nil, 0o666))
 	w := v.watcher()

@@ -31,8 +31,8 @@ func TestMain(m *testing.M) {
 }
 
 const (
-	team     = 100
-	patience = 2 * time.Minute
+	team    = 100
+	timeout = 2 * time.Minute
 )
 
 func must(t testing.TB, err error) {
@@ -44,7 +44,7 @@ func must(t testing.TB, err error) {
 
 func eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for giveUp := time.Now().Add(patience); !holds(); time.Sleep(2 * time.Millisecond) {
+	for giveUp := time.Now().Add(timeout); !holds(); time.Sleep(2 * time.Millisecond) {
 		if time.Now().After(giveUp) {
 			t.Fatalf("gave up waiting until %s", what)
 		}
@@ -204,7 +204,7 @@ func (v *volume) searched() bool {
 	w := v.watcher()
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return w.nextRefresh.IsZero() && w.backlog.len()+len(w.inRound) == 0
+	return w.nextSearch.IsZero() && w.backlog.len()+len(w.inRound) == 0
 }
 
 // afterStat has do called whenever the agent has read a directory's mode, and is about to decide on it.
@@ -260,10 +260,10 @@ func (v *volume) watched() (dirs []string) {
 }
 
 func (n *node) kernelWatches(t testing.TB) map[string]bool {
-	n.notifiers.mu.Lock()
-	defer n.notifiers.mu.Unlock()
+	n.instances.mu.Lock()
+	defer n.instances.mu.Unlock()
 	inodes := map[string]bool{}
-	for _, instance := range n.notifiers.open {
+	for _, instance := range n.instances.open {
 		info, err := os.ReadFile(fmt.Sprint("/proc/self/fdinfo/", instance.fd))
 		must(t, err)
 		for line := range strings.Lines(string(info)) {

@@ -15,201 +15,216 @@ import (
 )
 
 const (
-	// maxRound bounds a round's repairs, and maxSurveys its directories of each kind.
-	maxRound, maxSurveys = 512, 32
+	// maxRoundRepairs bounds a round's repairs, and maxRoundDirs its items of each other action.
+	maxRoundRepairs, maxRoundDirs = 512, 32
 	// maxTasks run at a time, each with one call in flight.
 	maxTasks = 8
-	// gather is the least time between two rounds of repairs, unless the first was full.
-	gather = 100 * time.Millisecond
-	// fastTask is how many hints are worth a way down of their own, where the storage is fast.
-	fastTask = 16
+	// repairInterval is the least time between two rounds of repairs, unless the first was full.
+	// Repairs are batched because those of one task share the opens of the directories above them.
+	repairInterval = 100 * time.Millisecond
+	// maxTaskSize is watcher.taskSize on fast storage.
+	maxTaskSize = 16
 )
 
-// round is the hints that were due at one moment. No descriptor outlasts it.
+// round is the items that were due at one moment. No descriptor outlasts it.
 type round struct {
-	*watcher
-	job *job
-	// untilNewJob ends when the job is replaced, as it is when a pod ends.
-	untilNewJob context.Context
-	hints       []*hint
-	interrupted bool
+	// ctx ends when the job is replaced, as it is when a pod ends.
+	ctx   context.Context
+	job   *job
+	items []*item
 }
 
-// nextRound takes the hints that are due, or says when some will be.
+// nextRound takes the items that are due. If there are none, it returns nil and when to ask again.
 func (w *watcher) nextRound(ctx context.Context) (_ *round, wakeAt time.Time) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	now := time.Now()
-	w.inRound = nil
-	if w.job.onlyWatches() {
+	if w.job.allStopping() {
 		return nil, time.Time{}
 	}
-	w.prepare(now)
+	w.runTimers(now)
+	w.makeRoomForNewDirs(now)
+	w.setEntryRate(now)
 
-	r := &round{watcher: w, job: w.job}
-	wakeAt = earlier(w.nextRefresh, w.topProbe)
-	for a, limit := range [actions]int{repair: maxRound, adopt: maxSurveys, survey: maxSurveys} {
-		wakeAt = earlier(wakeAt, r.take(action(a), limit, now))
+	repairs, nextRepair := w.takeRepairs(now)
+	newDirs, nextNew := w.takeDirs(watchNew, w.entryRate, now)
+	existingDirs, nextExisting := w.takeDirs(watchExisting, w.searchRate, now)
+	w.sleepsUntil = earliest(w.nextSearch, w.nextTopProbe, nextRepair, nextNew, nextExisting)
+
+	r := &round{job: w.job, items: slices.Concat(repairs, newDirs, existingDirs)}
+	if len(r.items) == 0 {
+		return nil, w.sleepsUntil
 	}
-	if w.sleepsUntil = wakeAt; len(r.hints) == 0 {
-		return nil, wakeAt
+	w.inRound = make(map[itemKey]*item, len(r.items))
+	for _, it := range r.items {
+		w.inRound[it.itemKey] = it
 	}
-	w.endRound()
-	w.inRound = make(map[hintKey]*hint, len(r.hints))
-	for _, h := range r.hints {
-		w.inRound[h.hintKey] = h
-	}
-	r.untilNewJob, w.endRound = context.WithCancel(ctx)
+	w.cancelRound() // The last round's context is no longer needed.
+	r.ctx, w.cancelRound = context.WithCancel(ctx)
 	return r, time.Time{}
 }
 
-// A zero time is never due, and later than any other.
+// isDue reports whether at has come. The zero time never does.
 func isDue(at, now time.Time) bool { return !at.IsZero() && !now.Before(at) }
 
-func earlier(a, b time.Time) time.Time {
-	if a.IsZero() || !b.IsZero() && b.Before(a) {
-		return b
+// earliest ignores zero times, and returns zero if all are.
+func earliest(times ...time.Time) (first time.Time) {
+	for _, t := range times {
+		if t.IsZero() {
+			continue
+		}
+		if first.IsZero() || t.Before(first) {
+			first = t
+		}
 	}
-	return a
+	return first
 }
 
-// prepare does what has come due since the last round.
-func (w *watcher) prepare(now time.Time) {
-	if isDue(w.topProbe, now) {
-		w.topProbe, w.topProbed = time.Time{}, now
-		w.TopChanged(w.key)
+// runTimers asks for a probe of the top and begins a search, if those are due, and notes the end of the first search.
+func (w *watcher) runTimers(now time.Time) {
+	if isDue(w.nextTopProbe, now) {
+		w.nextTopProbe, w.lastTopProbe = time.Time{}, now
+		w.node.TopChanged(w.key)
 	}
 	if w.tree.top == nil || w.tree.top.dropped {
-		w.tree.top, w.nextRefresh = &directory{}, now
+		w.tree.top, w.nextSearch = &directory{}, now
 	}
-	if isDue(w.nextRefresh, now) {
-		w.refreshed, w.nextRefresh, w.tried = now, time.Time{}, nil
-		w.hint(hintKey{w.tree.top, "", survey}, now)
+	if isDue(w.nextSearch, now) {
+		w.lastSearch, w.nextSearch, w.tried = now, time.Time{}, nil
+		w.enqueue(itemKey{w.tree.top, "", watchExisting}, now)
 	}
-	if !w.settled && w.backlog.first(survey) == nil {
-		w.settled = true
-		w.ledger.changed()
+	if !w.watching && w.backlog.first(watchExisting) == nil {
+		w.watching = true
+		w.reporter.notify()
 	}
-	if lacking := min(maxSurveys, len(w.backlog.queues[adopt])) - w.tree.quota.room() - len(w.tree.retired); lacking > 0 {
-		w.short = true
-		w.tree.evict(lacking, now.Add(-w.limits.quiet))
+}
+
+// makeRoomForNewDirs takes watches from idle directories if the round's new ones would get none.
+func (w *watcher) makeRoomForNewDirs(now time.Time) {
+	needed := min(maxRoundDirs, len(w.backlog.queues[watchNew]))
+	available := w.tree.quota.room() + len(w.tree.toRemove)
+	if needed > available {
+		w.lacksWatches = true
+		w.tree.evict(needed-available, now.Add(-w.limits.quiet))
 	}
+}
+
+func (w *watcher) setEntryRate(now time.Time) {
 	perSecond := w.limits.entriesPerSecond
 	if asked := w.job.maxEntriesPerSecond; asked > 0 {
 		perSecond = min(perSecond, asked)
 	}
-	w.entries.SetLimitAt(now, rate.Limit(perSecond))
-	w.entries.SetBurstAt(now, perSecond)
+	w.entryRate.SetLimitAt(now, rate.Limit(perSecond))
+	w.entryRate.SetBurstAt(now, perSecond)
 }
 
-// take moves the due hints of one kind into the round, and returns when the next can be taken.
-func (r *round) take(a action, limit int, now time.Time) time.Time {
-	limiter := r.entries
-	if a == survey {
-		limiter = r.surveys
+// takeRepairs is takeDue for repairs, at most once in each repairInterval.
+func (w *watcher) takeRepairs(now time.Time) (items []*item, next time.Time) {
+	if w.backlog.first(repair) != nil && now.Before(w.nextRepairs) {
+		return nil, w.nextRepairs
 	}
-	if a != repair && r.backlog.crowded() {
-		return now.Add(r.limits.quiet)
+	items, next = w.takeDue(repair, maxRoundRepairs, w.entryRate, now)
+	switch {
+	case len(items) == maxRoundRepairs:
+		w.nextRepairs = now
+	case len(items) > 0:
+		w.nextRepairs = now.Add(repairInterval)
 	}
-	// Repairs gather, since those of one round share the way down.
-	if a == repair && r.backlog.first(a) != nil && now.Before(r.nextRepairs) {
-		return r.nextRepairs
+	return items, next
+}
+
+// takeDirs is takeDue for directories. They wait while the backlog is half full, since their listings would add to it.
+func (w *watcher) takeDirs(a action, limiter *rate.Limiter, now time.Time) (items []*item, next time.Time) {
+	if w.backlog.isHalfFull() {
+		return nil, now.Add(w.limits.quiet)
 	}
-	for taken := 0; taken < limit; {
-		switch h := r.backlog.first(a); {
-		case h == nil:
-			return time.Time{}
-		case h.dir.dropped, h.state == refused && !h.due.After(now):
-			r.backlog.remove(h.hintKey)
-		case h.due.After(now):
-			return h.due
-		case a == repair && r.inUse(h, now):
-			r.backlog.move(h, r.giveWay(h, now))
+	return w.takeDue(a, maxRoundDirs, limiter, now)
+}
+
+// takeDue removes up to limit due items of one action from the backlog. next is when more can be taken, or zero if none wait.
+func (w *watcher) takeDue(a action, limit int, limiter *rate.Limiter, now time.Time) (items []*item, next time.Time) {
+	for len(items) < limit {
+		it := w.backlog.first(a)
+		switch {
+		case it == nil:
+			return items, time.Time{}
+		case it.dir.dropped:
+			w.backlog.remove(it.itemKey)
+		case it.due.After(now):
+			return items, it.due
+		case it.state == refused:
+			w.backlog.remove(it.itemKey)
+		case a == repair && w.inUse(it, now):
+			w.backlog.move(it, w.postpone(it, now))
 		case !limiter.AllowN(now, 1):
-			return now.Add(roundPause)
+			return items, now.Add(roundPause)
 		default:
-			r.backlog.remove(h.hintKey)
-			r.hints = append(r.hints, h)
-			if taken++; a == repair && taken < limit {
-				r.nextRepairs = now.Add(gather)
-			} else if a == repair {
-				r.nextRepairs = now
-			}
+			w.backlog.remove(it.itemKey)
+			items = append(items, it)
 		}
 	}
-	return now
+	return items, now
 }
 
-// run returns an error only if nothing in the scope can be repaired for now.
-func (r *round) run() error {
-	ctx := r.untilNewJob
-	tasks := r.split()
-	err := r.joinNotifier()
-	if err == nil {
-		var group errgroup.Group
-		group.SetLimit(maxTasks)
-		// That rule changes set-ID files, and a task could meet one under another name between its chown and its chmod.
-		if r.job.target.Rule == perms.Kubelet {
-			group.SetLimit(1)
-		}
-		for _, t := range tasks {
-			group.Go(func() error { return t.run(ctx) })
-		}
-		err = group.Wait()
-	}
+// runRound returns an error only if nothing in the scope can be repaired for now.
+func (w *watcher) runRound(r *round) error {
+	tasks := w.split(r)
+	err := w.runTasks(r, tasks)
 	if errors.Is(err, perms.ErrTopChanged) {
-		r.TopChanged(r.key)
+		w.node.TopChanged(w.key)
 	}
-	r.interrupted = ctx.Err() != nil
 
-	r.mu.Lock()
-	defer r.mu.Unlock()
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	for _, t := range tasks {
-		for _, h := range t.hints {
-			r.putBack(h, h.due)
-			r.nextRepairs = time.Time{}
+		for _, unfinished := range t.items {
+			w.requeue(unfinished, unfinished.due)
+			w.nextRepairs = time.Time{}
 		}
 	}
-	if slices.ContainsFunc(tasks, func(t *task) bool { return t.late }) {
-		r.taskSize = max(1, r.taskSize/2)
+	if slices.ContainsFunc(tasks, func(t *task) bool { return t.timedOut }) {
+		w.taskSize = max(1, w.taskSize/2)
 	} else {
-		r.taskSize = min(fastTask, r.taskSize+1)
+		w.taskSize = min(maxTaskSize, w.taskSize+1)
 	}
-	r.inRound = nil
+	w.inRound = nil
 	return err
 }
 
-// joinNotifier gets the watcher its inotify instance, unless it has one.
-func (r *round) joinNotifier() (err error) {
-	if r.notifier == nil {
-		r.notifier, err = r.notifiers.join(r.watcher)
+func (w *watcher) runTasks(r *round, tasks []*task) (err error) {
+	if w.inotify == nil {
+		w.inotify, err = w.node.instances.join(w)
+		if err != nil {
+			return err
+		}
 	}
-	return err
+	var group errgroup.Group
+	group.SetLimit(maxTasks)
+	// Kubelet's rule changes set-ID files too. A chown clears those bits until the chmod restores
+	// them, and a second task could read the mode in between, through another hard link.
+	if r.job.target.Rule == perms.Kubelet {
+		group.SetLimit(1)
+	}
+	for _, t := range tasks {
+		group.Go(func() error { return t.run(r.ctx) })
+	}
+	return group.Wait()
 }
 
-// split makes tasks of the hints, and keeps those of one directory together.
-func (r *round) split() (tasks []*task) {
-	byDir := map[*directory][]*hint{}
-	for _, h := range r.hints {
-		byDir[h.dir] = append(byDir[h.dir], h)
+// split divides a round's items among tasks, and keeps those of one directory together.
+func (w *watcher) split(r *round) (tasks []*task) {
+	byDir := map[*directory][]*item{}
+	for _, it := range r.items {
+		byDir[it.dir] = append(byDir[it.dir], it)
 	}
-	var grouped []*hint
-	for _, h := range r.hints {
-		grouped = append(grouped, byDir[h.dir]...)
-		delete(byDir, h.dir)
+	var grouped []*item
+	for _, it := range r.items {
+		grouped = append(grouped, byDir[it.dir]...)
+		delete(byDir, it.dir)
 	}
-	for hints := range slices.Chunk(grouped, max(r.taskSize, (len(grouped)+maxTasks-1)/maxTasks)) {
-		tasks = append(tasks, &task{round: r, hints: hints})
+	evenShare := (len(grouped) + maxTasks - 1) / maxTasks
+	for items := range slices.Chunk(grouped, max(w.taskSize, evenShare)) {
+		tasks = append(tasks, &task{watcher: w, job: r.job, items: items})
 	}
 	return tasks
-}
-
-// putBack has a hint wait again, unless a newer one has taken its place.
-func (w *watcher) putBack(h *hint, due time.Time) {
-	if h.dir.dropped || w.backlog.byKey[h.hintKey] != nil {
-		return
-	}
-	if again := w.hint(h.hintKey, due); again != nil {
-		again.tries, again.state, again.movedHere, again.use = h.tries, h.state, h.movedHere, h.use
-	}
 }

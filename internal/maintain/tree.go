@@ -8,42 +8,33 @@ import (
 	"time"
 )
 
-// directory is one that is watched. Its place is where it was last seen, and is checked on each way down.
+// directory is a watched directory. parent and name say where it was last seen. Another
+// node may have renamed it since, so a task compares the inode each time that it enters it.
 type directory struct {
 	parent   *directory
 	name     string
 	children map[string]*directory
 	inode    uint64
 	watch    int
-	// listed is its ctime before its last listing, or zero if the next search has to list it.
-	listed time.Time
-	// unseen is what a listing has yet to have repaired in it.
-	unseen unseen
+	// listedCtime is its ctime before its last listing, or zero if the next search has to list it.
+	listedCtime time.Time
+	catchUp     catchUp
 	// lastOpened is a checksum of the name of the file that was last opened in it.
 	lastOpened uint32
 	use        directoryUse
 	// git is nil unless this is a .git in which a name has changed.
 	git *gitWork
-	// active is when it last had an event, and altered when it last had a chmod, a chown or a rename.
+	// active is when an entry in it last changed, and altered when it had a chmod, a chown or a rename itself.
 	active, altered time.Time
-	// hints counts those that wait in it.
-	hints int
-	// movedOut is set from its rename on this node until it is found again.
+	// items counts the backlog's items for names in it.
+	items int
+	// movedOut is set from IN_MOVED_FROM until it is found under its new name.
 	movedOut bool
-	// limited is set once it was found private, and still entered.
+	// limited says that it is private, and was entered only to change owners. See [perms.Directory.Limited].
 	limited bool
+	// dropped says that it is no longer in the tree. Its items are discarded.
 	dropped bool
 }
-
-// unseen says which of a directory's entries may be wrong with no event having named them.
-type unseen uint8
-
-const (
-	noEntry unseen = iota
-	// recentEntries is for one that was found by a survey. Its ctime tells whether it has any.
-	recentEntries
-	allEntries
-)
 
 func (d *directory) depth() (depth int) {
 	for ; d.parent != nil; d = d.parent {
@@ -52,8 +43,13 @@ func (d *directory) depth() (depth int) {
 	return depth
 }
 
-// within reports whether d, or a directory above it, matches.
-func (d *directory) within(match func(*directory) bool) bool {
+// isUnder reports whether d is other, or is below it.
+func (d *directory) isUnder(other *directory) bool {
+	return d.selfOrAncestor(func(d *directory) bool { return d == other })
+}
+
+// selfOrAncestor reports whether d, or a directory above it, matches.
+func (d *directory) selfOrAncestor(match func(*directory) bool) bool {
 	for ; d != nil; d = d.parent {
 		if match(d) {
 			return true
@@ -67,8 +63,8 @@ type tree struct {
 	quota   quota
 	top     *directory
 	byWatch map[int]*directory
-	// retired is the watches that are still to be removed from the kernel, and from the quota.
-	retired map[int]struct{}
+	// toRemove is the watches that are still to be removed from the kernel, and from the quota.
+	toRemove map[int]struct{}
 }
 
 // place puts d at a name, and drops what was there.
@@ -80,13 +76,14 @@ func (t *tree) place(d, parent *directory, name string) {
 	if parent.children == nil {
 		parent.children = map[string]*directory{}
 	}
-	d.parent, d.name, d.movedOut, parent.children[name] = parent, name, false, d
+	d.parent, d.name, d.movedOut = parent, name, false
+	parent.children[name] = d
 }
 
 func (t *tree) detach(d *directory) {
 	if d.parent != nil && d.parent.children[d.name] == d {
 		delete(d.parent.children, d.name)
-		d.parent.listed = time.Time{} // The name may still be there.
+		d.parent.listedCtime = time.Time{} // The name may still exist, and then the next search has to find it.
 	}
 }
 
@@ -99,7 +96,7 @@ func (t *tree) drop(d *directory) {
 	t.detach(d)
 	if t.byWatch[d.watch] == d {
 		delete(t.byWatch, d.watch)
-		t.retired[d.watch] = struct{}{}
+		t.toRemove[d.watch] = struct{}{}
 	}
 	for _, child := range d.children {
 		t.drop(child)
@@ -127,12 +124,14 @@ func (t *tree) evict(count int, idleSince time.Time) {
 	}
 	var idle []candidate
 	for _, d := range t.byWatch {
-		if d != t.top && len(d.children) == 0 && d.hints == 0 && d.active.Before(idleSince) {
+		isLeaf := d != t.top && len(d.children) == 0
+		if isLeaf && d.items == 0 && d.active.Before(idleSince) {
 			idle = append(idle, candidate{d, d.depth()})
 		}
 	}
 	slices.SortFunc(idle, func(a, b candidate) int { return cmp.Or(a.active.Compare(b.active), b.depth-a.depth) })
-	for _, d := range idle[:min(len(idle), max(count, len(t.byWatch)/16))] {
+	count = max(count, len(t.byWatch)/16) // So that a stream of new directories does not cost a sort each.
+	for _, d := range idle[:min(len(idle), count)] {
 		t.drop(d.directory)
 	}
 }

@@ -5,7 +5,6 @@ package maintain
 import (
 	"context"
 	"log/slog"
-	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -21,20 +20,17 @@ import (
 const (
 	// roundPause keeps a trickle of new directories from costing a round each.
 	roundPause = 20 * time.Millisecond
-	// refreshPerWatch keeps the searches of a large scope to ten directories a second, on average.
-	refreshPerWatch = 100 * time.Millisecond
-	// maxTried bounds the memory of directories that could not be entered.
-	maxTried   = 256
+	// maxBackoff is the longest pause after a failed round, as a multiple of limits.retry.
 	maxBackoff = 32
 )
 
-// job is what a watcher may do. Nothing changes it afterwards.
+// job says which repairs a watcher may make, and through which mounts. It is replaced, never changed.
 type job struct {
-	// mounts show one superblock. Repairs go through the first.
+	// mounts are all of one superblock. Repairs go through the first.
 	mounts []scope.WriterMount
 	leave  func(relative string) bool
 	target perms.Target
-	// maxEntriesPerSecond is 0 for no limit but the watcher's own.
+	// maxEntriesPerSecond is 0 for no limit but limits.entriesPerSecond.
 	maxEntriesPerSecond int
 }
 
@@ -42,63 +38,71 @@ func (j *job) lacks(m scope.WriterMount) bool {
 	return !slices.ContainsFunc(j.mounts, func(other scope.WriterMount) bool { return other.Serial == m.Serial })
 }
 
-// onlyWatches reports whether all its pods are stopping. What they write waits for another pod's mount, or ends as a miss.
-func (j *job) onlyWatches() bool { return j.mounts[0].Stopping }
+// allStopping reports whether every pod is stopping; such pods' mounts are sorted last. What
+// they still write is queued until another pod mounts the scope, or else is reported as missed.
+func (j *job) allStopping() bool { return j.mounts[0].Stopping }
 
-// watcher maintains one scope on one superblock. Its lock is never held over a call into the storage.
+// watcher maintains one scope on one superblock.
+//
+// mu is never held over a call into the storage, since that can hang. A method that reads
+// the fields below mu, and does not lock it itself, must be called with it held.
 type watcher struct {
-	// missesReaders says that no close of a reader is reported, so that no repair can wait for one.
-	missesReaders atomic.Bool
-
-	*Maintainer
-	key    inventory.Key
-	ledger *ledger
-	log    *slog.Logger
-	began  time.Time
-	wake   chan struct{}
-	cancel context.CancelFunc
-	// ended is closed once it has no watch, descriptor or call left.
+	node     *Maintainer
+	limits   *limits
+	key      inventory.Key
+	reporter *reporter
+	log      *slog.Logger
+	began    time.Time
+	wake     chan struct{}
+	cancel   context.CancelFunc
+	// ended is closed once the watcher has no watch, descriptor or call left.
 	ended chan struct{}
+	// noReaderCloses says that SELinux has refused IN_CLOSE_NOWRITE, so that no repair can wait for a reader.
+	noReaderCloses atomic.Bool
 
 	// These belong to the goroutine of run.
-	notifier         *notifier
-	entries, surveys *rate.Limiter
-	nextRepairs      time.Time
-	// taskSize shrinks on slow storage, so that more tasks run side by side.
+	inotify               *instance
+	entryRate, searchRate *rate.Limiter
+	// nextRepairs is the earliest time for another round of repairs.
+	nextRepairs time.Time
+	// taskSize is the least number of items in a task. It shrinks on slow storage, so that more tasks run side by side.
 	taskSize int
 
 	mu      sync.Mutex
 	job     *job
 	tree    tree
 	backlog backlog
-	// inRound is the hints that are being worked on, and endRound stops that work.
-	inRound  map[hintKey]*hint
-	endRound context.CancelFunc
-	// tried holds directories that were opened and got no watch, so that opening one again costs no call.
-	tried map[hintKey]struct{}
-	// short says that some directory has had to go without a watch.
-	short   bool
-	settled bool
-	stopped bool
-	// topProbe is when to ask for a probe of the top, or zero, and topProbed when that was last done.
-	topProbe, topProbed time.Time
-	// nextRefresh is zero while none is due.
-	refreshed, nextRefresh time.Time
+	// inRound is the items that are being worked on, and cancelRound stops that work.
+	inRound     map[itemKey]*item
+	cancelRound context.CancelFunc
+	// tried is the directories that a task has opened and not watched, such as private ones.
+	// When a program opens one of them, the agent does not look at it again.
+	tried map[itemKey]struct{}
+	// lacksWatches says that some directory got no watch, so that writes in it go unseen.
+	lacksWatches bool
+	// watching says that the first search has ended.
+	watching bool
+	stopped  bool
+	// nextSearch is when to search the tree for directories that lack a watch, and nextTopProbe
+	// when to call Config.TopChanged. Each is zero while none is due.
+	lastSearch, nextSearch     time.Time
+	lastTopProbe, nextTopProbe time.Time
 	// sleepsUntil is zero if run sleeps until it is woken.
 	sleepsUntil time.Time
 }
 
-// startWatcher makes no call before its predecessor has ended, so that storage which hangs gets no more.
-func (m *Maintainer) startWatcher(key inventory.Key, l *ledger, j *job, predecessor <-chan struct{}) *watcher {
+// startWatcher returns at once. The new watcher makes no call before predecessor, if any, is
+// closed: otherwise each pod that came and went would leave one more call stuck in hung storage.
+func (m *Maintainer) startWatcher(key inventory.Key, r *reporter, j *job, predecessor <-chan struct{}) *watcher {
 	ctx, cancel := context.WithCancel(m.ctx)
 	w := &watcher{
-		Maintainer: m, key: key, ledger: l, job: j, began: time.Now(), taskSize: fastTask,
+		node: m, limits: &m.limits, key: key, reporter: r, job: j, began: time.Now(), taskSize: maxTaskSize,
 		log:  m.Log.With("scope", key.ID()),
-		wake: make(chan struct{}, 1), cancel: cancel, ended: make(chan struct{}), endRound: func() {},
-		entries: rate.NewLimiter(rate.Inf, maxRound),
-		surveys: rate.NewLimiter(rate.Limit(m.limits.surveysPerSecond), maxSurveys),
-		tree:    tree{quota: quota{pool: &m.watches}, byWatch: map[int]*directory{}, retired: map[int]struct{}{}},
-		backlog: backlog{quota: quota{pool: &m.backlog}},
+		wake: make(chan struct{}, 1), cancel: cancel, ended: make(chan struct{}), cancelRound: func() {},
+		entryRate:  rate.NewLimiter(rate.Inf, maxRoundRepairs),
+		searchRate: rate.NewLimiter(rate.Limit(m.limits.searchDirsPerSecond), maxRoundDirs),
+		tree:       tree{quota: quota{pool: &m.watches}, byWatch: map[int]*directory{}, toRemove: map[int]struct{}{}},
+		backlog:    backlog{quota: quota{pool: &m.backlog}},
 	}
 	go func() {
 		if predecessor != nil {
@@ -111,77 +115,93 @@ func (m *Maintainer) startWatcher(key inventory.Key, l *ledger, j *job, predeces
 	return w
 }
 
-// setJob lets go of a mount that has left, and looks for what a new pod may be about to write in.
+// setJob cancels the round, whose descriptors may be in a mount that kubelet is about to unmount.
 func (w *watcher) setJob(j *job) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.short && slices.ContainsFunc(w.job.mounts, j.lacks) {
+	podLeft := slices.ContainsFunc(w.job.mounts, j.lacks)
+	if podLeft && w.lacksWatches {
 		w.miss(missWatches)
 	}
-	// The mount that repairs go through next may show another top.
-	if slices.ContainsFunc(j.mounts, w.job.lacks) || j.mounts[0].Serial != w.job.mounts[0].Serial {
-		w.refreshAt(w.refreshed.Add(w.limits.retry))
+	// A new pod may write in directories that another node has made.
+	// And if a subPath was renamed, another mount may show another top.
+	podCame := slices.ContainsFunc(j.mounts, w.job.lacks)
+	if podCame || j.mounts[0].Serial != w.job.mounts[0].Serial {
+		w.searchBy(w.lastSearch.Add(w.limits.retry))
 	}
 	w.job, w.tried = j, nil
-	w.endRound()
+	w.cancelRound()
 	w.signal()
 }
 
-// stop reports what is left undone at once, since run may never return.
+// stop reports unfinished repairs at once, since run never returns if the storage hangs.
 func (w *watcher) stop() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	switch {
-	case w.short:
+	case w.lacksWatches:
 		w.miss(missWatches)
-	case w.behind():
+	case w.isBehind():
 		w.miss(missWriterLeft)
 	}
-	w.ledger.flush()
+	w.reporter.flush()
 	w.stopped = true
 	w.cancel()
-	w.clearBacklog()
+	w.backlog.clear()
 }
 
-// behind reports whether something that a pod wrote may still be wrong.
-func (w *watcher) behind() bool {
-	undone := func(h *hint) bool {
-		return !h.dir.dropped && h.state != refused && (h.action != survey || h.name != "" && h.dir.children[h.name] == nil)
+// isBehind reports whether something that a pod wrote may still be wrong.
+func (w *watcher) isBehind() bool {
+	for _, items := range []map[itemKey]*item{w.inRound, w.backlog.byKey} {
+		for _, it := range items {
+			if it.mayBeWrong() {
+				return true
+			}
+		}
 	}
-	return !w.settled || slices.ContainsFunc(slices.Collect(maps.Values(w.inRound)), undone) ||
-		slices.ContainsFunc(w.backlog.queues[:], func(q queue) bool { return slices.ContainsFunc(q, undone) })
+	return !w.watching
 }
 
-func (w *watcher) clearBacklog() {
-	w.backlog.quota.give(w.backlog.quota.used)
-	w.backlog = backlog{quota: w.backlog.quota}
-}
-
+// miss reports that writes may have gone unrepaired, which makes a rescan due.
 func (w *watcher) miss(cause missCause) {
-	if !w.stopped && w.ledger.miss(w.limits.report) {
-		w.metrics.missed[cause].Inc()
+	if w.stopped {
+		return
+	}
+	if isNew := w.reporter.miss(w.limits.report); isNew {
+		w.node.metrics.missed[cause].Inc()
 		w.log.Debug("Repairs were missed, so a rescan is due", "cause", cause)
 	}
 }
 
-// hint returns nil if there is no room for it.
-func (w *watcher) hint(key hintKey, due time.Time) *hint {
+// enqueue adds an item, or gives the one with that key a new due time. It returns nil if the backlog is full.
+func (w *watcher) enqueue(key itemKey, due time.Time) *item {
 	if w.stopped {
 		return nil
 	}
-	h := w.backlog.put(key, due)
+	it := w.backlog.put(key, due)
 	switch {
-	case h != nil:
-		w.signalFor(h)
-	case key.action == survey:
-		w.short = true
+	case it != nil:
+		w.wakeBy(due)
+	case key.action == watchExisting:
+		w.lacksWatches = true
 	default:
 		w.miss(missBacklog)
-		w.refreshAt(due.Add(w.limits.retry)) // It may have been a directory.
+		w.searchBy(due.Add(w.limits.retry)) // The entry may be a directory, which needs a watch.
 	}
-	return h
+	return it
 }
 
+// requeue puts an item of the round back, unless an event has queued a newer one for its name.
+func (w *watcher) requeue(it *item, due time.Time) {
+	if it.dir.dropped || w.backlog.has(it.itemKey) {
+		return
+	}
+	if again := w.enqueue(it.itemKey, due); again != nil {
+		again.tries, again.state, again.movedHere, again.use = it.tries, it.state, it.movedHere, it.use
+	}
+}
+
+// signal wakes run.
 func (w *watcher) signal() {
 	select {
 	case w.wake <- struct{}{}:
@@ -189,41 +209,39 @@ func (w *watcher) signal() {
 	}
 }
 
-func (w *watcher) signalFor(h *hint) {
-	if w.sleepsUntil.IsZero() || h.due.Before(w.sleepsUntil) {
-		w.sleepsUntil = h.due
+// wakeBy wakes run if it would sleep past that time.
+func (w *watcher) wakeBy(at time.Time) {
+	if w.sleepsUntil.IsZero() || at.Before(w.sleepsUntil) {
+		w.sleepsUntil = at
 		w.signal()
 	}
 }
 
-// refreshAt has the tree searched for directories that are not watched, at that time or before.
-func (w *watcher) refreshAt(at time.Time) {
-	if w.nextRefresh.IsZero() || at.Before(w.nextRefresh) {
-		w.nextRefresh = at
+// searchBy has a search begin at that time or before.
+func (w *watcher) searchBy(at time.Time) {
+	if w.nextSearch.IsZero() || at.Before(w.nextSearch) {
+		w.nextSearch = at
 		w.signal()
 	}
 }
 
-func (w *watcher) refreshPeriod() time.Duration {
-	return max(w.limits.refresh, time.Duration(len(w.tree.byWatch))*refreshPerWatch)
-}
-
-// run makes one round after another, and none while there is nothing to do.
+// run makes one round after another, and sleeps while there is nothing to do.
 func (w *watcher) run(ctx context.Context) {
 	defer w.release()
 	for backoff := 1; ctx.Err() == nil; {
 		r, wakeAt := w.nextRound(ctx)
-		w.removeRetired()
+		w.removeWatches()
 		if r == nil {
-			w.sleep(ctx, wakeAt, w.wake)
+			sleep(ctx, wakeAt, w.wake)
 			continue
 		}
-		err := r.run()
-		if err == nil || r.interrupted {
+		err := w.runRound(r)
+		if err == nil || r.ctx.Err() != nil {
 			backoff = 1
-			// Where the tasks' own opens are reported, their closes have to arrive before the next round is chosen.
-			if len(r.hints) < maxSurveys || w.limits.seesOwnOpens {
-				w.sleep(ctx, time.Now().Add(roundPause), nil)
+			// If the kernel reports the tasks' own opens, their closes have to be read before
+			// the next round is chosen, or its entries would seem to be in use.
+			if len(r.items) < maxRoundDirs || w.limits.seesOwnOpens {
+				sleep(ctx, time.Now().Add(roundPause), nil)
 			}
 			continue
 		}
@@ -234,13 +252,13 @@ func (w *watcher) run(ctx context.Context) {
 			w.miss(missError)
 			w.mu.Unlock()
 		}
-		w.sleep(r.untilNewJob, time.Now().Add(time.Duration(backoff)*w.limits.retry), nil)
+		sleep(r.ctx, time.Now().Add(time.Duration(backoff)*w.limits.retry), nil)
 		backoff = min(2*backoff, maxBackoff)
 	}
 }
 
-// sleep with a zero time lasts until it is woken.
-func (*watcher) sleep(ctx context.Context, until time.Time, wake <-chan struct{}) {
+// sleep ends at until, unless that is zero, or earlier with wake or ctx.
+func sleep(ctx context.Context, until time.Time, wake <-chan struct{}) {
 	var due <-chan time.Time
 	if !until.IsZero() {
 		due = time.After(time.Until(until))
@@ -252,32 +270,30 @@ func (*watcher) sleep(ctx context.Context, until time.Time, wake <-chan struct{}
 	}
 }
 
-// removeRetired runs between rounds, when no watch is being added.
-func (w *watcher) removeRetired() {
+// removeWatches removes the dropped directories' watches from the kernel. It runs
+// between rounds, when no task can be adding one of them again.
+func (w *watcher) removeWatches() {
 	w.mu.Lock()
-	retired := w.tree.retired
-	if len(retired) == 0 {
-		w.mu.Unlock()
-		return
-	}
-	w.tree.retired = map[int]struct{}{}
+	watches := w.tree.toRemove
+	w.tree.toRemove = map[int]struct{}{}
 	w.mu.Unlock()
-	for watch := range retired {
-		w.notifier.remove(watch, w)
+	for watch := range watches {
+		w.inotify.remove(watch, w)
 	}
 	w.mu.Lock()
-	w.tree.quota.give(len(retired))
+	w.tree.quota.give(len(watches))
 	w.mu.Unlock()
 }
 
+// release gives the watcher's watches, memory and inotify instance back to the node.
 func (w *watcher) release() {
 	w.mu.Lock()
 	w.stopped = true
 	w.tree.drop(w.tree.top)
-	w.clearBacklog()
+	w.backlog.clear()
 	w.mu.Unlock()
-	w.removeRetired()
-	if w.notifier != nil {
-		w.notifiers.leave(w.notifier, w)
+	w.removeWatches()
+	if w.inotify != nil {
+		w.node.instances.leave(w.inotify, w)
 	}
 }
