@@ -1,6 +1,6 @@
 //go:build linux
 
-// Package gate is an NRI plugin that turns a container back until its volumes
+// Package gate is an NRI plugin that rejects a container until its volumes
 // are ready. Kubelet tries again, and counts no restart.
 //
 // It cannot simply wait: the runtime holds one lock for the whole node during a
@@ -27,11 +27,11 @@ import (
 )
 
 const (
-	// maxWait is how long a container waits for its volume before it is turned back. With the call's own time on a busy node, that is 150 ms.
+	// maxWait is how long a container waits for its volume before it is rejected. With the call's own time on a busy node, that is 150 ms.
 	maxWait = 130 * time.Millisecond
-	// maxCall is when the answer so far becomes final.
+	// maxCall is how long Admit may take to return. After that, the last answer that it gave to soFar is used.
 	maxCall = 220 * time.Millisecond
-	// maxSilence is how long a starved agent may take for its first answer, before the container is let through. The runtime allows 2 s.
+	// maxSilence is how long an agent that gets no CPU may take for its first answer, before the container is let through. The runtime allows 2 s.
 	maxSilence = time.Second
 
 	registrationTimeout = 10 * time.Second
@@ -41,8 +41,7 @@ const (
 // Gate connects a runtime to the agent.
 type Gate struct {
 	Socket string
-	// Admit returns an error if a container must not
-	// start yet. It may wait until its context ends, and meanwhile calls soFar with each answer it would give.
+	// Admit returns an error if a container must not start yet. See [status.Gate.Admit].
 	Admit func(ctx context.Context, container status.Container, soFar func(error)) error
 	// Connected is called when a connection begins, and when it ends.
 	Connected func(bool)
@@ -51,16 +50,14 @@ type Gate struct {
 
 // Run serves the runtime until ctx ends, and connects again whenever it must.
 func (g *Gate) Run(ctx context.Context) {
-	var last string
-	// It does not grow: the gate is open for as long as it is not connected.
-	backoff := wait.Backoff{Duration: reconnectDelay}
-	_ = backoff.DelayFunc().Until(ctx, true, true, func(ctx context.Context) (bool, error) { // It ends only with ctx.
-		if err := g.serve(ctx); ctx.Err() == nil && err.Error() != last {
+	var lastLogged string
+	// There is no back-off, since containers start unchecked for as long as the gate is not connected.
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		if err := g.serve(ctx); ctx.Err() == nil && err.Error() != lastLogged {
 			g.Log.Warn("The gate is open until it can connect to the runtime", "socket", g.Socket, "error", err)
-			last = err.Error()
+			lastLogged = err.Error()
 		}
-		return false, nil
-	})
+	}, reconnectDelay)
 }
 
 // serve makes one connection, and returns why it ended.
@@ -123,23 +120,24 @@ func (g *Gate) CreateContainer(ctx context.Context, pod *api.PodSandbox, contain
 	return nil, nil, nil
 }
 
-// ask is Admit within maxCall. On a busy node Admit may return later, so its last answer so far counts.
+// ask calls Admit, and returns in time for the runtime even if Admit does not, as on a node that is short of CPU.
+// It then returns Admit's last answer so far, or nil if there is none after maxSilence.
 func (g *Gate) ask(ctx context.Context, pod *api.PodSandbox, container status.Container) error {
 	ctx, cancel := context.WithTimeout(ctx, maxWait)
 	defer cancel()
 	var latest atomic.Pointer[error]
-	answered, ended := make(chan struct{}), make(chan struct{})
+	answered, returned := make(chan struct{}), make(chan struct{})
 	note := func(err error) {
-		if latest.Swap(&err) == nil {
+		if previous := latest.Swap(&err); previous == nil {
 			close(answered)
 		}
 	}
 	go func() {
-		defer close(ended)
+		defer close(returned)
 		note(g.Admit(ctx, container, note))
 	}()
 	select {
-	case <-ended:
+	case <-returned:
 	case <-time.After(maxCall):
 	}
 	select {

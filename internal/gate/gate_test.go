@@ -18,11 +18,11 @@ import (
 func TestAnAgentThatIsLateIsTakenAtItsLastWord(t *testing.T) {
 	notReady := errors.New("not ready")
 	for name, c := range map[string]struct {
-		soFar      []error
-		turnedBack bool
+		soFar    []error
+		rejected bool
 	}{
 		"no answer":         {nil, false},
-		"an obstacle":       {[]error{notReady}, true},
+		"a hold":            {[]error{notReady}, true},
 		"one that has gone": {[]error{notReady, nil}, false},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -43,7 +43,7 @@ func TestAnAgentThatIsLateIsTakenAtItsLastWord(t *testing.T) {
 				if c.soFar == nil {
 					want = maxSilence
 				}
-				if took := time.Since(began); (err != nil) != c.turnedBack || took != want {
+				if took := time.Since(began); (err != nil) != c.rejected || took != want {
 					t.Errorf("after %s, the error is %v", took, err)
 				}
 			})

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -27,6 +26,22 @@ type Announcer struct {
 
 // PassEnded logs the end of a pass, and sends its Event if it has one.
 func (a *Announcer) PassEnded(end scope.PassEnd) {
+	a.logPass(end)
+	a.warnOverruled(end)
+	if end.Reason == noReason {
+		return
+	}
+	event := report.Event{Topic: end.Pass.Via.Key.ID(), Reason: end.Reason, Cause: causeAt(end.Pass.Began)}
+	for _, waiting := range end.For {
+		if !waiting.Pod.Helper {
+			a.sendToPod(event, waiting, end.Message)
+		}
+	}
+	event.Message = nodePassMessage(end)
+	a.Events.Send(event)
+}
+
+func (a *Announcer) logPass(end scope.PassEnd) {
 	request, log := end.Pass.Via.Request, a.Log
 	if end.Report.Err != nil {
 		log = log.With("error", end.Report.Err)
@@ -48,25 +63,12 @@ func (a *Announcer) PassEnded(end scope.PassEnd) {
 	log.Info(what, "result", end.Report.Result(), "namespace", request.Pod.Namespace, "pod", request.Pod.Name,
 		"claim", request.Claim.Name, "subPath", request.SubPath, "group", end.Pass.Target.Group,
 		"entries", scope.DescribeCounts(end.Report.Pass), "took", end.Report.Took)
-	a.warnOverruled(end)
-	if end.Reason == noReason {
-		return
-	}
-	event := report.Event{Topic: end.Pass.Via.Key.ID(), Reason: end.Reason, Cause: causeAt(end.Pass.Began)}
-	for _, waiting := range end.For {
-		if waiting.Pod.Helper {
-			continue
-		}
-		a.sendToPod(event, waiting, end.Message)
-	}
-	event.Message = nodePassMessage(end)
-	a.Events.Send(event)
 }
 
-// HoldExpired tells a pod that its container has started although the volume is not ready.
-func (a *Announcer) HoldExpired(mount inventory.PodMount, why string) {
+// holdExpired tells a pod that its container has started although the volume is not ready.
+func (a *Announcer) holdExpired(mount inventory.PodMount, cause string) {
 	verdict := policy.Verdict{
-		Cause:  "a container was let start before the volume was ready, since its hold has expired: " + strings.TrimPrefix(why, notReady(mount.Request)),
+		Cause:  "a container was let start before the volume was ready, since its hold has expired: " + cause,
 		Remedy: "If it is denied, restart it once the volume is Ready. An admin can raise the setting gateMaxHold.",
 	}
 	a.sendToPod(report.Event{Topic: mount.Key.ID(), Reason: report.HoldExpired}, mount.Request, verdict)
@@ -74,7 +76,8 @@ func (a *Announcer) HoldExpired(mount inventory.PodMount, why string) {
 
 // sendToPod reports whether the Event is new. A Warning goes to the claim too, which outlasts a Job's pods.
 func (a *Announcer) sendToPod(event report.Event, request policy.Request, verdict policy.Verdict) bool {
-	event.Pod, event.Message = podOf(request), request.EventMessage(verdict)
+	event.Pod = report.Object{Namespace: request.Pod.Namespace, Name: request.Pod.Name, UID: request.Pod.UID}
+	event.Message = request.EventMessage(verdict)
 	isNew := a.Events.Send(event)
 	if claim := request.Claim; claim != nil && event.IsWarning() {
 		verdict.Cause = "for pod " + request.Pod.Name + ", " + verdict.Cause
@@ -99,7 +102,7 @@ func (a *Announcer) warnOverruled(end scope.PassEnd) {
 	}
 }
 
-// causeAt gives each pass Events of its own, by the time at which it began.
+// causeAt returns the Event.Cause of the pass that began then, so that each pass gets Events of its own.
 func causeAt(began time.Time) string { return began.UTC().Format(time.RFC3339Nano) }
 
 // States sends the Events of a scope's states. Repeats cost no request, so it is called at every sync.
@@ -116,11 +119,11 @@ func (a *Announcer) States(key inventory.Key, status scope.Status) {
 		// The Node's message leaves the cause out, so a new cause would only repeat that message.
 		toNode := report.Event{Topic: toPod.Topic, Reason: reason, Mild: m.Notice.Mild, Message: nodeStateMessage(m)}
 		toNode.Cause = toNode.Message
-		if reason == report.Fixing {
+		if reason == report.Fixing { // A long pass reports its progress once in each round.
 			round := fmt.Sprint(causeAt(status.Began), " round ", m.Round)
 			toPod.Cause, toNode.Cause = round, round
 		}
-		if a.sendToPod(toPod, m.Request, m.Notice.Verdict) {
+		if isNew := a.sendToPod(toPod, m.Request, m.Notice.Verdict); isNew {
 			a.Log.Info("A scope changed state", "state", m.Notice.State, "namespace", m.Request.Pod.Namespace, "pod", m.Request.Pod.Name,
 				"volume", m.Volume, "subPath", m.Request.SubPath, "cause", m.Notice.Cause)
 		}
@@ -162,8 +165,4 @@ func reasonFor(state policy.State) report.Reason {
 	default:
 		return noReason
 	}
-}
-
-func podOf(r policy.Request) report.Object {
-	return report.Object{Namespace: r.Pod.Namespace, Name: r.Pod.Name, UID: r.Pod.UID}
 }

@@ -49,7 +49,7 @@ func sentBy(t *testing.T, node string, send func(*Announcer)) map[string][]*core
 	log, byKind := slog.New(slog.DiscardHandler), map[string][]*corev1.Event{}
 	var mu sync.Mutex
 	events := report.NewEvents(report.EventsConfig{
-		Node: node, Metrics: report.NewMetrics("test"), Log: log,
+		Node: node, Metrics: report.NewMetrics(nil), Log: log,
 		Create: func(_ context.Context, event *corev1.Event) error {
 			mu.Lock()
 			defer mu.Unlock()
@@ -140,7 +140,7 @@ func TestLongNamesLeaveAnEventShortAndItsRemedyWhole(t *testing.T) {
 	sent := sentBy(t, "node1", func(a *Announcer) {
 		states(statusOf(request, scope.Notice{Verdict: verdict}))(a)
 		a.PassEnded(passEnd(request, report.Fixed, verdict))
-		a.HoldExpired(inventory.PodMount{Request: request}, notReady(request)+verdict.Cause)
+		a.holdExpired(inventory.PodMount{Request: request}, verdict.Cause)
 	})
 	if len(sent["Pod"]) != 3 || len(sent[claimKind]) != 2 {
 		t.Errorf("the pod got %d Events and the claim %d, want 3 and 2", len(sent["Pod"]), len(sent[claimKind]))

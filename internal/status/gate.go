@@ -4,7 +4,6 @@ package status
 
 import (
 	"context"
-	"errors"
 	"slices"
 	"sync"
 	"time"
@@ -17,7 +16,7 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/kubeletdir"
 )
 
-// Gate says whether a container may start, and has kubelet try again as soon as one that was turned back may.
+// Gate says whether a container may start, and has kubelet try again as soon as one that was rejected may.
 type Gate struct {
 	Inventory *inventory.Inventory
 	Board     *Board
@@ -28,8 +27,8 @@ type Gate struct {
 	Release func(*cluster.Pod)
 
 	mu sync.Mutex
-	// turnedBack has a timer for each place that is holding a container back, set to when the hold expires.
-	turnedBack map[kubeletdir.Place]*time.Timer
+	// rejected has each place for which a container was rejected, with a timer for the expiry of its hold.
+	rejected map[kubeletdir.Place]*time.Timer
 }
 
 // Container is one that the runtime is about to create.
@@ -41,100 +40,106 @@ type Container struct {
 	Places []kubeletdir.Place
 }
 
-// Admit waits, until ctx ends, for what may be over soon, and returns an error that tells the
-// progress if the container must not start yet. In doubt it admits. While it waits, it
-// calls soFar with each answer that it would give.
+// Admit returns an error, which tells the progress, if the container must not start yet. In doubt it admits.
+// If the volume may be ready in a moment, it waits for that until ctx ends. Meanwhile it calls
+// soFar with each answer that it would give, for a caller that cannot wait for it to return.
 func (g *Gate) Admit(ctx context.Context, container Container, soFar func(error)) error {
 	// A subPath of a ConfigMap or an emptyDir has no volume here.
 	places := slices.DeleteFunc(container.Places, func(p kubeletdir.Place) bool {
-		_, known := g.wholeOf(p)
+		_, known := g.volumeOf(p)
 		return p.Kind == kubeletdir.SubPath && !known
 	})
 	if len(places) == 0 {
 		return nil
 	}
-	if slices.ContainsFunc(places, func(p kubeletdir.Place) bool { _, known := g.Inventory.At(p); return !known }) {
+	if slices.ContainsFunc(places, g.isUnknown) {
 		_ = g.Inventory.Scan() // Kubelet binds a subPath just before this call. An error shows in the readiness.
 	}
 
 	g.Inventory.ContainerRequested(places[0].PodUID, container.Name, container.User)
 	asked := time.Now()
-	o := g.firstObstacle(places, asked)
-	if o.outdated != (inventory.Key{}) {
-		g.Probe(o.outdated)
+	h := g.strongestHold(places, asked)
+	if h.probe != (inventory.Key{}) {
+		g.Probe(h.probe)
 	}
-	if soFar(o.answer()); o.isWorthWaitingFor() {
+	soFar(h.err())
+	if h.shouldWait() {
+		// If ctx ends first, the last hold is the answer.
 		_ = wait.PollUntilContextCancel(ctx, time.Millisecond, false, func(context.Context) (bool, error) {
-			o = g.firstObstacle(places, asked)
-			soFar(o.answer())
-			return !o.isWorthWaitingFor(), nil
+			h = g.strongestHold(places, asked)
+			soFar(h.err())
+			return !h.shouldWait(), nil
 		})
 	}
-	answer := o.answer()
+	err := h.err()
 	switch {
-	case answer != nil:
+	case err != nil:
 		g.Metrics.gateHeld.Inc()
-		g.turnBack(o)
-	case o.hasExpired():
+		g.noteRejection(h)
+	case h.hasExpired():
 		g.Metrics.gateExpired.Inc()
 	default:
 		g.Metrics.gatePassed.Inc()
 	}
-	return answer
+	return err
 }
 
-func (o obstacle) answer() error {
-	if !o.turnsBack() {
-		return nil
-	}
-	return errors.New(o.message)
+func (g *Gate) isUnknown(place kubeletdir.Place) bool {
+	_, known := g.Inventory.At(place)
+	return !known
 }
 
-func (g *Gate) warnExpired(o obstacle) {
-	if mount, known := g.scopeAt(o.place); known && mount.InScope() && mount.Unresolved == nil && !mount.Request.Pod.Helper {
-		g.Announcer.HoldExpired(mount, o.message)
-	}
-}
-
-func (g *Gate) turnBack(o obstacle) {
+func (g *Gate) noteRejection(h hold) {
 	g.mu.Lock()
-	if g.turnedBack == nil {
-		g.turnedBack = map[kubeletdir.Place]*time.Timer{}
+	if g.rejected == nil {
+		g.rejected = map[kubeletdir.Place]*time.Timer{}
 	}
-	if g.turnedBack[o.place] == nil {
-		g.turnedBack[o.place] = time.AfterFunc(time.Until(o.until), g.ReleaseReady)
+	if g.rejected[h.place] == nil {
+		g.rejected[h.place] = time.AfterFunc(time.Until(h.expires), g.ReleaseReady)
 	}
 	g.mu.Unlock()
-	g.ReleaseReady() // The scope may have become ready since it was asked.
+	g.ReleaseReady() // The scope may have become ready since the hold was worked out.
 }
 
-// ReleaseReady is for after each change of the Board. Without it, kubelet tries again only every 11 to 15 s.
+// ReleaseReady has kubelet retry each rejected container whose hold has ended or expired.
+// Call it after each change of the Board. Without it, kubelet tries again only every 11 to 15 s.
 func (g *Gate) ReleaseReady() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	for place, expiry := range g.turnedBack {
-		o := g.obstacle(place, time.Time{})
-		if o.turnsBack() {
-			expiry.Reset(time.Until(o.until))
+	for place, expiry := range g.rejected {
+		h := g.holdAt(place, time.Time{})
+		if h.rejects() {
+			expiry.Reset(time.Until(h.expires))
 			continue
 		}
-		if o.hasExpired() {
-			g.warnExpired(o)
+		if h.hasExpired() {
+			g.warnExpired(h)
 		}
 		expiry.Stop()
-		delete(g.turnedBack, place)
-		if whole, mounted := g.wholeOf(place); mounted && whole.Request.Pod != nil && !whole.Request.Pod.Ended {
-			g.Release(whole.Request.Pod)
+		delete(g.rejected, place)
+		volume, mounted := g.volumeOf(place)
+		if pod := volume.Request.Pod; mounted && pod != nil && !pod.Ended {
+			g.Release(pod)
 		}
 	}
 }
 
-// waitingPods counts the pods that were turned back and are still held.
+func (g *Gate) warnExpired(h hold) {
+	mount, known := g.scopeAt(h.place)
+	if !known || !mount.InScope() {
+		return
+	}
+	if mount.Unresolved == nil && !mount.Request.Pod.Helper {
+		g.Announcer.holdExpired(mount, h.cause)
+	}
+}
+
+// waitingPods counts the pods that were rejected and are still held.
 func (g *Gate) waitingPods() int {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	pods := sets.New[string]()
-	for place := range g.turnedBack {
+	for place := range g.rejected {
 		pods.Insert(place.PodUID)
 	}
 	return pods.Len()

@@ -3,26 +3,26 @@
 package status
 
 import (
-	"slices"
-
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
-	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/config"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/scope"
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/report"
 )
 
-// Metrics adds the agent's own state to the outcomes that are reported. But for
-// claim_warning, every series exists from the start, and no label holds a tenant's words.
+// Metrics is the agent's registry of metrics. Except for claim_warning,
+// every series exists from the start, and no label holds a name that a tenant chose.
 type Metrics struct {
-	*report.Metrics
+	// Metrics is the counters of Events, for [report.EventsConfig].
+	Metrics   *report.Metrics
 	APIErrors prometheus.Counter
 
+	registry                          *prometheus.Registry
+	passes, entries                   *prometheus.CounterVec
+	passDuration, mountToWritable     prometheus.Histogram
 	cacheHits, cacheMisses            prometheus.Counter
 	goodReloads, badReloads           prometheus.Counter
 	gatePassed, gateHeld, gateExpired prometheus.Counter
@@ -31,7 +31,9 @@ type Metrics struct {
 
 // NewMetrics returns the counters. See Observe for the rest.
 func NewMetrics(version string) *Metrics {
-	m := &Metrics{Metrics: report.NewMetrics(version)}
+	m := &Metrics{registry: prometheus.NewRegistry()}
+	m.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	m.Metrics = report.NewMetrics(m.Registerer())
 	factory := promauto.With(m.Registerer())
 	gauge := func(name, help string) prometheus.Gauge {
 		return factory.NewGauge(prometheus.GaugeOpts{Name: name, Help: help})
@@ -39,6 +41,20 @@ func NewMetrics(version string) *Metrics {
 	byResult := func(name, help string) *prometheus.CounterVec {
 		return factory.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, []string{"result"})
 	}
+	histogram := func(name, help string, buckets ...float64) prometheus.Histogram {
+		return factory.NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets})
+	}
+	factory.NewGauge(prometheus.GaugeOpts{Name: "build_info", Help: "Always 1.", ConstLabels: prometheus.Labels{"version": version}}).Set(1)
+
+	m.passes = byResult("passes_total", "Passes that have ended.")
+	for _, result := range []report.PassResult{report.PassFixed, report.PassPartial, report.PassRefused, report.PassFailed, report.PassInterrupted} {
+		m.passes.WithLabelValues(string(result))
+	}
+	m.entries = byResult("entries_total", "Entries that passes have met.")
+	m.PassAdvanced(perms.Counts{}, perms.Counts{}) // This creates each series.
+	m.passDuration = histogram("pass_duration_seconds", "Time that a pass took.", 0.01, 0.1, 1, 10, 60, 300, 1800, 7200, 43200)
+	m.mountToWritable = histogram("mount_to_writable_seconds", "Time from the signal of a new mount to its empty scope being fixed.",
+		0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 
 	cache := byResult("cache_requests_total", "New mounts, by whether their claim and volume were already known.")
 	m.cacheHits, m.cacheMisses = cache.WithLabelValues("hit"), cache.WithLabelValues("miss")
@@ -55,95 +71,31 @@ func NewMetrics(version string) *Metrics {
 	return m
 }
 
-// Observe adds the gauges that are worked out at each scrape.
-func (m *Metrics) Observe(board *Board, gate *Gate, cachedObjects func() int, settings func() *config.Settings) {
-	gauge := func(name, help string, value func() int) prometheus.Collector {
-		return prometheus.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 { return float64(value()) })
-	}
-	byState := []string{"state"}
-	m.Registerer().MustRegister(
-		gauge("cached_objects", "API objects that the agent holds or follows.", cachedObjects),
-		gauge("gate_waiting_pods", "Pods that the gate is holding back until their volume is ready.", gate.waitingPods),
-		claimWarnings{board, settings, prometheus.NewDesc("claim_warning", "1 while a claim has a Warning, with the setting claimMetrics.",
-			[]string{"namespace", "persistentvolumeclaim", "reason"}, nil)},
-		census{
-			board:   board,
-			scopes:  prometheus.NewDesc("scopes", "Scopes on this node by state, counted once for each pod that mounts them.", byState, nil),
-			warned:  prometheus.NewDesc("scopes_warned", "Scopes whose pod has an active Warning, by the state that it names.", byState, nil),
-			running: prometheus.NewDesc("passes_running", "Passes under way on this node.", nil, nil),
-		},
-	)
-}
-
-// claimWarnings is the one metric that names tenants' objects, and so has a setting.
-type claimWarnings struct {
-	board    *Board
-	settings func() *config.Settings
-	desc     *prometheus.Desc
-}
-
-func (c claimWarnings) Describe(descs chan<- *prometheus.Desc) { descs <- c.desc }
-
-func (c claimWarnings) Collect(metrics chan<- prometheus.Metric) {
-	if !c.settings().ClaimMetrics {
-		return
-	}
-	series := sets.New[[3]string]()
-	for _, status := range c.board.All() {
-		for _, m := range slices.Concat(status.Mounts, status.Failed) {
-			claim := m.Request.Claim
-			if claim != nil && m.Notice.Warns() {
-				series.Insert([3]string{claim.Namespace, claim.Name, string(m.Notice.State)})
-			}
-			if claim != nil && m.UndoIncomplete {
-				series.Insert([3]string{claim.Namespace, claim.Name, record.ReasonUndoIncomplete})
-			}
-		}
-	}
-	for labels := range series {
-		metrics <- prometheus.MustNewConstMetric(c.desc, prometheus.GaugeValue, 1, labels[:]...)
-	}
-}
-
-// census counts the board's scopes.
-type census struct {
-	board                   *Board
-	scopes, warned, running *prometheus.Desc
-}
-
-func (c census) Describe(descs chan<- *prometheus.Desc) { prometheus.DescribeByCollect(c, descs) }
-
-func (c census) Collect(metrics chan<- prometheus.Metric) {
-	scopes, warned, running := map[policy.State]float64{}, map[policy.State]float64{}, 0.0
-	for _, status := range c.board.All() {
-		for _, m := range status.Mounts {
-			if scopes[m.State]++; m.Notice.Warns() {
-				warned[m.Notice.State]++
-			}
-		}
-		if status.Writing {
-			running++
-		}
-	}
-	metrics <- prometheus.MustNewConstMetric(c.running, prometheus.GaugeValue, running)
-	for _, state := range policy.States() {
-		metrics <- prometheus.MustNewConstMetric(c.scopes, prometheus.GaugeValue, scopes[state], string(state))
-	}
-	for _, state := range append(policy.States(), policy.Drifted, policy.NoAccess) {
-		if state.NeedsSomeone() {
-			metrics <- prometheus.MustNewConstMetric(c.warned, prometheus.GaugeValue, warned[state], string(state))
-		}
-	}
+// Registerer takes more metrics to serve, and puts rwx_fsgroup_ before their names.
+func (m *Metrics) Registerer() prometheus.Registerer {
+	return prometheus.WrapRegistererWithPrefix("rwx_fsgroup_", m.registry)
 }
 
 // Count records a pass or a preview that has ended.
 func (m *Metrics) Count(end scope.PassEnd) {
-	if end.Pass.Kind == executor.Walk || end.Pass.Kind == executor.Check || end.Pass.Kind == executor.FixEmpty {
-		m.PassEnded(end.Report.Result(), end.Report.Took)
+	switch end.Pass.Kind {
+	case executor.Walk, executor.Check, executor.FixEmpty:
+		m.passes.WithLabelValues(string(end.Report.Result())).Inc()
+		m.passDuration.Observe(end.Report.Took.Seconds())
+	default:
 	}
 	for _, after := range end.Writable {
-		m.MountWritable(after)
+		m.mountToWritable.Observe(after.Seconds())
 	}
+}
+
+// PassAdvanced records the entries that a pass met between two counts.
+func (m *Metrics) PassAdvanced(from, to perms.Counts) {
+	add := func(result string, from, to int64) { m.entries.WithLabelValues(result).Add(float64(max(0, to-from))) }
+	add("changed", from.Changed, to.Changed)
+	add("already_right", from.AlreadyRight, to.AlreadyRight)
+	add("left", from.Left, to.Left)
+	add("failed", from.Failed, to.Failed)
 }
 
 // LookedUp records whether a new mount's claim and volume were already known.

@@ -3,6 +3,8 @@
 package status
 
 import (
+	"errors"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -57,5 +59,22 @@ func TestAClaimIsNamedOnlyWithTheSettingAndAWarning(t *testing.T) {
 	got := slices.DeleteFunc(lines, func(line string) bool { return !strings.HasPrefix(line, "rwx_fsgroup_claim_warning") })
 	if !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestHandler(t *testing.T) {
+	handler := NewMetrics("v1").Handler(func() error { return errors.New("stuck") }, func() error { return nil })
+	for path, want := range map[string]string{
+		"/healthz":      "503 stuck",
+		"/readyz":       "200 ok",
+		"/metrics":      `rwx_fsgroup_build_info{version="v1"} 1`,
+		"/status":       "404",
+		"/debug/pprof/": "404",
+	} {
+		answer := httptest.NewRecorder()
+		handler.ServeHTTP(answer, httptest.NewRequestWithContext(t.Context(), http.MethodGet, path, nil))
+		if got := fmt.Sprint(answer.Code, " ", answer.Body); !strings.Contains(got, want) {
+			t.Errorf("%s: got %.80q, want %q", path, got, want)
+		}
 	}
 }

@@ -70,15 +70,16 @@ func (e *Events) deliverOldest(ctx context.Context, namespace string, api *apiHe
 	if err != nil && e.config.Failed != nil {
 		e.config.Failed()
 	}
-	retriable := api.observe(err, e.queue.NumRequeues(namespace) > 0)
-	if !retriable {
+	if retriable := api.observe(err, e.queue.NumRequeues(namespace) > 0); retriable {
+		if api.working { // Tries during an outage do not count.
+			event.failures++
+		}
+		if event.failures < maxRetries {
+			e.queue.AddRateLimited(namespace)
+			return
+		}
+	} else {
 		e.queue.Forget(namespace)
-	} else if api.working {
-		event.failures++
-	}
-	if retriable && event.failures < maxRetries {
-		e.queue.AddRateLimited(namespace)
-		return
 	}
 	if err != nil {
 		e.config.Log.Warn("An Event was rejected", "namespace", namespace, "reason", event.Reason, "error", err)
@@ -91,7 +92,7 @@ func (e *Events) removeOldest(namespace string, arrived bool) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if arrived {
-		e.count(eventSent)
+		e.config.Metrics.sent.Inc()
 	} else {
 		e.drop(e.waiting[namespace][0])
 	}
@@ -105,7 +106,8 @@ func (e *Events) removeOldest(namespace string, arrived bool) {
 	e.stopIfFlushed()
 }
 
-// apiHealth tells an outage, which Events outlast, from a fault of one namespace.
+// apiHealth tells an outage of the API, during which Events are kept for as long as it
+// lasts, from a fault of one namespace, such as a broken webhook, after which they are dropped.
 type apiHealth struct {
 	// working says that the API has stored or rejected an Event since the last sign of an outage.
 	working bool
@@ -130,6 +132,7 @@ func (h *apiHealth) observe(err error, namespaceWasFailing bool) (retriable bool
 		h.working = true
 		return false
 	}
+	// A server error for a namespace that was failing before says nothing new about the API as a whole.
 	if unavailable || !namespaceWasFailing {
 		h.working = false
 	}

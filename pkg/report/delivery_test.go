@@ -11,13 +11,15 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 )
 
 // flakyAPI fails the requests for some namespaces, while Events runs against it.
 type flakyAPI struct {
-	events *Events
+	events   *Events
+	registry *prometheus.Registry
 
 	mu       sync.Mutex
 	faults   map[string]error
@@ -26,9 +28,9 @@ type flakyAPI struct {
 }
 
 func startFlakyAPI(t *testing.T) *flakyAPI {
-	api := &flakyAPI{faults: map[string]error{}, stored: map[string][]string{}}
+	api := &flakyAPI{registry: prometheus.NewRegistry(), faults: map[string]error{}, stored: map[string][]string{}}
 	api.events = NewEvents(EventsConfig{
-		Node: "node1", Metrics: NewMetrics("test"), Log: slog.New(slog.DiscardHandler),
+		Node: "node1", Metrics: NewMetrics(api.registry), Log: slog.New(slog.DiscardHandler),
 		Create: func(_ context.Context, event *corev1.Event) error {
 			api.mu.Lock()
 			defer api.mu.Unlock()
@@ -71,10 +73,10 @@ func (a *flakyAPI) want(t *testing.T, dropped int, namespace string, messages ..
 
 func (a *flakyAPI) dropped(t *testing.T) int {
 	t.Helper()
-	families, err := a.events.config.Metrics.registry.Gather()
+	families, err := a.registry.Gather()
 	for _, family := range families {
 		for _, series := range family.GetMetric() {
-			if family.GetName() == "rwx_fsgroup_events_total" && series.GetLabel()[0].GetValue() == "dropped" {
+			if family.GetName() == "events_total" && series.GetLabel()[0].GetValue() == "dropped" {
 				return int(series.GetCounter().GetValue())
 			}
 		}

@@ -1,4 +1,4 @@
-// Package report shows admins what the agent did, as Events, metrics and probes.
+// Package report shows admins what the agent did, as Kubernetes Events.
 package report
 
 import (
@@ -32,7 +32,7 @@ type Object struct {
 type Event struct {
 	// Pod or Claim gets the Event. If both are zero, the Node does.
 	Pod, Claim Object
-	// Topic is what the Event is about, such as a scope. It keys the limit.
+	// Topic is what the Event is about, such as a scope. Each topic has its own rate limit.
 	Topic  string
 	Reason Reason
 	// Cause tells the Event from others with the same pod, topic and reason. It is
@@ -128,12 +128,12 @@ func (e *Events) Send(event Event) (queued bool) {
 		e.limits[key] = rate.NewLimiter(rate.Every(refill), burst)
 	}
 	if !e.limits[key].Allow() {
-		e.count(eventLimited)
+		e.config.Metrics.limited.Inc()
 		return false
 	}
 	object := e.object(name, event)
 	if !e.makeRoom(object.Namespace) {
-		e.count(eventDropped)
+		e.config.Metrics.dropped.Inc()
 		return false
 	}
 	if len(e.waiting[object.Namespace]) == 0 { // Otherwise Add would cut its back-off short.
@@ -169,14 +169,10 @@ func (e *Events) makeRoom(namespace string) bool {
 // drop forgets an Event's name, so that an active Warning is queued again by its next Send.
 func (e *Events) drop(event *waitingEvent) {
 	delete(e.lastSend, event.Name)
-	e.count(eventDropped)
+	e.config.Metrics.dropped.Inc()
 }
 
-func (e *Events) count(result eventResult) {
-	e.config.Metrics.events.WithLabelValues(string(result)).Inc()
-}
-
-// prune forgets the names that are no longer sent, and the limits that are as good as new.
+// prune forgets the names that are no longer sent, and the limits that have their whole burst again.
 func (e *Events) prune() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -187,7 +183,7 @@ func (e *Events) prune() {
 // name is the same for the same Event, also after a restart of the agent.
 func (e *Events) name(event Event) string {
 	parts := []string{e.config.Node, string(event.Pod.UID)}
-	if event.Claim != (Object{}) { // A hundred nodes give a claim one Event.
+	if event.Claim != (Object{}) { // Without the node's name, so that a claim gets one Event however many nodes send it.
 		parts = []string{string(event.Claim.UID)}
 	}
 	parts = append(parts, event.Topic, string(event.Reason), event.eventType(), event.Cause)
@@ -195,20 +191,24 @@ func (e *Events) name(event Event) string {
 	return fmt.Sprintf("%s.%x", component, sum[:16])
 }
 
-func (e *Events) object(name string, event Event) *corev1.Event {
+func (e *Events) involvedObject(event Event) corev1.ObjectReference {
 	// kubectl describe node accepts the name as UID, which spares reading the Node.
-	about := corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: e.config.Node, UID: types.UID(e.config.Node)}
-	namespace := metav1.NamespaceDefault
-	for kind, object := range map[string]Object{"Pod": event.Pod, "PersistentVolumeClaim": event.Claim} {
-		if object != (Object{}) {
-			about = corev1.ObjectReference{APIVersion: "v1", Kind: kind, Namespace: object.Namespace, Name: object.Name, UID: object.UID}
-			namespace = object.Namespace
-		}
+	kind, object := "Node", Object{Name: e.config.Node, UID: types.UID(e.config.Node)}
+	switch {
+	case event.Pod != Object{}:
+		kind, object = "Pod", event.Pod
+	case event.Claim != Object{}:
+		kind, object = "PersistentVolumeClaim", event.Claim
 	}
+	return corev1.ObjectReference{APIVersion: "v1", Kind: kind, Namespace: object.Namespace, Name: object.Name, UID: object.UID}
+}
+
+func (e *Events) object(name string, event Event) *corev1.Event {
+	about := e.involvedObject(event)
 	now := metav1.Now()
 	return &corev1.Event{
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: namespace,
+			Namespace: cmp.Or(about.Namespace, metav1.NamespaceDefault),
 			Name:      name,
 			Labels:    map[string]string{"app.kubernetes.io/managed-by": component},
 		},

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/http"
-	"net/http/httptest"
 	"slices"
 	"strings"
 	"testing"
@@ -22,7 +20,7 @@ func deliver(t *testing.T, answers []error, send func(*Events)) (stored []*corev
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
 		events := NewEvents(EventsConfig{
-			Node: "node1", Metrics: NewMetrics("test"), Log: slog.New(slog.DiscardHandler),
+			Node: "node1", Metrics: NewMetrics(nil), Log: slog.New(slog.DiscardHandler),
 			Create: func(_ context.Context, event *corev1.Event) (err error) {
 				if len(answers) == 0 {
 					stored = append(stored, event)
@@ -117,23 +115,6 @@ func TestAForbiddenEventIsTriedAgainOnlyJustAfterAnOutage(t *testing.T) {
 	} {
 		if stored := deliver(t, c.answers, func(events *Events) { events.Send(Event{Reason: Fixed}) }); len(stored) != c.want {
 			t.Errorf("%s: %d Events arrived, want %d", name, len(stored), c.want)
-		}
-	}
-}
-
-func TestHandler(t *testing.T) {
-	handler := NewMetrics("v1").Handler(func() error { return errors.New("stuck") }, func() error { return nil })
-	for path, want := range map[string]string{
-		"/healthz":      "503 stuck",
-		"/readyz":       "200 ok",
-		"/metrics":      `rwx_fsgroup_build_info{version="v1"} 1`,
-		"/status":       "404",
-		"/debug/pprof/": "404",
-	} {
-		answer := httptest.NewRecorder()
-		handler.ServeHTTP(answer, httptest.NewRequestWithContext(t.Context(), http.MethodGet, path, nil))
-		if got := fmt.Sprint(answer.Code, " ", answer.Body); !strings.Contains(got, want) {
-			t.Errorf("%s: got %.80q, want %q", path, got, want)
 		}
 	}
 }

@@ -1,4 +1,6 @@
-package report
+//go:build linux
+
+package status
 
 import (
 	"io"
@@ -15,12 +17,12 @@ func (m *Metrics) Handler(healthy, ready func() error) http.Handler {
 	mux := http.NewServeMux()
 	// A compressor would take more memory than all the metrics.
 	mux.Handle("GET /metrics", promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{DisableCompression: true}))
-	mux.Handle("GET /healthz", probe(healthy))
-	mux.Handle("GET /readyz", probe(ready))
+	mux.Handle("GET /healthz", probeHandler(healthy))
+	mux.Handle("GET /readyz", probeHandler(ready))
 	return mux
 }
 
-func probe(check func() error) http.HandlerFunc {
+func probeHandler(check func() error) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) {
 		if err := check(); err != nil {
 			http.Error(w, text.PrintableLines(err.Error()), http.StatusServiceUnavailable)
