@@ -19,8 +19,8 @@ func AssumeVolume(claim *corev1.PersistentVolumeClaim) *Volume {
 	}
 	driver := cmp.Or(claim.Annotations["volume.kubernetes.io/storage-provisioner"], unknownDriver)
 	return NewVolume(&corev1.PersistentVolume{
-		// With this annotation, the name decides whether it is static.
-		ObjectMeta: metav1.ObjectMeta{Name: claim.Spec.VolumeName, Annotations: map[string]string{"pv.kubernetes.io/provisioned-by": driver}},
+		// A tenant cannot see whether the volume has this annotation. Assuming it lets the name decide Static.
+		ObjectMeta: metav1.ObjectMeta{Name: claim.Spec.VolumeName, Annotations: map[string]string{provisionedByAnnotation: driver}},
 		Spec: corev1.PersistentVolumeSpec{
 			StorageClassName:       ptr.Deref(claim.Spec.StorageClassName, ""),
 			AccessModes:            claim.Status.AccessModes,

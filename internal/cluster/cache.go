@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
@@ -14,23 +13,9 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/tools/cache"
 )
 
-var (
-	// ErrLoading means that the API has been asked, and has not answered yet.
-	ErrLoading = errors.New("waiting for the API server")
-	// ErrAbsent means that the API has no such object.
-	ErrAbsent = errors.New("does not exist")
-
-	errUnbound = errors.New("the PersistentVolume is no longer bound to a claim of the pod")
-)
-
-// Unanswered reports whether an error is for want of an answer from the API.
-func Unanswered(err error) bool {
-	_, failed := errors.AsType[failedRequestError](err)
-	return failed || errors.Is(err, ErrLoading)
-}
+var errUnbound = errors.New("the PersistentVolume is no longer bound to a claim of the pod")
 
 // Change names what to look at again. The zero Change means that anything may
 // have changed, as when Synced or Stale has.
@@ -64,11 +49,11 @@ type Cache struct {
 	drivers *Informer[storagev1.FSGroupPolicy]
 
 	mu                sync.Mutex
-	mounts            map[string]int // How often each PersistentVolume was given to Follow.
+	mounts            map[string]int // By PersistentVolume: the calls of Follow, less those of Unfollow.
 	followsNamespaces bool
-	volumes           map[string]*Informer[*Volume]
-	claims            map[types.NamespacedName]*Informer[*Claim]
-	namespaces        map[string]*Informer[*Namespace]
+	volumes           informerSet[string, Volume]
+	claims            informerSet[types.NamespacedName, Claim]
+	namespaces        informerSet[string, Namespace]
 }
 
 // StartCache returns a Cache that follows the API until ctx ends.
@@ -77,9 +62,9 @@ func StartCache(ctx context.Context, config CacheConfig) *Cache {
 		CacheConfig: config,
 		ctx:         ctx,
 		mounts:      map[string]int{},
-		volumes:     map[string]*Informer[*Volume]{},
-		claims:      map[types.NamespacedName]*Informer[*Claim]{},
-		namespaces:  map[string]*Informer[*Namespace]{},
+		volumes:     informerSet[string, Volume]{},
+		claims:      informerSet[types.NamespacedName, Claim]{},
+		namespaces:  informerSet[string, Namespace]{},
 	}
 	c.mu.Lock() // Each callback waits in update until both informers are set.
 	defer c.mu.Unlock()
@@ -105,13 +90,14 @@ func StartCache(ctx context.Context, config CacheConfig) *Cache {
 	return c
 }
 
-// promptBackoff slows down to one try in 5 to 10 s. After an outage, no new pod gets its volume fixed until the next.
+// promptBackoff slows down to one try in 5 to 10 s, in place of client-go's 30 to 60 s.
+// After an outage of the API, new pods go unseen until the next try.
 func promptBackoff() *wait.Backoff {
 	return &wait.Backoff{Duration: 800 * time.Millisecond, Factor: 2, Jitter: 1, Steps: 4, Cap: 5 * time.Second}
 }
 
-// update follows what an informer's news calls for, and reports the changes that
-// affected returns. It calls affected under the mutex, and Changed outside it.
+// update handles any change in an informer: it starts and stops others as needed, and reports
+// the changes that affected returns. It calls affected under the mutex, and Changed outside it.
 func (c *Cache) update(affected func() []Change) {
 	c.mu.Lock()
 	c.syncInformers()
@@ -127,7 +113,8 @@ func (c *Cache) podChanged(uid string, _, _ *Pod) {
 }
 
 func (c *Cache) driverChanged(name string, old, current storagev1.FSGroupPolicy) {
-	if cmp.Or(old, DriverPolicy(nil)) == cmp.Or(current, DriverPolicy(nil)) {
+	// A CSIDriver that comes or goes with the default policy changes nothing.
+	if cmp.Or(old, defaultDriverPolicy) == cmp.Or(current, defaultDriverPolicy) {
 		return
 	}
 	c.update(func() []Change {
@@ -161,20 +148,13 @@ func (c *Cache) MissingRight() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	errs := []error{c.pods.Status().Err, c.drivers.Status().Err}
-	errs = slices.Concat(errs, lastErrors(c.volumes), lastErrors(c.claims), lastErrors(c.namespaces))
-	errs = slices.DeleteFunc(errs, func(err error) bool { return !lacksRule("list", err) && !lacksRule("watch", err) })
+	errs = slices.Concat(errs, c.volumes.lastErrors(), c.claims.lastErrors(), c.namespaces.lastErrors())
+	errs = slices.DeleteFunc(errs, func(err error) bool { return !lacksRule(err, "list", "watch") })
 	if len(errs) == 0 {
 		return nil
 	}
-	// The same one each time, since the agent logs each new reason.
+	// Pick the same error each time, since the agent logs each change of it.
 	return slices.MinFunc(errs, func(a, b error) int { return cmp.Compare(a.Error(), b.Error()) })
-}
-
-func lastErrors[K comparable, T any](informers map[K]*Informer[T]) (errs []error) {
-	for _, informer := range informers {
-		errs = append(errs, informer.Status().Err)
-	}
-	return errs
 }
 
 // Size counts the objects that are held or followed.
@@ -197,17 +177,18 @@ func (c *Cache) Pod(uid string) *Pod {
 func (c *Cache) Volume(name string) (*Volume, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return answer(c.volumes[name], "PersistentVolume", cache.ObjectName{Name: name})
+	return c.volumes.lookUp(name, "PersistentVolume "+name)
 }
 
 // Claim returns the claim through which a pod has a followed volume.
 func (c *Cache) Claim(pod *Pod, volume *Volume) (*Claim, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if volume.Claim.Namespace != pod.Namespace || !slices.ContainsFunc(pod.Mounts, func(m ClaimMount) bool { return m.Claim == volume.Claim.Name }) {
+	mountsClaim := slices.ContainsFunc(pod.Mounts, func(m ClaimMount) bool { return m.Claim == volume.Claim.Name })
+	if volume.Claim.Namespace != pod.Namespace || !mountsClaim {
 		return nil, errUnbound
 	}
-	claim, err := answer(c.claims[volume.Claim], "claim", cache.NamespacedNameAsObjectName(volume.Claim))
+	claim, err := c.claims.lookUp(volume.Claim, "claim "+volume.Claim.Name)
 	if err == nil && claim.UID != volume.ClaimUID {
 		return nil, errUnbound
 	}
@@ -217,20 +198,5 @@ func (c *Cache) Claim(pod *Pod, volume *Volume) (*Claim, error) {
 // DriverPolicy returns a driver's fsGroupPolicy.
 func (c *Cache) DriverPolicy(name string) storagev1.FSGroupPolicy {
 	policy, _ := c.drivers.Get(name)
-	return cmp.Or(policy, DriverPolicy(nil))
-}
-
-// answer returns an informer's object, or why there is none. A nil informer is about to be started.
-func answer[T any](informer *Informer[*T], kind string, name cache.ObjectName) (*T, error) {
-	if informer == nil {
-		return nil, ErrLoading
-	}
-	if err := informer.Status().Unanswered(); err != nil {
-		return nil, err
-	}
-	object, found := informer.Get(name.String())
-	if !found {
-		return nil, fmt.Errorf("%s %s %w", kind, name.Name, ErrAbsent)
-	}
-	return object, nil
+	return cmp.Or(policy, defaultDriverPolicy)
 }

@@ -1,16 +1,15 @@
-// Package cluster is what the API says of a node's pods, their claims, volumes
-// and drivers, and the Lease that makes one node a scope's only walker.
+// Package cluster is the agent's access to the API server. It has a [Cache] of the node's pods and
+// their claims, volumes and drivers; the [Leases] that let one node at a time write to a scope;
+// and a [Client] for records, passes, Events and single look-ups.
 package cluster
 
 import (
 	"errors"
 	"fmt"
-	"strings"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -20,6 +19,8 @@ import (
 
 // AgentName marks all that the agent creates, as label, field manager and user agent.
 const AgentName = "rwx-fsgroup"
+
+const managedByLabel = "app.kubernetes.io/managed-by"
 
 // Client reaches the API groups that the agent uses. The generated
 // clientset would keep every other group in each node's memory too.
@@ -46,7 +47,7 @@ func NewClient(config *rest.Config, version string) (*Client, error) {
 	forGroup := func(apiPath string, group schema.GroupVersion) (*rest.RESTClient, error) {
 		config := rest.CopyConfig(config)
 		config.APIPath, config.GroupVersion = apiPath, &group
-		// A limit for each, so that look-ups never hold up an Event or a Lease's renewal.
+		// Each client has its own rate limit, so that look-ups never hold up an Event or a Lease's renewal.
 		config.QPS, config.Burst = 50, 100
 		return rest.RESTClientForConfigAndClient(config, httpClient)
 	}
@@ -54,7 +55,7 @@ func NewClient(config *rest.Config, version string) (*Client, error) {
 	events, eventsErr := forGroup("/api", corev1.SchemeGroupVersion)
 	storage, storageErr := forGroup("/apis", storagev1.SchemeGroupVersion)
 	coordination, coordinationErr := forGroup("/apis", coordinationv1.SchemeGroupVersion)
-	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeJSON, runtime.ContentTypeJSON
+	config.ContentType, config.AcceptContentTypes = runtime.ContentTypeJSON, runtime.ContentTypeJSON // Custom resources have no protobuf.
 	records, recordsErr := forGroup("/apis", RecordResource().GroupVersion())
 	passes, passesErr := forGroup("/apis", RecordResource().GroupVersion())
 	if err := errors.Join(coreErr, eventsErr, storageErr, coordinationErr, recordsErr, passesErr); err != nil {
@@ -87,22 +88,4 @@ func newScheme() *runtime.Scheme {
 	scheme.AddKnownTypeWithName(records.WithKind(PassKind+"List"), &RawPassList{})
 	metav1.AddToGroupVersion(scheme, records)
 	return scheme
-}
-
-type failedRequestError struct{ error }
-
-func (e failedRequestError) Unwrap() error { return e.error }
-
-// requestError says what was asked and, if it was denied, which rule is missing.
-func requestError(verb, resource string, err error) error {
-	if lacksRule(verb, err) {
-		return failedRequestError{fmt.Errorf("the agent needs the RBAC rule to %s %s: %w", verb, resource, err)}
-	}
-	return failedRequestError{fmt.Errorf("cannot %s %s: %w", verb, resource, err)}
-}
-
-// lacksRule tells the authorizer's refusal from those of quotas, webhooks and
-// namespaces that are being deleted, which are Forbidden too.
-func lacksRule(verb string, err error) bool {
-	return apierrors.IsForbidden(err) && strings.Contains(err.Error(), " cannot "+verb+" resource ")
 }

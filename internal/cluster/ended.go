@@ -6,24 +6,24 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-func hasEnded(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil || hasRunItsCourse(pod) }
+func hasEnded(pod *corev1.Pod) bool { return pod.DeletionTimestamp != nil || hasTerminated(pod) }
 
-// hasFailed leaves out a pod that was evicted or has passed its deadline, whose containers were killed for that.
+// hasFailed reports whether a pod has ended because of a container's own error.
 func hasFailed(pod *corev1.Pod) bool {
-	exitedBadly := func(status corev1.ContainerStatus) bool {
-		return status.State.Terminated != nil && status.State.Terminated.ExitCode != 0
+	// A pod has a Reason if it was evicted or has passed its deadline.
+	killed := pod.DeletionTimestamp != nil || pod.Status.Reason != ""
+	if killed || pod.Status.Phase == corev1.PodSucceeded {
+		return false
 	}
-	endedByItself := pod.DeletionTimestamp == nil && pod.Status.Reason == "" && pod.Status.Phase != corev1.PodSucceeded && hasRunItsCourse(pod)
-	return endedByItself && slices.ContainsFunc(slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses), exitedBadly)
+	statuses := slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
+	return hasTerminated(pod) && slices.ContainsFunc(statuses, exitedWithError)
 }
 
-// hasRunItsCourse looks at the containers too, since the phase turns only once
-// kubelet has begun to unmount.
-func hasRunItsCourse(pod *corev1.Pod) bool {
-	failedForGood := func(status corev1.ContainerStatus) bool {
-		return isOver(pod, status) && status.State.Terminated.ExitCode != 0
-	}
-	goesOn := func(status corev1.ContainerStatus) bool { return !isOver(pod, status) }
+// hasTerminated reports whether none of a pod's main containers will run again. It looks at
+// the containers too, since the phase changes only once kubelet has begun to unmount.
+func hasTerminated(pod *corev1.Pod) bool {
+	failedForGood := func(status corev1.ContainerStatus) bool { return exitedWithError(status) && exitedForGood(pod, status) }
+	mayRun := func(status corev1.ContainerStatus) bool { return !exitedForGood(pod, status) }
 	restartsAll := func(condition corev1.PodCondition) bool {
 		return condition.Type == corev1.AllContainersRestarting && condition.Status == corev1.ConditionTrue
 	}
@@ -32,29 +32,37 @@ func hasRunItsCourse(pod *corev1.Pod) bool {
 	case pod.Status.Phase == corev1.PodSucceeded, pod.Status.Phase == corev1.PodFailed:
 		return true
 	case slices.ContainsFunc(pod.Status.Conditions, restartsAll):
-		return false // Kubelet has killed them for one container's rule, whatever their own restartPolicy.
+		return false // One container's rule has kubelet restart them all, whatever their own restartPolicy.
 	case slices.ContainsFunc(pod.Status.InitContainerStatuses, failedForGood):
 		return true
 	default:
-		return len(pod.Status.ContainerStatuses) > 0 && !slices.ContainsFunc(pod.Status.ContainerStatuses, goesOn)
+		return len(pod.Status.ContainerStatuses) > 0 && !slices.ContainsFunc(pod.Status.ContainerStatuses, mayRun)
 	}
 }
 
-// isOver reports whether a container has exited, and will not be restarted.
-func isOver(pod *corev1.Pod, status corev1.ContainerStatus) bool {
-	exit := status.State.Terminated
-	if exit == nil {
+func exitedWithError(status corev1.ContainerStatus) bool {
+	return status.State.Terminated != nil && status.State.Terminated.ExitCode != 0
+}
+
+// exitedForGood reports whether a container has exited, and will not be restarted.
+func exitedForGood(pod *corev1.Pod, status corev1.ContainerStatus) bool {
+	if status.State.Terminated == nil {
 		return false
 	}
 	policy := pod.Spec.RestartPolicy
 	for _, container := range specContainers(pod) {
-		switch {
-		case container.Name != status.Name:
-		case len(container.RestartPolicyRules) > 0:
-			return false // What they come to is left to kubelet.
-		case container.RestartPolicy != nil:
+		if container.Name != status.Name {
+			continue
+		}
+		if len(container.RestartPolicyRules) > 0 {
+			return false // The rules are not evaluated here. If they end the pod, its phase will say so.
+		}
+		if container.RestartPolicy != nil {
 			policy = corev1.RestartPolicy(*container.RestartPolicy)
 		}
 	}
-	return policy == corev1.RestartPolicyNever || policy == corev1.RestartPolicyOnFailure && exit.ExitCode == 0
+	if policy == corev1.RestartPolicyOnFailure {
+		return !exitedWithError(status)
+	}
+	return policy == corev1.RestartPolicyNever
 }

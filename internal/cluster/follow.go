@@ -10,8 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-// A pod may name any number of claims that do not exist, so the prefetch has
-// its bounds. Beyond them, a mount waits for two requests.
+// A starting pod's claims and volumes are fetched before kubelet mounts them. A pod may name
+// any number of claims that do not exist, so that prefetch has limits. Beyond them, a
+// new mount waits for two requests: one for its volume, and one for its claim.
 const (
 	maxPrefetchPerPod  = 8
 	maxPrefetchPerNode = 64
@@ -50,20 +51,20 @@ func (c *Cache) syncInformers() {
 	}
 	for _, name := range c.claimsToPrefetch(pods, claims) {
 		claims.Insert(name)
-		if claim, found := kept(c.claims[name], name.String()); found && claim.Volume != "" {
+		if claim := c.claims.get(name); claim != nil && claim.Volume != "" {
 			volumes.Insert(claim.Volume)
 		}
 	}
-	runExactly(c.volumes, volumes, c.startVolumeInformer)
-	runExactly(c.claims, claims, c.startClaimInformer)
-	runExactly(c.namespaces, c.neededNamespaces(pods), c.startNamespaceInformer)
+	c.volumes.runExactly(volumes, c.startVolumeInformer)
+	c.claims.runExactly(claims, c.startClaimInformer)
+	c.namespaces.runExactly(c.neededNamespaces(pods), c.startNamespaceInformer)
 }
 
-// mountedVolumes returns those that the API has answered for.
+// mountedVolumes returns the volumes given to Follow, except those that are absent or not listed yet.
 func (c *Cache) mountedVolumes() []*Volume {
 	volumes := make([]*Volume, 0, len(c.mounts))
 	for name := range c.mounts {
-		if volume, found := kept(c.volumes[name], name); found {
+		if volume := c.volumes.get(name); volume != nil {
 			volumes = append(volumes, volume)
 		}
 	}
@@ -80,16 +81,14 @@ func (c *Cache) claimsToPrefetch(pods []*Pod, mounted sets.Set[types.NamespacedN
 		}
 		for _, claim := range pod.firstClaims(maxPrefetchPerPod) {
 			name := types.NamespacedName{Namespace: pod.Namespace, Name: claim}
-			switch {
-			case mounted.Has(name):
-			case c.claims[name] != nil:
+			if c.claims[name] != nil {
 				followed.Insert(name)
-			default:
+			} else {
 				others.Insert(name)
 			}
 		}
 	}
-	claims := slices.Concat(sortedNames(followed), sortedNames(others))
+	claims := slices.Concat(sortedNames(followed.Difference(mounted)), sortedNames(others.Difference(mounted)))
 	return claims[:min(len(claims), maxPrefetchPerNode)]
 }
 
@@ -99,26 +98,11 @@ func sortedNames(names sets.Set[types.NamespacedName]) []types.NamespacedName {
 	})
 }
 
-// runExactly leaves one informer running for each wanted name, and no other.
-func runExactly[K comparable, T any](running map[K]*Informer[T], wanted sets.Set[K], start func(K) *Informer[T]) {
-	for name, informer := range running {
-		if !wanted.Has(name) {
-			informer.Stop()
-			delete(running, name)
-		}
-	}
-	for name := range wanted {
-		if running[name] == nil {
-			running[name] = start(name)
-		}
-	}
-}
-
 func (c *Cache) startVolumeInformer(name string) *Informer[*Volume] {
 	query := byName(c.Client.Core, "persistentvolumes", "", name)
 	return startByName[*corev1.PersistentVolume](c, query, NewVolume, func() []Change {
 		if c.mounts[name] == 0 {
-			return nil
+			return nil // It is only prefetched.
 		}
 		return []Change{{Volume: name}}
 	})
@@ -139,30 +123,4 @@ func (c *Cache) changesOfMounted(matches func(*Volume) bool) (changes []Change) 
 		}
 	}
 	return changes
-}
-
-// startByName follows one object. affected says what to look at again when that
-// object has changed, or the error in its place.
-func startByName[O Object, T any](c *Cache, query Query, transform func(O) T, affected func() []Change) *Informer[T] {
-	return StartInformer(c.ctx, InformerConfig[O, T]{
-		Query:     query,
-		Transform: transform,
-		Changed:   func(string, T, T) { c.update(affected) },
-		Failed:    func(error) { c.Failed() },
-		StatusChanged: func(old, current InformerStatus) {
-			c.logFirstError(old, current)
-			// The agent is ready again when the right that it lacked has let a watch open.
-			if !old.Synced || IsInstallFault(old.Err) {
-				c.update(affected)
-			}
-		},
-	})
-}
-
-// kept returns an informer's object, if there is one. A nil informer has none.
-func kept[T any](informer *Informer[T], key string) (value T, found bool) {
-	if informer == nil {
-		return value, false
-	}
-	return informer.Get(key)
 }

@@ -16,7 +16,8 @@ import (
 	"k8s.io/klog/v2"
 )
 
-const shortestWatch = 30 * time.Minute // As the API server would choose.
+// shortestWatch makes a watch last 30 to 60 minutes, which is the API server's own default.
+const shortestWatch = 30 * time.Minute
 
 // Object is a pointer to an API object, such as *corev1.Pod.
 type Object interface {
@@ -89,20 +90,18 @@ func StartInformer[O Object, T any](ctx context.Context, config InformerConfig[O
 	ctx, stop := context.WithCancel(klog.NewContext(ctx, silent))
 	i := &Informer[T]{stop: stop, changed: config.Changed, statusChanged: config.StatusChanged}
 
-	source := listWatch{Query: config.Query, fromCache: config.FromCache, report: func(err error) {
+	report := func(err error) {
 		if ctx.Err() != nil {
-			return
+			return // A request that Stop has cancelled has not failed.
 		}
 		if err != nil && config.Failed != nil {
 			config.Failed(err)
 		}
 		i.updateStatus(func(status *InformerStatus) { status.Err = err })
-	}}
-	reflector := cache.NewReflectorWithOptions(
-		cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{ListWithContextFunc: source.list, WatchFuncWithContext: source.watch}, source),
-		*new(O), reflectorStore[O, T]{config, i},
-		cache.ReflectorOptions{Name: config.Resource, Logger: &silent, MinWatchTimeout: shortestWatch, Backoff: config.Backoff},
-	)
+	}
+	source := listWatch{Query: config.Query, fromCache: config.FromCache, report: report}
+	options := cache.ReflectorOptions{Name: config.Resource, Logger: &silent, MinWatchTimeout: shortestWatch, Backoff: config.Backoff}
+	reflector := cache.NewReflectorWithOptions(source.forReflector(), *new(O), reflectorStore[O, T]{config, i}, options)
 	go reflector.RunWithContext(ctx)
 	return i
 }
@@ -145,7 +144,7 @@ func (i *Informer[T]) updateStatus(update func(*InformerStatus)) {
 	}
 }
 
-// replace puts values in place of all that are kept, and then tells of each change.
+// replace puts values in place of all that are kept, and then calls changed for each difference.
 func (i *Informer[T]) replace(values map[string]T) {
 	i.mu.Lock()
 	old := i.values
@@ -167,7 +166,8 @@ func (i *Informer[T]) replace(values map[string]T) {
 	}
 }
 
-// reflectorStore is an Informer as its Reflector sees it, which alone writes the values.
+// reflectorStore is the cache.ReflectorStore through which a Reflector updates an Informer.
+// Only the Reflector's goroutine replaces the Informer's values, so it reads them without the mutex.
 type reflectorStore[O Object, T any] struct {
 	config   InformerConfig[O, T]
 	informer *Informer[T]

@@ -13,7 +13,7 @@ import (
 
 const (
 	renewAfter = 4 * time.Second
-	// giveUpAfter leaves the calls in flight time to land before another node may begin.
+	// giveUpAfter leaves the system calls in flight time to land before another node may begin.
 	giveUpAfter = LeaseDuration - 3*time.Second
 	// releaseGrace is how long stopped work may take to end. Work that takes
 	// longer is stuck in the storage, and must not keep other nodes out.
@@ -40,12 +40,12 @@ type Lease struct {
 // deletes the Lease, and then calls released, even if work never returns.
 func (l *Lease) Hold(ctx context.Context, progress func() int64, released func(), work func(context.Context) error) error {
 	ctx, stop := context.WithCancelCause(ctx)
-	ended, gone := make(chan struct{}), make(chan struct{})
+	workEnded, deleted := make(chan struct{}), make(chan struct{})
 	go func() {
-		defer close(gone)
-		stop(l.keep(ctx, progress))
+		defer close(deleted)
+		stop(l.keepRenewing(ctx, progress))
 		select {
-		case <-ended:
+		case <-workEnded:
 		case <-time.After(releaseGrace):
 		}
 		l.release(context.WithoutCancel(ctx))
@@ -56,14 +56,15 @@ func (l *Lease) Hold(ctx context.Context, progress func() int64, released func()
 		err = context.Cause(ctx)
 	}
 	stop(nil)
-	close(ended)
-	<-gone
+	close(workEnded)
+	<-deleted
 	return err
 }
 
-// keep renews the Lease until ctx ends, or returns why it could not.
-func (l *Lease) keep(ctx context.Context, progress func() int64) error {
-	reported, obstacle := progress(), errNoProgress
+// keepRenewing renews the Lease until ctx ends, or returns why it could not.
+func (l *Lease) keepRenewing(ctx context.Context, progress func() int64) error {
+	callsAtRenewal := progress()
+	reason := errNoProgress // Why there has been no renewal since the last.
 	for {
 		deadline := l.renewed.Add(giveUpAfter)
 		select {
@@ -72,19 +73,19 @@ func (l *Lease) keep(ctx context.Context, progress func() int64) error {
 		case <-time.After(min(time.Second, time.Until(deadline))):
 		}
 		if !time.Now().Before(deadline) {
-			return fmt.Errorf("%w: %w", ErrLeaseLost, obstacle)
+			return fmt.Errorf("%w: %w", ErrLeaseLost, reason)
 		}
 		calls := progress()
-		if calls == reported || time.Since(l.renewed) < renewAfter {
+		if calls == callsAtRenewal || time.Since(l.renewed) < renewAfter {
 			continue
 		}
 		switch err := l.renew(ctx, deadline); {
 		case err == nil:
-			reported, obstacle = calls, errNoProgress
+			callsAtRenewal, reason = calls, errNoProgress
 		case errors.Is(err, errTakenOver) || apierrors.IsNotFound(err):
 			return fmt.Errorf("%w: %w", ErrLeaseLost, err)
 		default:
-			obstacle = err
+			reason = err
 		}
 	}
 }
@@ -108,9 +109,9 @@ func (l *Lease) release(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, leaseTimeout)
 	defer cancel()
 	err := l.write(ctx, func() error { return l.leases.delete(ctx, l.object) })
-	l.leases.held.Delete(l.object.Name)
+	l.leases.inUse.Delete(l.object.Name)
 	if err != nil && !errors.Is(err, errTakenOver) {
-		l.leases.tidyLater()
+		l.leases.cleanUpLater()
 	}
 }
 
@@ -124,7 +125,7 @@ func (l *Lease) write(ctx context.Context, request func() error) error {
 	if err != nil {
 		return err
 	}
-	// The time tells this agent from a later one on the same node.
+	// AcquireTime differs if a later agent on the same node has taken the Lease.
 	if holder(current) != l.leases.Node || !current.Spec.AcquireTime.Equal(l.object.Spec.AcquireTime) {
 		return fmt.Errorf("%w by node %q", errTakenOver, holder(current))
 	}

@@ -16,11 +16,13 @@ const (
 	subPathAnnotation = AnnotationPrefix + "subpath"
 )
 
-// spellSubPath returns plain text that begins with the spelling of each enclosing scope.
-func spellSubPath(subPath string) string {
+// encodeSubPath returns the value of subPathAnnotation: "/" for the root, and "/a/b%20c/" for "a/b c".
+// With the final slash, one scope encloses another exactly if its value is a prefix of the other's.
+func encodeSubPath(subPath string) string {
 	return (&url.URL{Path: strings.TrimSuffix("/"+subPath, "/") + "/"}).EscapedPath()
 }
 
+// overlap reports whether, of two Leases on one volume, one's scope encloses the other's.
 func overlap(a, b *coordinationv1.Lease) bool {
 	x, y := a.Annotations[subPathAnnotation], b.Annotations[subPathAnnotation]
 	return strings.HasPrefix(x, y) || strings.HasPrefix(y, x)
@@ -29,7 +31,8 @@ func overlap(a, b *coordinationv1.Lease) bool {
 // takeAlone takes a Lease, and keeps it unless an enclosing or nested scope's came
 // first. Each taker lists after it has written, so the later of two sees the earlier.
 func (l *Leases) takeAlone(ctx context.Context, wanted *coordinationv1.Lease, last *HeldError) (*coordinationv1.Lease, error) {
-	if last != nil && last.nested != nil { // Waiting costs no write.
+	// While another scope's Lease is in the way, look first, so that each try need not write and delete.
+	if last != nil && last.nested != nil {
 		if err := l.checkNested(ctx, wanted, last); err != nil {
 			return nil, err
 		}
@@ -51,21 +54,27 @@ func (l *Leases) checkNested(ctx context.Context, own *coordinationv1.Lease, las
 	if err != nil {
 		return err
 	}
+	var firstSeen map[string]time.Time
+	if last != nil {
+		firstSeen = last.nested
+	}
 	held := &HeldError{nested: map[string]time.Time{}}
 	for _, other := range leases {
 		if other.Name == own.Name || !overlap(own, &other) || takenAfter(&other, own) {
 			continue
 		}
-		since := cmp.Or(cmp.Or(last, held).nested[other.ResourceVersion], time.Now())
-		_, inUse := l.held.Load(other.Name)
-		if dead := holder(&other) == l.Node && !inUse || time.Since(since) > LeaseDuration; dead {
-			if err := l.delete(ctx, &other); err == nil {
+		since := cmp.Or(firstSeen[other.ResourceVersion], time.Now())
+		if l.isOrphan(&other) || time.Since(since) > LeaseDuration {
+			err := l.delete(ctx, &other)
+			if err == nil {
 				continue
-			} else if !lostRace(err) {
+			}
+			if !lostRace(err) { // A lost race means that the Lease has just been renewed or taken.
 				return err
 			}
 		}
-		held.Holder, held.nested[other.ResourceVersion] = holder(&other), since
+		held.Holder = holder(&other)
+		held.nested[other.ResourceVersion] = since
 	}
 	if len(held.nested) > 0 {
 		return held

@@ -17,8 +17,6 @@ import (
 )
 
 const (
-	managedByLabel = "app.kubernetes.io/managed-by"
-
 	// LeaseDuration is how long others wait for a renewal. It is timed on their
 	// own clocks, so the nodes' clocks need not agree.
 	LeaseDuration = 15 * time.Second
@@ -34,34 +32,19 @@ type LeasesConfig struct {
 	Failed func()
 }
 
-// Leases takes and tidies one node's Leases. Locks on directories would not do:
-// CephFS and NFS grant them to every client.
+// Leases takes one node's Leases. Locks on directories would not do: CephFS and NFS grant them to every client.
 type Leases struct {
 	LeasesConfig
-	held   sync.Map // The names that this process holds, or is taking.
-	untidy chan struct{}
+	inUse      sync.Map // The names of the Leases that this process holds, or is taking.
+	cleanupDue chan struct{}
 }
 
-// StartLeases returns Leases that, until ctx ends, deletes those that the node
-// holds to no purpose: an earlier agent's, and any whose release failed.
+// StartLeases returns Leases that, until ctx ends, deletes the node's orphaned
+// Leases: an earlier agent's, and any whose release failed.
 func StartLeases(ctx context.Context, config LeasesConfig) *Leases {
-	l := &Leases{LeasesConfig: config, untidy: make(chan struct{}, 1)}
-	go func() {
-		tidied := func(ctx context.Context) (bool, error) { return l.tidy(ctx) == nil, nil }
-		for backoff(time.Second, time.Minute).Until(ctx, true, true, tidied) == nil {
-			select {
-			case <-ctx.Done():
-				return
-			case <-l.untidy:
-			}
-		}
-	}()
+	l := &Leases{LeasesConfig: config, cleanupDue: make(chan struct{}, 1)}
+	go l.runCleanup(ctx)
 	return l
-}
-
-// backoff doubles from first to longest. Jitter can double each delay again.
-func backoff(first, longest time.Duration) wait.DelayFunc {
-	return wait.Backoff{Duration: first, Cap: longest, Factor: 2, Jitter: 1, Steps: math.MaxInt}.DelayFunc()
 }
 
 // LeaseScope is what a Lease is for.
@@ -73,10 +56,13 @@ type LeaseScope struct {
 
 // HeldError means that the scope's Lease is held, or that of one around or inside it.
 type HeldError struct {
-	Holder  string
+	Holder string
+	// version is the resourceVersion of the scope's Lease, and since is when this
+	// node first saw it. A Lease has expired if it keeps a version for LeaseDuration.
 	version string
-	since   time.Time // When this node first saw that version.
-	// nested is the same for the Leases of other scopes, by version.
+	since   time.Time
+	// nested is set instead if the Leases of enclosing or nested scopes are in
+	// the way. It has each one's resourceVersion, and when this node first saw it.
 	nested map[string]time.Time
 }
 
@@ -90,7 +76,7 @@ func (e *HeldError) Error() string {
 // Take makes one try for a scope's Lease, which the volume will own. After a
 // *HeldError, pass that to the next try: it is how a dead holder is noticed.
 func (l *Leases) Take(ctx context.Context, scope LeaseScope, volume *Volume, last *HeldError) (*Lease, error) {
-	if _, ours := l.held.LoadOrStore(scope.Name, true); ours {
+	if _, inUse := l.inUse.LoadOrStore(scope.Name, true); inUse {
 		return nil, &HeldError{Holder: l.Node}
 	}
 	ctx, cancel := context.WithTimeout(ctx, leaseTimeout)
@@ -98,38 +84,50 @@ func (l *Leases) Take(ctx context.Context, scope LeaseScope, volume *Volume, las
 	began := time.Now()
 	object, err := l.takeAlone(ctx, l.newLease(scope, volume), last)
 	if err != nil {
-		l.held.Delete(scope.Name)
+		l.inUse.Delete(scope.Name)
 		if _, held := errors.AsType[*HeldError](err); !held {
-			l.tidyLater() // The write may have happened all the same.
+			l.cleanUpLater() // The write may have happened all the same.
 		}
 		return nil, err
 	}
 	return &Lease{leases: l, object: object, renewed: began}, nil
 }
 
+// take writes a scope's own Lease, with no regard to those of other scopes.
 func (l *Leases) take(ctx context.Context, wanted *coordinationv1.Lease, last *HeldError) (*coordinationv1.Lease, error) {
-	if last == nil || last.nested != nil { // The usual case costs one request.
+	// Usually there is no such Lease yet, and one request is enough.
+	if existed := last != nil && last.nested == nil; !existed {
 		if created, err := l.create(ctx, wanted); !apierrors.IsAlreadyExists(err) {
 			return created, err
 		}
 	}
-	current, err := l.get(ctx, wanted.Name)
-	switch {
-	case apierrors.IsNotFound(err):
-		current, err = l.create(ctx, wanted)
-	case err != nil:
-	case holder(current) == l.Node, last != nil && last.version == current.ResourceVersion && time.Since(last.since) > LeaseDuration:
-		current.Labels, current.Annotations, current.Spec = wanted.Labels, wanted.Annotations, wanted.Spec
-		current, err = l.update(ctx, current)
-	case last != nil && last.version == current.ResourceVersion:
-		err = last
-	default:
-		err = &HeldError{Holder: holder(current), version: current.ResourceVersion, since: time.Now()}
-	}
+	taken, err := l.takeOver(ctx, wanted, last)
 	if lostRace(err) {
 		return nil, &HeldError{Holder: "(unknown)"}
 	}
-	return current, err
+	return taken, err
+}
+
+// takeOver reads a Lease that has existed, and takes it if it is gone, expired, or this node's orphan.
+func (l *Leases) takeOver(ctx context.Context, wanted *coordinationv1.Lease, last *HeldError) (*coordinationv1.Lease, error) {
+	current, err := l.get(ctx, wanted.Name)
+	if apierrors.IsNotFound(err) {
+		return l.create(ctx, wanted)
+	}
+	if err != nil {
+		return nil, err
+	}
+	unchanged := last != nil && last.version == current.ResourceVersion
+	expired := unchanged && time.Since(last.since) > LeaseDuration
+	switch {
+	case expired, holder(current) == l.Node:
+		current.Labels, current.Annotations, current.Spec = wanted.Labels, wanted.Annotations, wanted.Spec
+		return l.update(ctx, current)
+	case unchanged:
+		return nil, last
+	default:
+		return nil, &HeldError{Holder: holder(current), version: current.ResourceVersion, since: time.Now()}
+	}
 }
 
 func (l *Leases) newLease(scope LeaseScope, volume *Volume) *coordinationv1.Lease {
@@ -138,7 +136,7 @@ func (l *Leases) newLease(scope LeaseScope, volume *Volume) *coordinationv1.Leas
 		ObjectMeta: metav1.ObjectMeta{
 			Name:            scope.Name,
 			Labels:          map[string]string{managedByLabel: AgentName, volumeLabel: scope.Volume},
-			Annotations:     map[string]string{subPathAnnotation: spellSubPath(scope.SubPath)},
+			Annotations:     map[string]string{subPathAnnotation: encodeSubPath(scope.SubPath)},
 			OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "PersistentVolume", Name: volume.Name, UID: volume.UID}},
 		},
 		Spec: coordinationv1.LeaseSpec{
@@ -150,21 +148,40 @@ func (l *Leases) newLease(scope LeaseScope, volume *Volume) *coordinationv1.Leas
 	}
 }
 
-func (l *Leases) tidyLater() {
+// runCleanup deletes the node's orphaned Leases now and after each cleanUpLater, and retries until that succeeds.
+func (l *Leases) runCleanup(ctx context.Context) {
+	backoff := wait.Backoff{Duration: time.Second, Cap: time.Minute, Factor: 2, Jitter: 1, Steps: math.MaxInt}
+	cleanedUp := func(ctx context.Context) (bool, error) { return l.deleteOrphans(ctx) == nil, nil }
+	for backoff.DelayFunc().Until(ctx, true, true, cleanedUp) == nil {
+		select {
+		case <-ctx.Done():
+			return
+		case <-l.cleanupDue:
+		}
+	}
+}
+
+func (l *Leases) cleanUpLater() {
 	select {
-	case l.untidy <- struct{}{}:
+	case l.cleanupDue <- struct{}{}:
 	default:
 	}
 }
 
-func (l *Leases) tidy(ctx context.Context) error {
+func (l *Leases) deleteOrphans(ctx context.Context) error {
 	leases, err := l.list(ctx, managedByLabel+"="+AgentName)
 	for _, lease := range leases {
-		if _, inUse := l.held.Load(lease.Name); holder(&lease) == l.Node && !inUse {
+		if l.isOrphan(&lease) {
 			err = errors.Join(err, l.delete(ctx, &lease))
 		}
 	}
 	return err
+}
+
+// isOrphan reports whether a Lease names this node as its holder, though this process does not use it.
+func (l *Leases) isOrphan(lease *coordinationv1.Lease) bool {
+	_, inUse := l.inUse.Load(lease.Name)
+	return holder(lease) == l.Node && !inUse
 }
 
 func (l *Leases) list(ctx context.Context, selector string) ([]coordinationv1.Lease, error) {
@@ -208,8 +225,10 @@ func (l *Leases) do(ctx context.Context, verb string, request *rest.Request) (*c
 	return &lease, nil
 }
 
+// failed wraps a request's error, and counts and logs it unless it is part of the usual contest for a Lease.
 func (l *Leases) failed(ctx context.Context, verb string, err error) error {
-	expected := lostRace(err) || verb == "get" && apierrors.IsNotFound(err) || errors.Is(ctx.Err(), context.Canceled)
+	released := verb == "get" && apierrors.IsNotFound(err)
+	expected := lostRace(err) || released || errors.Is(ctx.Err(), context.Canceled)
 	err = requestError(verb, "leases in namespace "+l.Namespace, err)
 	if !expected {
 		l.Failed()
@@ -217,7 +236,5 @@ func (l *Leases) failed(ctx context.Context, verb string, err error) error {
 	}
 	return err
 }
-
-func lostRace(err error) bool { return apierrors.IsAlreadyExists(err) || apierrors.IsConflict(err) }
 
 func holder(lease *coordinationv1.Lease) string { return ptr.Deref(lease.Spec.HolderIdentity, "") }

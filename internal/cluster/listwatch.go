@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/tools/cache"
 )
 
 // informerListTimeout outlasts client-go's 11 tries, of 4 s each, for a resource
@@ -26,13 +27,17 @@ type listWatch struct {
 	report func(error)
 }
 
+func (l listWatch) forReflector() cache.ListerWatcher {
+	return cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{ListWithContextFunc: l.list, WatchFuncWithContext: l.watch}, l)
+}
+
 // IsWatchListSemanticsUnSupported makes client-go list before it watches. A server
 // without streaming lists would cost each informer a refused request first.
 func (listWatch) IsWatchListSemanticsUnSupported() bool { return true }
 
 func (l listWatch) list(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
 	if !l.fromCache {
-		options.ResourceVersion = "" // The present state: of several API servers, one may lag.
+		options.ResourceVersion = "" // Ask for the latest state, since one of several API servers may lag.
 	}
 	list, err := l.Query.list(ctx, options, informerListTimeout)
 	if err != nil {
@@ -42,8 +47,10 @@ func (l listWatch) list(ctx context.Context, options metav1.ListOptions) (runtim
 }
 
 func (l listWatch) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-	// For one claim, a bookmark each minute would cost more than the list that it spares each hour.
-	options.Watch, options.AllowWatchBookmarks = true, l.fromCache
+	options.Watch = true
+	// Bookmarks come each minute, and spare a new list when the watch ends after an
+	// hour. For a single object, such as a claim, that list is the cheaper of the two.
+	options.AllowWatchBookmarks = l.fromCache
 	events, err := l.request(options).MaxRetries(0).Watch(ctx)
 	// For a timeout, client-go returns no error, and a watch that has ended.
 	if _, open := events.(*watch.StreamWatcher); err == nil && !open {

@@ -8,27 +8,25 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
-// claimNamed returns a claim, or nil.
-func (c *Client) claimNamed(ctx context.Context, namespace, name string) (claim *Claim, err error) {
-	err = each(ctx, byName(c.Core, "persistentvolumeclaims", namespace, name), func(found *corev1.PersistentVolumeClaim) error {
-		claim = NewClaim(found)
-		return nil
-	})
-	return claim, err
+// getClaim returns a claim, or nil.
+func (c *Client) getClaim(ctx context.Context, namespace, name string) (*Claim, error) {
+	claim, err := get[*corev1.PersistentVolumeClaim](ctx, byName(c.Core, "persistentvolumeclaims", namespace, name))
+	if claim == nil {
+		return nil, err
+	}
+	return NewClaim(claim), err
 }
 
 // AnnotationsChanged reports whether the agent's annotations on a claim or its volume are no longer these.
-func (c *Client) AnnotationsChanged(ctx context.Context, claim *Claim, volume *Volume) (changed bool, err error) {
-	current, err := c.claimNamed(ctx, claim.Namespace, claim.Name)
+func (c *Client) AnnotationsChanged(ctx context.Context, claim *Claim, volume *Volume) (bool, error) {
+	current, err := c.getClaim(ctx, claim.Namespace, claim.Name)
 	if err != nil {
 		return false, err
 	}
-	changed = current == nil || !maps.Equal(current.Annotations, claim.Annotations)
-	err = each(ctx, byName(c.Core, "persistentvolumes", "", volume.Name), func(pv *corev1.PersistentVolume) error {
-		changed = changed || !maps.Equal(ownAnnotations(pv.Annotations), volume.Annotations)
-		return nil
-	})
-	return changed, err
+	pv, err := get[*corev1.PersistentVolume](ctx, byName(c.Core, "persistentvolumes", "", volume.Name))
+	claimChanged := current == nil || !maps.Equal(current.Annotations, claim.Annotations)
+	volumeChanged := pv != nil && !maps.Equal(ownAnnotations(pv.Annotations), volume.Annotations)
+	return claimChanged || volumeChanged, err
 }
 
 // PodRuns reports whether a node has a pod of that name that has not ended.
@@ -41,15 +39,22 @@ func (c *Client) PodHasFailed(ctx context.Context, namespace, name, node string)
 	return c.hasPod(ctx, namespace, name, node, hasFailed)
 }
 
-func (c *Client) hasPod(ctx context.Context, namespace, name, node string, suits func(*corev1.Pod) bool) (has bool, err error) {
+func (c *Client) hasPod(ctx context.Context, namespace, name, node string, matches func(*corev1.Pod) bool) (bool, error) {
 	if name == "" {
 		return false, nil
 	}
-	err = each(ctx, byName(c.Core, "pods", namespace, name), func(pod *corev1.Pod) error {
-		has = pod.Spec.NodeName == node && suits(pod)
-		return nil
-	})
-	return has, err
+	pod, err := get[*corev1.Pod](ctx, byName(c.Core, "pods", namespace, name))
+	return pod != nil && pod.Spec.NodeName == node && matches(pod), err
+}
+
+// NodeExists reports whether the API has a Node of that name.
+func (c *Client) NodeExists(ctx context.Context, name string) (bool, error) {
+	err := c.Core.Get().Resource("nodes").Name(name).Timeout(requestTimeout).
+		SetHeader("Accept", fmt.Sprintf(acceptMetadata, "PartialObjectMetadata")).Do(ctx).Error()
+	if err != nil && !isAbsent(err) {
+		return false, requestError("get", "nodes", err)
+	}
+	return err == nil, nil
 }
 
 // Binding is a PersistentVolume and the claim that it is bound to.
@@ -86,7 +91,7 @@ func (c *Client) VolumesWithHandle(ctx context.Context, volume *Volume) ([]Bindi
 	}
 	var bindings []Binding
 	for _, other := range others {
-		claim, err := c.claimNamed(ctx, other.Claim.Namespace, other.Claim.Name)
+		claim, err := c.getClaim(ctx, other.Claim.Namespace, other.Claim.Name)
 		if err != nil {
 			return nil, err
 		}
@@ -99,14 +104,13 @@ func (c *Client) VolumesWithHandle(ctx context.Context, volume *Volume) ([]Bindi
 
 // ReadNamespaces gives each binding its claim's namespace.
 func (c *Client) ReadNamespaces(ctx context.Context, bindings []Binding) error {
-	for i := range bindings {
-		binding := &bindings[i]
-		err := each(ctx, byName(c.Core, "namespaces", "", binding.Claim.Namespace), func(namespace *corev1.Namespace) error {
-			binding.Namespace = NewNamespace(namespace)
-			return nil
-		})
+	for i, binding := range bindings {
+		namespace, err := get[*corev1.Namespace](ctx, byName(c.Core, "namespaces", "", binding.Claim.Namespace))
 		if err != nil {
 			return err
+		}
+		if namespace != nil {
+			bindings[i].Namespace = NewNamespace(namespace)
 		}
 	}
 	return nil

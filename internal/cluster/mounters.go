@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"path"
@@ -16,7 +15,7 @@ const (
 	maxMounters = 5000
 	// maxMounterBytes bounds their subPaths and groups, whose length a tenant chooses.
 	maxMounterBytes = 4 << 20
-	// maxPodRefs bounds the pods that are named, but for the first of each Mounter.
+	// maxPodRefs bounds the pods that all Mounters name together. Each still names its first.
 	maxPodRefs = 200
 )
 
@@ -65,96 +64,105 @@ func (c *Client) Mounters(ctx context.Context, claim *Claim, volume *Volume) (Mo
 	return found.trimmed(), nil
 }
 
+// mounterKey is a Mounter without its Pods, in a form that can be compared.
 type mounterKey struct {
 	subPath, identity       string
 	readOnly, userNamespace bool
 }
 
+func (m Mounter) key() mounterKey {
+	const unknown = ^uint32(0)
+	identity := fmt.Sprint(ptr.Deref(m.UID, unknown), m.GID, ptr.Deref(m.FSGroup, unknown), m.Groups)
+	return mounterKey{m.SubPath, identity, m.ReadOnly, m.UserNamespace}
+}
+
+// mounterSet collects distinct Mounters, within the limits.
 type mounterSet struct {
-	all            Mounters
-	index          map[mounterKey]int
-	bytes, further int // The latter counts the pods that are not the first of their Mounter.
+	all       Mounters
+	index     map[mounterKey]int // Into all.
+	bytes     int
+	extraPods int // Those that are not the first of their Mounter.
 }
 
 func (s *mounterSet) add(m Mounter, pod PodRef) error {
-	const unknown = ^uint32(0)
-	key := mounterKey{m.SubPath, fmt.Sprint(ptr.Deref(m.UID, unknown), m.GID, ptr.Deref(m.FSGroup, unknown), m.Groups), m.ReadOnly, m.UserNamespace}
+	key := m.key()
 	if i, known := s.index[key]; known {
-		if pods := &s.all[i].Pods; s.further < maxPodRefs && !slices.Contains(*pods, pod) {
-			*pods = append(*pods, pod)
-			s.further++
+		if s.extraPods < maxPodRefs && !slices.Contains(s.all[i].Pods, pod) {
+			s.all[i].Pods = append(s.all[i].Pods, pod)
+			s.extraPods++
 		}
 		return nil
 	}
-	switch s.bytes += len(key.subPath) + len(key.identity); {
-	case len(s.all) == maxMounters:
+	if len(s.all) == maxMounters {
 		return fmt.Errorf("more than the limit of %d combinations of subPath, user and groups", maxMounters)
-	case s.bytes > maxMounterBytes:
+	}
+	s.bytes += len(key.subPath) + len(key.identity)
+	if s.bytes > maxMounterBytes {
 		return fmt.Errorf("more than the limit of %d MiB of subPaths and groups", maxMounterBytes>>20)
 	}
 	m.Pods = []PodRef{pod}
-	s.index[key], s.all = len(s.all), append(s.all, m)
+	s.index[key] = len(s.all)
+	s.all = append(s.all, m)
 	return nil
 }
 
-// trimmed gives the room that each Mounter's first pod leaves to the further ones.
+// trimmed returns the Mounters, each with its first pod, and with as many extra pods as maxPodRefs then allows.
 func (s *mounterSet) trimmed() Mounters {
 	room := max(0, maxPodRefs-len(s.all))
-	for i := range s.all {
-		further := min(room, len(s.all[i].Pods)-1)
-		s.all[i].Pods, room = s.all[i].Pods[:1+further], room-further
+	for i, m := range s.all {
+		extra := min(room, len(m.Pods)-1)
+		s.all[i].Pods = m.Pods[:1+extra]
+		room -= extra
 	}
 	return s.all
 }
 
+// mountersOf returns a Mounter, without Pods, for each mount of a claim that a pod may still use.
 func mountersOf(pod *corev1.Pod, claim *Claim, volume *Volume) (mounters []Mounter) {
-	if hasRunItsCourse(pod) || isHelper(pod) {
+	if hasTerminated(pod) || isHelper(pod) {
 		return nil
 	}
-	security := cmp.Or(pod.Spec.SecurityContext, &corev1.PodSecurityContext{})
-	containers := specContainers(pod)
-	for _, mount := range claimMounts(pod, security) {
-		if mount.Claim != claim.Name || mount.Done {
-			continue
+	for _, mount := range claimMounts(pod) {
+		if mount.Claim == claim.Name && !mount.Done {
+			mounters = append(mounters, newMounter(pod, mount, volume))
 		}
-		container := &containers[slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == mount.Container })]
-		m := Mounter{SubPath: mount.SubPath, ReadOnly: mount.ReadOnly, UID: mount.User, GID: ptr.Deref(mount.Group, 0), FSGroup: id(security.FSGroup)}
-		m.UserNamespace = !ptr.Deref(pod.Spec.HostUsers, true)
-		if expr := container.VolumeMounts[mount.Index].SubPathExpr; expr != "" {
-			m.SubPath, _ = ExpandSubPath(expr, pod, container)
-		}
-		m.SubPath = path.Clean("/" + m.SubPath)[1:]
-
-		extraGroup := volume.ExtraGroup
-		m.Groups = ids(security.SupplementalGroups)
-		if user := mount.Reported; user != nil {
-			m.UID, m.GID, m.Groups = &user.UID, user.GID, append(m.Groups, user.Groups...)
-			extraGroup = nil // The annotation may be younger than the container.
-		}
-		for _, group := range []*uint32{m.FSGroup, extraGroup} {
-			if group != nil {
-				m.Groups = append(m.Groups, *group)
-			}
-		}
-		slices.Sort(m.Groups)
-		m.Groups = slices.Compact(m.Groups)
-		mounters = append(mounters, m)
 	}
 	return mounters
 }
 
-// containerStatus also reports whether the container is an init container that has completed.
-func containerStatus(pod *corev1.Pod, name string) (_ corev1.ContainerStatus, done bool) {
-	named := func(status corev1.ContainerStatus) bool { return status.Name == name }
-	if i := slices.IndexFunc(pod.Status.InitContainerStatuses, named); i >= 0 {
-		status := pod.Status.InitContainerStatuses[i]
-		sidecar := slices.ContainsFunc(pod.Spec.InitContainers, func(c corev1.Container) bool {
-			return c.Name == name && ptr.Deref(c.RestartPolicy, "") == corev1.ContainerRestartPolicyAlways
-		})
-		return status, !sidecar && status.State.Terminated != nil && status.State.Terminated.ExitCode == 0
+func newMounter(pod *corev1.Pod, mount ClaimMount, volume *Volume) Mounter {
+	security := podSecurity(pod)
+	m := Mounter{
+		SubPath:       knownSubPath(pod, mount),
+		ReadOnly:      mount.ReadOnly,
+		UID:           mount.User,
+		GID:           ptr.Deref(mount.Group, 0),
+		Groups:        ids(security.SupplementalGroups),
+		FSGroup:       id(security.FSGroup),
+		UserNamespace: hasUserNamespace(pod),
 	}
-	if i := slices.IndexFunc(pod.Status.ContainerStatuses, named); i >= 0 {
-		return pod.Status.ContainerStatuses[i], false
+	if m.FSGroup != nil {
+		m.Groups = append(m.Groups, *m.FSGroup)
 	}
-	return corev1.ContainerStatus{}, false
+	// The runtime's report comes first, since the volume may have been annotated after the container started.
+	if user := mount.Reported; user != nil {
+		m.UID, m.GID = &user.UID, user.GID
+		m.Groups = append(m.Groups, user.Groups...)
+	} else if volume.ExtraGroup != nil {
+		m.Groups = append(m.Groups, *volume.ExtraGroup)
+	}
+	slices.Sort(m.Groups)
+	m.Groups = slices.Compact(m.Groups)
+	return m
+}
+
+// knownSubPath returns a mount's clean subPath, or as much of its subPathExpr as can be expanded.
+func knownSubPath(pod *corev1.Pod, mount ClaimMount) string {
+	containers := specContainers(pod)
+	i := slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == mount.Container })
+	subPath := mount.SubPath
+	if expr := containers[i].VolumeMounts[mount.Index].SubPathExpr; expr != "" {
+		subPath, _ = ExpandSubPath(expr, pod, &containers[i])
+	}
+	return path.Clean("/" + subPath)[1:]
 }

@@ -3,10 +3,9 @@ package cluster
 import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/client-go/tools/cache"
 )
 
-// Namespace is the little that the agent keeps of a namespace.
+// Namespace is what the agent keeps of a namespace.
 type Namespace struct {
 	Labels map[string]string
 }
@@ -32,7 +31,7 @@ func (c *Cache) Namespace(pod *Pod) (*Namespace, error) {
 	if !c.followsNamespaces {
 		return nil, nil
 	}
-	return answer(c.namespaces[pod.Namespace], "namespace", cache.ObjectName{Name: pod.Namespace})
+	return c.namespaces.lookUp(pod.Namespace, "namespace "+pod.Namespace)
 }
 
 func needsNamespace(pod *Pod) bool { return !pod.Ended && len(pod.Mounts) > 0 }

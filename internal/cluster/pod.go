@@ -2,10 +2,7 @@ package cluster
 
 import (
 	"cmp"
-	"hash/fnv"
-	"path"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -22,12 +19,12 @@ const ExplainLabel = AnnotationPrefix + "explain"
 // DefaultMappedIDs is the default of kubelet's setting idsPerPod.
 const DefaultMappedIDs = 1 << 16
 
-// Pod is the little that the agent keeps of a pod.
+// Pod is what the agent keeps of a pod.
 type Pod struct {
 	UID             types.UID
 	Namespace, Name string
-	// Helper says that the pod has the HelperLabel. It is never a start, a
-	// bystander, or a source of a group or an owner.
+	// Helper says that the pod has the HelperLabel. It only lends its mount to work that was asked
+	// for: its start causes no pass, and its group and user are never given to a volume.
 	Helper bool
 	// OnlyLooks says that it is a helper with the ExplainLabel. No pass runs through its mount.
 	OnlyLooks bool
@@ -58,46 +55,16 @@ type Pod struct {
 	Starting bool
 	// SandboxReady is zero until the pod has a sandbox.
 	SandboxReady time.Time
-	// Ended says that the pod is deleted or has run its course, so that kubelet
+	// Ended says that the pod is deleted or has terminated, so that kubelet
 	// is about to unmount its volumes.
 	Ended bool
 	// Failed says that it has ended with a container's error, and is not being deleted.
 	Failed bool
 }
 
-// ClaimMount is one container's mount of a claim.
-type ClaimMount struct {
-	Claim     string
-	Container string
-	Index     int // In the container's volumeMounts.
-	// SubPath is the subPath or subPathExpr as written, and empty for the whole volume.
-	SubPath string
-	// Variables stands for the values that go into a subPathExpr. Two mounts that
-	// agree in SubPath and in this show the same directory.
-	Variables uint64
-	// ReadOnly is set by the volumeMount or by the reference to the claim.
-	ReadOnly bool
-	// User and Group are the container's, where the pod rather than the image sets them.
-	User, Group *uint32
-	// Reported is nil until the runtime has said whom the container runs as.
-	Reported *ContainerUser
-	// NonRoot says that runAsNonRoot holds for the container.
-	NonRoot bool
-	// Init says that it is an init container or a sidecar, and Done that it has completed.
-	Init, Done bool
-	// Asked says that the gate has had the runtime's request to create the container.
-	Asked bool
-}
-
-// ContainerUser is the identity that the runtime has given a container, with the groups that its image adds.
-type ContainerUser struct {
-	UID, GID uint32
-	Groups   []uint32
-}
-
 // NewPod strips a pod to what the agent uses.
 func NewPod(pod *corev1.Pod) *Pod {
-	security := cmp.Or(pod.Spec.SecurityContext, &corev1.PodSecurityContext{})
+	security := podSecurity(pod)
 	_, mirror := pod.Annotations[corev1.MirrorPodAnnotationKey]
 	changePolicy := ptr.Deref(security.FSGroupChangePolicy, "")
 	stripped := &Pod{
@@ -110,13 +77,13 @@ func NewPod(pod *corev1.Pod) *Pod {
 		ChangeAlways:   changePolicy == corev1.FSGroupChangeAlways,
 		OnRootMismatch: changePolicy == corev1.FSGroupChangeOnRootMismatch,
 		RunsOn:         pod.Spec.RestartPolicy == corev1.RestartPolicyAlways,
-		Mounts:         claimMounts(pod, security),
+		Mounts:         claimMounts(pod),
 		Admitted:       pod.Status.StartTime != nil && !mirror,
 		Starting:       pod.Status.Phase == corev1.PodPending,
 		Ended:          hasEnded(pod),
 		Failed:         hasFailed(pod),
 	}
-	if !ptr.Deref(pod.Spec.HostUsers, true) {
+	if hasUserNamespace(pod) {
 		stripped.MappedIDs = DefaultMappedIDs
 	}
 	if stripped.FSGroup != nil {
@@ -127,8 +94,7 @@ func NewPod(pod *corev1.Pod) *Pod {
 		if volume.CSI != nil || volume.NFS != nil {
 			stripped.Inline = append(stripped.Inline, volume.Name)
 		}
-		if v := volume; v.AWSElasticBlockStore != nil || v.AzureDisk != nil || v.AzureFile != nil || v.Cinder != nil ||
-			v.GCEPersistentDisk != nil || v.PortworxVolume != nil || v.VsphereVolume != nil {
+		if isMigrated(volume.VolumeSource) {
 			stripped.MigratedInline = true
 		}
 	}
@@ -141,6 +107,24 @@ func NewPod(pod *corev1.Pod) *Pod {
 }
 
 func isHelper(pod *corev1.Pod) bool { return pod.Labels[HelperLabel] == "true" }
+
+func hasUserNamespace(pod *corev1.Pod) bool { return !ptr.Deref(pod.Spec.HostUsers, true) }
+
+func podSecurity(pod *corev1.Pod) *corev1.PodSecurityContext {
+	return cmp.Or(pod.Spec.SecurityContext, &corev1.PodSecurityContext{})
+}
+
+// isMigrated reports whether a volume is of an in-tree plugin that kubelet hands to a CSI driver.
+func isMigrated(v corev1.VolumeSource) bool {
+	switch {
+	case v.AWSElasticBlockStore != nil, v.AzureDisk != nil, v.AzureFile != nil, v.GCEPersistentDisk != nil:
+		return true
+	case v.Cinder != nil, v.PortworxVolume != nil, v.VsphereVolume != nil:
+		return true
+	default:
+		return false
+	}
+}
 
 // Claims names the claims that the pod's containers mount, each once.
 func (p *Pod) Claims() []string { return p.firstClaims(len(p.Mounts)) }
@@ -166,75 +150,10 @@ func (p *Pod) WritableMounts(claim string) []ClaimMount {
 	return writable
 }
 
-func claimMounts(pod *corev1.Pod, security *corev1.PodSecurityContext) []ClaimMount {
-	claims := map[string]corev1.PersistentVolumeClaimVolumeSource{}
-	for _, volume := range pod.Spec.Volumes {
-		switch {
-		case volume.PersistentVolumeClaim != nil:
-			claims[volume.Name] = *volume.PersistentVolumeClaim
-		case volume.Ephemeral != nil:
-			claims[volume.Name] = corev1.PersistentVolumeClaimVolumeSource{ClaimName: pod.Name + "-" + volume.Name}
-		}
-	}
-
-	var mounts []ClaimMount
-	for place, container := range specContainers(pod) {
-		own := cmp.Or(container.SecurityContext, &corev1.SecurityContext{})
-		status, done := containerStatus(pod, container.Name)
-		var reported *ContainerUser
-		if status.User != nil && status.User.Linux != nil {
-			user := status.User.Linux
-			reported = &ContainerUser{UID: *id(&user.UID), GID: *id(&user.GID), Groups: ids(user.SupplementalGroups)}
-		}
-		for index, mount := range container.VolumeMounts {
-			claim, ok := claims[mount.Name]
-			if !ok {
-				continue
-			}
-			subPath := cmp.Or(mount.SubPathExpr, mount.SubPath)
-			if path.Clean(subPath) == "." {
-				subPath = ""
-			}
-			mounts = append(mounts, ClaimMount{
-				Claim:     claim.ClaimName,
-				Container: container.Name,
-				Index:     index,
-				SubPath:   subPath,
-				Variables: variablesOf(mount.SubPathExpr, &container),
-				ReadOnly:  claim.ReadOnly || mount.ReadOnly,
-				User:      id(cmp.Or(own.RunAsUser, security.RunAsUser)),
-				Group:     id(cmp.Or(own.RunAsGroup, security.RunAsGroup)),
-				Reported:  reported,
-				NonRoot:   ptr.Deref(cmp.Or(own.RunAsNonRoot, security.RunAsNonRoot), false),
-				Init:      place < len(pod.Spec.InitContainers),
-				Done:      done,
-			})
-		}
-	}
-	return mounts
-}
-
 // specContainers leaves out ephemeral containers. A debugger that mounts the whole
 // volume, or runs as another user, must not change what the pod asks of the agent.
 func specContainers(pod *corev1.Pod) []corev1.Container {
 	return slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
-}
-
-func variablesOf(expr string, container *corev1.Container) uint64 {
-	if expr == "" {
-		return 0
-	}
-	sum := fnv.New64a()
-	for _, source := range container.EnvFrom {
-		sum.Write([]byte(source.String()))
-	}
-	for _, variable := range slices.Backward(container.Env) {
-		if strings.Contains(expr, "$("+variable.Name+")") {
-			sum.Write([]byte(variable.String()))
-			expr += variable.Value // It may refer to earlier ones.
-		}
-	}
-	return sum.Sum64()
 }
 
 // id narrows a user or group ID, which the API keeps within 31 bits.
@@ -247,7 +166,7 @@ func id(value *int64) *uint32 {
 
 func ids(values []int64) (narrowed []uint32) {
 	for _, value := range values {
-		narrowed = append(narrowed, *id(&value))
+		narrowed = append(narrowed, uint32(value))
 	}
 	return narrowed
 }

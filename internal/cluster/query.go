@@ -27,7 +27,7 @@ type Query struct {
 	Namespace, FieldSelector, LabelSelector string
 }
 
-// byName selects one object. The agent has the right to list, and not to get.
+// byName selects one object. A list stands in for a get, so that the agent needs only the rights to list and watch.
 func byName(client *rest.RESTClient, resource, namespace, name string) Query {
 	selector := fields.OneTermEqualSelector("metadata.name", name)
 	return Query{Client: client, Resource: resource, Namespace: namespace, FieldSelector: selector.String()}
@@ -67,4 +67,13 @@ func each[O runtime.Object](ctx context.Context, q Query, visit func(O) error) e
 		}
 		return visit(object)
 	})
+}
+
+// get returns the object that a query from byName selects, or nil.
+func get[O runtime.Object](ctx context.Context, q Query) (found O, err error) {
+	err = each(ctx, q, func(object O) error {
+		found = object
+		return nil
+	})
+	return found, err
 }

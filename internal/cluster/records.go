@@ -7,12 +7,9 @@ import (
 	"fmt"
 	"slices"
 
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/rest"
 )
 
 const (
@@ -33,20 +30,8 @@ var (
 	ErrClaimGone = errors.New("the claim is gone")
 )
 
-// RawRecord is a VolumeOwnership whose status has not been read, and so may be anything.
-type RawRecord struct {
-	metav1.TypeMeta   `json:",inline"`
-	metav1.ObjectMeta `json:"metadata"`
-	Status            json.RawMessage `json:"status,omitempty"`
-}
-
-// DeepCopyObject implements runtime.Object.
-func (r *RawRecord) DeepCopyObject() runtime.Object {
-	return &RawRecord{r.TypeMeta, *r.DeepCopy(), slices.Clone(r.Status)}
-}
-
 // StatusFor returns the status, or nil if r is nil or was made for another claim of the same name.
-func (r *RawRecord) StatusFor(claim *Claim) json.RawMessage {
+func (r *Raw[Kind]) StatusFor(claim *Claim) json.RawMessage {
 	if r == nil || !r.ownedBy(claim) {
 		return nil
 	}
@@ -54,7 +39,7 @@ func (r *RawRecord) StatusFor(claim *Claim) json.RawMessage {
 }
 
 // Claim returns as much of the record's claim as its owner reference tells, or nil.
-func (r *RawRecord) Claim() *Claim {
+func (r *Raw[Kind]) Claim() *Claim {
 	for _, owner := range r.OwnerReferences {
 		if owner.Kind == claimKind {
 			return &Claim{UID: owner.UID, Namespace: r.Namespace, Name: owner.Name}
@@ -63,24 +48,8 @@ func (r *RawRecord) Claim() *Claim {
 	return nil
 }
 
-func (r *RawRecord) ownedBy(claim *Claim) bool {
+func (r *Raw[Kind]) ownedBy(claim *Claim) bool {
 	return slices.ContainsFunc(r.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.UID == claim.UID })
-}
-
-// RawRecordList is a list of RawRecords.
-type RawRecordList struct {
-	metav1.TypeMeta `json:",inline"`
-	metav1.ListMeta `json:"metadata"`
-	Items           []RawRecord `json:"items"`
-}
-
-// DeepCopyObject implements runtime.Object.
-func (l *RawRecordList) DeepCopyObject() runtime.Object {
-	list := &RawRecordList{TypeMeta: l.TypeMeta, ListMeta: *l.DeepCopy()}
-	for _, item := range l.Items {
-		list.Items = append(list.Items, *item.DeepCopyObject().(*RawRecord))
-	}
-	return list
 }
 
 // RecordNamed selects one record, for an Informer.
@@ -95,14 +64,7 @@ func (c *Client) EachRecord(ctx context.Context, namespace, selector string, vis
 
 // GetRecord returns the record of that name, or nil.
 func (c *Client) GetRecord(ctx context.Context, namespace, name string) (*RawRecord, error) {
-	var record RawRecord
-	switch err := inRecords(c.records.Get(), namespace).Name(name).Do(ctx).Into(&record); {
-	case isAbsent(err):
-		return nil, nil
-	case err != nil:
-		return nil, requestError("get", RecordResource().Resource, err)
-	}
-	return &record, nil
+	return getRaw[volumeOwnership](ctx, c.records, RecordResource(), namespace, name)
 }
 
 // PutRecord creates a record for a claim or, if it has a resourceVersion, replaces it. It returns what was stored.
@@ -112,24 +74,14 @@ func (c *Client) PutRecord(ctx context.Context, claim *Claim, record *RawRecord)
 	if exists {
 		verb, request = "update", c.records.Put().Name(record.Name)
 	}
-	if owner := record.Claim(); owner != nil && owner.Name != claim.Name { // One claim is named as the record of another's subPath is.
-		return nil, fmt.Errorf("%s %s belongs to the claim %s; only a claim of another name can have its own", RecordKind, record.Name, owner.Name)
-	}
-	if exists && !record.ownedBy(claim) { // Either claim may be the older one.
-		switch current, err := c.claimNamed(ctx, claim.Namespace, claim.Name); {
-		case err != nil:
-			return nil, err
-		case current == nil || current.UID != claim.UID:
-			return nil, ErrClaimGone
-		}
-	}
-	if !record.ownedBy(claim) {
-		record.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: claimKind, Name: claim.Name, UID: claim.UID}}
+	if err := c.setOwner(ctx, record, claim); err != nil {
+		return nil, err
 	}
 	metav1.SetMetaDataLabel(&record.ObjectMeta, managedByLabel, AgentName)
 
-	// Under an older CRD, the server would otherwise drop a pass's progress without a word.
-	request = inRecords(request, claim.Namespace).Param("fieldManager", AgentName).Param("fieldValidation", metav1.FieldValidationStrict)
+	// Without strict validation, a server with an older CRD would silently drop new fields, such as a pass's progress.
+	request = inResource(request, RecordResource(), claim.Namespace).
+		Param("fieldManager", AgentName).Param("fieldValidation", metav1.FieldValidationStrict)
 	var written RawRecord
 	switch err := request.Body(record).Do(ctx).Into(&written); {
 	case err == nil:
@@ -145,13 +97,37 @@ func (c *Client) PutRecord(ctx context.Context, claim *Claim, record *RawRecord)
 	}
 }
 
+// setOwner makes a claim the owner of a record, unless the record is another live claim's.
+func (c *Client) setOwner(ctx context.Context, record *RawRecord, claim *Claim) error {
+	// A tenant can give a claim the very name that the record of another claim's subPath has.
+	if owner := record.Claim(); owner != nil && owner.Name != claim.Name {
+		return fmt.Errorf("%s %s belongs to the claim %s; only a claim of another name can have its own", RecordKind, record.Name, owner.Name)
+	}
+	if record.ownedBy(claim) {
+		return nil
+	}
+	if exists := record.ResourceVersion != ""; exists {
+		// The claim has been deleted and created again. Only the API can tell
+		// whether the record's owner is the deleted one, or this node's claim is.
+		current, err := c.getClaim(ctx, claim.Namespace, claim.Name)
+		if err != nil {
+			return err
+		}
+		if current == nil || current.UID != claim.UID {
+			return ErrClaimGone
+		}
+	}
+	record.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: claimKind, Name: claim.Name, UID: claim.UID}}
+	return nil
+}
+
 // DeleteRecord deletes a record, unless it has changed since it was read. With nil it does nothing.
 func (c *Client) DeleteRecord(ctx context.Context, record *RawRecord) error {
 	if record == nil {
 		return nil
 	}
 	options := &metav1.DeleteOptions{Preconditions: &metav1.Preconditions{ResourceVersion: &record.ResourceVersion}}
-	switch err := inRecords(c.records.Delete(), record.Namespace).Name(record.Name).Body(options).Do(ctx).Error(); {
+	switch err := inResource(c.records.Delete(), RecordResource(), record.Namespace).Name(record.Name).Body(options).Do(ctx).Error(); {
 	case err == nil, isAbsent(err):
 		return nil
 	case lostRace(err):
@@ -159,35 +135,4 @@ func (c *Client) DeleteRecord(ctx context.Context, record *RawRecord) error {
 	default:
 		return requestError("delete", RecordResource().Resource, err)
 	}
-}
-
-func inRecords(request *rest.Request, namespace string) *rest.Request {
-	return request.Namespace(namespace).Resource(RecordResource().Resource).Timeout(requestTimeout)
-}
-
-// isAbsent tells the answer that an object does not exist from the 404 of a server that lacks
-// its CRD. That is plain text, or a Status that names no object.
-func isAbsent(err error) bool {
-	status, ok := errors.AsType[*apierrors.StatusError](err)
-	namesObject := ok && status.ErrStatus.Details != nil && status.ErrStatus.Details.Name != ""
-	return namesObject && apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err)
-}
-
-// IsRejection reports whether a quota, a webhook or the schema has refused a write. A missing RBAC rule is none.
-func IsRejection(err error) bool {
-	forbidden := apierrors.IsForbidden(err) && !slices.ContainsFunc([]string{"get", "list", "create", "update", "delete"}, func(verb string) bool {
-		return lacksRule(verb, err)
-	})
-	return forbidden || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err)
-}
-
-// IsInstallFault reports whether a list or a watch has failed for lack of a CRD, or of a right that the manifest grants.
-func IsInstallFault(err error) bool {
-	return apierrors.IsNotFound(err) || lacksRule("list", err) || lacksRule("watch", err)
-}
-
-func namespaceGone(err error) bool {
-	status, ok := errors.AsType[*apierrors.StatusError](err)
-	return apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) ||
-		ok && apierrors.IsNotFound(err) && status.ErrStatus.Details != nil && status.ErrStatus.Details.Kind == "namespaces"
 }

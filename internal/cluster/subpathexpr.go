@@ -11,7 +11,8 @@ import (
 // unknownValue stands for a variable that only kubelet can resolve. No path has it.
 const unknownValue = "\x00"
 
-// ExpandSubPath expands a subPathExpr. Unless the whole is known, it is cut before the first directory that is not.
+// ExpandSubPath expands a subPathExpr as far as the pod's own fields allow, and stops before the first
+// directory that needs more. If USER comes from a Secret, "homes/u-$(USER)/data" gives "homes/".
 func ExpandSubPath(expr string, pod *corev1.Pod, container *corev1.Container) (known string, whole bool) {
 	values := map[string]string{}
 	for _, variable := range container.Env {

@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/agnivade/levenshtein"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -15,15 +14,16 @@ import (
 )
 
 const (
-	// AnnotationPrefix begins the names of the agent's annotations.
-	AnnotationPrefix = "rwx-fsgroup/"
 	// GroupAnnotation on a PersistentVolume has kubelet add a group to each pod that mounts it.
 	GroupAnnotation = "pv.beta.kubernetes.io/gid"
 	// NFSDriver stands for kubelet's own NFS plugin wherever a driver is named.
 	NFSDriver = "kubernetes.io/nfs"
+
+	provisionedByAnnotation = "pv.kubernetes.io/provisioned-by"
+	defaultDriverPolicy     = storagev1.ReadWriteOnceWithFSTypeFSGroupPolicy
 )
 
-// Claim is the little that the agent keeps of a PersistentVolumeClaim.
+// Claim is what the agent keeps of a PersistentVolumeClaim.
 type Claim struct {
 	UID             types.UID
 	Namespace, Name string
@@ -91,13 +91,14 @@ func NewVolume(pv *corev1.PersistentVolume) *Volume {
 	if claim := pv.Spec.ClaimRef; claim != nil {
 		volume.Claim, volume.ClaimUID = types.NamespacedName{Namespace: claim.Namespace, Name: claim.Name}, claim.UID
 	}
-	// Hand-written volumes often carry the annotation too, hence the name.
-	_, provisioned := pv.Annotations["pv.kubernetes.io/provisioned-by"]
-	isNamedForClaim := namedForClaim(pv.Name, volume.ClaimUID)
-	if !isNamedForClaim {
+	// Hand-written volumes are often copies, with the provisioner's annotation, so the name must fit too.
+	_, provisioned := pv.Annotations[provisionedByAnnotation]
+	madeForClaim := namedForClaim(pv.Name, volume.ClaimUID)
+	if !madeForClaim {
 		volume.PopulatedFrom = populatedFrom(volume.Claim.Namespace, pv.Annotations)
+		madeForClaim = volume.PopulatedFrom != ""
 	}
-	volume.Static = !provisioned || !isNamedForClaim && volume.PopulatedFrom == ""
+	volume.Static = !provisioned || !madeForClaim
 	if group, err := strconv.ParseUint(pv.Annotations[GroupAnnotation], 10, 31); err == nil {
 		volume.ExtraGroup = new(uint32(group))
 	}
@@ -172,57 +173,7 @@ func driverAttributes(all map[string]string) map[string]string {
 // DriverPolicy returns a CSIDriver's fsGroupPolicy. An absent one, nil, has the default.
 func DriverPolicy(driver *storagev1.CSIDriver) storagev1.FSGroupPolicy {
 	if driver == nil || driver.Spec.FSGroupPolicy == nil {
-		return storagev1.ReadWriteOnceWithFSTypeFSGroupPolicy
+		return defaultDriverPolicy
 	}
 	return *driver.Spec.FSGroupPolicy
-}
-
-// otherAnnotations leaves out those of Kubernetes, which every claim has.
-func otherAnnotations(all map[string]string) []string {
-	const maxKept = 64 // A tenant must not fill the agent's memory.
-	var names []string
-	for name := range all {
-		if !meantForAgent(name) && !strings.Contains(name, "kubernetes.io/") {
-			names = append(names, name)
-		}
-	}
-	slices.Sort(names)
-	return slices.Clone(names[:min(len(names), maxKept)])
-}
-
-// A tenant must not fill the agent's memory. Of more annotations, or a longer
-// value, just enough is kept to show that the limit is passed.
-const (
-	MaxAnnotations     = 256
-	MaxAnnotationValue = 128
-)
-
-// meantForAgent reports whether an annotation's key has the agent's prefix, or a slip of
-// the pen for it. "rwx-fsgroups/enabled: false" must not be passed over as someone else's.
-func meantForAgent(key string) bool {
-	const maxSlips = 2
-	prefix, _, _ := strings.Cut(strings.ToLower(key), "/")
-	return strings.HasPrefix(prefix, AgentName) || levenshtein.ComputeDistance(prefix, AgentName) <= maxSlips
-}
-
-func ownAnnotations(all map[string]string) map[string]string {
-	var keys []string
-	for key := range all {
-		if meantForAgent(key) {
-			keys = append(keys, key)
-		}
-	}
-	if keys == nil {
-		return nil
-	}
-	slices.Sort(keys)
-	own := map[string]string{}
-	for _, key := range keys[:min(len(keys), MaxAnnotations+1)] {
-		value := strings.TrimSpace(all[key])
-		if len(value) > MaxAnnotationValue {
-			value = value[:MaxAnnotationValue] + "…"
-		}
-		own[key] = strings.Clone(value)
-	}
-	return own
 }
