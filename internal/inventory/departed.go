@@ -3,34 +3,35 @@
 package inventory
 
 import (
-	"maps"
 	"slices"
 	"strings"
 )
 
-// This file keeps the mounts of pods that have ended, since a pod that was denied fails, and is still to be told why.
+// A pod that is denied access often fails, and kubelet unmounts its volumes before the agent has
+// told it why. So a pod's last mount of each scope is kept until the pod is deleted or has succeeded.
 
-// depart is for an entry that leaves its scope because its pod has ended, or kubelet has unmounted it.
-func (i *Inventory) depart(e *entry) {
-	if !e.InScope() || e.Unresolved != nil || e.Request.Pod.Helper {
+// keepDeparted keeps the mount of an entry that leaves its scope because its pod has ended, or kubelet has unmounted it.
+func (i *Inventory) keepDeparted(e *entry) {
+	if !e.isResolved() || e.Request.Pod.Helper {
 		return
 	}
 	if i.departed[e.PodUID] == nil {
 		i.departed[e.PodUID] = map[Key]PodMount{}
 	}
 	i.departed[e.PodUID][e.Key] = e.PodMount
-	i.followDeparted(e.PodUID)
+	i.updateDeparted(e.PodUID)
 }
 
-// followDeparted forgets a pod that is deleted or has succeeded. The API may tell of a pod's end only after its unmount.
-func (i *Inventory) followDeparted(podUID string) {
+// updateDeparted gives a pod's kept mounts its latest state, or forgets them if it has not failed.
+// They stay while it seems to run, since the API may show a pod's end only after its unmount.
+func (i *Inventory) updateDeparted(podUID string) {
 	pod := i.withRequests(i.Cache.Pod(podUID))
 	for key, mount := range i.departed[podUID] {
 		mount.Request.Pod = pod
 		i.departed[podUID][key] = mount
 		i.config.Changed(key)
 	}
-	if pod == nil || pod.Ended && !pod.Failed {
+	if pod == nil || (pod.Ended && !pod.Failed) {
 		delete(i.departed, podUID)
 	}
 }
@@ -39,7 +40,7 @@ func (i *Inventory) followDeparted(podUID string) {
 func (i *Inventory) Departed(key Key) (mounts []PodMount) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	for byKey := range maps.Values(i.departed) {
+	for _, byKey := range i.departed {
 		if mount, departed := byKey[key]; departed {
 			mounts = append(mounts, mount)
 		}

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/config"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/fakeapi"
 )
 
@@ -95,6 +96,9 @@ func TestAMountIsStoppingFromItsPodsEndUntilItsUnmount(t *testing.T) {
 				}
 			}
 			expect("before that")
+			if got := n.Stopping(inventory.Key{}); got != nil {
+				t.Errorf("%s: the zero key has the stopping mounts %v", name, got)
+			}
 			ends(n)
 			expect("after that", mount.Serial)
 			mounts(false)(n)

@@ -1,7 +1,5 @@
 //go:build linux
 
-// Package inventory joins the node's mounts with their pods, claims and
-// PersistentVolumes into scopes, and emits the keys of the scopes that change.
 package inventory
 
 import (
@@ -36,37 +34,41 @@ type Inventory struct {
 	config Config
 	Cache  *cluster.Cache
 	queue  workqueue.TypedRateLimitingInterface[change]
-	// signalled is the first signal since the mount table was last read.
+	// signalled is when the kernel first reported a change since the mount table was last read.
 	signalled atomic.Pointer[time.Time]
 	scanning  sync.Mutex // Keeps an older table from replacing a newer one.
 
 	mu       sync.Mutex
 	settings *config.Settings
-	entries  map[kubeletdir.Place]*entry // Nil until the table has been read.
-	serial   uint64
-	byPod    index[string]
-	byVolume index[string]
-	byKey    index[Key]
-	byLeft   index[Key]
-	scanErr  error
-	departed map[string]map[Key]PodMount // By pod UID.
 	gated    bool
+	scanErr  error
+	serial   uint64 // The last PodMount.Serial that was given out.
+
+	entries map[kubeletdir.Place]*entry // Nil until the table has been read.
+	byPod   index[string]
+	byKey   index[Key]
+
+	departed map[string]map[Key]PodMount            // By pod UID.
 	requests map[string]map[string]containerRequest // By pod UID and container name.
 }
 
-// change is something to catch up with: the mount table, or else objects of the API.
+// change is an item of the queue: either the mount table has changed, or objects of the API have.
 type change struct {
 	mountTable bool
 	api        cluster.Change
 }
 
+// entry is one mount in the mount table.
 type entry struct {
 	PodMount
-	volumeData *kubeletdir.VolumeData // Kept, since kubelet rewrites the file in place.
-	followed   bool                   // The cache follows its PersistentVolume.
-	lookedUp   bool
-	left       Key // The scope that it was in when its pod ended, or zero.
+	volumeData     *kubeletdir.VolumeData // Read once, since kubelet rewrites the file in place.
+	followed       bool                   // Cache.Follow has been called for this mount.
+	lookupReported bool                   // Config.LookedUp has been called, or need not be.
+	stoppingIn     Key                    // The scope that it was in when its pod ended, or zero.
 }
+
+// isResolved reports whether the entry is in a real scope, and not under the key that reports its error.
+func (e *entry) isResolved() bool { return e.InScope() && e.Unresolved == nil }
 
 var errNotScanned = errors.New("the mount table has not been read yet")
 
@@ -74,9 +76,13 @@ var errNotScanned = errors.New("the mount table has not been read yet")
 func New(ctx context.Context, config Config) *Inventory {
 	retries := workqueue.NewTypedItemExponentialFailureRateLimiter[change](10*time.Millisecond, time.Second)
 	i := &Inventory{
-		config: config, queue: workqueue.NewTypedRateLimitingQueue(retries),
-		byPod: index[string]{}, byVolume: index[string]{}, byKey: index[Key]{}, byLeft: index[Key]{}, scanErr: errNotScanned,
-		requests: map[string]map[string]containerRequest{}, departed: map[string]map[Key]PodMount{},
+		config:   config,
+		queue:    workqueue.NewTypedRateLimitingQueue(retries),
+		scanErr:  errNotScanned,
+		byPod:    index[string]{},
+		byKey:    index[Key]{},
+		departed: map[string]map[Key]PodMount{},
+		requests: map[string]map[string]containerRequest{},
 	}
 	config.Cache.Changed = func(api cluster.Change) { i.queue.Add(change{api: api}) }
 	i.Cache = cluster.StartCache(ctx, config.Cache)
@@ -102,13 +108,7 @@ func (i *Inventory) Run(ctx context.Context, caughtUp func()) {
 	}
 }
 
-// MountsChanged has the mount table read again soon.
-func (i *Inventory) MountsChanged() {
-	i.signalled.CompareAndSwap(nil, new(time.Now()))
-	i.queue.Add(change{mountTable: true})
-}
-
-// catchUp reports whether it could read all that it needed.
+// catchUp applies a change. It returns false if the mount table or a vol_data.json could not be read.
 func (i *Inventory) catchUp(c change) bool {
 	if c.mountTable {
 		return i.Scan() == nil
@@ -120,73 +120,14 @@ func (i *Inventory) catchUp(c change) bool {
 		return true
 	}
 	readable := true
-	i.followDeparted(c.api.PodUID)
-	for e := range i.byPod[c.api.PodUID].Union(i.byVolume[c.api.Volume]) {
-		i.join(e)
-		readable = readable && !errors.Is(e.Unresolved, errVolumeData)
+	i.updateDeparted(c.api.PodUID)
+	for place, e := range i.entries {
+		if place.PodUID == c.api.PodUID || place.Volume == c.api.Volume {
+			i.join(e)
+			readable = readable && !errors.Is(e.Unresolved, errVolumeData)
+		}
 	}
 	return readable
-}
-
-// Scan reads the mount table now.
-func (i *Inventory) Scan() error {
-	i.scanning.Lock()
-	defer i.scanning.Unlock()
-	signalled := *cmp.Or(i.signalled.Swap(nil), new(time.Now()))
-	mounted, err := i.config.Kubelet.Mounts()
-
-	i.mu.Lock()
-	defer i.mu.Unlock()
-	if i.scanErr = err; err != nil {
-		return err
-	}
-	first := i.entries == nil
-	if first {
-		i.entries = map[kubeletdir.Place]*entry{}
-	}
-	i.setMounts(mounted, signalled, first)
-	return nil
-}
-
-// setMounts replaces the node's mounts. first is for those that the agent finds at its start.
-func (i *Inventory) setMounts(mounted map[kubeletdir.Place]kubeletdir.Mount, signalled time.Time, first bool) {
-	for _, e := range i.entries {
-		if _, stays := mounted[e.Place]; !stays {
-			i.remove(e)
-		}
-	}
-	for place, mount := range mounted {
-		e := i.entries[place]
-		switch {
-		case e == nil:
-			e = &entry{PodMount: PodMount{PodStart: !first}, lookedUp: first}
-		case e.Mount == mount:
-			continue
-		}
-		i.serial++
-		e.Mount, e.Serial, e.Signalled, e.Since, e.volumeData = mount, i.serial, signalled, time.Now(), nil
-		i.add(e)
-	}
-}
-
-func (i *Inventory) add(e *entry) {
-	i.entries[e.Place] = e
-	i.byPod.add(e.PodUID, e)
-	i.byVolume.add(e.Volume, e)
-	i.join(e)
-}
-
-func (i *Inventory) remove(e *entry) {
-	i.depart(e)
-	delete(i.entries, e.Place)
-	i.byPod.remove(e.PodUID, e)
-	if len(i.byPod[e.PodUID]) == 0 {
-		delete(i.requests, e.PodUID)
-	}
-	i.byVolume.remove(e.Volume, e)
-	i.follow(e, false)
-	i.move(e, Key{})
-	i.setLeft(e, Key{})
 }
 
 // ContainersBegan notes that kubelet is about to start a pod's first container.
@@ -196,7 +137,7 @@ func (i *Inventory) ContainersBegan(podUID string) {
 	for e := range i.byPod[podUID] {
 		if e.ContainersSince.IsZero() {
 			e.ContainersSince = time.Now()
-			i.move(e, e.Key)
+			i.move(e, e.Key) // It stays in its scope, whose key is emitted.
 		}
 	}
 }
@@ -227,12 +168,15 @@ func (i *Inventory) Mounts(key Key) []PodMount {
 		mounts = append(mounts, e.PodMount)
 	}
 	slices.SortFunc(mounts, func(a, b PodMount) int { return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.ID, b.ID)) })
+	oldest := mounts[:0]
 	pods := sets.New[string]()
-	return slices.DeleteFunc(mounts, func(m PodMount) bool {
-		seen := pods.Has(m.PodUID)
-		pods.Insert(m.PodUID)
-		return seen
-	})
+	for _, mount := range mounts {
+		if !pods.Has(mount.PodUID) {
+			pods.Insert(mount.PodUID)
+			oldest = append(oldest, mount)
+		}
+	}
+	return oldest
 }
 
 // At returns the mount at a place.
@@ -260,7 +204,7 @@ func (i *Inventory) Ready() error {
 	return errors.Join(cmp.Or(i.Cache.Synced(), i.Cache.MissingRight()), i.config.Kubelet.Check(i.Cache.Pods()))
 }
 
-// index finds the entries that share a pod, a volume or a key.
+// index finds the entries that share a pod or a key.
 type index[K comparable] map[K]sets.Set[*entry]
 
 func (x index[K]) add(key K, e *entry) {

@@ -14,14 +14,14 @@ import (
 )
 
 var (
-	// errNoScope is for a mount that is no directory for the agent to look after.
+	// errNoScope is for a mount that the agent leaves alone, such as an inline volume or one of a pod that has ended.
 	errNoScope    = errors.New("not a scope")
 	errVolumeData = errors.New("kubelet's record of the mount cannot be read")
 )
 
 func (i *Inventory) joinAll() {
 	for podUID := range i.departed {
-		i.followDeparted(podUID)
+		i.updateDeparted(podUID)
 	}
 	for _, e := range i.entries {
 		i.join(e)
@@ -30,20 +30,15 @@ func (i *Inventory) joinAll() {
 
 // join finds a mount's pod, claim and volume, and puts it in its scope.
 func (i *Inventory) join(e *entry) {
-	if e.Unresolved == nil && e.InScope() && e.Key.SubPath != e.Within() {
+	// The mount table shows a new root for a subPath that a tenant has renamed.
+	if e.isResolved() && e.Key.SubPath != e.Within() {
 		e.RenamedFrom, e.PodStart = e.Key, false
 	}
 	if i.Cache.Synced() != nil {
 		e.Unresolved = cluster.ErrLoading
 		return
 	}
-	pod := i.Cache.Pod(e.PodUID)
-	if pod != nil && pod.Ended {
-		i.depart(e)
-	}
-	if (pod == nil || pod.Ended) && e.InScope() && e.Unresolved == nil {
-		i.setLeft(e, e.Key)
-	}
+	i.notePodEnd(e)
 	key, err := i.resolve(e)
 	if errors.Is(err, errNoScope) {
 		e.Unresolved = nil
@@ -51,16 +46,11 @@ func (i *Inventory) join(e *entry) {
 		return
 	}
 	if err != nil {
-		key = Key{Volume: Volume{Handle: e.PodUID}, SubPath: e.Volume}
+		key = Key{Volume: Volume{Handle: e.PodUID}, SubPath: e.Volume} // A key of its own, to report the error under.
 	}
-	if errors.Is(err, errVolumeData) && !errors.Is(e.Unresolved, errVolumeData) { // Kubelet may be writing it.
-		i.queue.AddRateLimited(change{api: cluster.Change{PodUID: e.PodUID}})
-	}
-	if err == nil && e.Request.Pod.MappedIDsAssumed { // No event tells of kubelet's record, and the pod may get no further.
-		i.queue.AddAfter(change{api: cluster.Change{PodUID: e.PodUID}}, time.Second)
-	}
-	if !e.lookedUp {
-		e.lookedUp = true
+	i.pollKubeletFiles(e, err)
+	if !e.lookupReported {
+		e.lookupReported = true
 		i.config.LookedUp(!errors.Is(err, cluster.ErrLoading))
 	}
 	e.Unresolved = err
@@ -70,21 +60,50 @@ func (i *Inventory) join(e *entry) {
 	i.move(e, key)
 }
 
-// move emits the scope that an entry leaves, and the one that it is in.
+// notePodEnd records which scope an entry is in, if its pod has ended and it is about to leave that scope.
+func (i *Inventory) notePodEnd(e *entry) {
+	if !e.isResolved() {
+		return
+	}
+	switch pod := i.Cache.Pod(e.PodUID); {
+	case pod == nil:
+		i.setStopping(e, e.Key)
+	case pod.Ended:
+		i.keepDeparted(e)
+		i.setStopping(e, e.Key)
+	}
+}
+
+// pollKubeletFiles has an entry joined again if resolve, which returned err, has missed one of kubelet's files.
+func (i *Inventory) pollKubeletFiles(e *entry, err error) {
+	again := change{api: cluster.Change{PodUID: e.PodUID}}
+	switch {
+	case errors.Is(err, errVolumeData) && !errors.Is(e.Unresolved, errVolumeData):
+		// Kubelet may be rewriting vol_data.json. After this first retry, Run schedules the rest.
+		i.queue.AddRateLimited(again)
+	case err == nil && e.Request.Pod.MappedIDsAssumed:
+		// Nothing signals that kubelet has written the file userns, and a pod that cannot start causes no other change.
+		i.queue.AddAfter(again, time.Second)
+	}
+}
+
+// move puts an entry in a scope, or with the zero Key in none. It emits the keys of the old scope and the new.
 func (i *Inventory) move(e *entry, to Key) {
 	if e.InScope() && e.Key != to {
 		i.byKey.remove(e.Key, e)
 		i.config.Changed(e.Key)
 	}
-	if e.Key = to; e.InScope() {
+	e.Key = to
+	if e.InScope() {
 		delete(i.departed[e.PodUID], to) // Kubelet has mounted it again.
-		i.setLeft(e, Key{})
+		i.setStopping(e, Key{})
 		i.byKey.add(to, e)
 		i.config.Changed(to)
 	}
 }
 
-func (i *Inventory) follow(e *entry, wanted bool) {
+// setFollowed keeps an entry's calls of Cache.Follow and Cache.Unfollow in pairs.
+func (i *Inventory) setFollowed(e *entry, wanted bool) {
 	switch {
 	case wanted && !e.followed:
 		i.Cache.Follow(e.Volume)
@@ -96,9 +115,11 @@ func (i *Inventory) follow(e *entry, wanted bool) {
 
 // resolve fills in an entry's request, and returns its key.
 func (i *Inventory) resolve(e *entry) (Key, error) {
-	pod, former := i.withMappedIDs(i.withRequests(i.Cache.Pod(e.PodUID))), e.Request
+	pod := i.withMappedIDs(i.withRequests(i.Cache.Pod(e.PodUID)))
+	former := e.Request
 	e.Request = policy.Request{Settings: i.settings, Pod: pod, MountReadOnly: e.ReadOnly, FileSystem: e.FSType}
-	if i.follow(e, mayBeClaimed(e.Place, pod)); !e.followed {
+	i.setFollowed(e, mayBeClaimed(e.Place, pod))
+	if !e.followed {
 		return Key{}, errNoScope
 	}
 	volume, err := i.Cache.Volume(e.Volume)
@@ -107,7 +128,7 @@ func (i *Inventory) resolve(e *entry) (Key, error) {
 		return Key{}, errNoScope
 	case err != nil:
 		return Key{}, err
-	case volume.Driver == "" || (volume.Driver == cluster.NFSDriver) != (e.Plugin == kubeletdir.NFS):
+	case !isMountedBy(volume, e.Plugin):
 		return Key{}, errNoScope
 	}
 	claim, err := i.Cache.Claim(pod, volume)
@@ -120,29 +141,43 @@ func (i *Inventory) resolve(e *entry) (Key, error) {
 	r := &e.Request
 	r.Namespace, err = i.Cache.Namespace(pod)
 	switch {
-	case errors.Is(err, cluster.ErrLoading) && e.InScope() && e.Unresolved == nil:
-		// New settings need the labels. Leaving the scope for that one request would interrupt its pass.
+	case errors.Is(err, cluster.ErrLoading) && e.isResolved():
+		// New settings have a namespaceSelector, and the namespace is being fetched. Keep the
+		// old settings until then, since leaving the scope would interrupt its pass.
 		r.Settings, r.Namespace = former.Settings, former.Namespace
 	case err != nil:
 		return Key{}, err
 	}
-	// Only now, since a request with a volume is decided, and an override may turn on the labels.
-	r.Claim, r.Volume, r.DriverPolicy, r.SubPath = claim, volume, i.Cache.DriverPolicy(volume.Driver), e.Within()
+	// The volume is set last: policy decides any request that has one, and an override may depend on the namespace.
+	r.Claim, r.Volume, r.SubPath = claim, volume, e.Within()
+	r.DriverPolicy = i.Cache.DriverPolicy(volume.Driver)
 	e.Gated = i.gated
-	i.noteRequests(e)
-	if e.Handle, err = i.handle(e); err != nil {
+	i.setRequestTimes(e)
+	e.Handle, err = i.handle(e)
+	if err != nil {
 		return Key{}, err
 	}
 	return Key{Volume{volume.Driver, r.StorageID(e.Handle)}, r.SubPath}, nil
 }
 
-// mayBeClaimed rules out a pod that has ended, which must find its volumes free to
-// unmount; and inline volumes, which name whatever their author
-// likes, a PersistentVolume's directory too.
+// mayBeClaimed reports whether a mount may be that of a running pod's claim.
 func mayBeClaimed(place kubeletdir.Place, pod *cluster.Pod) bool {
-	return pod != nil && !pod.Ended && len(pod.Mounts) > 0 && !slices.Contains(pod.Inline, place.Volume)
+	if pod == nil || pod.Ended {
+		return false // Kubelet must find its volumes free to unmount.
+	}
+	// A pod's author can give an inline volume the name of someone else's PersistentVolume.
+	return len(pod.Mounts) > 0 && !slices.Contains(pod.Inline, place.Volume)
 }
 
+// isMountedBy reports whether kubelet would mount a PersistentVolume with that plugin.
+func isMountedBy(volume *cluster.Volume, plugin kubeletdir.Kind) bool {
+	if plugin == kubeletdir.NFS {
+		return volume.Driver == cluster.NFSDriver
+	}
+	return volume.Driver != "" && volume.Driver != cluster.NFSDriver
+}
+
+// isScope reports whether a mount is one of the pod's subPath scopes or, if it has none, the whole volume.
 func isScope(place kubeletdir.Place, subPathScopes []cluster.ClaimMount) bool {
 	if place.Kind != kubeletdir.SubPath {
 		return len(subPathScopes) == 0
@@ -165,12 +200,13 @@ func (i *Inventory) handle(e *entry) (string, error) {
 		}
 		e.volumeData = &data
 	}
-	switch data := e.volumeData; {
-	case data.Inline:
+	data := e.volumeData
+	if data.Inline {
 		return "", errNoScope
-	case data.Driver != volume.Driver, volume.Handle != "" && volume.Handle != data.Handle:
-		return "", fmt.Errorf("kubelet has mounted another volume than PersistentVolume %s now names", volume.Name)
-	default:
-		return data.Handle, nil
 	}
+	sameHandle := volume.Handle == "" || volume.Handle == data.Handle // Only kubelet has a migrated volume's.
+	if data.Driver != volume.Driver || !sameHandle {
+		return "", fmt.Errorf("kubelet has mounted another volume than PersistentVolume %s now names", volume.Name)
+	}
+	return data.Handle, nil
 }

@@ -17,7 +17,7 @@ type Key struct {
 	SubPath string // Empty for the volume's root.
 }
 
-// ID is the key as Leases and passes spell it.
+// ID is the hash of the key by which Leases and passes name the scope.
 func (k Key) ID() string {
 	sum := sha256.Sum256([]byte(k.Volume.Driver + "\x00" + k.Volume.Handle + "\x00" + k.SubPath))
 	return hex.EncodeToString(sum[:16])

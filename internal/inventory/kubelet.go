@@ -23,7 +23,7 @@ type Kubelet interface {
 	// Mounts returns all volumes and subPaths that are mounted. It is never called concurrently.
 	Mounts() (map[kubeletdir.Place]kubeletdir.Mount, error)
 	VolumeData(kubeletdir.Mount) (kubeletdir.VolumeData, error)
-	// Watch calls the hooks until ctx ends, MountsChanged at once too. It may lose a change.
+	// Watch calls MountsChanged at once, and then the hooks at each change, until ctx ends. It may miss a change.
 	Watch(context.Context, Hooks)
 	// HasContainers reports whether kubelet has begun to create a pod's containers.
 	// If it has not, Hooks.ContainersBegan will tell.
@@ -92,7 +92,8 @@ func (d *PodsDir) Watch(ctx context.Context, hooks Hooks) {
 	}, time.Second)
 }
 
-// HasContainers says yes if it cannot tell later: better to miss a driver's chmod than to undo an owner's.
+// HasContainers also returns true if the pod's directory cannot be watched. Until the containers begin, a
+// chmod of the top is taken for the driver's and corrected; better to miss that than to undo the pod's own.
 func (d *PodsDir) HasContainers(podUID string) bool {
 	containers := d.containers.Load()
 	if containers == nil {
@@ -115,16 +116,16 @@ func (d *PodsDir) Check(pods []*cluster.Pod) error {
 	}
 }
 
-// holdsAny is also true if there is no running pod to look for.
+// holdsAny reports whether any running pod has its directory here, or none is running.
 func (d *PodsDir) holdsAny(pods []*cluster.Pod) bool {
-	sought := false
+	anyRunning := false
 	for _, pod := range pods {
 		if pod.Admitted && !pod.Ended {
 			if _, err := os.Lstat(filepath.Join(d.Path, string(pod.UID))); err == nil {
 				return true
 			}
-			sought = true
+			anyRunning = true
 		}
 	}
-	return !sought
+	return !anyRunning
 }

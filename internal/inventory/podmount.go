@@ -25,7 +25,7 @@ type PodMount struct {
 	Gated                         bool
 	Requested, RequestedAfterInit time.Time
 
-	// Key is zero if the mount is none of the agent's business.
+	// Key is zero if the mount belongs to no scope.
 	Key Key
 	// RenamedFrom is the mount's key before a tenant renamed its subPath, or zero.
 	RenamedFrom Key

@@ -27,7 +27,7 @@ func (i *Inventory) SetGated(gated bool) {
 	i.joinAll()
 }
 
-// Gated reports whether it is.
+// Gated reports whether the gate is connected to the runtime.
 func (i *Inventory) Gated() bool {
 	i.mu.Lock()
 	defer i.mu.Unlock()
@@ -59,18 +59,19 @@ func (i *Inventory) withRequests(pod *cluster.Pod) *cluster.Pod {
 	}
 	asked := *pod
 	asked.Mounts = slices.Clone(pod.Mounts)
-	for at, mount := range asked.Mounts {
+	for n, mount := range asked.Mounts {
 		if request, known := i.requests[string(pod.UID)][mount.Container]; known {
-			asked.Mounts[at].Asked, asked.Mounts[at].Reported = true, cmp.Or(mount.Reported, request.user)
+			asked.Mounts[n].Asked = true
+			asked.Mounts[n].Reported = cmp.Or(mount.Reported, request.user)
 		}
 	}
 	return &asked
 }
 
-// noteRequests fills in when the containers that mount an entry's claim were asked for.
-func (i *Inventory) noteRequests(e *entry) {
+// setRequestTimes fills in an entry's Requested and RequestedAfterInit. A pod's Mounts are in the order in which its containers start.
+func (i *Inventory) setRequestTimes(e *entry) {
 	e.Requested, e.RequestedAfterInit = time.Time{}, time.Time{}
-	unreadInit := "" // An init container that writes, and that no container has been asked for after.
+	initWriter := "" // The last init container that writes to the claim, until a later container has been requested.
 	for _, mount := range e.Request.Pod.Mounts {
 		if mount.Claim != e.Request.Claim.Name {
 			continue
@@ -79,11 +80,13 @@ func (i *Inventory) noteRequests(e *entry) {
 		if request.at.After(e.Requested) {
 			e.Requested = request.at
 		}
-		if known && unreadInit != "" && unreadInit != mount.Container {
-			e.RequestedAfterInit, unreadInit = request.at, ""
+		followsInitWriter := initWriter != "" && initWriter != mount.Container
+		if known && followsInitWriter {
+			e.RequestedAfterInit = request.at
+			initWriter = ""
 		}
 		if mount.Init && !mount.ReadOnly {
-			unreadInit = mount.Container
+			initWriter = mount.Container
 		}
 	}
 }

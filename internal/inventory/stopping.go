@@ -7,24 +7,24 @@ import "slices"
 // A pod leaves its scopes as soon as it is deleted or its main containers have exited. Until kubelet unmounts
 // its volumes, it can still write to them: from a handler of SIGTERM, a preStop hook or a sidecar.
 
-// setLeft notes the scope that an entry has left though it is still mounted, or with the zero Key that there is none.
-func (i *Inventory) setLeft(e *entry, key Key) {
-	if e.left != (Key{}) {
-		i.byLeft.remove(e.left, e)
-		i.config.Changed(e.left)
+func (e *entry) isStopping() bool { return e.stoppingIn != Key{} }
+
+// setStopping notes the scope that an entry has left though it is still mounted, or with the zero Key that there is none.
+func (i *Inventory) setStopping(e *entry, key Key) {
+	if e.isStopping() {
+		i.config.Changed(e.stoppingIn)
 	}
-	e.left = key
-	if key != (Key{}) {
-		i.byLeft.add(key, e)
-	}
+	e.stoppingIn = key
 }
 
 // Stopping returns the Serials of a scope's mounts whose pods have ended, and which kubelet has yet to unmount.
 func (i *Inventory) Stopping(key Key) (serials []uint64) {
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	for e := range i.byLeft[key] {
-		serials = append(serials, e.Serial)
+	for _, e := range i.entries {
+		if e.isStopping() && e.stoppingIn == key {
+			serials = append(serials, e.Serial)
+		}
 	}
 	slices.Sort(serials)
 	return serials
