@@ -8,6 +8,7 @@ import (
 	"unicode"
 
 	"go.yaml.in/yaml/v3"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 )
@@ -19,7 +20,7 @@ import (
 type decoder struct {
 	file   string
 	faults []error
-	// values and size count what was read, with aliases expanded.
+	// values and size count what was read, with aliases expanded, since a small file can expand to gigabytes.
 	values, size int
 }
 
@@ -27,7 +28,11 @@ func (d *decoder) faultf(at *yaml.Node, format string, args ...any) {
 	d.faults = append(d.faults, fmt.Errorf("%s: line %d: %w", d.file, at.Line, fmt.Errorf(format, args...)))
 }
 
-func (d *decoder) count(size int) { d.values, d.size = d.values+1, d.size+size }
+// count adds one value of that size to what was read.
+func (d *decoder) count(size int) {
+	d.values++
+	d.size += size
+}
 
 func (d *decoder) overLimit() bool { return d.values > maxValues || d.size > maxFileSize }
 
@@ -39,12 +44,14 @@ func fieldsOf(value reflect.Value) (keys []string, fields map[string]reflect.Val
 	fields = map[string]reflect.Value{}
 	for _, field := range reflect.VisibleFields(value.Type()) {
 		if key, _, _ := strings.Cut(field.Tag.Get("json"), ","); key != "" {
-			keys, fields[key] = append(keys, key), value.FieldByIndex(field.Index)
+			keys = append(keys, key)
+			fields[key] = value.FieldByIndex(field.Index)
 		}
 	}
 	return keys, fields
 }
 
+// decode reads a node into dst. key picks the parser for a single value or the items of a list; see parseValue.
 func (d *decoder) decode(node *yaml.Node, path, key string, dst reflect.Value) {
 	if dst.Kind() == reflect.Pointer {
 		dst.Set(reflect.New(dst.Type().Elem()))
@@ -95,17 +102,24 @@ func (d *decoder) decodeStruct(mapping *yaml.Node, prefix string, dst reflect.Va
 		}
 		faults := len(d.faults)
 		d.decode(value, prefix+key.Value, key.Value, field)
-		// An empty condition could mean every volume or none.
-		if dst.Type() == reflect.TypeFor[Match]() && len(d.faults) == faults && showNested(field) == "" {
+		// Under match, an empty condition such as "drivers: []" could mean every volume or none.
+		isEmptyCondition := dst.Type() == reflect.TypeFor[Match]() && showNested(field) == ""
+		if isEmptyCondition && len(d.faults) == faults {
 			d.faultf(key, "%s%s is empty; name at least one, or remove the key", prefix, key.Value)
 		}
 	})
-	if part, ok := dst.Addr().Interface().(interface{ complete() error }); ok && len(d.faults) == faultsBefore {
+	if len(d.faults) > faultsBefore {
+		return
+	}
+	if part, ok := dst.Addr().Interface().(completer); ok {
 		if err := part.complete(); err != nil {
 			d.faultf(mapping, "%s%w", prefix, err)
 		}
 	}
 }
+
+// completer is a struct that is checked as a whole, once its fields have been read without a fault.
+type completer interface{ complete() error }
 
 // eachPair visits each key of a mapping once.
 func (d *decoder) eachPair(mapping *yaml.Node, prefix string, visit func(key, value *yaml.Node)) {
@@ -140,25 +154,39 @@ func (d *decoder) decodeLabels(mapping *yaml.Node, path string) map[string]strin
 	return labels
 }
 
-// decodeEntries reads overrides or matchExpressions.
+// decodeEntries reads a list of structs: overrides or matchExpressions.
 func (d *decoder) decodeEntries(list *yaml.Node, path, key string, dst reflect.Value) {
 	switch {
 	case key == "overrides" && isNull(list):
+		return
 	case list.Kind != yaml.SequenceNode:
 		d.faultf(list, `%s takes a list; begin each entry with "- "`, path)
+		return
 	case key == "overrides" && len(list.Content) > maxOverrides:
 		d.faultf(list, "%s is over the limit of %d entries", path, maxOverrides)
-	default:
-		for i, node := range list.Content {
-			if d.count(0); d.overLimit() {
-				return
-			}
-			entry, faults := reflect.New(dst.Type().Elem()).Elem(), len(d.faults)
-			d.decodeStruct(resolve(node), fmt.Sprintf("%s[%d]: ", path, i), entry)
-			dst.Set(reflect.Append(dst, entry))
-			if err := checkEntry(entry.Interface(), i == len(list.Content)-1); err != nil && len(d.faults) == faults {
-				d.faultf(node, "%s[%d]: %w", path, i, err)
-			}
+		return
+	}
+	for i, node := range list.Content {
+		d.count(0)
+		if d.overLimit() {
+			return
+		}
+		faults := len(d.faults)
+		entry := reflect.New(dst.Type().Elem()).Elem()
+		d.decodeStruct(resolve(node), fmt.Sprintf("%s[%d]: ", path, i), entry)
+		dst.Set(reflect.Append(dst, entry))
+		if len(d.faults) > faults {
+			continue
+		}
+		var err error
+		switch entry := entry.Interface().(type) {
+		case Override:
+			err = checkOverride(entry, i == len(list.Content)-1)
+		case metav1.LabelSelectorRequirement:
+			err = checkExpression(entry)
+		}
+		if err != nil {
+			d.faultf(node, "%s[%d]: %w", path, i, err)
 		}
 	}
 }
@@ -177,30 +205,20 @@ func (d *decoder) replaceNames(list *yaml.Node, path, key string, dst *[]string)
 
 // decodeNames adds a list's items to dst. One item needs no brackets.
 func (d *decoder) decodeNames(list *yaml.Node, path, key string, dst *[]string) {
+	inList := list.Kind == yaml.SequenceNode
 	items := []*yaml.Node{list}
-	if list.Kind == yaml.SequenceNode {
+	if inList {
 		items = list.Content
 	}
 	for _, item := range items {
-		if item = resolve(item); item != list {
+		item = resolve(item)
+		if item != list { // The list itself has been counted with its key.
 			d.count(len(item.Value))
 		}
-		var names []string
-		switch {
-		case d.overLimit():
+		if d.overLimit() {
 			return
-		case isNull(item):
-		case item.Kind != yaml.ScalarNode:
-			d.faultf(item, "%s takes a list of names; quote one that has a colon or begins with a bracket", path)
-		case key != "exclude" && key != "values": // These names hold no comma or space, so "a, b" can only be two.
-			names = strings.FieldsFunc(item.Value, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
-			d.values += max(0, len(names)-1)
-		case item == list && strings.ContainsAny(item.Value, ", \n"):
-			d.faultf(item, "%s: %s could be one name or several; write a list, such as [a, b]", path, text.Quote(item.Value))
-		default:
-			names = []string{item.Value}
 		}
-		for _, written := range names {
+		for _, written := range d.splitNames(item, path, key, inList) {
 			if d.overLimit() {
 				return
 			}
@@ -211,6 +229,28 @@ func (d *decoder) decodeNames(list *yaml.Node, path, key string, dst *[]string) 
 	}
 }
 
+// splitNames returns the names in one item. A namespace or a driver has no comma or space in its name,
+// so "a, b" is two of them. A file name may have either, and a label's value may be empty, so those are never split.
+func (d *decoder) splitNames(item *yaml.Node, path, key string, inList bool) []string {
+	switch {
+	case isNull(item):
+		return nil
+	case item.Kind != yaml.ScalarNode:
+		d.faultf(item, "%s takes a list of names; quote one that has a colon or begins with a bracket", path)
+		return nil
+	case key != "exclude" && key != "values":
+		names := strings.FieldsFunc(item.Value, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+		d.values += max(0, len(names)-1)
+		return names
+	case !inList && strings.ContainsAny(item.Value, ", \n"):
+		d.faultf(item, "%s: %s could be one name or several; write a list, such as [a, b]", path, text.Quote(item.Value))
+		return nil
+	default:
+		return []string{item.Value}
+	}
+}
+
+// resolve follows a YAML alias.
 func resolve(node *yaml.Node) *yaml.Node {
 	if node.Kind == yaml.AliasNode {
 		return node.Alias

@@ -58,18 +58,23 @@ func Read(name string, r io.Reader) (Settings, error) {
 }
 
 func parse(name string, source []byte) (Settings, error) {
-	settings, d, stream := Default(), decoder{file: name}, yaml.NewDecoder(bytes.NewReader(source))
-	for seen := false; ; {
+	settings := Default()
+	d := decoder{file: name}
+	stream := yaml.NewDecoder(bytes.NewReader(source))
+	seenDocument := false
+	for {
 		var document yaml.Node
-		if err := stream.Decode(&document); errors.Is(err, io.EOF) {
+		err := stream.Decode(&document)
+		if errors.Is(err, io.EOF) {
 			break
-		} else if err != nil {
+		}
+		if err != nil {
 			return Settings{}, syntaxError(name, source, err)
 		}
 		switch top := document.Content[0]; {
 		case isNull(top):
 			continue
-		case seen:
+		case seenDocument:
 			d.faultf(top, "a second document begins here; put all settings in one")
 		case top.Kind != yaml.MappingNode:
 			d.faultf(top, `expected lines like "mode: Audit", with a colon and a space after the key`)
@@ -78,7 +83,7 @@ func parse(name string, source []byte) (Settings, error) {
 		default:
 			d.decodeStruct(top, "", reflect.ValueOf(&settings).Elem())
 		}
-		seen = true
+		seenDocument = true
 	}
 	if d.overLimit() {
 		return Settings{}, fmt.Errorf("%s: over the limit of %d values or 1 MiB, with its aliases expanded", name, maxValues)
@@ -101,9 +106,10 @@ func isManifest(mapping *yaml.Node) bool {
 	return false
 }
 
-// syntaxError explains the common slips, for which YAML's own words help nobody.
+// syntaxError explains the common mistakes, for which the YAML library's message is of no help. Each is
+// known by two regular expressions: one for a line of the file, and one for that message.
 func syntaxError(name string, source []byte, err error) error {
-	slips := []struct{ line, yamlSays, advice string }{
+	mistakes := []struct{ line, yamlSays, advice string }{
 		{`\x00`, "", "not a text file, or UTF-16 without a byte order mark; save it as UTF-8"},
 		{`^[^#"']*(^|[\s\[,])\*`, "alphabetic|anchor", "a value that begins with * needs quotes"},
 		{`^ *\t`, "character that", "indent with spaces, not tabs"},
@@ -111,10 +117,11 @@ func syntaxError(name string, source []byte, err error) error {
 		{`^\s*/[/*]`, "", "a comment begins with #"},
 		{`^[^#"']*\x{a0}`, "", "type a plain space in place of the no-break space"},
 	}
-	for _, slip := range slips {
-		i := slices.IndexFunc(strings.Split(string(source), "\n"), regexp.MustCompile(slip.line).MatchString)
-		if i >= 0 && regexp.MustCompile(slip.yamlSays).MatchString(err.Error()) {
-			return fmt.Errorf("%s: line %d: not valid YAML: %s", name, i+1, slip.advice)
+	lines := strings.Split(string(source), "\n")
+	for _, mistake := range mistakes {
+		i := slices.IndexFunc(lines, regexp.MustCompile(mistake.line).MatchString)
+		if i >= 0 && regexp.MustCompile(mistake.yamlSays).MatchString(err.Error()) {
+			return fmt.Errorf("%s: line %d: not valid YAML: %s", name, i+1, mistake.advice)
 		}
 	}
 	return fmt.Errorf("%s: not valid YAML: %w", name, err)

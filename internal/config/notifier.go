@@ -35,14 +35,16 @@ func (n *notifier) renew() {
 	n.failing = err != nil
 }
 
-func (n *notifier) open() (err error) {
-	if n.watcher, err = fsnotify.NewWatcher(); err != nil {
+func (n *notifier) open() error {
+	watcher, err := fsnotify.NewWatcher()
+	if err != nil {
 		return fmt.Errorf("starting a watcher: %w", err)
 	}
-	if err := n.watcher.Add(filepath.Dir(n.path)); err != nil {
-		n.close()
+	if err := watcher.Add(filepath.Dir(n.path)); err != nil {
+		_ = watcher.Close()
 		return fmt.Errorf("watching its directory: %w", err)
 	}
+	n.watcher = watcher
 	return nil
 }
 

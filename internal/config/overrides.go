@@ -68,25 +68,26 @@ func (s Settings) SelectsNamespaces() bool {
 	return slices.ContainsFunc(s.Overrides, func(o Override) bool { return o.Match.NamespaceSelector != nil })
 }
 
-// checkEntry finds what a slip of a dash does to an entry of overrides or matchExpressions.
-// An override that loses its match or its values would still decide for many volumes.
-func checkEntry(entry any, last bool) error {
-	switch entry := entry.(type) {
-	case Override:
-		if reflect.DeepEqual(entry, Override{Match: entry.Match}) {
-			return errors.New("it sets nothing; to exempt volumes from later entries, give it a mode")
-		}
-		if reflect.ValueOf(entry.Match).IsZero() && !last {
-			return errors.New("it has no match, so it applies to every volume and hides the entries after it; move it to the end")
-		}
-	case metav1.LabelSelectorRequirement:
-		if entry.Key == "" || entry.Operator == "" {
-			return errors.New("an expression needs a key and an operator")
-		}
-		needsValues := entry.Operator == metav1.LabelSelectorOpIn || entry.Operator == metav1.LabelSelectorOpNotIn
-		if needsValues != (len(entry.Values) > 0) {
-			return errors.New("operators In and NotIn need values; Exists and DoesNotExist take none")
-		}
+// checkOverride finds what a stray dash does, which splits one entry into a
+// match without values, and values that would then apply to every volume.
+func checkOverride(override Override, isLast bool) error {
+	if reflect.DeepEqual(override, Override{Match: override.Match}) {
+		return errors.New("it sets nothing; to exempt volumes from later entries, give it a mode")
+	}
+	if reflect.ValueOf(override.Match).IsZero() && !isLast {
+		return errors.New("it has no match, so it applies to every volume and hides the entries after it; move it to the end")
+	}
+	return nil
+}
+
+// checkExpression checks an entry of matchExpressions.
+func checkExpression(expression metav1.LabelSelectorRequirement) error {
+	if expression.Key == "" || expression.Operator == "" {
+		return errors.New("an expression needs a key and an operator")
+	}
+	needsValues := expression.Operator == metav1.LabelSelectorOpIn || expression.Operator == metav1.LabelSelectorOpNotIn
+	if needsValues != (len(expression.Values) > 0) {
+		return errors.New("operators In and NotIn need values; Exists and DoesNotExist take none")
 	}
 	return nil
 }

@@ -50,20 +50,24 @@ func (s Settings) LogValue() slog.Value {
 // showNested spells a value as YAML on one line. It is empty for one that is nil, or holds nothing.
 func showNested(value reflect.Value) string {
 	value = reflect.Indirect(value)
+	if !value.IsValid() {
+		return ""
+	}
 	var pairs []string
 	switch keys, fields := fieldsOf(value); {
-	case !value.IsValid():
 	case keys != nil:
 		for _, key := range keys {
 			if shown := showNested(fields[key]); shown != "" {
 				pairs = append(pairs, key+": "+shown)
 			}
 		}
+		return enclose("{", pairs, "}")
 	case value.Kind() == reflect.Map:
 		labels := value.Interface().(map[string]string)
 		for _, key := range slices.Sorted(maps.Keys(labels)) {
 			pairs = append(pairs, fmt.Sprintf("%q: %q", key, labels[key]))
 		}
+		return enclose("{", pairs, "}")
 	case value.Kind() == reflect.Slice:
 		return enclose("[", showItems(value), "]")
 	case value.Type() == reflect.TypeFor[string]():
@@ -71,7 +75,6 @@ func showNested(value reflect.Value) string {
 	default:
 		return fmt.Sprint(value.Interface())
 	}
-	return enclose("{", pairs, "}")
 }
 
 func showItems(list reflect.Value) (items []string) {

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"math"
 	"reflect"
 	"slices"
 	"strings"
@@ -8,17 +9,17 @@ import (
 	"github.com/agnivade/levenshtein"
 )
 
-// suggest names the candidate that word is a slip for, if there is one.
+// suggest ends an error with the candidate that word most resembles, if it resembles any.
 func suggest(word string, candidates []string) string {
 	word = strings.ToLower(word)
-	best, least := "", 0
+	best, least := "", math.MaxInt
 	for _, candidate := range candidates {
 		lower := strings.ToLower(candidate)
-		d := levenshtein.ComputeDistance(word, lower)
-		near := d <= max(2, len(lower)/3) && d < len(word) ||
-			len(word) >= 4 && (strings.Contains(lower, word) || strings.Contains(word, lower))
-		if near && (best == "" || d < least) {
-			best, least = candidate, d
+		distance := levenshtein.ComputeDistance(word, lower)
+		isTypo := distance <= max(2, len(lower)/3) && distance < len(word)
+		isPart := len(word) >= 4 && (strings.Contains(lower, word) || strings.Contains(word, lower))
+		if (isTypo || isPart) && distance < least {
+			best, least = candidate, distance
 		}
 	}
 	if best == "" {

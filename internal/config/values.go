@@ -21,8 +21,8 @@ import (
 )
 
 const (
-	maxWorkers = 1024
-	maxPace    = 1_000_000_000
+	maxWorkers   = 1024
+	maxEntryRate = 1_000_000_000
 )
 
 // parseValue reads a key's value, or one item of its list, as the type of the key's field.
@@ -50,7 +50,7 @@ func parseValue(key, value string) (any, error) {
 	case "workers":
 		return parseCount(value, maxWorkers)
 	case "maxEntriesPerSecond":
-		return parseCount(value, maxPace)
+		return parseCount(value, maxEntryRate)
 	case "gateMaxHold":
 		return parseDuration(value)
 	case "rescanInterval":
@@ -86,6 +86,7 @@ func refuse(complaints []string, expected string) error {
 	return nil
 }
 
+// choose returns the choice that prints as value, in any letter case.
 func choose[T any](value string, choices ...T) (none T, err error) {
 	names := make([]string, len(choices))
 	for i, choice := range choices {
@@ -130,7 +131,8 @@ func parseDuration(value string) (time.Duration, error) {
 func parseInterval(value string) (time.Duration, error) {
 	const minInterval = time.Second // Each rescan reads the whole volume.
 	d, err := parseDuration(value)
-	if err != nil || d != 0 && d < minInterval {
+	tooShort := d != 0 && d < minInterval
+	if err != nil || tooShort {
 		return 0, fmt.Errorf("is not 0, for never, or a length of time from %s, such as 90m or 168h (there is no unit for days)", minInterval)
 	}
 	return d, nil
@@ -141,20 +143,28 @@ func parseSize(value string) (int64, error) {
 	// is never what someone means by a size.
 	spelled := strings.TrimSuffix(strings.ToUpper(strings.ReplaceAll(value, " ", "")), "B")
 	spelled = strings.NewReplacer("KI", "Ki", "K", "k", "I", "i").Replace(spelled)
-	// A Quantity is exact, and would work out all the digits that an exponent asks for.
-	if !regexp.MustCompile(`E[+-]?0*[1-9]\d\d`).MatchString(spelled) {
-		if size, err := resource.ParseQuantity(spelled); err == nil && (size.IsZero() || size.CmpInt64(1<<10) >= 0 && size.CmpInt64(1<<40) <= 0) {
-			return size.Value(), nil
-		}
+	errNoSize := errors.New("is not a size from 1Ki to 1Ti, such as 256Mi, or 0 for no journals")
+	// A Quantity is exact, so for 1E999999999 it would work out all the digits.
+	if hugeExponent := regexp.MustCompile(`E[+-]?0*[1-9]\d\d`); hugeExponent.MatchString(spelled) {
+		return 0, errNoSize
 	}
-	return 0, errors.New("is not a size from 1Ki to 1Ti, such as 256Mi, or 0 for no journals")
+	size, err := resource.ParseQuantity(spelled)
+	if err != nil {
+		return 0, errNoSize
+	}
+	inRange := size.CmpInt64(1<<10) >= 0 && size.CmpInt64(1<<40) <= 0
+	if !inRange && !size.IsZero() {
+		return 0, errNoSize
+	}
+	return size.Value(), nil
 }
 
 // ParseExclude reads names or globs that are separated by commas. Its error finishes a sentence that begins with the value.
 func ParseExclude(value string) ([]string, error) {
 	var patterns []string
 	for pattern := range strings.SplitSeq(value, ",") {
-		if pattern = strings.TrimSpace(pattern); pattern == "" || slices.Contains(patterns, pattern) {
+		pattern = strings.TrimSpace(pattern)
+		if pattern == "" || slices.Contains(patterns, pattern) {
 			continue
 		}
 		if err := checkPattern(pattern); err != nil {

@@ -15,12 +15,12 @@ type Reload struct {
 	Err      error
 }
 
-// timing is how patient a watch is.
+// timing holds the delays of a watch, which tests shorten.
 type timing struct {
 	// settle is how long a new content must stand before it counts, since an editor
 	// empties the file before it writes. Kubelet swaps a ConfigMap atomically.
 	settle time.Duration
-	// poll finds the changes that no notification reported.
+	// poll is how often the file is read anyway, for the changes that no notification reports.
 	poll time.Duration
 }
 
@@ -64,7 +64,7 @@ func (r Reload) equal(other Reload) bool {
 	return fmt.Sprint(r.Err) == fmt.Sprint(other.Err) && r.Settings.Equal(other.Settings)
 }
 
-// debouncer turns readings of the file into reloads.
+// debouncer reports a reading of the file once it has stayed the same for the settle time.
 type debouncer struct {
 	timing
 	reported, latest Reload

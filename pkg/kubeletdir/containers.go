@@ -28,20 +28,30 @@ func NewContainerWatcher(began func(podUID string)) (*ContainerWatcher, error) {
 	if err != nil {
 		return nil, fmt.Errorf("starting inotify (see fs.inotify.max_user_instances): %w", err)
 	}
-	go func() {
-		for open := true; open; {
-			var event fsnotify.Event
-			select {
-			case event, open = <-inotify.Events:
-			case _, open = <-inotify.Errors:
+	w := &ContainerWatcher{inotify}
+	go w.run(began)
+	return w, nil
+}
+
+// run handles inotify's events until Close.
+func (w *ContainerWatcher) run(began func(podUID string)) {
+	for {
+		select {
+		case event, open := <-w.inotify.Events:
+			if !open {
+				return
 			}
-			if podDir := filepath.Dir(event.Name); filepath.Base(event.Name) == containersDir {
+			if filepath.Base(event.Name) == containersDir {
+				podDir := filepath.Dir(event.Name)
 				began(filepath.Base(podDir))
-				_ = inotify.Remove(podDir) // It fails only for a watch that is gone already.
+				_ = w.inotify.Remove(podDir) // It fails only for a watch that is gone already.
+			}
+		case _, open := <-w.inotify.Errors: // fsnotify blocks until an error, such as an overflow, is received.
+			if !open {
+				return
 			}
 		}
-	}()
-	return &ContainerWatcher{inotify}, nil
+	}
 }
 
 // Await watches a pod's directory until its containers begin, or it is removed.
@@ -53,10 +63,11 @@ func (w *ContainerWatcher) Await(podDir string) (began bool, err error) {
 	if err := w.inotify.Add(podDir); err != nil {
 		return false, fmt.Errorf("watching %s: %w", podDir, err)
 	}
-	if began = HasContainers(podDir); began {
+	if HasContainers(podDir) { // They began before the watch was added.
 		_ = w.inotify.Remove(podDir)
+		return true, nil
 	}
-	return began, nil
+	return false, nil
 }
 
 // Close ends all watches.

@@ -35,27 +35,32 @@ type Place struct {
 // parse reads a clean path that is relative to the pods directory.
 func parse(path string) (Place, bool) {
 	// Scan calls this for every mount of every pod, so it allocates nothing.
-	var buffer [5]string
-	part := buffer[:0]
+	var names [5]string
+	depth := 0
 	for name := range strings.SplitSeq(path, "/") {
-		if len(part) == len(buffer) || name == "" || name == "." || name == ".." {
+		if depth == len(names) || !isFileName(name) {
 			return Place{}, false
 		}
-		part = append(part, name)
+		names[depth] = name
+		depth++
 	}
+	podUID, dir := names[0], names[1]
 	switch {
-	case len(part) == 5 && part[1] == "volumes" && part[2] == "kubernetes.io~csi" && part[4] == "mount":
-		return Place{Kind: CSI, PodUID: part[0], Volume: part[3]}, true
-	case len(part) == 4 && part[1] == "volumes" && part[2] == "kubernetes.io~nfs":
-		return Place{Kind: NFS, PodUID: part[0], Volume: part[3]}, true
-	case len(part) == 5 && part[1] == "volume-subpaths":
-		index, err := strconv.Atoi(part[4])
-		if err == nil && index >= 0 && strconv.Itoa(index) == part[4] {
-			return Place{Kind: SubPath, PodUID: part[0], Volume: part[2], Container: part[3], Index: index}, true
+	case dir == "volumes" && names[2] == "kubernetes.io~csi" && names[4] == "mount":
+		return Place{Kind: CSI, PodUID: podUID, Volume: names[3]}, true
+	case dir == "volumes" && names[2] == "kubernetes.io~nfs" && depth == 4:
+		return Place{Kind: NFS, PodUID: podUID, Volume: names[3]}, true
+	case dir == "volume-subpaths":
+		// Kubelet writes the index with no sign or leading zero.
+		index, err := strconv.Atoi(names[4])
+		if err == nil && index >= 0 && strconv.Itoa(index) == names[4] {
+			return Place{Kind: SubPath, PodUID: podUID, Volume: names[2], Container: names[3], Index: index}, true
 		}
 	}
 	return Place{}, false
 }
+
+func isFileName(name string) bool { return name != "" && name != "." && name != ".." }
 
 // ParseHostPath reads a path of the given pod as the container runtime has it,
 // under a pods directory whose place on the host need not be known.

@@ -39,17 +39,22 @@ func Scan(podsDir string, table mounts.Table) map[Place]Mount {
 	var subPaths []Mount
 	prefix := strings.TrimSuffix(podsDir, "/") + "/"
 	for point, mount := range table.Mounts {
-		relative, below := strings.CutPrefix(point, prefix)
-		if !below || strings.HasSuffix(mount.Root, "//deleted") {
+		relative, inPodsDir := strings.CutPrefix(point, prefix)
+		// The kernel marks the root of a bind mount whose directory has been removed.
+		if !inPodsDir || strings.HasSuffix(mount.Root, "//deleted") {
 			continue
 		}
-		switch place, ok := parse(relative); {
-		case ok && place.Kind == SubPath:
+		place, ok := parse(relative)
+		if !ok {
+			continue
+		}
+		if place.Kind == SubPath {
 			subPaths = append(subPaths, Mount{Place: place, Mount: mount})
-		case ok:
+		} else {
 			found[place] = Mount{Place: place, Mount: mount, Whole: mount, Plugin: place.Kind}
 		}
 	}
+	// A subPath's own path does not name its plugin. It counts only if its whole volume is mounted.
 	for _, sub := range subPaths {
 		for _, plugin := range []Kind{NFS, CSI} {
 			if whole, ok := found[Place{Kind: plugin, PodUID: sub.PodUID, Volume: sub.Volume}]; ok {
@@ -65,10 +70,11 @@ func Scan(podsDir string, table mounts.Table) map[Place]Mount {
 // variables and symlinks resolved as kubelet resolved them. It is empty for the
 // volume's root, to which a subPath can lead too.
 func (m Mount) Within() string {
-	if m.Device == m.Whole.Device && m.Root == m.Whole.Root && m.Source == m.Whole.Source {
+	sameFileSystem := m.Device == m.Whole.Device
+	if sameFileSystem && m.Root == m.Whole.Root && m.Source == m.Whole.Source {
 		return ""
 	}
-	if path, ok := below(m.Root, m.Whole.Root); ok && m.Device == m.Whole.Device {
+	if path, ok := below(m.Root, m.Whole.Root); ok && sameFileSystem {
 		return path
 	}
 	// NFS shows every root as "/", and puts the path in the source instead.
@@ -78,6 +84,7 @@ func (m Mount) Within() string {
 	return "(" + m.Source + ")" + m.Root // Another file system, mounted inside the volume.
 }
 
+// below returns path relative to dir, if it is inside dir and not dir itself.
 func below(path, dir string) (string, bool) {
 	rest, ok := strings.CutPrefix(path, strings.TrimSuffix(dir, "/")+"/")
 	return rest, ok && rest != ""

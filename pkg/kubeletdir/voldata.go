@@ -29,7 +29,7 @@ type VolumeData struct {
 func (m Mount) DataDir() string { return filepath.Dir(m.Whole.Point) }
 
 // ReadVolumeData reads the record in a mount's DataDir. Kubelet rewrites it in
-// place, so an error may pass: watch the directory and read again.
+// place, so after an error, read it again.
 func ReadVolumeData(dir string) (VolumeData, error) {
 	path := filepath.Join(dir, volumeDataFile)
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOFOLLOW, 0)

@@ -20,7 +20,7 @@ type Reader struct {
 
 // Read returns the current mount table.
 func (r *Reader) Read() (Table, error) {
-	// The change that tears a read is signalled too, so even a last torn read is soon replaced.
+	// Even if the last try misses mounts, Watch reports the change that overlapped it, and the caller reads again.
 	const maxTries = 3
 	for try := 1; ; try++ {
 		overlapped, err := r.readText()
@@ -62,7 +62,7 @@ func readsCanTear(release string) bool {
 	if _, err := fmt.Sscanf(release, "%d.%d", &major, &minor); err != nil {
 		return true
 	}
-	return major < 5 || major == 5 && minor < 8
+	return major < 5 || (major == 5 && minor < 8)
 }
 
 func kernelRelease() string {

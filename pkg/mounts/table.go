@@ -4,7 +4,7 @@
 // It never touches a mounted file system, so a hung server cannot block it.
 package mounts
 
-import "strings"
+import "path/filepath"
 
 // Mount is one line of the mount table.
 type Mount struct {
@@ -35,6 +35,6 @@ func (t Table) Holding(path string) (Mount, bool) {
 		if mount, ok := t.Mounts[path]; ok || path == "/" {
 			return mount, ok
 		}
-		path = path[:max(1, strings.LastIndexByte(path, '/'))]
+		path = filepath.Dir(path)
 	}
 }

@@ -19,6 +19,7 @@ func Watch(ctx context.Context, changed func()) error {
 	}
 	defer func() { _ = unix.Close(table) }()
 
+	// Closing this pipe interrupts the poll when ctx ends.
 	var stop [2]int
 	if err := unix.Pipe2(stop[:], unix.O_CLOEXEC); err != nil {
 		return fmt.Errorf("watching %s: %w", tablePath, err)
