@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"time"
@@ -9,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/audit"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cli"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/config"
 )
@@ -18,7 +18,7 @@ type auditFlags struct {
 	kubeconfig audit.Kubeconfig
 	configFile string
 	timeout    time.Duration
-	output     *outputFormat
+	output     *cli.Format
 }
 
 func newAuditCommand() *cobra.Command {
@@ -59,8 +59,8 @@ by the defaults. Findings do not change the exit status.`,
 	flags.DurationVar(&f.timeout, "request-timeout", time.Minute, "how long to wait for one request")
 	f.output = addOutputFlag(cmd)
 	cmd.MarkFlagsMutuallyExclusive("namespace", "all-namespaces")
-	completeFlag(cmd, "namespace")
-	_ = cmd.RegisterFlagCompletionFunc("context", func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
+	cli.CompleteFlag(cmd, "namespace")
+	cli.CompleteFlagFunc(cmd, "context", func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
 		return slices.Sorted(maps.Keys(f.kubeconfig.Contexts())), cobra.ShellCompDirectiveNoFileComp
 	})
 	return cmd
@@ -68,7 +68,7 @@ by the defaults. Findings do not change the exit status.`,
 
 func (f *auditFlags) run(cmd *cobra.Command) (err error) {
 	if f.PageSize < 0 || f.timeout < 0 {
-		return usagef("--chunk-size and --request-timeout cannot be negative")
+		return cli.Usagef("--chunk-size and --request-timeout cannot be negative")
 	}
 	f.Settings = config.Default()
 	if f.configFile != "" {
@@ -90,9 +90,5 @@ func (f *auditFlags) run(cmd *cobra.Command) (err error) {
 	if err != nil {
 		return err
 	}
-	if *f.output == outputJSON {
-		return writeJSON(cmd.OutOrStdout(), report)
-	}
-	_, err = fmt.Fprint(cmd.OutOrStdout(), report)
-	return err
+	return writeResult(cmd.OutOrStdout(), *f.output, report)
 }

@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cli"
 )
 
 func TestConfigPrintsTheSettingsOrTheFault(t *testing.T) {
@@ -26,3 +28,9 @@ func TestConfigPrintsTheSettingsOrTheFault(t *testing.T) {
 		}
 	}
 }
+
+const (
+	exitDone      = cli.ExitDone
+	exitFailed    = cli.ExitFailed
+	exitWrongCall = cli.ExitWrongCall
+)

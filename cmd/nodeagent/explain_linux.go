@@ -27,7 +27,7 @@ The exit status is 0 whether the access is allowed or denied.`,
 	}
 	var access explain.Access
 	cmd.Flags().Var(&access, "access", "check only this (default both)")
-	completeFlag(cmd, "access", string(explain.Read), string(explain.Write))
+	cli.CompleteFlag(cmd, "access", string(explain.Read), string(explain.Write))
 	format := addOutputFlag(cmd)
 	onlyTrace := cmd.Flags().Bool("trace", false, "print only the facts, for the kubectl plugin")
 	survey := cmd.Flags().Bool("survey", false, "choose the path below PATH, for the kubectl plugin")
@@ -40,7 +40,7 @@ The exit status is 0 whether the access is allowed or denied.`,
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if args[0] == "" {
-			return usagef("PATH is empty")
+			return cli.Usagef("PATH is empty")
 		}
 		if *failUnderSELinux {
 			if context := explain.OwnContext(); context != "" {
@@ -61,12 +61,7 @@ The exit status is 0 whether the access is allowed or denied.`,
 			return writeJSON(cmd.OutOrStdout(), trace)
 		}
 		question := explain.Question{Trace: trace, Who: "This process", Subject: trace.Observer, Access: access}
-		explanation := explain.Explain(question, trace.AgentOnDisk)
-		if *format == outputJSON {
-			return writeJSON(cmd.OutOrStdout(), explanation)
-		}
-		_, err = fmt.Fprint(cmd.OutOrStdout(), explanation)
-		return err
+		return writeResult(cmd.OutOrStdout(), *format, explain.Explain(question, trace.AgentOnDisk))
 	}
 	return cmd
 }

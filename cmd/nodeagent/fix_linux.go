@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cli"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
@@ -81,19 +82,19 @@ Ctrl-C stops it cleanly, and the same command then finishes the work.`,
 	flags.StringArrayVar(&call.target.ExcludeData, "exclude", nil, "leave entries of this `NAME` or glob, at any depth; may be repeated")
 	flags.StringVar(&call.journal, "journal", "", "record the changes in `FILE`, for undo; an existing journal is added to")
 	format := addOutputFlag(cmd)
-	completeFlag(cmd, "rule", "safe", "kubelet")
+	cli.CompleteFlag(cmd, "rule", "safe", "kubelet")
 	for _, flag := range []string{"group", "owner", "member-group", "workers", "exclude"} {
-		completeFlag(cmd, flag)
+		cli.CompleteFlag(cmd, flag)
 	}
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		call.path = args[0]
 		if flags.Changed("journal") && call.journal == "" {
-			return usagef("--journal needs a file name")
+			return cli.Usagef("--journal needs a file name")
 		}
 		call.target.KeepGroup = !flags.Changed("group")
 		if err := call.parse(given, flags.Changed("owner")); err != nil {
-			return usagef("%w", err)
+			return cli.Usagef("%w", err)
 		}
 		return call.run(cmd, *format)
 	}

@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/control"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/faultfs"
 )
@@ -32,11 +33,11 @@ func TestFixDryRunListsAndChangesNothing(t *testing.T) {
 
 	var got struct {
 		fixSummary
-		Changes []changeJSON `json:"changes"`
+		Changes []control.Change `json:"changes"`
 	}
 	out = wantStatus(t, exitDone, "fix", root, "--group", "100", "--dry-run", "-o", "json")
 	noError(t, json.Unmarshal([]byte(out.stdout), &got))
-	top := changeJSON{Path: ".", Before: attrsJSON{0, 0, "0755"}, After: attrsJSON{0, 100, "2775"}}
+	top := control.Change{Path: ".", Before: control.Attrs{Mode: "0755"}, After: control.Attrs{GID: 100, Mode: "2775"}}
 	if len(got.Changes) != 4 || got.Changes[0] != top || got.Changed != 4 || got.LeftBy[perms.CausePrivate] != 1 || got.Outcome != fixDone {
 		t.Errorf("got %s", out.stdout)
 	}

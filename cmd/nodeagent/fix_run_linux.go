@@ -11,29 +11,31 @@ import (
 	"github.com/moby/sys/mountinfo"
 	"github.com/spf13/cobra"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cli"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/control"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/journal"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
-func (c *fixCall) run(cmd *cobra.Command, format outputFormat) error {
+func (c *fixCall) run(cmd *cobra.Command, format cli.Format) error {
 	ctx, began := cmd.Context(), time.Now()
-	view := newProgressView(cmd.ErrOrStderr())
-	out := newPrinter(cmd.OutOrStdout(), format, view, false)
+	view := cli.NewProgressLine(cmd.ErrOrStderr())
+	out := newPrinter(cmd.OutOrStdout(), format, view, control.NewChange)
 	options := perms.Options{Workers: c.workers, DryRun: c.dryRun, Progress: new(perms.Progress)}
 	if c.dryRun {
 		options.BeforeChange = func(batch []perms.Change) error { return out.list(batch...) }
 	}
 
-	stop := view.follow(fixVerb(c.dryRun), func() reading { return readProgress(options.Progress) })
+	stop := showProgress(view, fixVerb(c.dryRun), func() reading { return readProgress(options.Progress) })
 	result, err := await(ctx, func() (*perms.Result, error) { return c.fix(ctx, options) })
 	stop()
 	if _, wrongCall := errors.AsType[wrongPathError](err); wrongCall {
-		return usagef("%w", err)
+		return cli.Usagef("%w", err)
 	}
 
 	summary := c.summarize(result, options.Progress.Counts(), err, ctx.Err() != nil, time.Since(began))
-	if summary.began || format == outputJSON {
+	if summary.began || format == cli.JSON {
 		if err := out.end(summary); err != nil {
 			return err
 		}

@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/control"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
@@ -36,8 +37,8 @@ type fixSummary struct {
 	Error   string     `json:"error,omitempty"`
 	Seconds float64    `json:"seconds"`
 
-	Before *attrsJSON `json:"before,omitempty"`
-	After  *attrsJSON `json:"after,omitempty"`
+	Before *control.Attrs `json:"before,omitempty"`
+	After  *control.Attrs `json:"after,omitempty"`
 
 	Changed      int64 `json:"changed"`
 	AlreadyRight int64 `json:"alreadyRight"`
@@ -72,7 +73,7 @@ func (c *fixCall) summarize(result *perms.Result, counts perms.Counts, err error
 		}
 	}
 	if result != nil && result.Before.IsDir && result.After.IsDir {
-		s.Before, s.After = new(toAttrsJSON(result.Before.Attrs)), new(toAttrsJSON(result.After.Attrs))
+		s.Before, s.After = new(control.NewAttrs(result.Before.Attrs)), new(control.NewAttrs(result.After.Attrs))
 		s.top = result.Before.String()
 		if result.After.Attrs != result.Before.Attrs {
 			s.top += " -> " + result.After.String()

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cli"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/control"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/journal"
 )
@@ -21,11 +22,8 @@ type historyCall struct {
 	legacyFrom, legacyUntil time.Time
 }
 
-// historySummary follows the changes. The plugin compares Size with what the pass has written.
-type historySummary struct {
-	Size  int64  `json:"size"`
-	Error string `json:"error,omitempty"`
-}
+// historySummary follows the changes in JSON, and adds nothing to the text.
+type historySummary control.JournalSummary
 
 func (historySummary) String() string { return "" }
 
@@ -47,7 +45,7 @@ relative to the top of the pass's scope, which is ".". No agent needs to run.`,
 	flags.TimeVar(&call.legacyUntil, "legacy-until", time.Time{}, layouts, "leave out those written since this `time`")
 	format := addOutputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		out := newPrinter(cmd.OutOrStdout(), *format, newProgressView(cmd.ErrOrStderr()), false)
+		out := newPrinter(cmd.OutOrStdout(), *format, cli.NewProgressLine(cmd.ErrOrStderr()), control.NewChange)
 		size, err := call.list(cmd.Context(), args[0], filepath.Clean(args[1]), out)
 		summary := historySummary{Size: size}
 		if err != nil {

@@ -13,12 +13,6 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cli"
 )
 
-const (
-	exitDone      = cli.ExitDone
-	exitFailed    = cli.ExitFailed
-	exitWrongCall = cli.ExitWrongCall
-)
-
 // version is set by the linker, which can only set a package variable.
 var version string
 
@@ -55,5 +49,3 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 }
 
 func buildVersion() string { return cli.Version(version) }
-
-func usagef(format string, args ...any) error { return cli.Usagef(format, args...) }

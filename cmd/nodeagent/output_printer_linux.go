@@ -8,32 +8,19 @@ import (
 	"io"
 	"sync"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cli"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/control"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
-type attrsJSON struct {
-	UID  uint32 `json:"uid"`
-	GID  uint32 `json:"gid"`
-	Mode string `json:"mode"`
-}
-
-func toAttrsJSON(a perms.Attrs) attrsJSON { return attrsJSON{a.UID, a.GID, a.Mode.String()} }
-
-type changeJSON struct {
-	Path       string    `json:"path"`
-	Before     attrsJSON `json:"before"`
-	After      attrsJSON `json:"after"`
-	DefaultACL string    `json:"defaultACL,omitempty"`
-}
-
 // printer writes the changes of a dry run as they come, so that memory does
 // not grow with them, and then the summary.
 type printer struct {
-	format outputFormat
-	view   *progressView
-	// undoing says that the changes are being taken back.
-	undoing bool
+	format cli.Format
+	view   *cli.ProgressLine
+	// convert is control.NewChange or, for an undo, control.NewRestore.
+	convert func(perms.Change) control.Change
 
 	mu     sync.Mutex
 	out    *bufio.Writer
@@ -41,8 +28,8 @@ type printer struct {
 	ended  bool
 }
 
-func newPrinter(out io.Writer, format outputFormat, view *progressView, undoing bool) *printer {
-	return &printer{out: bufio.NewWriter(out), format: format, view: view, undoing: undoing}
+func newPrinter(out io.Writer, format cli.Format, view *cli.ProgressLine, convert func(perms.Change) control.Change) *printer {
+	return &printer{out: bufio.NewWriter(out), format: format, view: view, convert: convert}
 }
 
 func (p *printer) list(changes ...perms.Change) (err error) {
@@ -51,9 +38,9 @@ func (p *printer) list(changes ...perms.Change) (err error) {
 	if p.ended {
 		return nil
 	}
-	p.view.aside(func() {
+	p.view.ClearFor(func() {
 		for _, change := range changes {
-			p.listOne(change)
+			p.listOne(p.convert(change))
 			p.listed = true
 		}
 		err = p.flush()
@@ -62,33 +49,17 @@ func (p *printer) list(changes ...perms.Change) (err error) {
 }
 
 // listOne leaves errors in the buffered writer, for flush.
-func (p *printer) listOne(c perms.Change) {
-	if p.format == outputText {
-		note := ""
-		if verb := p.aclVerb(c); verb != "" {
-			note = " (default ACL " + verb + ")"
-		}
-		_, _ = fmt.Fprintf(p.out, "%s -> %s  %q%s\n", c.Before, c.After, c.Path, note)
+func (p *printer) listOne(c control.Change) {
+	if p.format == cli.Text {
+		_, _ = fmt.Fprintf(p.out, "%s -> %s  %q%s\n", c.Before, c.After, c.Path, c.ACLNote())
 		return
 	}
-	item := changeJSON{Path: c.Path, Before: toAttrsJSON(c.Before), After: toAttrsJSON(c.After), DefaultACL: p.aclVerb(c)}
 	lead := ","
 	if !p.listed {
 		lead = "{\n  \"changes\": ["
 	}
-	line, _ := json.Marshal(item) // Strings and numbers cannot fail.
+	line, _ := json.Marshal(c) // Strings and numbers cannot fail.
 	_, _ = fmt.Fprintf(p.out, "%s\n    %s", lead, text.PrintableJSON(line))
-}
-
-// aclVerb says what becomes of a default ACL, if anything.
-func (p *printer) aclVerb(c perms.Change) string {
-	switch {
-	case !c.AddedACL && c.RemovedACL == 0:
-		return ""
-	case c.AddedACL == p.undoing:
-		return "removed"
-	}
-	return "added"
 }
 
 func (p *printer) flush() error {
@@ -104,7 +75,7 @@ func (p *printer) end(summary fmt.Stringer) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.ended = true
-	if p.format == outputText {
+	if p.format == cli.Text {
 		if p.listed {
 			_ = p.out.WriteByte('\n')
 		}

@@ -2,13 +2,10 @@ package main
 
 import (
 	"fmt"
-	"io"
-	"os"
 	"sync"
 	"time"
 
-	"golang.org/x/term"
-
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cli"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
@@ -17,8 +14,6 @@ const (
 	plainLineEvery = 5 * time.Second
 	// stalledAfter is how long the storage may be silent before that is shown.
 	stalledAfter = 3 * time.Second
-
-	eraseLine = "\r\x1b[K"
 )
 
 // reading is the state of a pass or an undo at one moment.
@@ -26,12 +21,12 @@ type reading struct {
 	perms.Counts
 	// total is an estimate, or 0.
 	total int64
-	// pulse moves for as long as the storage answers.
-	pulse int64
+	// calls counts the calls that have returned. While it stands still, the storage does not answer.
+	calls int64
 }
 
 func readProgress(p *perms.Progress) reading {
-	return reading{Counts: p.Counts(), total: p.Total(), pulse: p.Calls()}
+	return reading{Counts: p.Counts(), total: p.Total(), calls: p.Calls()}
 }
 
 // meter turns readings into lines.
@@ -40,8 +35,8 @@ type meter struct {
 	verb string
 
 	began, lastAnswer time.Time
-	pulse             int64
-	// The rate is that since older, which is a few seconds ago.
+	calls             int64
+	// The rate is measured from older, which is two to four seconds ago.
 	older, newer sample
 }
 
@@ -56,8 +51,8 @@ func newMeter(verb string, now time.Time) *meter {
 
 func (m *meter) line(now time.Time, r reading) string {
 	seen := r.Entries()
-	if r.pulse != m.pulse {
-		m.pulse, m.lastAnswer = r.pulse, now
+	if r.calls != m.calls {
+		m.calls, m.lastAnswer = r.calls, now
 	}
 	if now.Sub(m.newer.at) >= 2*time.Second {
 		m.older, m.newer = m.newer, sample{now, seen}
@@ -80,26 +75,8 @@ func (m *meter) line(now time.Time, r reading) string {
 	return line
 }
 
-// progressView shows progress: on a terminal as one line that is redrawn, and
-// elsewhere as a plain line now and then.
-type progressView struct {
-	out      io.Writer
-	terminal *os.File
-
-	mu    sync.Mutex
-	drawn bool
-}
-
-func newProgressView(out io.Writer) *progressView {
-	v := &progressView{out: out}
-	if file, ok := out.(*os.File); ok && term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb" {
-		v.terminal = file
-	}
-	return v
-}
-
-// follow shows what read returns, until stop is called.
-func (v *progressView) follow(verb string, read func() reading) (stop func()) {
+// showProgress draws what read returns until stop is called: at every tick on a terminal, and elsewhere now and then.
+func showProgress(view *cli.ProgressLine, verb string, read func() reading) (stop func()) {
 	m, ticker, done := newMeter(verb, time.Now()), time.NewTicker(redrawEvery), make(chan struct{})
 	var drawing sync.WaitGroup
 	drawing.Go(func() {
@@ -109,12 +86,12 @@ func (v *progressView) follow(verb string, read func() reading) (stop func()) {
 			select {
 			case now := <-ticker.C:
 				line := m.line(now, read()) // At every tick, to keep the meter current.
-				if v.terminal != nil || now.Sub(drawn) >= plainLineEvery {
-					v.draw(line)
+				if view.Redraws() || now.Sub(drawn) >= plainLineEvery {
+					view.Draw(line)
 					drawn = now
 				}
 			case <-done:
-				v.aside(func() {})
+				view.Clear()
 				return
 			}
 		}
@@ -123,30 +100,4 @@ func (v *progressView) follow(verb string, read func() reading) (stop func()) {
 		close(done)
 		drawing.Wait()
 	}
-}
-
-func (v *progressView) draw(line string) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	if v.terminal == nil {
-		_, _ = fmt.Fprintln(v.out, line)
-		return
-	}
-	// A line that wraps could not be erased. Two columns are kept for "^C".
-	if width, _, err := term.GetSize(int(v.terminal.Fd())); err == nil && width > 3 {
-		line = line[:min(len(line), width-3)]
-	}
-	_, _ = io.WriteString(v.out, eraseLine+line)
-	v.drawn = true
-}
-
-// aside takes the line off the terminal while something else is printed.
-func (v *progressView) aside(show func()) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	if v.drawn {
-		_, _ = io.WriteString(v.out, eraseLine)
-		v.drawn = false
-	}
-	show()
 }

@@ -8,8 +8,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 	"golang.org/x/sys/unix"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cli"
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
 func TestMeter(t *testing.T) {
@@ -20,9 +22,9 @@ func TestMeter(t *testing.T) {
 		reading
 		want string
 	}{
-		{2, reading{Counts: perms.Counts{Changed: 2000}, pulse: 1}, "2s  2,000 entries, 1,000/s: 2,000 changed"},
-		{4, reading{Counts: perms.Counts{Changed: 2007, Left: 2, Failed: 1}, total: 4020, pulse: 2}, "4s  2,010 entries (50%), 5/s: 2,007 changed, 2 left, 1 failed"},
-		{9, reading{Counts: perms.Counts{Changed: 2010}, total: 10, pulse: 2}, "9s  2,010 entries (99%), no answer from the storage for 5s"},
+		{2, reading{Counts: perms.Counts{Changed: 2000}, calls: 1}, "2s  2,000 entries, 1,000/s: 2,000 changed"},
+		{4, reading{Counts: perms.Counts{Changed: 2007, Left: 2, Failed: 1}, total: 4020, calls: 2}, "4s  2,010 entries (50%), 5/s: 2,007 changed, 2 left, 1 failed"},
+		{9, reading{Counts: perms.Counts{Changed: 2010}, total: 10, calls: 2}, "9s  2,010 entries (99%), no answer from the storage for 5s"},
 	} {
 		if got := m.line(time.Unix(int64(step.second), 0), step.reading); got != step.want {
 			t.Errorf("got %q, want %q", got, step.want)
@@ -53,15 +55,15 @@ func TestProgressOnATerminalIsOneLineThatFits(t *testing.T) {
 	noError(t, err)
 	defer func() { noError(t, terminal.Close()) }()
 
-	stop := newProgressView(terminal).follow("changed", func() reading { return reading{Counts: perms.Counts{Changed: 5}} })
-	readUntil(t, screen, eraseLine)
-	if line := strings.TrimSuffix(readUntil(t, screen, eraseLine), eraseLine); len(line) != 17 || !strings.Contains(line, "5 entries") {
+	stop := showProgress(cli.NewProgressLine(terminal), "changed", func() reading { return reading{Counts: perms.Counts{Changed: 5}} })
+	readUntil(t, screen, cli.EraseLine)
+	if line := strings.TrimSuffix(readUntil(t, screen, cli.EraseLine), cli.EraseLine); len(line) != 17 || !strings.Contains(line, "5 entries") {
 		t.Errorf("the line is %q", line)
 	}
 	stop()
 	_, err = terminal.WriteString("summary")
 	noError(t, err)
-	if rest := readUntil(t, screen, "summary"); !strings.HasSuffix(rest, eraseLine+"summary") {
+	if rest := readUntil(t, screen, "summary"); !strings.HasSuffix(rest, cli.EraseLine+"summary") {
 		t.Errorf("the line was not erased: %q", rest)
 	}
 }

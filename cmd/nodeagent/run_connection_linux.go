@@ -6,6 +6,8 @@ import (
 
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cli"
 )
 
 // agentConnection never falls back on $KUBECONFIG or ~/.kube/config: an agent
@@ -14,7 +16,7 @@ func agentConnection(kubeconfig string) (*rest.Config, error) {
 	if kubeconfig == "" {
 		connection, err := rest.InClusterConfig()
 		if errors.Is(err, rest.ErrNotInCluster) {
-			return nil, usagef("this is not a pod, so give --kubeconfig")
+			return nil, cli.Usagef("this is not a pod, so give --kubeconfig")
 		}
 		if err != nil {
 			return nil, fmt.Errorf("reading the pod's service account: %w", err)

@@ -18,6 +18,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/agent"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cli"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/config"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/control"
@@ -34,11 +35,11 @@ type runFlags struct {
 	podsDir, stateDir            string
 	configFile, kubeconfig       string
 	listen, nriSocket, levelName string
-	logFormat                    outputFormat
+	logFormat                    cli.Format
 }
 
 func newRunCommand() *cobra.Command {
-	f := runFlags{logFormat: outputText}
+	f := runFlags{logFormat: cli.Text}
 	cmd := &cobra.Command{
 		Use:   "run",
 		Short: "Fix the shared volumes of one node's pods",
@@ -60,9 +61,8 @@ volume the fsGroup of its pod. This is what the DaemonSet runs.`,
 	flags.StringVar(&f.listen, "listen", ":8080", "`address` for /metrics, /healthz and /readyz")
 	flags.StringVar(&f.nriSocket, "nri-socket", "", "the runtime's NRI `socket`; turns on the gate, which holds a container until its volumes are ready")
 	flags.StringVar(&f.levelName, "log-level", "info", "`level` of the log: debug, info, warn or error")
-	flags.Var(&f.logFormat, "log-format", "format of the log")
-	completeFlag(cmd, "log-level", "debug", "info", "warn", "error")
-	completeFlag(cmd, "log-format", string(outputText), string(outputJSON))
+	cli.AddFormatFlag(cmd, &f.logFormat, "log-format", "", "format of the log", cli.Text, cli.JSON)
+	cli.CompleteFlag(cmd, "log-level", "debug", "info", "warn", "error")
 	return cmd
 }
 
@@ -132,7 +132,7 @@ func (f runFlags) agentConfig(ctx context.Context, stderr io.Writer) (agent.Conf
 		Log:             log,
 	}
 	if cfg.Node == "" {
-		return agent.Config{}, usagef("give --node-name, or set NODE_NAME")
+		return agent.Config{}, cli.Usagef("give --node-name, or set NODE_NAME")
 	}
 	cfg.Kubelet = &inventory.PodsDir{Path: f.podsDir, Node: cfg.Node, Log: log}
 	if f.configFile != "" {
@@ -151,10 +151,10 @@ func (f runFlags) agentConfig(ctx context.Context, stderr io.Writer) (agent.Conf
 func (f runFlags) logger(stderr io.Writer) (*slog.Logger, error) {
 	var level slog.Level
 	if level.UnmarshalText([]byte(f.levelName)) != nil {
-		return nil, usagef("--log-level %q: must be debug, info, warn or error", f.levelName)
+		return nil, cli.Usagef("--log-level %q: must be debug, info, warn or error", f.levelName)
 	}
 	options := &slog.HandlerOptions{Level: level}
-	if f.logFormat == outputJSON {
+	if f.logFormat == cli.JSON {
 		return slog.New(slog.NewJSONHandler(stderr, options)), nil
 	}
 	return slog.New(slog.NewTextHandler(stderr, options)), nil

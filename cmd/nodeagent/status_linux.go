@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cli"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/control"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 )
@@ -32,7 +33,7 @@ a pod mounts from a claim. Run it in the agent's pod on that node.`,
 		if err != nil {
 			return err
 		}
-		if *format == outputJSON {
+		if *format == cli.JSON {
 			return writeJSON(cmd.OutOrStdout(), status)
 		}
 		return writeStatus(cmd.OutOrStdout(), status)

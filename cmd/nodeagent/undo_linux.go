@@ -3,6 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cli"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/control"
 )
 
@@ -14,7 +15,7 @@ type undoCall struct {
 	dryRun     bool
 	actAsOwner bool
 
-	view *progressView
+	view *cli.ProgressLine
 	out  *printer
 }
 
@@ -53,25 +54,25 @@ Ctrl-C stops it cleanly, and the same command then finishes the work.`,
 	flags.BoolVar(&call.actAsOwner, "act-as-owner", false, "with --journal, restore each entry as its owner, as fix --act-as-owner changed it")
 	flags.StringVar(&call.stateDir, "state-dir", control.DefaultStateDir, "the agent's state `directory`")
 	format := addOutputFlag(cmd)
-	completeFlag(cmd, "subpath")
+	cli.CompleteFlag(cmd, "subpath")
 	cmd.MarkFlagsMutuallyExclusive("journal", "state-dir")
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if flags.Changed("subpath") {
 			var err error
 			if call.subPath, err = control.CleanSubPath(call.subPath); err != nil {
-				return usagef("--subpath: %v", err)
+				return cli.Usagef("--subpath: %v", err)
 			}
 		}
-		call.view = newProgressView(cmd.ErrOrStderr())
-		call.out = newPrinter(cmd.OutOrStdout(), *format, call.view, true)
+		call.view = cli.NewProgressLine(cmd.ErrOrStderr())
+		call.out = newPrinter(cmd.OutOrStdout(), *format, call.view, control.NewRestore)
 		switch {
 		case !flags.Changed("journal") && call.actAsOwner:
-			return usagef("--act-as-owner needs --journal; the agent goes by its setting actAsOwner")
+			return cli.Usagef("--act-as-owner needs --journal; the agent goes by its setting actAsOwner")
 		case !flags.Changed("journal"):
 			return call.undoClaim(cmd.Context(), args[0])
 		case call.journal == "" || args[0] == "":
-			return usagef("PATH and FILE must not be empty")
+			return cli.Usagef("PATH and FILE must not be empty")
 		}
 		return call.undoPath(cmd.Context(), args[0])
 	}

@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cli"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/control"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/journal"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
@@ -25,7 +26,7 @@ func (c *undoCall) undoPath(ctx context.Context, path string) error {
 	if c.dryRun {
 		options.OnRestore = c.list
 	}
-	stop := c.view.follow(undoVerb(c.dryRun), func() reading { return readProgress(options.Progress) })
+	stop := showProgress(c.view, undoVerb(c.dryRun), func() reading { return readProgress(options.Progress) })
 	result, err := await(ctx, func() (journal.UndoResult, error) {
 		tree, err := perms.Open(ctx, path)
 		if err != nil {
@@ -38,7 +39,7 @@ func (c *undoCall) undoPath(ctx context.Context, path string) error {
 	if errors.Is(err, errNoAnswer) {
 		result = resultSoFar(options.Progress.Counts())
 	}
-	scope := undoScope{Name: path, isPath: true, UndoResult: result}
+	scope := undoScope{UndoneScope: control.UndoneScope{Name: path, UndoResult: result}, isPath: true}
 	if err != nil && ctx.Err() != nil {
 		scope.Error = interruption(err)
 	} else if err != nil {
@@ -50,14 +51,14 @@ func (c *undoCall) undoPath(ctx context.Context, path string) error {
 func (c *undoCall) undoClaim(ctx context.Context, name string) error {
 	namespace, claim, _ := strings.Cut(name, "/")
 	if len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Subdomain(claim)) > 0 {
-		return usagef("%s is not NAMESPACE/CLAIM, and a PATH needs --journal FILE", text.Quote(name))
+		return cli.Usagef("%s is not NAMESPACE/CLAIM, and a PATH needs --journal FILE", text.Quote(name))
 	}
 	began := time.Now()
 	var latest atomic.Pointer[perms.Counts]
 	latest.Store(new(perms.Counts))
-	stop := c.view.follow(undoVerb(c.dryRun), func() reading {
+	stop := showProgress(c.view, undoVerb(c.dryRun), func() reading {
 		counts := *latest.Load()
-		return reading{Counts: counts, pulse: counts.Entries()}
+		return reading{Counts: counts, calls: counts.Entries()}
 	})
 	reports, err := control.NewClient(c.stateDir).Undo(ctx,
 		control.UndoRequest{Namespace: namespace, Claim: claim, SubPath: c.subPath, DryRun: c.dryRun},
@@ -66,12 +67,12 @@ func (c *undoCall) undoClaim(ctx context.Context, name string) error {
 
 	var scopes []undoScope
 	for _, report := range reports {
-		scopes = append(scopes, undoScope{Name: report.Scope, UndoResult: report.Result, Error: report.Error})
+		scopes = append(scopes, newUndoScope(report.Scope, report.Result, report.Error))
 	}
 	if err != nil && ctx.Err() != nil {
-		scopes = append(scopes, undoScope{Name: name, UndoResult: resultSoFar(*latest.Load()), Error: interruption(err)})
+		scopes = append(scopes, newUndoScope(name, resultSoFar(*latest.Load()), interruption(err)))
 	} else if err != nil {
-		scopes = append(scopes, undoScope{Name: name, Error: err.Error()})
+		scopes = append(scopes, newUndoScope(name, journal.UndoResult{}, err.Error()))
 	}
 	return c.conclude(scopes, time.Since(began))
 }

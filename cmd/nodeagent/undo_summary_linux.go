@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/control"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/journal"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
@@ -18,11 +19,13 @@ type undoSummary struct {
 }
 
 type undoScope struct {
-	Name string `json:"name"`
-	journal.UndoResult
-	Error string `json:"error,omitempty"`
-
+	control.UndoneScope
+	// isPath says that Name is the PATH of the command line.
 	isPath bool
+}
+
+func newUndoScope(name string, result journal.UndoResult, failure string) undoScope {
+	return undoScope{UndoneScope: control.UndoneScope{Name: name, UndoResult: result, Error: failure}}
 }
 
 // label quotes a path. The agent's names for scopes come quoted where need be.

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cli"
 )
 
 const defaultWaitTimeout = 10 * time.Minute
@@ -31,10 +33,10 @@ containers use.`,
 		ValidArgsFunction: completeDirectories,
 		RunE: func(cmd *cobra.Command, paths []string) error {
 			if slices.Contains(paths, "") {
-				return usagef("a PATH is empty")
+				return cli.Usagef("a PATH is empty")
 			}
 			if timeout < 0 {
-				return usagef("--timeout must not be negative")
+				return cli.Usagef("--timeout must not be negative")
 			}
 			w := waiter{goal: userID(os.Geteuid()), out: cmd.OutOrStdout()}
 			if !owner {
@@ -48,6 +50,6 @@ containers use.`,
 	}
 	cmd.Flags().DurationVar(&timeout, "timeout", defaultWaitTimeout, "give up after this long; 0 waits for ever")
 	cmd.Flags().BoolVar(&owner, "owner", false, "wait for the caller's user to own each PATH, instead of for a group")
-	completeFlag(cmd, "timeout")
+	cli.CompleteFlag(cmd, "timeout")
 	return cmd
 }

@@ -1,4 +1,5 @@
-// Package cli is what the two programs share: how a command line ends, and their version.
+// Package cli is what the two programs share: exit statuses, the output flag, completion,
+// the progress line and their version.
 package cli
 
 import (
@@ -61,7 +62,7 @@ func Execute(ctx context.Context, root *cobra.Command) int {
 	}
 }
 
-// Version returns the one that the linker set, or else what the go command recorded of the source.
+// Version returns the version that the linker set, or else what the go command recorded of the source.
 func Version(linked string) string {
 	if linked != "" {
 		return linked
@@ -72,7 +73,7 @@ func Version(linked string) string {
 	return "devel"
 }
 
-// NewVersionCommand returns the command that prints it.
+// NewVersionCommand returns the command "version".
 func NewVersionCommand(version string) *cobra.Command {
 	return &cobra.Command{
 		Use:               "version",

@@ -1,12 +1,9 @@
-//go:build linux
-
 // Package control is how the commands status and undo talk to the running
 // agent: JSON over a Unix socket in its state directory, for root alone.
+// It also has the JSON that nodeagent prints for the kubectl plugin.
 package control
 
 import (
-	"path/filepath"
-
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/config"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/journal"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
@@ -15,8 +12,6 @@ import (
 
 // DefaultStateDir is where the manifest keeps the agent's files.
 const DefaultStateDir = "/var/lib/rwx-fsgroup"
-
-func socketPath(stateDir string) string { return filepath.Join(stateDir, "agent.sock") }
 
 // Status is what the agent knows of its node.
 type Status struct {
@@ -30,7 +25,7 @@ type Status struct {
 // GateState says whether containers wait for their volumes.
 type GateState string
 
-// They do only while the gate is connected. It is not on a node without NRI.
+// Containers wait only while the gate is connected, which it never is on a node without NRI.
 const (
 	GateConnected    GateState = "Connected"
 	GateNotConnected GateState = "NotConnected"
@@ -87,15 +82,4 @@ type UndoReport struct {
 	Scope  string             `json:"scope"`
 	Result journal.UndoResult `json:"result"`
 	Error  string             `json:"error,omitempty"`
-}
-
-// undoLine is one line of the answer to an UndoRequest. The last has Done.
-type undoLine struct {
-	Progress *perms.Counts `json:",omitempty"`
-	Restore  *perms.Change `json:",omitempty"`
-	Path     []byte        `json:",omitempty"` // Of Restore, since a JSON string cannot hold every name.
-
-	Done    bool         `json:",omitempty"`
-	Reports []UndoReport `json:",omitempty"`
-	Error   string       `json:",omitempty"`
 }

@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"path/filepath"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
@@ -75,4 +76,17 @@ func Handler(status func() Status, undo UndoFunc) http.Handler {
 		_ = lines.Encode(last)
 	})
 	return mux
+}
+
+func socketPath(stateDir string) string { return filepath.Join(stateDir, "agent.sock") }
+
+// undoLine is one line of the answer to an UndoRequest. The last has Done.
+type undoLine struct {
+	Progress *perms.Counts `json:",omitempty"`
+	Restore  *perms.Change `json:",omitempty"`
+	Path     []byte        `json:",omitempty"` // Of Restore, since a JSON string cannot hold every name.
+
+	Done    bool         `json:",omitempty"`
+	Reports []UndoReport `json:",omitempty"`
+	Error   string       `json:",omitempty"`
 }

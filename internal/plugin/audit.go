@@ -48,7 +48,7 @@ judges by its settings. Findings do not change the exit status.`,
 		if err != nil {
 			return err
 		}
-		return output.write(s.out, report)
+		return s.write(*output, report)
 	})
 	return cmd
 }

@@ -17,14 +17,6 @@ import (
 // completionTimeout keeps a cluster that does not answer from freezing the shell.
 const completionTimeout = 5 * time.Second
 
-func completeFlag(cmd *cobra.Command, flag string, complete cobra.CompletionFunc) {
-	_ = cmd.RegisterFlagCompletionFunc(flag, complete) // It fails only for a flag that does not exist.
-}
-
-func oneOf(values ...string) cobra.CompletionFunc {
-	return cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp)
-}
-
 // offer keeps the names that begin with what was typed, and mean nothing to a shell. The
 // bash script of an older kubectl expands them, and a mount path is a tenant's text.
 func offer(names []string, typed string) ([]string, cobra.ShellCompDirective) {

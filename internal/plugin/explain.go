@@ -54,8 +54,8 @@ The exit status is 0 whether the access is allowed or denied.`,
 	}
 	cmd.Flags().StringVarP(&call.container, "container", "c", "", "the container's `name` (default all, or the first that has PATH on a claim)")
 	cmd.Flags().Var(&call.access, "access", "check only this (default both)")
-	completeFlag(cmd, "access", oneOf(string(explain.Read), string(explain.Write)))
-	completeFlag(cmd, "container", o.completeFromPod(containerNames, cobra.ShellCompDirectiveDefault))
+	cli.CompleteFlag(cmd, "access", string(explain.Read), string(explain.Write))
+	cli.CompleteFlagFunc(cmd, "container", o.completeFromPod(containerNames, cobra.ShellCompDirectiveDefault))
 	output := addOutputFlag(cmd)
 	addTimeoutFlag(cmd, &call.timeout, 3*time.Minute)
 	o.addHelperFlags(cmd)
@@ -69,8 +69,7 @@ The exit status is 0 whether the access is allowed or denied.`,
 		if flags := clusterFlags(cmd); len(flags) > 0 && strings.HasPrefix(explanation.Command, "kubectl ") {
 			explanation.Notes = slices.Insert(explanation.Notes, 0, "Give that command the same "+strings.Join(flags, " and ")+", or it may go to another cluster.")
 		}
-		s.progress.clear()
-		return output.write(s.out, explanation)
+		return s.write(*output, explanation)
 	})
 	return cmd
 }

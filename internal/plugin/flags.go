@@ -2,9 +2,7 @@ package plugin
 
 import (
 	"errors"
-	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -16,13 +14,13 @@ import (
 // addHelperFlags is for the commands that may start a pod.
 func (o *options) addHelperFlags(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&o.image, "image", "", "the `image` of the pod that mounts the claim (default the agent's)")
-	completeFlag(cmd, "image", cobra.NoFileCompletions)
+	cli.CompleteFlag(cmd, "image")
 	o.addAgentNamespaceFlag(cmd)
 }
 
 func (o *options) addAgentNamespaceFlag(cmd *cobra.Command) {
 	cmd.Flags().Var((*namespaceName)(&o.agentNamespace), "agent-namespace", "the `namespace` in which the agent is installed")
-	completeFlag(cmd, "agent-namespace", o.completeNames("namespaces"))
+	cli.CompleteFlagFunc(cmd, "agent-namespace", o.completeNames("namespaces"))
 }
 
 // namespaceName is a flag's value. It is never empty, which to the API means all
@@ -43,7 +41,7 @@ func (n *namespaceName) Set(value string) error {
 // addTimeoutFlag gives a command the time that it and its pod may take.
 func addTimeoutFlag(cmd *cobra.Command, timeout *time.Duration, value time.Duration) {
 	cmd.Flags().DurationVar(timeout, "timeout", value, "give up after this long")
-	completeFlag(cmd, "timeout", cobra.NoFileCompletions)
+	cli.CompleteFlag(cmd, "timeout")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if *timeout <= 0 {
 			return cli.Usagef("--timeout must be more than 0, since it is also the deadline of the pod that mounts the claim")
@@ -52,22 +50,9 @@ func addTimeoutFlag(cmd *cobra.Command, timeout *time.Duration, value time.Durat
 	}
 }
 
-func (f *format) String() string { return string(*f) }
-func (*format) Type() string     { return "json|yaml" }
-
-func (f *format) Set(value string) error {
-	*f = format(strings.ToLower(value))
-	if !slices.Contains([]format{formatJSON, formatYAML}, *f) {
-		return fmt.Errorf("must be %s or %s", formatJSON, formatYAML)
-	}
-	return nil
-}
-
-func addOutputFlag(cmd *cobra.Command) *format {
-	f := new(format)
-	cmd.Flags().VarP(f, "output", "o", "output format")
-	completeFlag(cmd, "output", oneOf(string(formatJSON), string(formatYAML)))
-	return f
+// addOutputFlag has no default, as in kubectl.
+func addOutputFlag(cmd *cobra.Command) *cli.Format {
+	return cli.AddOutputFlag(cmd, "", cli.JSON, cli.YAML)
 }
 
 // clusterFlags names those of kubectl's flags that were given, and choose the cluster.

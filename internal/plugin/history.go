@@ -49,8 +49,8 @@ type passReport struct {
 	Shortfall    string           `json:"shortfall,omitempty"`
 	Undoable     bool             `json:"undoable"`
 	// UndoNode is set if no other node can undo it.
-	UndoNode string        `json:"undoNode,omitempty"`
-	Changes  []entryChange `json:"changes,omitempty"`
+	UndoNode string           `json:"undoNode,omitempty"`
+	Changes  []control.Change `json:"changes,omitempty"`
 	// Unread says why the journal, or a part of it, could not be read.
 	Unread string `json:"unread,omitempty"`
 
@@ -103,8 +103,7 @@ journal that is only on its node takes the right to exec into the agent's pods.`
 		if ctx.Err() != nil {
 			return whyEnded(ctx)
 		}
-		s.progress.clear()
-		if err := output.write(s.out, report); err != nil {
+		if err := s.write(*output, report); err != nil {
 			return err
 		}
 		if slices.ContainsFunc(report.Passes, func(pass passReport) bool { return pass.Unread != "" }) {
@@ -204,11 +203,7 @@ func (r historyReport) String() string {
 			d.field("  ", "Entries", pass.counts())
 		}
 		for _, change := range pass.Changes {
-			described := fmt.Sprintf("%s -> %s", change.Before, change.After)
-			if change.DefaultACL != "" {
-				described += " (default ACL " + change.DefaultACL + ")"
-			}
-			d.field("  ", "Change", described)
+			d.field("  ", "Change", fmt.Sprintf("%s -> %s%s", change.Before, change.After, change.ACLNote()))
 		}
 		d.field("  ", "Unread", pass.Unread)
 		d.field("  ", "Undo", pass.undo)

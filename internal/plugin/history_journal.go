@@ -10,10 +10,10 @@ import (
 	"strings"
 	"time"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/control"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/history"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/journal"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
-	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
 // maxChanges is far more than a pass makes to one entry. A copy in the API may hold anything.
@@ -21,13 +21,12 @@ const maxChanges = 100
 
 // journalExcerpt is what `nodeagent history -o json` prints.
 type journalExcerpt struct {
-	Changes []entryChange
-	Size    int64
-	Error   string
+	Changes []control.Change
+	control.JournalSummary
 }
 
 // changesTo returns what a pass did to an entry of the volume. With an error, it returns those that could be read.
-func changesTo(ctx context.Context, agents *nodes, pass history.Pass, entry string) ([]entryChange, error) {
+func changesTo(ctx context.Context, agents *nodes, pass history.Pass, entry string) ([]control.Change, error) {
 	inScope := cmp.Or(record.Relative(entry, pass.Path()), ".")
 	var excerpt journalExcerpt
 	var err error
@@ -55,13 +54,13 @@ func changesTo(ctx context.Context, agents *nodes, pass history.Pass, entry stri
 }
 
 func readCopy(ctx context.Context, data []byte, path string) (journalExcerpt, error) {
-	excerpt := journalExcerpt{Size: int64(len(data))}
+	var excerpt journalExcerpt
+	excerpt.Size = int64(len(data))
 	j, err := journal.Decode(ctx, data)
 	if err != nil {
 		return excerpt, err
 	}
 	defer j.Close()
-	attrs := func(a perms.Attrs) entryAttrs { return entryAttrs{a.UID, a.GID, a.Mode.String()} }
 	for change, err := range j.Changes() {
 		switch {
 		case err != nil:
@@ -71,13 +70,7 @@ func readCopy(ctx context.Context, data []byte, path string) (journalExcerpt, er
 		case len(excerpt.Changes) == maxChanges:
 			return excerpt, fmt.Errorf("its journal has more than %d changes to the entry", maxChanges)
 		}
-		found := entryChange{Before: attrs(change.Before), After: attrs(change.After)}
-		if change.AddedACL {
-			found.DefaultACL = "added"
-		} else if change.RemovedACL != 0 {
-			found.DefaultACL = "removed"
-		}
-		excerpt.Changes = append(excerpt.Changes, found)
+		excerpt.Changes = append(excerpt.Changes, control.NewChange(change))
 	}
 	return excerpt, nil
 }

@@ -3,36 +3,29 @@ package plugin
 import (
 	"encoding/json"
 	"fmt"
-	"io"
 
 	"sigs.k8s.io/yaml"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cli"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 )
 
-// format is the value of -o. The empty one is for people.
-type format string
-
-const (
-	formatJSON format = "json"
-	formatYAML format = "yaml"
-)
-
-// write prints a result: for people by its String method.
-func (f format) write(out io.Writer, result fmt.Stringer) error {
+// write prints a result in the format of -o, or without one by its String method.
+func (s *session) write(format cli.Format, result fmt.Stringer) error {
+	s.progress.Clear()
 	var encoded []byte
 	var err error
-	switch f {
-	case formatJSON:
+	switch format {
+	case cli.JSON:
 		encoded, err = json.MarshalIndent(result, "", "    ")
 		encoded = append(text.PrintableJSON(encoded), '\n')
-	case formatYAML:
+	case cli.YAML:
 		encoded, err = yaml.Marshal(result)
 	default:
 		encoded = []byte(result.String())
 	}
 	if err == nil {
-		_, err = out.Write(encoded)
+		_, err = s.out.Write(encoded)
 	}
 	if err != nil {
 		return fmt.Errorf("writing the output: %w", err)

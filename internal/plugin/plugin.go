@@ -47,8 +47,8 @@ Exit status: 0 done, 1 something was refused or failed, 2 a wrong call.`,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		Run:               func(cmd *cobra.Command, _ []string) { _, _ = cmd.OutOrStdout().Write([]byte(flags.FlagUsages())) },
 	})
-	completeFlag(root, "context", o.completeContexts)
-	completeFlag(root, "namespace", o.completeNames("namespaces"))
+	cli.CompleteFlagFunc(root, "context", o.completeContexts)
+	cli.CompleteFlagFunc(root, "namespace", o.completeNames("namespaces"))
 	return root
 }
 

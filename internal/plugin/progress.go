@@ -11,13 +11,11 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/term"
-
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cli"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 )
 
 const (
-	eraseLine = "\r\x1b[K"
 	// A wait is polled often while a quick end is likely, and then less so.
 	minPollInterval = 100 * time.Millisecond
 	maxPollInterval = time.Second
@@ -26,58 +24,34 @@ const (
 // progress tells the user what is going on: on a terminal in one line that is
 // redrawn, and elsewhere in a plain line for each change.
 type progress struct {
-	out      io.Writer
-	terminal *os.File
-	began    time.Time
+	*cli.ProgressLine
+	out   io.Writer
+	began time.Time
 
 	mu    sync.Mutex
 	shown string
-	drawn bool
 }
 
 func newProgress(out io.Writer) *progress {
-	p := &progress{out: out, began: time.Now()}
-	if file, ok := out.(*os.File); ok && isTerminal(file) && os.Getenv("TERM") != "dumb" {
-		p.terminal = file
-	}
-	return p
+	return &progress{ProgressLine: cli.NewProgressLine(out), out: out, began: time.Now()}
 }
-
-func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
 
 // show says what the command is waiting for.
 func (p *progress) show(line string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.terminal == nil {
-		if line != p.shown {
-			_, _ = fmt.Fprintln(p.out, text.Printable(line))
-		}
-		p.shown = line
-		return
+	if p.Redraws() {
+		p.Draw(fmt.Sprintf("%s  %s", time.Since(p.began).Truncate(time.Second), text.Printable(line)))
+	} else if line != p.shown {
+		p.Draw(text.Printable(line))
 	}
-	runes := []rune(fmt.Sprintf("%s  %s", time.Since(p.began).Truncate(time.Second), text.Printable(line)))
-	// A line that wraps could not be erased. Two columns are kept for "^C".
-	if width, _, err := term.GetSize(int(p.terminal.Fd())); err == nil && width > 3 {
-		runes = runes[:min(len(runes), width-3)]
-	}
-	_, _ = io.WriteString(p.out, eraseLine+string(runes))
-	p.drawn = true
+	p.shown = line
 }
 
 // say prints a line that stays.
 func (p *progress) say(format string, args ...any) {
-	p.clear()
+	p.Clear()
 	_, _ = fmt.Fprintln(p.out, text.Printable(fmt.Sprintf(format, args...)))
-}
-
-func (p *progress) clear() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.drawn {
-		_, _ = io.WriteString(p.out, eraseLine)
-		p.drawn = false
-	}
 }
 
 // HandleWarningHeaderWithContext shows the API server's warnings as kubectl does.
@@ -118,7 +92,7 @@ func whyEnded(ctx context.Context) error {
 
 // confirm asks only if stdin is a terminal.
 func (p *progress) confirm(ctx context.Context, stdin io.Reader) error {
-	if file, ok := stdin.(*os.File); !ok || !isTerminal(file) {
+	if file, ok := stdin.(*os.File); !ok || !cli.IsTerminal(file) {
 		return nil
 	}
 	_, _ = io.WriteString(p.out, "Undo them? [y/N] ")

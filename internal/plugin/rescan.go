@@ -66,8 +66,7 @@ claim, it starts one for the time. The request stands if you stop waiting.`,
 		defer cancel()
 		pass, err := call.run(ctx)
 		if pass != nil {
-			s.progress.clear()
-			err = errors.Join(output.write(s.out, rescanResult{pass, call.dryRun}), err)
+			err = errors.Join(s.write(*output, rescanResult{pass, call.dryRun}), err)
 		}
 		return err
 	})

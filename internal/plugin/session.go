@@ -66,7 +66,7 @@ func (o *options) run(work func(ctx context.Context, s *session, args []string) 
 		if err != nil {
 			return err
 		}
-		defer s.progress.clear()
+		defer s.progress.Clear()
 		var ctx context.Context
 		ctx, s.stop = context.WithCancel(cmd.Context())
 		defer s.stop()
@@ -76,7 +76,7 @@ func (o *options) run(work func(ctx context.Context, s *session, args []string) 
 
 // printf writes to standard output. If nobody reads that any more, the command stops.
 func (s *session) printf(format string, args ...any) {
-	s.progress.clear()
+	s.progress.Clear()
 	if _, err := fmt.Fprintf(s.out, format, args...); err != nil {
 		s.stop()
 	}

@@ -53,7 +53,7 @@ right. Its row shows the worst of them.`,
 	for _, flag := range []string{"template", "allow-missing-template-keys", "show-managed-fields"} {
 		cmd.Flag(flag).Hidden = true
 	}
-	completeFlag(cmd, "output", oneOf(formats...))
+	cli.CompleteFlag(cmd, "output", formats...)
 	return cmd
 }
 

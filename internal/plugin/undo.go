@@ -59,7 +59,7 @@ It takes an admin's rights, such as to exec into the agent's pods.`,
 	flags.BoolVar(&call.all, "all", false, "undo every claim in the cluster")
 	flags.BoolVar(&call.dryRun, "dry-run", false, "list what would be restored, and change nothing in the volume")
 	flags.BoolVarP(&call.yes, "yes", "y", false, "do not ask")
-	completeFlag(cmd, "subpath", cobra.NoFileCompletions)
+	cli.CompleteFlag(cmd, "subpath")
 	addTimeoutFlag(cmd, &call.timeout, 6*time.Hour)
 	o.addHelperFlags(cmd)
 	cmd.RunE = o.run(func(ctx context.Context, s *session, args []string) (err error) {

@@ -8,43 +8,20 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/journal"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/control"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 )
-
-// undoneScope and entryChange are what `nodeagent undo -o json` prints.
-type undoneScope struct {
-	Name string
-	journal.UndoResult
-	Error string
-}
-
-type entryChange struct {
-	Path   string     `json:"path"`
-	Before entryAttrs `json:"before"`
-	After  entryAttrs `json:"after"`
-	// DefaultACL is "added" or "removed", if either happened.
-	DefaultACL string `json:"defaultACL,omitempty"`
-}
-
-type entryAttrs struct {
-	UID  uint32 `json:"uid"`
-	GID  uint32 `json:"gid"`
-	Mode string `json:"mode"`
-}
-
-func (a entryAttrs) String() string { return fmt.Sprintf("%s %d:%d", a.Mode, a.UID, a.GID) }
 
 // undoReport is one agent's answer.
 type undoReport struct {
 	node   string
-	scopes []undoneScope
+	scopes []control.UndoneScope
 	// conclusion says why the agent has refused or, if there are scopes, what is left.
 	conclusion string
 }
 
 func (r undoReport) isHeld() bool {
-	return slices.ContainsFunc(r.scopes, func(scope undoneScope) bool { return scope.Held })
+	return slices.ContainsFunc(r.scopes, func(scope control.UndoneScope) bool { return scope.Held })
 }
 
 // problems leaves out the conclusion of a dry run that took place, which names the passes of other nodes.
@@ -67,7 +44,7 @@ func (r undoReport) problems(dryRun bool) (err error) {
 }
 
 // readUndo passes on a dry run's changes as they come, since there may be millions.
-func readUndo(out io.Reader, list func(entryChange)) (scopes []undoneScope, err error) {
+func readUndo(out io.Reader, list func(control.Change)) (scopes []control.UndoneScope, err error) {
 	decoder := json.NewDecoder(out)
 	if _, err := decoder.Token(); err != nil {
 		return nil, err
@@ -104,7 +81,7 @@ func eachElement[T any](decoder *json.Decoder, visit func(T)) error {
 	return err
 }
 
-func (c *undoCall) describeScope(node string, result undoneScope) string {
+func (c *undoCall) describeScope(node string, result control.UndoneScope) string {
 	var d description
 	d.line("%s, on node %s:", result.Name, node)
 	if c.dryRun {

@@ -9,6 +9,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/control"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 )
@@ -39,14 +40,10 @@ func (c *undoCall) visit(ctx context.Context, v visit) (report undoReport, err e
 func (c *undoCall) awaitAgentSees(ctx context.Context, agent agentPod, pod *corev1.Pod) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, fmt.Errorf("its agent has not seen the mount after %s", startTimeout))
 	defer cancel()
-	type scope struct {
-		Namespace, Pod, Claim string
-		State                 policy.State
-	}
 	return c.progress.await(ctx, func() (string, error) {
-		var status struct{ Scopes []scope }
+		var status struct{ Scopes []control.Scope }
 		err := c.exec(ctx, agent, []string{"status", "--output=json"}, func(out io.Reader) error { return json.NewDecoder(out).Decode(&status) })
-		seen := func(s scope) bool {
+		seen := func(s control.Scope) bool {
 			return s.Namespace == pod.Namespace && s.Pod == pod.Name && s.Claim != "" && s.State != policy.Pending
 		}
 		if err != nil || slices.ContainsFunc(status.Scopes, seen) {
@@ -69,7 +66,7 @@ func (c *undoCall) undoOnNode(ctx context.Context, node string) (undoReport, err
 	c.progress.show("Waiting for the agent on node " + node)
 	report := undoReport{node: node}
 	err := c.exec(ctx, c.nodes.agents[node], args, func(out io.Reader) (err error) {
-		report.scopes, err = readUndo(out, func(change entryChange) {
+		report.scopes, err = readUndo(out, func(change control.Change) {
 			c.printf("%s\n", text.Printable(fmt.Sprintf("%s -> %s  %q", change.Before, change.After, change.Path)))
 		})
 		return err
@@ -79,7 +76,7 @@ func (c *undoCall) undoOnNode(ctx context.Context, node string) (undoReport, err
 	} else if err != nil {
 		return report, err
 	}
-	if i := slices.IndexFunc(report.scopes, func(scope undoneScope) bool { return scope.Name == name }); i >= 0 {
+	if i := slices.IndexFunc(report.scopes, func(scope control.UndoneScope) bool { return scope.Name == name }); i >= 0 {
 		report.conclusion = report.scopes[i].Error
 		report.scopes = slices.Delete(report.scopes, i, i+1)
 	}
