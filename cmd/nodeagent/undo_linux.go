@@ -53,6 +53,8 @@ Ctrl-C stops it cleanly, and the same command then finishes the work.`,
 	flags.BoolVar(&call.dryRun, "dry-run", false, "show what would be restored, and change nothing")
 	flags.BoolVar(&call.actAsOwner, "act-as-owner", false, "with --journal, restore each entry as its owner, as fix --act-as-owner changed it")
 	flags.StringVar(&call.stateDir, "state-dir", control.DefaultStateDir, "the agent's state `directory`")
+	jsonProgress := flags.Bool("json-progress", false, "show progress as lines of JSON, for the kubectl plugin")
+	cmd.Flag("json-progress").Hidden = true
 	format := addOutputFlag(cmd)
 	cli.CompleteFlag(cmd, "subpath")
 	cmd.MarkFlagsMutuallyExclusive("journal", "state-dir")
@@ -65,6 +67,7 @@ Ctrl-C stops it cleanly, and the same command then finishes the work.`,
 			}
 		}
 		call.view = cli.NewProgressLine(cmd.ErrOrStderr())
+		call.view.AsJSON = *jsonProgress
 		call.out = newPrinter(cmd.OutOrStdout(), *format, call.view, control.NewRestore)
 		switch {
 		case !flags.Changed("journal") && call.actAsOwner:

@@ -39,7 +39,7 @@ func TestUndoTakesBackFix(t *testing.T) {
 
 	plant(t, root, "old.bak 0600 0:0")
 	var got undoSummary
-	noError(t, json.Unmarshal([]byte(wantStatus(t, exitDone, "undo", root, "--journal", file, "-o", "json").stdout), &got))
+	noError(t, json.Unmarshal([]byte(wantStatus(t, exitDone, "undo", root, "--journal", file, "-o", "json", "--json-progress").stdout), &got))
 	if s := got.Scopes[0]; s.Passes != 2 || s.Restored != 0 || s.Examples[perms.UndoChanged][0] != "old.bak" {
 		t.Errorf("got %+v", got)
 	}

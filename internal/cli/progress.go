@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -15,6 +16,10 @@ const EraseLine = "\r\x1b[K"
 // ProgressLine shows progress: on a terminal as one line that is redrawn, and
 // elsewhere as one plain line after another. It is safe for concurrent use.
 type ProgressLine struct {
+	// AsJSON makes each line a JSON object, which ParseProgress reads. The plugin
+	// asks for that, to tell progress from an error on the same stream.
+	AsJSON bool
+
 	out      io.Writer
 	terminal *os.File
 
@@ -41,6 +46,10 @@ func (p *ProgressLine) Redraws() bool { return p.terminal != nil }
 func (p *ProgressLine) Draw(line string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if p.AsJSON {
+		_ = json.NewEncoder(p.out).Encode(progressJSON{line})
+		return
+	}
 	if p.terminal == nil {
 		_, _ = fmt.Fprintln(p.out, line)
 		return
@@ -65,4 +74,17 @@ func (p *ProgressLine) ClearFor(write func()) {
 		p.drawn = false
 	}
 	write()
+}
+
+type progressJSON struct {
+	Progress string `json:"progress"`
+}
+
+// ParseProgress returns the text of a line that was drawn under AsJSON, and false for any other line.
+func ParseProgress(line []byte) (string, bool) {
+	var parsed progressJSON
+	if json.Unmarshal(line, &parsed) != nil {
+		return "", false
+	}
+	return parsed.Progress, parsed.Progress != ""
 }

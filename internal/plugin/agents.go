@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/util/exec"
 	"k8s.io/streaming/pkg/httpstream"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cli"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 )
 
@@ -42,13 +43,16 @@ func (s *session) agents(ctx context.Context) (map[string]agentPod, error) {
 	return agents, nil
 }
 
-// complaintError is what nodeagent has printed in place of a result.
-type complaintError string
+// agentError is a run of nodeagent that has ended without a result.
+type agentError struct {
+	exitStatus int
+	stderr     string
+}
 
-func (e complaintError) Error() string { return string(e) }
+func (e agentError) Error() string { return e.stderr }
 
-// exec runs nodeagent in an agent's pod, and shows its progress. Its exit status
-// counts only if read fails to make sense of its output.
+// exec runs nodeagent in an agent's pod, shows its progress, and gives its standard output to read.
+// If read succeeds, the exit status is ignored: the JSON then says what has failed.
 func (s *session) exec(ctx context.Context, agent agentPod, args []string, read func(io.Reader) error) error {
 	executor, err := s.newExecutor(agent, args)
 	if err != nil {
@@ -57,20 +61,14 @@ func (s *session) exec(ctx context.Context, agent agentPod, args []string, read 
 	stdout, toStdout := io.Pipe()
 	stderr, toStderr := io.Pipe()
 	var readErr error
-	var complaint []string
+	var errorText string
 	var readers sync.WaitGroup
 	readers.Go(func() {
 		readErr = read(stdout)
 		_, _ = io.Copy(io.Discard, stdout)
 	})
 	readers.Go(func() {
-		for lines := bufio.NewScanner(stderr); lines.Scan(); {
-			if line := lines.Text(); complaint != nil || strings.HasPrefix(line, "nodeagent: ") {
-				complaint = append(complaint, line)
-			} else {
-				s.progress.show(line)
-			}
-		}
+		errorText = s.relayProgress(stderr)
 		_, _ = io.Copy(io.Discard, stderr)
 	})
 	err = executor.StreamWithContext(ctx, remotecommand.StreamOptions{Stdout: toStdout, Stderr: toStderr})
@@ -78,15 +76,30 @@ func (s *session) exec(ctx context.Context, agent agentPod, args []string, read 
 	readers.Wait()
 
 	what := "run nodeagent in pod " + agent.namespace + "/" + agent.name
-	switch _, exited := errors.AsType[exec.CodeExitError](err); {
+	exit, exited := errors.AsType[exec.CodeExitError](err)
+	switch {
 	case err != nil && !exited:
 		return failed(what, err)
-	case readErr != nil && complaint != nil:
-		return complaintError(strings.Join(complaint, "\n"))
-	case readErr != nil:
+	case readErr == nil:
+		return nil
+	case errorText != "":
+		return agentError{exit.Code, errorText}
+	default:
 		return failed(what, errors.Join(err, readErr))
 	}
-	return nil
+}
+
+// relayProgress shows the progress on nodeagent's standard error, and returns the other lines as they are.
+func (s *session) relayProgress(stderr io.Reader) string {
+	var others []string
+	for lines := bufio.NewScanner(stderr); lines.Scan(); {
+		if line, ok := cli.ParseProgress(lines.Bytes()); ok {
+			s.progress.show(line)
+		} else {
+			others = append(others, lines.Text())
+		}
+	}
+	return strings.Join(others, "\n")
 }
 
 // newExecutor tries WebSockets and then SPDY, as kubectl exec does.

@@ -74,7 +74,9 @@ type api struct {
 	onList func()
 	// onExec, if set, answers `nodeagent undo` in place of undoAsAgent.
 	onExec func(agent string, command []string) (stdout string)
-	passes history.Passes
+	// undoStderr is what `nodeagent undo` prints on standard error.
+	undoStderr string
+	passes     history.Passes
 	// excerpt is what `nodeagent history` prints.
 	excerpt string
 	// oldAgent names the pod of an earlier release.
@@ -350,10 +352,15 @@ func (a *api) serveAgents(mux *http.ServeMux) {
 		if command[0] != "status" && !isProbe {
 			a.writes = append(a.writes, agent+": "+strings.Join(command, " "))
 		}
+		exitStatus := cli.ExitFailed // As while another node's passes are left.
+		if command[0] == "undo" {
+			_, _ = io.WriteString(streams[stderr], a.undoStderr)
+		}
 		switch {
 		case command[0] == "status":
 			_, _ = fmt.Fprintf(streams[stdout], `{"scopes": [{"namespace": "team", "pod": %q, "claim": "data", "state": "NoGroup"}]}`, a.created[len(a.created)-1].Name)
 		case command[0] == "history" && agent == a.oldAgent:
+			exitStatus = cli.ExitWrongCall
 			_, _ = io.WriteString(streams[stderr], `nodeagent: unknown command "history" for "nodeagent"`+"\n")
 		case isProbe:
 			_, _ = io.WriteString(streams[stdout], `{"size": 0, "error": "no journal"}`)
@@ -364,8 +371,7 @@ func (a *api) serveAgents(mux *http.ServeMux) {
 		default:
 			_, _ = io.WriteString(streams[stdout], a.undoAsAgent(agent, command))
 		}
-		// As an agent does while another node's passes are left.
-		_, _ = io.WriteString(streams[status], `{"status": "Failure", "reason": "NonZeroExitCode", "details": {"causes": [{"reason": "ExitCode", "message": "1"}]}}`)
+		_, _ = fmt.Fprintf(streams[status], `{"status": "Failure", "reason": "NonZeroExitCode", "details": {"causes": [{"reason": "ExitCode", "message": "%d"}]}}`, exitStatus)
 	})
 }
 

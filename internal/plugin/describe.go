@@ -139,19 +139,7 @@ func describeClaim(claim claimRecords, left []history.Step) string {
 		d.line("")
 		d.scopes(claim.scopes)
 	}
-	for _, scope := range claim.scopes {
-		for _, warning := range scope.Warnings {
-			pod := "Pod"
-			if warning.FailedAs != "" {
-				pod = "Failed pod"
-			}
-			d.line("")
-			d.line("%s %s on node %s, in %s: %s", pod, warning.Pod, warning.Node, scopeName(scope.SubPath), stateOf(warning.Standing))
-			if isShownAbove := strings.HasSuffix(status.Cause, warning.Cause) && status.Remedy == warning.Remedy; !isShownAbove {
-				d.standing("  ", warning.Standing)
-			}
-		}
-	}
+	d.warnings(claim)
 	if status.LastPass != nil {
 		d.line("")
 		d.pass("Last pass", *status.LastPass, false)
@@ -172,6 +160,24 @@ func describeClaim(claim claimRecords, left []history.Step) string {
 		d.line("Undone, and not fixed again until a rescan: %s", scopeName(hold.SubPath))
 	}
 	return d.String()
+}
+
+// warnings has a line for each Warning, and its cause and remedy unless those head the description already.
+func (d *description) warnings(claim claimRecords) {
+	leading := claim.leadingWarning()
+	for _, scope := range claim.scopes {
+		for _, warning := range scope.Warnings {
+			pod := "Pod"
+			if warning.FailedAs != "" {
+				pod = "Failed pod"
+			}
+			d.line("")
+			d.line("%s %s on node %s, in %s: %s", pod, warning.Pod, warning.Node, scopeName(scope.SubPath), stateOf(warning.Standing))
+			if warning.Cause != leading.Cause || warning.Remedy != leading.Remedy {
+				d.standing("  ", warning.Standing)
+			}
+		}
+	}
 }
 
 // scopes has a line for each, but not for a whole volume of which nothing is on record.

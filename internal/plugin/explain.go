@@ -17,6 +17,7 @@ import (
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cli"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/explain"
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 )
 
@@ -66,12 +67,18 @@ The exit status is 0 whether the access is allowed or denied.`,
 		if err != nil {
 			return err
 		}
-		if flags := clusterFlags(cmd); len(flags) > 0 && strings.HasPrefix(explanation.Command, "kubectl ") {
+		if flags := clusterFlags(cmd); len(flags) > 0 && commandGoesToCluster(explanation) {
 			explanation.Notes = slices.Insert(explanation.Notes, 0, "Give that command the same "+strings.Join(flags, " and ")+", or it may go to another cluster.")
 		}
 		return s.write(*output, explanation)
 	})
 	return cmd
+}
+
+// commandGoesToCluster reports whether the remedy's command is one of kubectl's. A remedy by hand, such as chmod, runs in the pod.
+func commandGoesToCluster(e explain.Explanation) bool {
+	byHand := len(e.Remedies) > 0 && e.Remedies[0].Kind == policy.ByHand
+	return e.Command != "" && !byHand
 }
 
 // run takes one path, or none.
@@ -194,7 +201,8 @@ func (s *session) trace(ctx context.Context, c claim, m containerMount, observer
 // runStandIn returns what it has printed.
 func (s *session) runStandIn(ctx context.Context, helper *corev1.Pod, why string) (trace explain.Trace, err error) {
 	err = s.withHelper(ctx, helper, why, func() error {
-		if err := s.awaitHelper(ctx, helper, "finish", func(state corev1.ContainerState) bool { return state.Terminated != nil }); err != nil {
+		state, err := s.awaitHelper(ctx, helper, "finish", hasEnded)
+		if err != nil {
 			return err
 		}
 		options := &corev1.PodLogOptions{Container: helperContainer, LimitBytes: new(int64(maxTraceBytes))}
@@ -203,11 +211,11 @@ func (s *session) runStandIn(ctx context.Context, helper *corev1.Pod, why string
 			return failed("read the log of pod "+helper.Name, err)
 		}
 		printed, _ := logs.Raw()
-		if strings.HasPrefix(string(printed), "nodeagent: unknown flag") {
-			return fmt.Errorf("pod %s could not follow the path: %w", helper.Name, errOldImage)
+		if state.Terminated.ExitCode == cli.ExitWrongCall { // It does not know one of the flags.
+			return fmt.Errorf("pod %s could not follow the path: %w\n%.1000s", helper.Name, errOldImage, printed)
 		}
 		if json.Unmarshal(printed, &trace) != nil || len(trace.Steps) == 0 {
-			return fmt.Errorf("pod %s could not follow the path: %.1000s", helper.Name, strings.TrimPrefix(string(printed), "nodeagent: "))
+			return fmt.Errorf("pod %s could not follow the path: %.1000s", helper.Name, printed)
 		}
 		return nil
 	})

@@ -120,7 +120,7 @@ func (s *session) withHelper(ctx context.Context, pod *corev1.Pod, why string, w
 	s.progress.say("Started pod %s %s.", pod.Name, why)
 	starting, cancel := context.WithTimeoutCause(ctx, startTimeout, fmt.Errorf("gave up after %s", startTimeout))
 	defer cancel()
-	if err := s.awaitHelper(starting, pod, "start", func(state corev1.ContainerState) bool { return state.Running != nil || state.Terminated != nil }); err != nil {
+	if _, err := s.awaitHelper(starting, pod, "start", hasStarted); err != nil {
 		return err
 	}
 	return work()
@@ -139,14 +139,19 @@ func (s *session) removeHelper(ctx context.Context, pod *corev1.Pod) error {
 	return nil
 }
 
+func hasStarted(state corev1.ContainerState) bool { return state.Running != nil || hasEnded(state) }
+func hasEnded(state corev1.ContainerState) bool   { return state.Terminated != nil }
+
 // awaitHelper waits for a state of the helper's own container, beside which a webhook may have put others.
-func (s *session) awaitHelper(ctx context.Context, helper *corev1.Pod, verb string, reached func(corev1.ContainerState) bool) error {
+func (s *session) awaitHelper(ctx context.Context, helper *corev1.Pod, verb string, reached func(corev1.ContainerState) bool) (corev1.ContainerState, error) {
+	var state corev1.ContainerState
 	err := s.progress.await(ctx, func() (string, error) {
 		pod, err := s.core.Pods(helper.Namespace).Get(ctx, helper.Name, metav1.GetOptions{})
 		if err != nil {
 			return "", failed("read it", err)
 		}
-		state, guard := containerStatus(pod, helperContainer).State, containerStatus(pod, guardContainer).State
+		state = containerStatus(pod, helperContainer).State
+		guard := containerStatus(pod, guardContainer).State
 		waiting := cmp.Or(guard.Waiting, state.Waiting)
 		hopeless := []string{"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "CreateContainerConfigError"}
 		switch {
@@ -162,12 +167,12 @@ func (s *session) awaitHelper(ctx context.Context, helper *corev1.Pod, verb stri
 		return fmt.Sprintf("Waiting for pod %s to %s", pod.Name, verb), nil
 	})
 	if err == nil || errors.Is(err, errInterrupted) {
-		return err
+		return state, err
 	}
 	if ctx.Err() != nil {
 		err = errors.Join(err, s.lastWarning(ctx, helper))
 	}
-	return fmt.Errorf("pod %s did not %s: %w", helper.Name, verb, err)
+	return state, fmt.Errorf("pod %s did not %s: %w", helper.Name, verb, err)
 }
 
 // lastWarning returns what the scheduler or kubelet has said of a pod, if anything.

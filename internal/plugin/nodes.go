@@ -8,6 +8,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cli"
 )
 
 // nodes tells whose agents can be asked about passes. It examines a node only when that is wanted.
@@ -52,7 +54,7 @@ func (n *nodes) examine(ctx context.Context, name string) (obstacle string, _ er
 	}
 	// An agent that lacks the command history knows no VolumeOwnershipPass, and would undo its own journals out of turn.
 	_, err := n.session.readOnNode(ctx, n.agents[name], "none", ".")
-	if _, isUnknown := errors.AsType[complaintError](err); isUnknown {
+	if failure, ok := errors.AsType[agentError](err); ok && failure.exitStatus == cli.ExitWrongCall {
 		return "its agent is of an earlier release: try again when the rollout has reached it", nil
 	}
 	return "", err

@@ -120,5 +120,6 @@ func TestExplainSaysToUpgradeAnAgentThatLacksAFlag(t *testing.T) {
 	a.pods = []corev1.Pod{notebook(atLevel)}
 	a.tracesTop(perms.Attrs{})
 	a.log = "nodeagent: unknown flag: --as-if-writable\n"
+	a.helperState.Terminated.ExitCode = cli.ExitWrongCall
 	a.run("explain", "notebook").want(cli.ExitFailed, "upgrade the agent")
 }

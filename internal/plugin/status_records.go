@@ -88,7 +88,7 @@ func readClaim(name types.NamespacedName, objects []*unstructured.Unstructured) 
 
 // combined is the whole volume's record, with the standing of the worst scope, and the passes, Warnings and journals of all.
 func (c claimRecords) combined() record.Status {
-	status, worst := c.scopes.Of(""), slices.MaxFunc(c.scopes, compareStandings)
+	status, worst := c.scopes.Of(""), c.worstScope()
 	status.Standing, status.Conditions = worst.Standing, worst.Conditions
 	status.Warnings, status.Journals = nil, listedJournals(c.scopes)
 	for _, scope := range c.scopes {
@@ -109,6 +109,22 @@ func (c claimRecords) combined() record.Status {
 	}
 	status.Preview = sum(previews)
 	return status
+}
+
+func (c claimRecords) worstScope() record.Status { return slices.MaxFunc(c.scopes, compareStandings) }
+
+// leadingWarning returns the Warning from which the claim has its state, cause and remedy.
+// It is zero if they come from elsewhere, such as an incomplete undo or a running pass.
+func (c claimRecords) leadingWarning() record.Warning {
+	scope := c.worstScope()
+	warning := record.Worst(scope.Warnings)
+	if warning == nil || stateOf(warning.Standing) != stateOf(scope.Standing) {
+		return record.Warning{}
+	}
+	if warning.Remedy != scope.Remedy {
+		return record.Warning{}
+	}
+	return *warning
 }
 
 // compareStandings puts the worst last.

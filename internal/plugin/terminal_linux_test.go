@@ -40,7 +40,7 @@ func terminalWith(t *testing.T, typed string) *os.File {
 func TestUndoAsksOnATerminal(t *testing.T) {
 	a := newAPI(t)
 	a.pods = []corev1.Pod{notebook()}
-	const undo = "agent-node2: undo team/data --output=json"
+	const undo = "agent-node2: undo team/data --output=json --json-progress"
 	onTerminal := func(typed string, flags ...string) outcome {
 		a.passes = nil
 		a.addPass("node2", "", history.Copied)

@@ -56,7 +56,7 @@ func (c *undoCall) awaitAgentSees(ctx context.Context, agent agentPod, pod *core
 // undoOnNode ignores the agent's exit status, which is 1 for as long as any pass is left.
 func (c *undoCall) undoOnNode(ctx context.Context, node string) (undoReport, error) {
 	name := c.claim.Namespace + "/" + c.claim.Name
-	args := []string{"undo", name, "--output=json"}
+	args := []string{"undo", name, "--output=json", "--json-progress"}
 	if c.subPath != "" {
 		args = append(args, "--subpath="+c.subPath)
 	}

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	undoOn1 = "agent-node1: undo team/data --output=json"
-	undoOn2 = "agent-node2: undo team/data --output=json"
+	undoOn1 = "agent-node1: undo team/data --output=json --json-progress"
+	undoOn2 = "agent-node2: undo team/data --output=json --json-progress"
 )
 
 func (o outcome) wantNot(phrases ...string) outcome {
@@ -199,4 +199,15 @@ func TestStatusSaysWhichPassesCanBeUndoneToThoseWhoMayKnow(t *testing.T) {
 	for _, call := range []string{"status data", "status -o wide"} {
 		a.run(strings.Fields(call)...).want(cli.ExitDone, "UndoIncomplete").wantNot("right", "Passes", "not shown", "JOURNALS")
 	}
+}
+
+func TestUndoShowsTheAgentsProgressAndItsErrorOnlyWithoutAResult(t *testing.T) {
+	a := newMountedAPI(t)
+	a.undoStderr = `{"progress": "5s  10 entries"}` + "\nworded anyhow\n"
+	a.addPass("node2", "", history.Copied)
+	a.run("undo", "data").want(cli.ExitDone, "\n5s  10 entries\n").wantNot("worded anyhow")
+
+	a.addPass("node2", "", history.Copied)
+	a.onExec = func(string, []string) string { return "" }
+	a.run("undo", "data").want(cli.ExitFailed, "node node2: worded anyhow")
 }
