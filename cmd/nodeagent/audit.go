@@ -73,7 +73,8 @@ func (f *auditFlags) run(cmd *cobra.Command) (err error) {
 	f.Settings = config.Default()
 	if f.configFile != "" {
 		f.AgentNamespace = ""
-		if f.Settings, err = loadSettings(cmd, f.configFile); err != nil {
+		f.Settings, err = loadSettings(cmd, f.configFile)
+		if err != nil {
 			return err
 		}
 	}

@@ -12,7 +12,7 @@ const stopGrace = 2 * time.Second
 var errNoAnswer = errors.New("the storage does not answer")
 
 // await returns what work does, or errNoAnswer if work has not ended soon
-// after ctx has: nothing can call back a system call that hangs in a storage.
+// after ctx has: nothing can cancel a system call that hangs in a storage.
 func await[T any](ctx context.Context, work func() (T, error)) (T, error) {
 	type outcome struct {
 		value T

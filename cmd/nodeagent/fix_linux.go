@@ -25,7 +25,7 @@ type fixCall struct {
 	journal string
 }
 
-// fixFlags is the flags that are yet to be parsed.
+// fixFlags has the flags that parse must still check and convert.
 type fixFlags struct {
 	group, owner, rule string
 	memberGroups       []string
@@ -130,7 +130,8 @@ func (c *fixCall) parse(given fixFlags, hasOwner bool) error {
 	}
 	if !c.target.KeepGroup {
 		var err error
-		if c.target.Group, err = parseGroup(given.group); err != nil {
+		c.target.Group, err = parseGroup(given.group)
+		if err != nil {
 			return fmt.Errorf("--group: %w", err)
 		}
 	}

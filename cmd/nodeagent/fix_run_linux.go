@@ -82,6 +82,7 @@ type wrongPathError struct{ error }
 // declinedError is a PATH that fix will not change without being told to.
 type declinedError struct{ error }
 
+// check returns an error if the pass must not begin.
 func (c *fixCall) check(ctx context.Context, tree *perms.Tree) error {
 	top, err := tree.Look(ctx, c.target)
 	if err != nil {
@@ -90,9 +91,6 @@ func (c *fixCall) check(ctx context.Context, tree *perms.Tree) error {
 	resolved, err := realPath(c.path)
 	if err != nil {
 		return err
-	}
-	decline := func(format string, args ...any) error {
-		return declinedError{fmt.Errorf("%s (%s) %s", text.Quote(c.path), top.Attrs, fmt.Sprintf(format, args...))}
 	}
 	switch {
 	case !top.IsDir:
@@ -103,18 +101,32 @@ func (c *fixCall) check(ctx context.Context, tree *perms.Tree) error {
 		return wrongPathError{fmt.Errorf("the journal must lie outside %s, whose users could change it", text.Quote(c.path))}
 	case c.target.Rule == perms.Kubelet:
 		return nil
-	case top.PrivateFor(c.target) && c.target.Owner != nil && top.UID != c.target.Owner.UID && !c.target.Owner.Takes(top.UID):
-		return decline("is private to user %d, and was left as it is; without --from-root, --owner takes it", top.UID)
-	case top.Private && !top.KeepsMode(c.target):
-		return decline("is private, and was left as it is; --rule kubelet opens it and all in it to the group")
-	case top.ExtendedACL:
-		return decline("has an ACL whose mask chmod would move, and was left as it is; --rule kubelet changes it all the same")
-	case top.ClosedTo(c.target) && !top.KeepsMode(c.target):
-		return decline("is closed to group %d, and was left as it is; --regroup opens it, and all in it that is not private", c.target.Group)
-	case top.Claimed() && !top.Provisioned() && !top.KeepsMode(c.target) && top.GID != c.target.Group && !c.target.Pinned:
-		return decline("belongs to group %d, and was left as it is; --regroup gives it to group %d", top.GID, c.target.Group)
+	}
+	if why := whyDecline(top, c.target); why != "" {
+		return declinedError{fmt.Errorf("%s (%s) %s", text.Quote(c.path), top.Attrs, why)}
 	}
 	return nil
+}
+
+// whyDecline says why the rule safe leaves a top directory, and which flag overrides that. It is empty if the pass may run.
+func whyDecline(top perms.Top, target perms.Target) string {
+	keepsOwner := target.Owner != nil && top.UID != target.Owner.UID && !target.Owner.Takes(top.UID)
+	changesMode := !top.KeepsMode(target)
+	ofOtherGroup := top.Claimed() && !top.Provisioned() && top.GID != target.Group
+	switch {
+	case top.PrivateFor(target) && keepsOwner:
+		return fmt.Sprintf("is private to user %d, and was left as it is; without --from-root, --owner takes it", top.UID)
+	case top.Private && changesMode:
+		return "is private, and was left as it is; --rule kubelet opens it and all in it to the group"
+	case top.ExtendedACL:
+		return "has an ACL whose mask chmod would move, and was left as it is; --rule kubelet changes it all the same"
+	case top.ClosedTo(target) && changesMode:
+		return fmt.Sprintf("is closed to group %d, and was left as it is; --regroup opens it, and all in it that is not private", target.Group)
+	case ofOtherGroup && changesMode && !target.Pinned:
+		return fmt.Sprintf("belongs to group %d, and was left as it is; --regroup gives it to group %d", top.GID, target.Group)
+	default:
+		return ""
+	}
 }
 
 func realPath(path string) (string, error) {

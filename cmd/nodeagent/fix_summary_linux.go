@@ -79,7 +79,8 @@ func (c *fixCall) summarize(result *perms.Result, counts perms.Counts, err error
 			s.top += " -> " + result.After.String()
 		}
 	}
-	s.began = counts.Entries() > 0 || result != nil && result.After.Attrs != result.Before.Attrs
+	topChanged := result != nil && result.After.Attrs != result.Before.Attrs
+	s.began = counts.Entries() > 0 || topChanged
 	s.Changed, s.AlreadyRight, s.Left, s.Failed = counts.Changed, counts.AlreadyRight, counts.Left, counts.Failed
 	if c.journal != "" && !c.dryRun && s.began {
 		s.Undo = fmt.Sprintf("nodeagent undo %s --journal %s", shellWord(c.path), shellWord(c.journal))
@@ -114,7 +115,7 @@ func judgeFix(err error, stopped bool, failed int64) (fixOutcome, string) {
 	return fixRefused, err.Error() + "; if the server squashes root, --act-as-owner changes users' entries, and root's own take no_root_squash or a run on the server"
 }
 
-// interruption is the last word of a fix or an undo that was told to stop.
+// interruption returns the error message of a fix or an undo that a signal has stopped.
 func interruption(err error) string {
 	const again = "the same command finishes the work"
 	if errors.Is(err, errNoAnswer) {

@@ -89,7 +89,8 @@ func run(ctx context.Context, f runFlags, stderr io.Writer) error {
 	}
 
 	cfg.Log.Info("Starting", "version", buildVersion(), "node", cfg.Node, "podsDir", f.podsDir, "listen", public.Addr().String())
-	if cfg.Journals, err = journal.OpenStore(filepath.Join(f.stateDir, "journals"), cfg.InitialSettings.JournalMaxSize); err != nil {
+	cfg.Journals, err = journal.OpenStore(filepath.Join(f.stateDir, "journals"), cfg.InitialSettings.JournalMaxSize)
+	if err != nil {
 		return fmt.Errorf("--state-dir: %w", namingSELinux(err, explain.OwnContext()))
 	}
 	a := agent.New(ctx, cfg)
@@ -136,7 +137,8 @@ func (f runFlags) agentConfig(ctx context.Context, stderr io.Writer) (agent.Conf
 	}
 	cfg.Kubelet = &inventory.PodsDir{Path: f.podsDir, Node: cfg.Node, Log: log}
 	if f.configFile != "" {
-		if cfg.InitialSettings, err = config.Load(f.configFile); err != nil {
+		cfg.InitialSettings, err = config.Load(f.configFile)
+		if err != nil {
 			return agent.Config{}, fmt.Errorf("--config: %w", err)
 		}
 		cfg.Reloads = config.Watch(ctx, f.configFile, cfg.InitialSettings, log)

@@ -62,7 +62,8 @@ Ctrl-C stops it cleanly, and the same command then finishes the work.`,
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if flags.Changed("subpath") {
 			var err error
-			if call.subPath, err = control.CleanSubPath(call.subPath); err != nil {
+			call.subPath, err = control.CleanSubPath(call.subPath)
+			if err != nil {
 				return cli.Usagef("--subpath: %v", err)
 			}
 		}

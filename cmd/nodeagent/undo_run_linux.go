@@ -17,7 +17,7 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
-// list is for a dry run. An error in writing comes up again with the summary.
+// list prints an entry that a dry run would restore. The writer keeps an error, so that conclude returns it.
 func (c *undoCall) list(change perms.Change) { _ = c.out.list(change) }
 
 func (c *undoCall) undoPath(ctx context.Context, path string) error {

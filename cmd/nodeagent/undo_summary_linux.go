@@ -57,7 +57,7 @@ func undoVerb(dryRun bool) string {
 	return "restored"
 }
 
-func (s undoSummary) isWhole() bool {
+func (s undoSummary) hasNoProblem() bool {
 	return !slices.ContainsFunc(s.Scopes, func(scope undoScope) bool { return scope.problem() != "" })
 }
 
@@ -74,17 +74,15 @@ func (s undoSummary) describe(t *summaryTable, scope undoScope) {
 	if s.SubPath != "" {
 		label += ", within " + text.Quote(s.SubPath)
 	}
-	switch idle := scope.Restored+scope.AlreadyRestored+scope.Left+scope.Failed == 0; {
-	case idle && scope.problem() != "":
-		return
-	case idle:
-		if s.isWhole() {
+	switch {
+	case scope.Restored+scope.AlreadyRestored+scope.Left+scope.Failed == 0:
+		if s.hasNoProblem() {
 			fmt.Fprintf(t, "Nothing to undo in %s: no change is on record that is not undone\n", label)
 		}
 		return
 	case s.DryRun:
 		headline = "Dry run of undoing the changes to"
-	case !s.isWhole():
+	case !s.hasNoProblem():
 		headline = "Undid some of the changes to"
 	}
 	fmt.Fprintf(t, "%s %s (%s)\n", headline, label, brief(s.Seconds))

@@ -41,7 +41,8 @@ containers use.`,
 			w := waiter{goal: userID(os.Geteuid()), out: cmd.OutOrStdout()}
 			if !owner {
 				var err error
-				if w.goal, err = callerGroups(); err != nil {
+				w.goal, err = callerGroups()
+				if err != nil {
 					return err
 				}
 			}

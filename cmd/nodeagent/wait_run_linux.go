@@ -80,7 +80,7 @@ type waiter struct {
 	out  io.Writer
 }
 
-// observation is what one probe at a path shows.
+// observation is what one stat of a path shows.
 type observation struct {
 	finished bool
 	// state is the path's attributes and what they lack, or what hides them.

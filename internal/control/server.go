@@ -56,7 +56,8 @@ func Handler(status func() Status, undo UndoFunc) http.Handler {
 		}
 		if request.SubPath != "" {
 			var err error
-			if request.SubPath, err = CleanSubPath(request.SubPath); err != nil {
+			request.SubPath, err = CleanSubPath(request.SubPath)
+			if err != nil {
 				http.Error(w, fmt.Sprint("subPath: ", err), http.StatusBadRequest)
 				return
 			}

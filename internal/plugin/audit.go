@@ -41,8 +41,11 @@ judges by its settings. Findings do not change the exit status.`,
 		}
 		if *configFile == "" {
 			options.AgentNamespace = s.agentNamespace
-		} else if options.Settings, err = config.Load(*configFile); err != nil {
-			return err
+		} else {
+			options.Settings, err = config.Load(*configFile)
+			if err != nil {
+				return err
+			}
 		}
 		report, err := audit.Run(ctx, s.cluster, options)
 		if err != nil {

@@ -17,8 +17,8 @@ import (
 // completionTimeout keeps a cluster that does not answer from freezing the shell.
 const completionTimeout = 5 * time.Second
 
-// offer keeps the names that begin with what was typed, and mean nothing to a shell. The
-// bash script of an older kubectl expands them, and a mount path is a tenant's text.
+// offer keeps the names that begin with what was typed, and have no character that is special to a shell.
+// The bash script of an older kubectl expands $(...) in them, and a tenant chooses a mount path.
 func offer(names []string, typed string) ([]string, cobra.ShellCompDirective) {
 	special := func(r rune) bool {
 		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("-_./@:+=,", r)

@@ -32,7 +32,7 @@ func containersOf(pod *corev1.Pod) []corev1.Container {
 	return slices.Concat(pod.Spec.Containers, pod.Spec.InitContainers)
 }
 
-// claimMountsOf returns them in the order of the containers.
+// claimMountsOf returns the mounts of claims that some of a pod's containers have, in the order of the containers.
 func claimMountsOf(pod *corev1.Pod, containers []corev1.Container) (mounts []containerMount) {
 	all := cluster.NewPod(pod).Mounts
 	for _, container := range containers {
@@ -56,11 +56,13 @@ func mountPoints(mounts []containerMount) (points []string) {
 func candidateMounts(pod *corev1.Pod, containerName string) ([]containerMount, error) {
 	containers := containersOf(pod)
 	preferred := cmp.Or(containerName, pod.Annotations[defaultContainerAnnotation])
-	if i := slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == preferred }); containerName != "" && i < 0 {
+	i := slices.IndexFunc(containers, func(c corev1.Container) bool { return c.Name == preferred })
+	switch {
+	case containerName != "" && i < 0:
 		return nil, fmt.Errorf("pod %s has no container %s", pod.Name, text.Quote(containerName))
-	} else if containerName != "" {
+	case containerName != "":
 		containers = containers[i : i+1]
-	} else if i > 0 {
+	case i > 0:
 		containers[0], containers[i] = containers[i], containers[0]
 	}
 	mounts := claimMountsOf(pod, containers)
@@ -70,16 +72,17 @@ func candidateMounts(pod *corev1.Pod, containerName string) ([]containerMount, e
 	return mounts, nil
 }
 
-// findMount takes the first that has the path.
+// findMount returns the first mount on which a path lies.
 func findMount(mounts []containerMount, name string) (containerMount, error) {
-	i := slices.IndexFunc(mounts, func(m containerMount) bool { return m.holds(name) })
+	i := slices.IndexFunc(mounts, func(m containerMount) bool { return m.contains(name) })
 	if i < 0 {
 		return containerMount{}, fmt.Errorf("%s is not on a claim: pod %s mounts those at %.1000q", text.Quote(name), mounts[0].pod.Name, mountPoints(mounts))
 	}
 	return mounts[i], nil
 }
 
-// distinctMounts leaves out a container that has completed, unless all have, and a mount that is as an earlier one.
+// distinctMounts leaves out the mounts of completed containers, unless all have completed, and
+// each mount that shows the same directory to the same user as an earlier one.
 func distinctMounts(mounts []containerMount) (distinct []containerMount) {
 	allDone := !slices.ContainsFunc(mounts, func(m containerMount) bool { return !m.Done })
 	for _, m := range mounts {
@@ -104,7 +107,8 @@ func (m containerMount) env(names ...string) string {
 	return ""
 }
 
-// dropsTo returns whom the variables that such images read, as those of linuxserver.io do, tell the container to become.
+// dropsTo returns the user that an image which starts as root is told to become, by
+// variables such as PUID and PGID of linuxserver.io's images. It is nil without them.
 func (m containerMount) dropsTo() *perms.Identity {
 	user, err := strconv.ParseUint(m.env("PUID", "USER_ID", "UID"), 10, 31)
 	if err != nil || user == 0 {
@@ -120,7 +124,7 @@ func (m containerMount) dropsTo() *perms.Identity {
 // postgresData returns PostgreSQL's data directory, if the container's spec shows one on this mount.
 func (m containerMount) postgresData() string {
 	dir := cmp.Or(m.env("PGDATA"), "/var/lib/postgresql/data")
-	if !path.IsAbs(dir) || !m.holds(dir) {
+	if !path.IsAbs(dir) || !m.contains(dir) {
 		return ""
 	}
 	return path.Clean(dir)
@@ -140,8 +144,8 @@ func (m containerMount) expandedSubPath() (string, error) {
 
 func mountPoint(mount corev1.VolumeMount) string { return path.Clean("/" + mount.MountPath) }
 
-// holds reports whether a path lies on this mount, and not on another that the container has within it.
-func (m containerMount) holds(name string) bool {
+// contains reports whether a path lies on this mount, and not on another that the container has within it.
+func (m containerMount) contains(name string) bool {
 	below := func(point string) bool {
 		_, below := explain.Relative(path.Clean(name), point)
 		return below
@@ -155,20 +159,13 @@ func (m containerMount) security() (*corev1.PodSecurityContext, *corev1.Security
 	return cmp.Or(m.pod.Spec.SecurityContext, &corev1.PodSecurityContext{}), cmp.Or(m.container.SecurityContext, &corev1.SecurityContext{})
 }
 
-// subject returns who the container runs as. Only what the runtime has reported includes
-// what the image adds; otherwise the caveat says what is assumed.
+// subject returns who the container runs as. The runtime's report includes the groups that
+// the image adds. Until there is one, the spec must do, and caveat says so.
 func (m containerMount) subject(volume *cluster.Volume) (subject explain.Subject, caveat string) {
-	pod, own := m.security()
 	if user := m.Reported; user != nil {
 		subject.Identity = perms.Identity{UID: &user.UID, GID: user.GID, Groups: user.Groups}
 	} else {
-		subject.UID, subject.GID = m.User, ptr.Deref(m.Group, 0)
-		for _, group := range pod.SupplementalGroups {
-			subject.Groups = append(subject.Groups, uint32(group))
-		}
-		if pod.FSGroup != nil {
-			subject.Groups = append(subject.Groups, uint32(*pod.FSGroup))
-		}
+		subject.Identity = perms.Identity{UID: m.User, GID: ptr.Deref(m.Group, 0), Groups: cluster.NewPod(m.pod).Groups}
 		if volume.ExtraGroup != nil {
 			subject.Groups = append(subject.Groups, *volume.ExtraGroup)
 		}
@@ -177,7 +174,9 @@ func (m containerMount) subject(volume *cluster.Volume) (subject explain.Subject
 			caveat += "; the pod sets no runAsGroup, so group 0 is a guess"
 		}
 	}
-	subject.IgnoresModes = subject.UID != nil && *subject.UID == 0 && hasDACOverride(own)
+	_, own := m.security()
+	isRoot := subject.UID != nil && *subject.UID == 0
+	subject.IgnoresModes = isRoot && hasDACOverride(own)
 	return subject, caveat
 }
 
@@ -187,26 +186,12 @@ func hasDACOverride(security *corev1.SecurityContext) bool {
 	lists := func(list []corev1.Capability, name string) bool {
 		return slices.ContainsFunc(list, func(c corev1.Capability) bool { return strings.TrimPrefix(strings.ToUpper(string(c)), "CAP_") == name })
 	}
-	return ptr.Deref(security.Privileged, false) ||
-		!lists(capabilities.Drop, "DAC_OVERRIDE") && (lists(capabilities.Add, "DAC_OVERRIDE") || !lists(capabilities.Drop, "ALL"))
-}
-
-// standIn returns a helper that traces a path from where the container is, and as it, unless that is root.
-func (m containerMount) standIn(c claim, subject explain.Subject, name string, flags ...string) *corev1.Pod {
-	mount := corev1.VolumeMount{MountPath: m.point, SubPath: m.SubPath, ReadOnly: m.ReadOnly}
-	// Kubelet expands $(NAME) in a command.
-	helper := newHelper(c, mount, slices.Concat([]string{"explain", "--trace"}, flags, []string{"--", strings.ReplaceAll(name, "$", "$$")})...)
-	helper.Labels[cluster.ExplainLabel] = "true"
-	spec, security := &helper.Spec, helper.Spec.SecurityContext
-	spec.NodeName, spec.Tolerations = m.pod.Spec.NodeName, m.pod.Spec.Tolerations
-	spec.HostUsers, spec.ImagePullSecrets = m.pod.Spec.HostUsers, m.pod.Spec.ImagePullSecrets
-	if subject.UID != nil && *subject.UID != 0 {
-		security.RunAsUser = new(int64(*subject.UID))
+	switch {
+	case ptr.Deref(security.Privileged, false):
+		return true
+	case lists(capabilities.Drop, "DAC_OVERRIDE"):
+		return false
+	default:
+		return lists(capabilities.Add, "DAC_OVERRIDE") || !lists(capabilities.Drop, "ALL")
 	}
-	security.RunAsGroup = new(int64(subject.GID))
-	for _, group := range subject.AllGroups() {
-		security.SupplementalGroups = append(security.SupplementalGroups, int64(group))
-	}
-	m.copySELinux(helper)
-	return helper
 }

@@ -1,10 +1,7 @@
 package plugin
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -13,16 +10,12 @@ import (
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
-	corev1 "k8s.io/api/core/v1"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cli"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/explain"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 )
-
-// maxTraceBytes is more than a path of 4,096 bytes makes, unless links lengthen it.
-const maxTraceBytes = 8 << 20
 
 type explainCall struct {
 	container string
@@ -81,12 +74,13 @@ func commandGoesToCluster(e explain.Explanation) bool {
 	return e.Command != "" && !byHand
 }
 
-// run takes one path, or none.
+// run explains the one path that is given, or else all of the pod's mounts of claims.
 func (call explainCall) run(ctx context.Context, s *session, target string, paths []string) (none explain.Explanation, _ error) {
 	for _, name := range paths {
 		if !path.IsAbs(name) {
 			return none, cli.Usagef("%s is not an absolute path, as the container sees it", text.Quote(name))
-		} else if !utf8.ValidString(name) {
+		}
+		if !utf8.ValidString(name) {
 			return none, cli.Usagef("%s is not UTF-8, which the API cannot carry: ask about its directory", text.Quote(name))
 		}
 	}
@@ -108,14 +102,16 @@ func (call explainCall) run(ctx context.Context, s *session, target string, path
 	return call.ask(ctx, s, mount, paths[0])
 }
 
-// survey stops at the first mount that denies the pod. Where none does, it returns what may, or else the first.
+// survey returns the explanation of the first mount that denies the pod. If none does, it
+// returns the first whose answer is not Allowed, such as Unknown, or else the first of all.
 func (call explainCall) survey(ctx context.Context, s *session, mounts []containerMount) (chosen explain.Explanation, _ error) {
 	for i, mount := range mounts {
 		e, err := call.ask(ctx, s, mount, "")
 		if err != nil || e.Answer == explain.Denied || e.Answer == explain.NotOwner {
 			return e, err
 		}
-		if i == 0 || chosen.Answer == explain.Allowed && e.Answer != explain.Allowed {
+		isWorse := chosen.Answer == explain.Allowed && e.Answer != explain.Allowed
+		if i == 0 || isWorse {
 			chosen = e
 		}
 	}
@@ -127,7 +123,8 @@ func (call explainCall) survey(ctx context.Context, s *session, mounts []contain
 
 // ask explains a path of a mount. Without a name, the helper chooses one.
 func (call explainCall) ask(ctx context.Context, s *session, mount containerMount, name string) (none explain.Explanation, err error) {
-	if mount.SubPath, err = mount.expandedSubPath(); err != nil {
+	mount.SubPath, err = mount.expandedSubPath()
+	if err != nil {
 		return none, err
 	}
 	c, err := s.claim(ctx, mount.Claim)
@@ -140,33 +137,12 @@ func (call explainCall) ask(ctx context.Context, s *session, mount containerMoun
 	if mayBeRoot && dropsTo != nil {
 		observer = explain.Subject{Identity: *dropsTo}
 	}
-	var flags []string
-	if name = cmp.Or(name, mount.postgresData()); name == "" {
-		name, flags = mount.point, []string{"--survey"}
-		if call.access != explain.Usual {
-			flags = append(flags, "--access="+string(call.access))
-		}
-	}
-	trace, err := s.trace(ctx, c, mount, observer, name, flags)
+	trace, err := call.follow(ctx, s, c, mount, observer, name)
 	if err != nil {
 		return none, err
 	}
-	if flags != nil {
-		name = trace.Path
-	} else if path.Clean(name) == mount.postgresData() {
-		trace.OwnerFor = explain.PostgreSQL
-	}
-	if flags != nil && !mount.holds(name) { // Another mount hides what the helper has chosen.
-		return call.ask(ctx, s, mount, mount.point)
-	}
-	// The rest is the helper's image.
-	trace.Path, trace.Steps = name, slices.DeleteFunc(trace.Steps, func(step explain.Step) bool {
-		_, onMount := trace.Mount.Relative(step.Path)
-		return !onMount
-	})
-	// Where the container has another mount, the helper has seen what that hides.
-	if trace.Mount.Point != mount.point || slices.ContainsFunc(trace.Steps, func(step explain.Step) bool { return !mount.holds(step.Path) }) {
-		return none, fmt.Errorf("%s leads out of the mount %s through a symbolic link: ask about the link's target", text.Quote(name), text.Quote(mount.point))
+	if err := keepOnMount(&trace, mount); err != nil {
+		return none, err
 	}
 
 	question := explain.Question{
@@ -181,43 +157,4 @@ func (call explainCall) ask(ctx context.Context, s *session, mount containerMoun
 		explanation.Notes = append(explanation.Notes, "The directory "+text.Quote(above)+" is the container's own, and was not checked.")
 	}
 	return explanation, nil
-}
-
-// trace has a stand-in follow a path. Under SELinux it gets the claim read-only. Without it, a writable one lets the server answer for a write too.
-func (s *session) trace(ctx context.Context, c claim, m containerMount, observer explain.Subject, name string, flags []string) (explain.Trace, error) {
-	why := "to look at " + text.Quote(name) + " as pod " + m.pod.Name + " sees it"
-	if m.ReadOnly {
-		return s.runStandIn(ctx, withReadOnlyClaim(m.standIn(c, observer, name, flags...)), why)
-	}
-	if m.seLinuxOptions().Level == "" {
-		if trace, err := s.runStandIn(ctx, guarded(m.standIn(c, observer, name, flags...)), why); !errors.Is(err, cli.ErrUnderSELinux) {
-			return trace, err
-		}
-	}
-	helper := withReadOnlyClaim(m.standIn(c, observer, name, slices.Concat(flags, []string{"--as-if-writable"})...))
-	return s.runStandIn(ctx, helper, why+", through a read-only mount, which SELinux does not relabel")
-}
-
-// runStandIn returns what it has printed.
-func (s *session) runStandIn(ctx context.Context, helper *corev1.Pod, why string) (trace explain.Trace, err error) {
-	err = s.withHelper(ctx, helper, why, func() error {
-		state, err := s.awaitHelper(ctx, helper, "finish", hasEnded)
-		if err != nil {
-			return err
-		}
-		options := &corev1.PodLogOptions{Container: helperContainer, LimitBytes: new(int64(maxTraceBytes))}
-		logs := s.core.Pods(helper.Namespace).GetLogs(helper.Name, options).Do(ctx)
-		if err := logs.Error(); err != nil {
-			return failed("read the log of pod "+helper.Name, err)
-		}
-		printed, _ := logs.Raw()
-		if state.Terminated.ExitCode == cli.ExitWrongCall { // It does not know one of the flags.
-			return fmt.Errorf("pod %s could not follow the path: %w\n%.1000s", helper.Name, errOldImage, printed)
-		}
-		if json.Unmarshal(printed, &trace) != nil || len(trace.Steps) == 0 {
-			return fmt.Errorf("pod %s could not follow the path: %.1000s", helper.Name, printed)
-		}
-		return nil
-	})
-	return trace, err
 }

@@ -56,14 +56,15 @@ func (s *session) podOfWorkload(ctx context.Context, what string, apiPath ...str
 		return nil, fmt.Errorf("%s has no pod. A Job under restartPolicy OnFailure deletes its pod when it gives up", what)
 	}
 	candidates := pods.Items
-	if troubled := slices.DeleteFunc(slices.Clone(candidates), isWell); len(troubled) > 0 {
+	if troubled := slices.DeleteFunc(slices.Clone(candidates), isHealthy); len(troubled) > 0 {
 		candidates = troubled
 	}
 	newest := slices.MaxFunc(candidates, func(a, b corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
 	return &newest, nil
 }
 
-func isWell(pod corev1.Pod) bool {
+// isHealthy reports whether a pod is ready, has succeeded, or is being deleted anyway.
+func isHealthy(pod corev1.Pod) bool {
 	isReady := func(c corev1.PodCondition) bool { return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue }
 	return pod.Status.Phase == corev1.PodSucceeded || pod.DeletionTimestamp != nil || slices.ContainsFunc(pod.Status.Conditions, isReady)
 }

@@ -80,7 +80,7 @@ func newContainer(name string, args ...string) corev1.Container {
 	}
 }
 
-// newPausedHelper returns one that only keeps a claim mounted on a node, since an agent reaches a volume through a pod alone.
+// newPausedHelper returns a helper that only keeps a claim mounted on a node, since an agent reaches a volume through a pod alone.
 // Kubelet mounts it before any container. The pod then stays in an init container without it, so the runtime never relabels it.
 func newPausedHelper(c claim) *corev1.Pod {
 	helper := newHelper(c, corev1.VolumeMount{MountPath: "/claim"}, "pause")
@@ -91,27 +91,16 @@ func newPausedHelper(c claim) *corev1.Pod {
 // withHelper starts a helper pod, calls work once its container has started, and
 // removes the pod however that ends. The pod's deadline is that of ctx.
 func (s *session) withHelper(ctx context.Context, pod *corev1.Pod, why string, work func() error) (err error) {
-	if pod.Spec.Containers[0].Image, err = s.helperImage(ctx); err != nil {
+	if err := s.completeHelper(ctx, pod); err != nil {
 		return err
 	}
-	for i := range pod.Spec.InitContainers {
-		pod.Spec.InitContainers[i].Image = pod.Spec.Containers[0].Image
-	}
-	if security := pod.Spec.SecurityContext; security.RunAsUser == nil {
-		security.RunAsUser = new(s.anyUser(ctx))
-		security.RunAsGroup = cmp.Or(security.RunAsGroup, security.RunAsUser)
-	}
-	if pod.Spec.NodeName == "" {
-		pod.Spec.NodeSelector = map[string]string{corev1.LabelOSStable: "linux"}
-	}
-	deadline, _ := ctx.Deadline()
-	pod.Spec.ActiveDeadlineSeconds = new(int64(min(max(time.Until(deadline).Seconds()+1, 1), math.MaxInt32)))
 
-	// Not given up on at once, or the pod could appear after its removal.
+	// Ctrl-C does not cancel this request: the server could then create the pod after the request to remove it.
 	creation, cancel := context.WithTimeout(context.WithoutCancel(ctx), removeTimeout)
 	defer cancel()
 	_, err = s.core.Pods(pod.Namespace).Create(creation, pod, metav1.CreateOptions{})
-	if refused := apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsAlreadyExists(err); !refused {
+	refused := apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsAlreadyExists(err)
+	if !refused { // After any other error, such as a timeout, the pod may exist.
 		defer func() { err = errors.Join(err, s.removeHelper(ctx, pod)) }()
 	}
 	if err != nil {
@@ -124,6 +113,28 @@ func (s *session) withHelper(ctx context.Context, pod *corev1.Pod, why string, w
 		return err
 	}
 	return work()
+}
+
+// completeHelper fills in the image, a user if the pod has none, and the deadline.
+func (s *session) completeHelper(ctx context.Context, pod *corev1.Pod) error {
+	image, err := s.helperImage(ctx)
+	if err != nil {
+		return err
+	}
+	pod.Spec.Containers[0].Image = image
+	for i := range pod.Spec.InitContainers {
+		pod.Spec.InitContainers[i].Image = image
+	}
+	if security := pod.Spec.SecurityContext; security.RunAsUser == nil {
+		security.RunAsUser = new(s.anyUser(ctx))
+		security.RunAsGroup = cmp.Or(security.RunAsGroup, security.RunAsUser)
+	}
+	if pod.Spec.NodeName == "" {
+		pod.Spec.NodeSelector = map[string]string{corev1.LabelOSStable: "linux"}
+	}
+	deadline, _ := ctx.Deadline()
+	pod.Spec.ActiveDeadlineSeconds = new(int64(min(max(time.Until(deadline).Seconds()+1, 1), math.MaxInt32)))
+	return nil
 }
 
 func (s *session) removeHelper(ctx context.Context, pod *corev1.Pod) error {
@@ -153,7 +164,7 @@ func (s *session) awaitHelper(ctx context.Context, helper *corev1.Pod, verb stri
 		state = containerStatus(pod, helperContainer).State
 		guard := containerStatus(pod, guardContainer).State
 		waiting := cmp.Or(guard.Waiting, state.Waiting)
-		hopeless := []string{"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "CreateContainerConfigError"}
+		permanent := []string{"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "CreateContainerConfigError"}
 		switch {
 		case reached(state):
 			return "", nil
@@ -161,7 +172,7 @@ func (s *session) awaitHelper(ctx context.Context, helper *corev1.Pod, verb stri
 			return "", guardError(guard.Terminated)
 		case pod.Status.Phase == corev1.PodFailed:
 			return "", fmt.Errorf("%s: %s", pod.Status.Reason, pod.Status.Message)
-		case waiting != nil && slices.Contains(hopeless, waiting.Reason):
+		case waiting != nil && slices.Contains(permanent, waiting.Reason):
 			return "", fmt.Errorf("%s: %s", waiting.Reason, waiting.Message)
 		}
 		return fmt.Sprintf("Waiting for pod %s to %s", pod.Name, verb), nil
@@ -185,15 +196,6 @@ func (s *session) lastWarning(ctx context.Context, pod *corev1.Pod) error {
 	}
 	last := events.Items[len(events.Items)-1]
 	return fmt.Errorf("%s: %s", last.Reason, last.Message)
-}
-
-func containerStatus(pod *corev1.Pod, name string) corev1.ContainerStatus {
-	for _, status := range slices.Concat(pod.Status.ContainerStatuses, pod.Status.InitContainerStatuses) {
-		if status.Name == name {
-			return status
-		}
-	}
-	return corev1.ContainerStatus{}
 }
 
 func (s *session) helperImage(ctx context.Context) (string, error) {

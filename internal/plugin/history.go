@@ -114,6 +114,7 @@ journal that is only on its node takes the right to exec into the agent's pods.`
 	return cmd
 }
 
+// cleanEntry is control.CleanSubPath, but also takes "." for the volume's root.
 func cleanEntry(arg string) (string, error) {
 	if arg != "" && path.Clean(arg) == "." {
 		return ".", nil
@@ -131,12 +132,13 @@ func (s *session) reportHistory(ctx context.Context, c claim, h volumeHistory, e
 		}
 		item := h.reportPass(pass)
 		if entry != "" {
-			var err error
-			if item.Changes, err = changesTo(ctx, agents, pass, entry); err != nil {
+			changes, err := changesTo(ctx, agents, pass, entry)
+			if err != nil {
 				item.Unread = err.Error()
-			} else if len(item.Changes) == 0 {
+			} else if len(changes) == 0 {
 				continue
 			}
+			item.Changes = changes
 		}
 		report.Passes = append(report.Passes, item)
 	}
@@ -155,14 +157,14 @@ func (h volumeHistory) reportPass(pass history.Pass) passReport {
 		Started: pass.Started, Ended: pass.Ended, Cause: pass.Cause, Pod: pass.Pod, Request: pass.Request, Group: pass.Group,
 		Outcome: pass.Outcome, Journal: pass.Journal.Location, Shortfall: pass.Undo.Shortfall,
 	}
-	h.passes = history.Passes{pass}
+	h.passes = history.Passes{pass} // By itself, so that no newer pass is its obstacle.
 	left := h.left("")
 	if len(left) == 0 {
 		item.Undone, item.undo = true, "undone at "+timestamp(pass.Undo.At)+" on node "+pass.Undo.Node
 		return item
 	}
 	step := left[0]
-	item.Undoable, item.undo = !isForGood(step), undoability(step)
+	item.Undoable, item.undo = !isPermanent(step), undoability(step)
 	if step.Obstacle == history.NeedsNode {
 		item.UndoNode = pass.Node
 	}

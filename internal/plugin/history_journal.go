@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,7 +17,7 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 )
 
-// maxChanges is far more than a pass makes to one entry. A copy in the API may hold anything.
+// maxChanges limits the memory for a forged journal. It is far more than a pass makes to one entry.
 const maxChanges = 100
 
 // journalExcerpt is what `nodeagent history -o json` prints.
@@ -98,7 +99,7 @@ func (n *nodes) readJournal(ctx context.Context, pass history.Pass, path string)
 }
 
 func (s *session) readOnNode(ctx context.Context, agent agentPod, pass, path string, flags ...string) (excerpt journalExcerpt, err error) {
-	args := append(append([]string{"history", "--output=json"}, flags...), "--", pass, path)
+	args := slices.Concat([]string{"history", "--output=json"}, flags, []string{"--", pass, path})
 	err = s.exec(ctx, agent, args, func(out io.Reader) error { return json.NewDecoder(out).Decode(&excerpt) })
 	return excerpt, err
 }

@@ -3,6 +3,7 @@ package plugin
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -12,11 +13,11 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cli"
 )
 
-// nodes tells whose agents can be asked about passes. It examines a node only when that is wanted.
+// nodes knows which nodes have an agent that can undo a pass or read a journal. It examines each on first use.
 type nodes struct {
 	session *session
 	agents  map[string]agentPod
-	// obstacles has each node that was examined, and is empty for a usable one.
+	// obstacles has an entry for each node that was examined: why it is not usable, or "" if it is.
 	obstacles map[string]string
 }
 
@@ -52,7 +53,8 @@ func (n *nodes) examine(ctx context.Context, name string) (obstacle string, _ er
 	case n.agents[name].name == "":
 		return "no agent is running there in the namespace " + n.session.agentNamespace, nil
 	}
-	// An agent that lacks the command history knows no VolumeOwnershipPass, and would undo its own journals out of turn.
+	// Ask for a journal that does not exist, to see whether the agent has the command history. One without it
+	// knows no VolumeOwnershipPass, and would undo its own journals before the newer passes of other nodes.
 	_, err := n.session.readOnNode(ctx, n.agents[name], "none", ".")
 	if failure, ok := errors.AsType[agentError](err); ok && failure.exitStatus == cli.ExitWrongCall {
 		return "its agent is of an earlier release: try again when the rollout has reached it", nil
@@ -60,7 +62,7 @@ func (n *nodes) examine(ctx context.Context, name string) (obstacle string, _ er
 	return "", err
 }
 
-// firstUsable returns nil if none is.
+// firstUsable returns the first visit whose node has no obstacle, or nil.
 func (n *nodes) firstUsable(ctx context.Context, visits []visit) (*visit, error) {
 	for _, v := range visits {
 		if obstacle, err := n.obstacle(ctx, v.Node); err != nil {
@@ -72,12 +74,7 @@ func (n *nodes) firstUsable(ctx context.Context, visits []visit) (*visit, error)
 	return nil, nil
 }
 
-// noneIsUsable goes by the nodes that were examined.
+// noneIsUsable reports whether each node that was examined has an obstacle.
 func (n *nodes) noneIsUsable() bool {
-	for _, obstacle := range n.obstacles {
-		if obstacle == "" {
-			return false
-		}
-	}
-	return true
+	return !slices.Contains(slices.Collect(maps.Values(n.obstacles)), "")
 }

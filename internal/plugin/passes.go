@@ -28,7 +28,7 @@ func (s *session) passStore() history.Store {
 	return history.Store{Client: s.cluster, Namespace: s.agentNamespace}
 }
 
-// eachPass finds none in a cluster that lacks the kind, as one does until its manifest is upgraded.
+// eachPass visits the passes that match a label selector. A cluster whose manifest is too old for that kind has none.
 func (s *session) eachPass(ctx context.Context, selector string, visit func(history.Pass)) error {
 	if err := s.passStore().Each(ctx, selector, visit); err != nil && !apierrors.IsNotFound(err) {
 		return failed("list the VolumeOwnershipPasses in "+s.agentNamespace, err)
@@ -57,8 +57,9 @@ func (s *session) history(ctx context.Context, c claim) (h volumeHistory, err er
 	if err != nil {
 		return h, failed("find the other claims of the same storage", err)
 	}
-	for _, through := range append(own.ThroughOthers(bindings), own) { // The claim's own records come last, and stay.
-		if h.records, err = s.records(ctx, claim{Claim: through.Claim}, ""); err != nil {
+	for _, through := range append(own.ThroughOthers(bindings), own) { // The claim's own come last, so h.records ends as those.
+		h.records, err = s.records(ctx, claim{Claim: through.Claim}, "")
+		if err != nil {
 			return h, err
 		}
 		storage := history.Storage{Claim: through.Claim, Volume: through.Volume, Key: key, Handle: c.volume.Handle}
@@ -69,13 +70,15 @@ func (s *session) history(ctx context.Context, c claim) (h volumeHistory, err er
 		h.passes = append(h.passes, listed...)
 	}
 	h.passes = h.passes.Sorted()
-	if h.goneNodes, err = s.passStore().GoneNodes(ctx, h.passes); err != nil {
+	h.goneNodes, err = s.passStore().GoneNodes(ctx, h.passes)
+	if err != nil {
 		return h, failed("tell which nodes are gone", err)
 	}
 	return h, nil
 }
 
-// left returns the passes whose changes are still in a directory, newest first. An obstacle is that of a node which has made none of them.
+// left returns the passes whose changes are still in a directory, newest first. Their obstacles
+// are those for a node that mounts the whole volume and has made none of the passes.
 func (h volumeHistory) left(dir string) []history.Step {
 	return h.passes.Plan(dir, history.Site{Mounts: []string{""}, GoneNodes: h.goneNodes})
 }
@@ -85,8 +88,8 @@ func (h volumeHistory) undoIsIncomplete(dir string) bool {
 	return slices.ContainsFunc(h.records.Of("").IncompleteUndos, func(u record.IncompleteUndo) bool { return record.Within(u.Path(), dir) })
 }
 
-// isForGood reports whether no undo can take back more of a pass.
-func isForGood(step history.Step) bool {
+// isPermanent reports whether no undo can take back more of a pass.
+func isPermanent(step history.Step) bool {
 	return step.Obstacle == history.NoJournal || step.Obstacle == history.FellShort
 }
 

@@ -168,20 +168,20 @@ func TestRescanEndsWhenItsRequestIsAnsweredOrWillNotBe(t *testing.T) {
 		want   string
 	}{
 		"just asked":              {record.Status{ObservedRescan: "old", LastPass: &old}, 0, "Waiting for an agent"},
-		"no agent":                {record.Status{ObservedRescan: "old", LastPass: &old}, answerPatience, "no agent has taken up"},
-		"running":                 {record.Status{InProgress: running, LastPass: &old}, answerPatience, "Node node1 has checked 5000 entries"},
+		"no agent":                {record.Status{ObservedRescan: "old", LastPass: &old}, answerTimeout, "no agent has taken up"},
+		"running":                 {record.Status{InProgress: running, LastPass: &old}, answerTimeout, "Node node1 has checked 5000 entries"},
 		"behind another pass":     {record.Status{InProgress: &record.InProgress{Rescan: "old"}}, 0, "Waiting for an earlier pass"},
 		"refused by the storage":  {record.Status{InProgress: running, LastPass: &record.Pass{Result: "refused"}}, 0, "did not complete"},
 		"an earlier pass fails":   {record.Status{InProgress: &record.InProgress{}, LastPass: &record.Pass{Result: "failed"}}, 0, "Waiting for an earlier pass"},
 		"partial":                 {record.Status{ObservedRescan: "new", LastPass: &record.Pass{Result: "partial", Failed: 2}}, 0, "2 entries could not be changed"},
 		"another node may answer": {refusal, 0, "Waiting for an agent"},
-		"refused":                 {refusal, refusalPatience, "it is static\nDo this."},
-		"only worded as refused":  {*warned(policy.UpToDate, "the requested rescan cannot run: no"), warningPatience, "Waiting for an agent"},
-		"a new Warning":           {*warned(policy.NeedsConsent, "it is static"), refusalPatience, "Waiting for an agent"},
-		"a lasting Warning":       {*warned(policy.NeedsConsent, "it is static"), warningPatience, "NeedsConsent: it is static"},
+		"refused":                 {refusal, refusalTimeout, "it is static\nDo this."},
+		"only worded as refused":  {*warned(policy.UpToDate, "the requested rescan cannot run: no"), warningTimeout, "Waiting for an agent"},
+		"a new Warning":           {*warned(policy.NeedsConsent, "it is static"), refusalTimeout, "Waiting for an agent"},
+		"a lasting Warning":       {*warned(policy.NeedsConsent, "it is static"), warningTimeout, "NeedsConsent: it is static"},
 		"in a pause":              {pausedUntil(time.Hour, warned(policy.GroupConflict, "of another pod")), time.Hour, "when the pause after the last pass"},
 		"just after a pause":      {pausedUntil(-time.Second, &record.Status{}), time.Hour, "Waiting for an agent"},
-		"long after a pause":      {pausedUntil(-answerPatience, &record.Status{}), time.Hour, "no agent has taken up"},
+		"long after a pause":      {pausedUntil(-answerTimeout, &record.Status{}), time.Hour, "no agent has taken up"},
 	} {
 		if got := call.outcome(record.Records{c.status}, now, now.Add(-c.idle)); !strings.Contains(fmt.Sprint(got.waitingFor, got.err), c.want) {
 			t.Errorf("%s: want %q, got %q and %v", name, c.want, got.waitingFor, got.err)
@@ -196,7 +196,7 @@ func TestRescanNamesClaimAnnotationsOnlyIfItCannotReadThem(t *testing.T) {
 		a.serveRequests(record.Pass{})
 		call := a.rescanned()
 		now := time.Now()
-		got := call.outcome(record.Records{{}}, now, now.Add(-answerPatience)).err
+		got := call.outcome(record.Records{{}}, now, now.Add(-answerTimeout)).err
 		if !errors.Is(got, errUnanswered) || strings.Contains(got.Error(), "claimAnnotations leaves out rwx-fsgroup/rescan") != want {
 			t.Errorf("with the settings %q, the error is: %v", config, got)
 		}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 	"sync"
 	"time"
@@ -59,7 +58,7 @@ func (p *progress) HandleWarningHeaderWithContext(_ context.Context, _ int, _, m
 	p.say("Warning: %s", message)
 }
 
-// await polls until check fails or has nothing left to wait for, and shows what it has.
+// await calls check until that fails or returns no text, and meanwhile shows its text.
 // If ctx ends first, the error is its cause.
 func (p *progress) await(ctx context.Context, check func() (waitingFor string, err error)) error {
 	for pause := minPollInterval; ; pause = min(pause*5/4, maxPollInterval) {
@@ -90,24 +89,19 @@ func whyEnded(ctx context.Context) error {
 	return context.Cause(ctx)
 }
 
-// confirm asks only if stdin is a terminal.
-func (p *progress) confirm(ctx context.Context, stdin io.Reader) error {
-	if file, ok := stdin.(*os.File); !ok || !cli.IsTerminal(file) {
-		return nil
-	}
-	_, _ = io.WriteString(p.out, "Undo them? [y/N] ")
+// askYes reports whether the user answers a question with yes before ctx ends.
+func (p *progress) askYes(ctx context.Context, stdin io.Reader, question string) bool {
+	_, _ = io.WriteString(p.out, question+" [y/N] ")
 	answer := make(chan string, 1)
-	go func() { // A read of the terminal outlasts Ctrl-C.
+	go func() { // Ctrl-C does not end a read of the terminal.
 		line, _ := bufio.NewReader(stdin).ReadString('\n')
 		answer <- strings.ToLower(strings.TrimSpace(line))
 	}()
 	select {
 	case word := <-answer:
-		if word == "y" || word == "yes" {
-			return nil
-		}
+		return word == "y" || word == "yes"
 	case <-ctx.Done():
 		p.say("")
+		return false
 	}
-	return errors.New("nothing was undone")
 }

@@ -28,8 +28,9 @@ type rescanCall struct {
 	// id is the annotation's new value, and before the records as they were when it was set.
 	id     string
 	before record.Records
-	// decidedBy is what the agent decides by, but for the pod.
-	decidedBy policy.Request
+	// policyInput is the input of the agent's policy, with a helper as the pod. unread names what it lacks.
+	policyInput policy.Request
+	unread      []string
 	// mayNotCount says that the annotation is on the claim, and that settings which could not be read may ignore it there.
 	mayNotCount bool
 	hasHelper   bool
@@ -59,7 +60,8 @@ claim, it starts one for the time. The request stands if you stop waiting.`,
 	o.addHelperFlags(cmd)
 	cmd.RunE = o.run(func(ctx context.Context, s *session, args []string) (err error) {
 		call.session = s
-		if call.claim, err = s.claim(ctx, args[0]); err != nil {
+		call.claim, err = s.claim(ctx, args[0])
+		if err != nil {
 			return err
 		}
 		ctx, cancel := withTimeout(ctx, call.timeout)
@@ -98,40 +100,42 @@ func (r rescanResult) String() string {
 }
 
 func (c *rescanCall) run(ctx context.Context) (pass *record.Pass, err error) {
-	if c.before, err = c.records(ctx, c.claim, ""); err != nil {
-		return nil, err
-	}
-	helper := newPausedHelper(c.claim)
-	request, unread := c.request(ctx, c.claim, cluster.NewPod(helper))
-	c.decidedBy = request
-	v := policy.Decide(request, nil)
-	// A subPath may be switched on by itself, and a whole namespace by its labels.
-	disabled := v.State == policy.Disabled && len(v.Leave) == 0 && !slices.Contains(unread, unreadLabels)
-	if disabled || v.State == policy.InvalidAnnotation {
-		return nil, fmt.Errorf("the agent leaves %s alone: %s. %s", c.claim, v.Cause, v.Remedy)
-	}
-	users, err := c.users(ctx, c.claim)
+	c.before, err = c.records(ctx, c.claim, "")
 	if err != nil {
 		return nil, err
 	}
-	askAndWait := func() (err error) {
-		if err = c.ask(ctx, unread); err == nil {
-			c.mounted = c.scopesOf(users)
-			pass, err = c.await(ctx)
+	helper := newPausedHelper(c.claim)
+	c.policyInput, c.unread = c.request(ctx, c.claim, cluster.NewPod(helper))
+	v := policy.Decide(c.policyInput, nil)
+	// A subPath may be switched on by itself, and a whole namespace by its labels.
+	disabled := v.State == policy.Disabled && len(v.Leave) == 0 && !slices.Contains(c.unread, unreadLabels)
+	if disabled || v.State == policy.InvalidAnnotation {
+		return nil, fmt.Errorf("the agent leaves %s alone: %s. %s", c.claim, v.Cause, v.Remedy)
+	}
+	writers, err := c.writers(ctx, c.claim)
+	if err != nil {
+		return nil, err
+	}
+	askAndWait := func() error {
+		if err := c.ask(ctx); err != nil {
+			return err
 		}
+		c.mounted = c.scopesOf(writers)
+		var err error
+		pass, err = c.await(ctx)
 		return err
 	}
 	switch {
-	case slices.ContainsFunc(users, c.suffices):
+	case slices.ContainsFunc(writers, c.suffices):
 		err = askAndWait()
 	case !c.usedBySubPaths():
 		c.hasHelper = true
-		copySELinuxOfUsers(helper, c.claim, users)
+		copySELinuxOfWriters(helper, c.claim, writers)
 		err = c.withHelper(ctx, helper, "to mount the claim", askAndWait)
-	case len(users) > 0:
+	case len(writers) > 0:
 		err = askAndWait()
 	default: // Mounting them here would bring back those that were deleted, since kubelet creates a subPath.
-		if err = c.ask(ctx, unread); err == nil {
+		if err = c.ask(ctx); err == nil {
 			err = fmt.Errorf("%s is used through subPaths, and no pod mounts one now: each gets its pass when a pod next mounts it", c.claim)
 		}
 	}
@@ -139,13 +143,16 @@ func (c *rescanCall) run(ctx context.Context) (pass *record.Pass, err error) {
 }
 
 // suffices reports whether the pass can be expected to run through a pod's mount.
-func (c *rescanCall) suffices(u user) bool {
-	completed := c.before.Of("").Completed
-	if u.FSGroup == nil || completed == nil {
-		return u.FSGroup != nil
+func (c *rescanCall) suffices(w writer) bool {
+	if w.FSGroup == nil {
+		return false
 	}
-	// Its subPaths would be only a part of what was fixed.
-	return *u.FSGroup == completed.Group && hasScope(u.Pod, c.claim.Name, "")
+	completed := c.before.Of("").Completed
+	if completed == nil {
+		return true
+	}
+	// The whole volume has had a pass, so a pod with only subPaths would leave a part unchecked.
+	return *w.FSGroup == completed.Group && writesWholeVolume(w.Pod, c.claim.Name)
 }
 
 // usedBySubPaths reports whether the records know of subPaths alone.
@@ -161,22 +168,23 @@ func (c *rescanCall) annotation() string {
 }
 
 // ask sets the annotation where it counts.
-func (c *rescanCall) ask(ctx context.Context, unread []string) error {
+func (c *rescanCall) ask(ctx context.Context) error {
 	key := c.annotation()
 	c.id = time.Now().UTC().Format("20060102T150405Z-") + rand.String(5)
 	patch, _ := json.Marshal(map[string]metav1.ObjectMeta{"metadata": {Annotations: map[string]string{key: c.id}}}) // Strings cannot fail.
 	options := metav1.PatchOptions{FieldManager: "kubectl-" + cluster.AgentName}
 	object := c.claim.String()
-	var err error
-	onVolume := !c.decidedBy.CountsOnClaim(key) || c.claim.volume.Annotations[key] != ""
-	c.mayNotCount = !onVolume && slices.Contains(unread, unreadSettings)
-	if onVolume {
+	// A value on the PersistentVolume overrides the claim's.
+	if onVolume := !c.policyInput.CountsOnClaim(key) || c.claim.volume.Annotations[key] != ""; onVolume {
 		object = "PersistentVolume " + c.claim.Volume
-		if _, err = c.core.PersistentVolumes().Patch(ctx, c.claim.Volume, types.MergePatchType, patch, options); err != nil {
+		if _, err := c.core.PersistentVolumes().Patch(ctx, c.claim.Volume, types.MergePatchType, patch, options); err != nil {
 			return fmt.Errorf("%w\nFor this volume the annotation counts only on the PersistentVolume, not on the claim", failed("annotate "+object, err))
 		}
-	} else if _, err = c.core.PersistentVolumeClaims(c.claim.Namespace).Patch(ctx, c.claim.Name, types.MergePatchType, patch, options); err != nil {
-		return failed("annotate "+object, err)
+	} else {
+		c.mayNotCount = slices.Contains(c.unread, unreadSettings)
+		if _, err := c.core.PersistentVolumeClaims(c.claim.Namespace).Patch(ctx, c.claim.Name, types.MergePatchType, patch, options); err != nil {
+			return failed("annotate "+object, err)
+		}
 	}
 	c.progress.say("Set %s=%s on %s.", key, c.id, object)
 	return nil

@@ -16,12 +16,12 @@ import (
 )
 
 const (
-	// refusalPatience lets the nodes that can make the pass answer, after one that cannot.
-	refusalPatience = 5 * time.Second
-	// warningPatience is longer, since a Warning may be about one pod while the pass runs through another.
-	warningPatience = 15 * time.Second
-	// answerPatience is how long the records may show no work. A running pass writes to them twice as often.
-	answerPatience = time.Minute
+	// refusalTimeout is how long the command waits after one node has refused, since another may make the pass.
+	refusalTimeout = 5 * time.Second
+	// warningTimeout is that wait after any other Warning, which may be about one pod while the pass runs through another.
+	warningTimeout = 15 * time.Second
+	// answerTimeout is how long the records may show no work. A running pass writes to them twice as often.
+	answerTimeout = time.Minute
 
 	waitingForAgent = "Waiting for an agent to take up the request"
 )
@@ -29,8 +29,8 @@ const (
 // errUnanswered is reported once, however many scopes it holds for.
 var errUnanswered = errors.New("no agent has taken up the request")
 
-// verdict is how a request stands, in one scope or in all. It has ended unless waitingFor is set.
-type verdict struct {
+// requestState is how a request stands, in one scope or in all. It has ended unless waitingFor is set.
+type requestState struct {
 	pass       *record.Pass
 	waitingFor string
 	err        error
@@ -39,7 +39,7 @@ type verdict struct {
 // await follows the records until each scope has answered the request, or is known not to.
 func (c *rescanCall) await(ctx context.Context) (*record.Pass, error) {
 	last, lastWork := c.before, time.Now()
-	outcome := verdict{waitingFor: waitingForAgent}
+	outcome := requestState{waitingFor: waitingForAgent}
 	err := c.progress.await(ctx, func() (string, error) {
 		records, err := c.records(ctx, c.claim, "")
 		if err == nil {
@@ -65,16 +65,17 @@ func showSameWork(a, b record.Status) bool {
 }
 
 // outcome sums up the scopes, once none is left to wait for. At lastWork, the records last showed a pass moving.
-func (c *rescanCall) outcome(records record.Records, now, lastWork time.Time) verdict {
+func (c *rescanCall) outcome(records record.Records, now, lastWork time.Time) requestState {
 	var passes []record.Pass
 	var waits []string
 	var failures []error
 	var unanswered []string
 	awaited := c.awaited(records)
+	wholeIsRescanned := !c.dryRun && records.Of("").ObservedRescan == c.id
 	for _, scope := range awaited {
 		_, answered := c.answer(scope)
-		if coveredByWhole := !c.dryRun && records.Of("").ObservedRescan == c.id; coveredByWhole && !answered {
-			continue
+		if wholeIsRescanned && !answered {
+			continue // The pass over the whole volume has covered this subPath.
 		}
 		v := c.judge(scope, now, lastWork)
 		if v.pass != nil {
@@ -92,16 +93,24 @@ func (c *rescanCall) outcome(records record.Records, now, lastWork time.Time) ve
 		}
 	}
 	if len(waits) > 0 {
-		telling := waits[max(0, slices.IndexFunc(waits, func(wait string) bool { return wait != waitingForAgent }))]
-		if len(awaited) > 1 {
-			telling += fmt.Sprintf(" (%d of %d scopes to go)", len(waits), len(awaited))
-		}
-		return verdict{waitingFor: telling}
+		return requestState{waitingFor: describeWaits(waits, len(awaited))}
 	}
 	if len(unanswered) > 0 {
-		failures = append(failures, c.explainSilence(unanswered))
+		failures = append(failures, c.unansweredError(unanswered))
 	}
-	return verdict{pass: sum(passes), err: errors.Join(failures...)}
+	return requestState{pass: sum(passes), err: errors.Join(failures...)}
+}
+
+// describeWaits picks one line for all scopes: the first that says more than waitingForAgent, if any does.
+func describeWaits(waits []string, scopes int) string {
+	line := waitingForAgent
+	if i := slices.IndexFunc(waits, func(wait string) bool { return wait != waitingForAgent }); i >= 0 {
+		line = waits[i]
+	}
+	if scopes > 1 {
+		line += fmt.Sprintf(" (%d of %d scopes to go)", len(waits), scopes)
+	}
+	return line
 }
 
 // answer returns the pass that a scope's own record has for the request.
@@ -119,11 +128,16 @@ func (c *rescanCall) hasBegun(scope record.Status) bool {
 	return scope.InProgress != nil && scope.InProgress.Rescan == c.id
 }
 
-// hasFailed reports whether a pass for the request has fallen short. A first pass that has changed nothing leaves no inProgress.
+// hasFailed reports whether a pass for the request was refused or has failed.
 func (c *rescanCall) hasFailed(scope record.Status) bool {
 	pass := scope.LastPass
-	isNew := pass != nil && !reflect.DeepEqual(pass, c.before.Of(scope.SubPath).LastPass)
-	return !c.dryRun && isNew && fellShort(pass) && (c.hasBegun(scope) || scope.InProgress == nil)
+	if c.dryRun || pass == nil || !wasRefusedOrFailed(pass) {
+		return false
+	}
+	isNew := !reflect.DeepEqual(pass, c.before.Of(scope.SubPath).LastPass)
+	// A first pass that has changed nothing leaves no inProgress to name the request.
+	isForRequest := c.hasBegun(scope) || scope.InProgress == nil
+	return isNew && isForRequest
 }
 
 // pauseEnds returns when the pause after a scope's last pass lets the requested one begin.
@@ -139,7 +153,7 @@ func (c *rescanCall) pauseEnds(scope record.Status) time.Time {
 }
 
 // judge tells how the request stands in one scope. The first case that matches wins.
-func (c *rescanCall) judge(scope record.Status, now, lastWork time.Time) verdict {
+func (c *rescanCall) judge(scope record.Status, now, lastWork time.Time) requestState {
 	pass, answered := c.answer(scope)
 	pauseEnds := c.pauseEnds(scope)
 	idle := min(now.Sub(lastWork), now.Sub(pauseEnds))
@@ -151,39 +165,39 @@ func (c *rescanCall) judge(scope record.Status, now, lastWork time.Time) verdict
 	case answered:
 		return judgeAnswer(pass)
 	case c.hasFailed(scope):
-		return verdict{pass: pass, err: fmt.Errorf("the pass did not complete, and the agent will try again. %s", text.Printable(scope.Remedy))}
+		return requestState{pass: pass, err: fmt.Errorf("the pass did not complete, and the agent will try again. %s", text.Printable(scope.Remedy))}
 	case c.hasBegun(scope):
-		return verdict{waitingFor: c.describeProgress(scope)}
-	case refusal != nil && now.Sub(lastWork) >= refusalPatience:
+		return requestState{waitingFor: c.describeProgress(scope)}
+	case refusal != nil && now.Sub(lastWork) >= refusalTimeout:
 		remedy := cmp.Or(refusal.Remedy, "The request stands, and is carried out once a pod with an fsGroup mounts the claim.")
-		return verdict{err: fmt.Errorf("%s\n%s", refusal.Cause, remedy)}
+		return requestState{err: fmt.Errorf("%s\n%s", refusal.Cause, remedy)}
 	case now.Before(pauseEnds):
-		return verdict{waitingFor: fmt.Sprintf("Waiting until %s, when the pause after the last pass over %s ends", pauseEnds.UTC().Format(time.RFC3339), scopeName(scope.SubPath))}
-	case obstacle != nil && idle >= warningPatience:
-		return verdict{err: fmt.Errorf("the pass has not begun. For pod %s the state is %s: %s\n%s", obstacle.Pod, obstacle.State, obstacle.Cause, obstacle.Remedy)}
-	case idle >= answerPatience:
-		return verdict{err: errUnanswered}
+		return requestState{waitingFor: fmt.Sprintf("Waiting until %s, when the pause after the last pass over %s ends", pauseEnds.UTC().Format(time.RFC3339), scopeName(scope.SubPath))}
+	case obstacle != nil && idle >= warningTimeout:
+		return requestState{err: fmt.Errorf("the pass has not begun. For pod %s the state is %s: %s\n%s", obstacle.Pod, obstacle.State, obstacle.Cause, obstacle.Remedy)}
+	case idle >= answerTimeout:
+		return requestState{err: errUnanswered}
 	case scope.InProgress != nil:
-		return verdict{waitingFor: "Waiting for an earlier pass over " + scopeName(scope.SubPath)}
+		return requestState{waitingFor: "Waiting for an earlier pass over " + scopeName(scope.SubPath)}
 	default:
-		return verdict{waitingFor: waitingForAgent}
+		return requestState{waitingFor: waitingForAgent}
 	}
 }
 
-func judgeAnswer(pass *record.Pass) verdict {
+func judgeAnswer(pass *record.Pass) requestState {
 	switch {
 	case pass == nil:
-		return verdict{err: errors.New("the request was carried out, but its result is no longer on record")}
+		return requestState{err: errors.New("the request was carried out, but its result is no longer on record")}
 	case pass.Failed > 0:
-		return verdict{pass: pass, err: fmt.Errorf("%d entries could not be changed", pass.Failed)}
-	case fellShort(pass):
-		return verdict{err: errors.New(text.Printable(pass.Message))}
+		return requestState{pass: pass, err: fmt.Errorf("%d entries could not be changed", pass.Failed)}
+	case wasRefusedOrFailed(pass):
+		return requestState{err: errors.New(text.Printable(pass.Message))}
 	default:
-		return verdict{pass: pass}
+		return requestState{pass: pass}
 	}
 }
 
-// findWarning finds none for a dry run, whose refusal is an answer like any other.
+// findWarning returns the scope's first Warning that matches. It finds none for a dry run, whose refusal is in its result.
 func (c *rescanCall) findWarning(scope record.Status, matches func(record.Warning) bool) *record.Warning {
 	at := slices.IndexFunc(scope.Warnings, matches)
 	if at < 0 || c.dryRun {
@@ -204,8 +218,8 @@ func (c *rescanCall) describeProgress(scope record.Status) string {
 	}
 }
 
-// explainSilence lists what may keep the agents from answering for some subPaths.
-func (c *rescanCall) explainSilence(subPaths []string) error {
+// unansweredError lists what may keep the agents from answering for some subPaths.
+func (c *rescanCall) unansweredError(subPaths []string) error {
 	var where string
 	if len(subPaths) > 1 {
 		where = fmt.Sprintf(" for %s and %d more", scopeName(subPaths[0]), len(subPaths)-1)
@@ -214,14 +228,14 @@ func (c *rescanCall) explainSilence(subPaths []string) error {
 	}
 	err := fmt.Errorf("%w%s in %s. Either none is running where the claim is mounted, or it leaves this volume alone: "+
 		"`kubectl rwx-fsgroup audit -n %s` tells why. A newer request, or the same annotation on the PersistentVolume, also overrides this one",
-		errUnanswered, where, answerPatience, c.claim.Namespace)
+		errUnanswered, where, answerTimeout, c.claim.Namespace)
 	if c.mayNotCount {
 		err = fmt.Errorf("%w\nThe agent's settings could not be read. If their claimAnnotations leaves out %s, an admin must set it on the PersistentVolume", err, c.annotation())
 	}
 	return err
 }
 
-func fellShort(pass *record.Pass) bool {
+func wasRefusedOrFailed(pass *record.Pass) bool {
 	result := report.PassResult(pass.Result)
 	return result == report.PassRefused || result == report.PassFailed
 }

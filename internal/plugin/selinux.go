@@ -34,7 +34,7 @@ func guardError(end *corev1.ContainerStateTerminated) error {
 	}
 }
 
-// seLinuxOptions returns those that count for the container.
+// seLinuxOptions returns the container's own options, or else the pod's.
 func (m containerMount) seLinuxOptions() corev1.SELinuxOptions {
 	pod, own := m.security()
 	return cmp.Or(ptr.Deref(own.SELinuxOptions, corev1.SELinuxOptions{}), ptr.Deref(pod.SELinuxOptions, corev1.SELinuxOptions{}))
@@ -56,24 +56,24 @@ func (m containerMount) copySELinux(helper *corev1.Pod) {
 	}
 }
 
-// copySELinuxOfUsers is copySELinux for one of a claim's pods, on the helper's node if there is one.
-func copySELinuxOfUsers(helper *corev1.Pod, c claim, users []user) {
-	if len(users) == 0 {
+// copySELinuxOfWriters is copySELinux for one of a claim's pods, on the helper's node if there is one.
+func copySELinuxOfWriters(helper *corev1.Pod, c claim, writers []writer) {
+	if len(writers) == 0 {
 		return
 	}
-	onNode := slices.IndexFunc(users, func(u user) bool { return u.object.Spec.NodeName == helper.Spec.NodeName })
-	pod := users[max(onNode, 0)].object
+	onNode := slices.IndexFunc(writers, func(w writer) bool { return w.object.Spec.NodeName == helper.Spec.NodeName })
+	pod := writers[max(onNode, 0)].object
 	mounts := claimMountsOf(pod, containersOf(pod))
 	mounts[slices.IndexFunc(mounts, func(m containerMount) bool { return m.Claim == c.Name })].copySELinux(helper)
 }
 
-// guarded returns a stand-in that keeps its writable claim, and stops short of it under SELinux.
-func guarded(helper *corev1.Pod) *corev1.Pod {
+// withSELinuxGuard adds the guard to a helper that has a writable claim.
+func withSELinuxGuard(helper *corev1.Pod) *corev1.Pod {
 	helper.Spec.InitContainers = []corev1.Container{newContainer(guardContainer, "explain", "--fail-under-selinux", "/")}
 	return helper
 }
 
-// withReadOnlyClaim returns a stand-in that the runtime relabels nothing for.
+// withReadOnlyClaim makes a helper's claim read-only, so that the runtime relabels nothing.
 func withReadOnlyClaim(helper *corev1.Pod) *corev1.Pod {
 	helper.Spec.Volumes[0].PersistentVolumeClaim.ReadOnly = true
 	return helper

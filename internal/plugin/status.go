@@ -12,10 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/cli-runtime/pkg/printers"
-	"k8s.io/client-go/dynamic"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cli"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 )
 
@@ -57,31 +55,22 @@ right. Its row shows the worst of them.`,
 	return cmd
 }
 
-func (c *statusCall) run(ctx context.Context, s *session, args []string) (err error) {
+func (c *statusCall) run(ctx context.Context, s *session, args []string) error {
 	if c.all && len(args) > 0 {
 		return cli.Usagef("a CLAIM is in one namespace: give -n instead of -A")
 	}
-	var printer printers.ResourcePrinter
-	output := strings.ToLower(*c.print.OutputFormat)
-	// As in kubectl, --template alone means -o go-template.
-	if output != formatWide && (output != "" || *c.print.TemplatePrinterFlags.TemplateArgument != "") {
-		if printer, err = c.print.ToPrinter(); err != nil {
-			return cli.Usagef("%w, or %s", err, formatWide)
-		}
-	}
-	client, err := dynamic.NewForConfig(s.config)
+	printer, err := c.printer()
 	if err != nil {
 		return err
 	}
 	if c.all {
 		s.namespace = metav1.NamespaceAll
 	}
-	api := client.Resource(cluster.RecordResource()).Namespace(s.namespace)
 	if len(args) > 0 {
-		return showOne(ctx, s, api, args[0], printer)
+		return showOne(ctx, s, args[0], printer)
 	}
 
-	list, err := listRecords(ctx, api, metav1.ListOptions{})
+	list, err := s.listRecords(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
 	}
@@ -95,12 +84,28 @@ func (c *statusCall) run(ctx context.Context, s *session, args []string) (err er
 		s.progress.say("No claim in the namespace %s has been changed by the agent, or needs attention.", s.namespace)
 	default:
 		var nodes nodesByClaim
-		if output == formatWide {
+		if c.isWide() {
 			nodes = journalNodes(ctx, s, claims)
 		}
-		err = printStatusTable(s.out, claims, nodes, printers.PrintOptions{WithNamespace: c.all, Wide: output == formatWide})
+		err = printStatusTable(s.out, claims, nodes, printers.PrintOptions{WithNamespace: c.all, Wide: c.isWide()})
 	}
 	return errors.Join(err, unreadable)
+}
+
+func (c *statusCall) isWide() bool { return strings.ToLower(*c.print.OutputFormat) == formatWide }
+
+// printer returns kubectl's printer for the flags, or nil for the plugin's own table or description.
+func (c *statusCall) printer() (printers.ResourcePrinter, error) {
+	// As in kubectl, --template alone means -o go-template.
+	hasFormat := *c.print.OutputFormat != "" || *c.print.TemplatePrinterFlags.TemplateArgument != ""
+	if !hasFormat || c.isWide() {
+		return nil, nil
+	}
+	printer, err := c.print.ToPrinter()
+	if err != nil {
+		return nil, cli.Usagef("%w, or %s", err, formatWide)
+	}
+	return printer, nil
 }
 
 // printList prints the API's list with one item for each claim.
@@ -116,12 +121,12 @@ func printList(out io.Writer, list *unstructured.UnstructuredList, claims []clai
 	return printer.PrintObj(combined, out)
 }
 
-func showOne(ctx context.Context, s *session, api dynamic.ResourceInterface, arg string, printer printers.ResourcePrinter) error {
+func showOne(ctx context.Context, s *session, arg string, printer printers.ResourcePrinter) error {
 	name, err := claimName(arg)
 	if err != nil {
 		return err
 	}
-	objects, err := recordsOfClaim(ctx, api, name)
+	objects, err := s.recordsOfClaim(ctx, name)
 	if err != nil {
 		return err
 	}
@@ -153,13 +158,13 @@ func showOne(ctx context.Context, s *session, api dynamic.ResourceInterface, arg
 }
 
 // recordsOfClaim asks for the whole volume's record by name, since an older agent gives it no label.
-// A list tells a missing object from a missing kind.
-func recordsOfClaim(ctx context.Context, api dynamic.ResourceInterface, name string) (objects []unstructured.Unstructured, _ error) {
+// It lists rather than gets, so that NotFound can only mean that the cluster lacks the kind.
+func (s *session) recordsOfClaim(ctx context.Context, name string) (objects []unstructured.Unstructured, _ error) {
 	for _, options := range []metav1.ListOptions{
 		{FieldSelector: "metadata.name=" + name},
 		{FieldSelector: "metadata.name!=" + name, LabelSelector: record.ClaimLabel + "=" + record.ClaimLabelValue(name)},
 	} {
-		list, err := listRecords(ctx, api, options)
+		list, err := s.listRecords(ctx, options)
 		if err != nil {
 			return nil, err
 		}

@@ -15,7 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/dynamic"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
@@ -29,8 +28,9 @@ type claimRecords struct {
 	scopes record.Records
 }
 
-func listRecords(ctx context.Context, api dynamic.ResourceInterface, options metav1.ListOptions) (*unstructured.UnstructuredList, error) {
-	list, err := api.List(ctx, options)
+// listRecords lists the records of the session's namespace as they are stored.
+func (s *session) listRecords(ctx context.Context, options metav1.ListOptions) (*unstructured.UnstructuredList, error) {
+	list, err := s.dynamic.Resource(cluster.RecordResource()).Namespace(s.namespace).List(ctx, options)
 	if apierrors.IsNotFound(err) {
 		return nil, errors.New("the cluster has no kind VolumeOwnership: the agent is not installed, or its manifest is older than this plugin")
 	} else if err != nil {
@@ -47,6 +47,11 @@ func claimOf(object *unstructured.Unstructured) types.NamespacedName {
 		claim.Name = owner.Name
 	}
 	return claim
+}
+
+func statusOf(object *unstructured.Unstructured) (record.Status, error) {
+	raw, _ := json.Marshal(object.Object["status"]) // It came as JSON.
+	return record.Read(raw)
 }
 
 // byClaim sorts records by their claims. It leaves out a claim that has an unreadable one, which the error names.
@@ -72,8 +77,7 @@ func byClaim(objects []unstructured.Unstructured) (claims []claimRecords, unread
 func readClaim(name types.NamespacedName, objects []*unstructured.Unstructured) (claimRecords, error) {
 	claim := claimRecords{NamespacedName: name}
 	for _, object := range objects {
-		raw, _ := json.Marshal(object.Object["status"]) // It came as JSON.
-		status, err := record.Read(raw)
+		status, err := statusOf(object)
 		if err != nil {
 			return claim, fmt.Errorf("VolumeOwnership %s/%s is unreadable; an admin must correct or delete it: %w", name.Namespace, object.GetName(), err)
 		}
@@ -145,9 +149,15 @@ func compareStandings(a, b record.Status) int {
 	return cmp.Or(rank(a)-rank(b), a.Severity()-b.Severity())
 }
 
-func endedLater(a, b *record.Pass) bool { return a != nil && (b == nil || b.Ended.Before(&a.Ended)) }
+// endedLater reports whether pass a has ended after pass b. Nil is no pass, which is earlier than any.
+func endedLater(a, b *record.Pass) bool {
+	if a == nil {
+		return false
+	}
+	return b == nil || b.Ended.Before(&a.Ended)
+}
 
-// sum returns nil for no pass.
+// sum adds up the passes over several scopes. It returns nil if there are none.
 func sum(passes []record.Pass) *record.Pass {
 	if len(passes) == 0 {
 		return nil

@@ -152,7 +152,7 @@ func TestRescanDoesNotWaitForASubPathThatNoAgentWillReach(t *testing.T) {
 	if got := call.outcome(records, now, now); !strings.Contains(got.waitingFor, "1 of 2") {
 		t.Errorf("while bob's pod runs, the outcome is %+v", got)
 	}
-	if got := call.outcome(records, now, now.Add(-answerPatience)); got.err == nil || !strings.Contains(got.err.Error(), `request for subPath "bob"`) {
+	if got := call.outcome(records, now, now.Add(-answerTimeout)); got.err == nil || !strings.Contains(got.err.Error(), `request for subPath "bob"`) {
 		t.Errorf("with no agent for bob, the outcome is %+v", got)
 	}
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"time"
 
@@ -47,7 +48,8 @@ It takes an admin's rights, such as to exec into the agent's pods.`,
 		Args: func(cmd *cobra.Command, args []string) error {
 			if !call.all {
 				return cobra.ExactArgs(1)(cmd, args)
-			} else if len(args) > 0 || cmd.Flags().Changed("subpath") || cmd.Flags().Changed("namespace") {
+			}
+			if len(args) > 0 || cmd.Flags().Changed("subpath") || cmd.Flags().Changed("namespace") {
 				return cli.Usagef("--all is for the whole cluster, and takes no CLAIM, --subpath or --namespace")
 			}
 			return nil
@@ -64,7 +66,8 @@ It takes an admin's rights, such as to exec into the agent's pods.`,
 	o.addHelperFlags(cmd)
 	cmd.RunE = o.run(func(ctx context.Context, s *session, args []string) (err error) {
 		if flags.Changed("subpath") {
-			if call.subPath, err = control.CleanSubPath(call.subPath); err != nil {
+			call.subPath, err = control.CleanSubPath(call.subPath)
+			if err != nil {
 				return cli.Usagef("--subpath: %w", err)
 			}
 		}
@@ -72,7 +75,8 @@ It takes an admin's rights, such as to exec into the agent's pods.`,
 		if call.all {
 			return call.runAll(ctx, cmd.InOrStdin())
 		}
-		if call.claim, err = s.claim(ctx, args[0]); err != nil {
+		call.claim, err = s.claim(ctx, args[0])
+		if err != nil {
 			return err
 		}
 		return call.run(ctx, cmd.InOrStdin())
@@ -90,11 +94,13 @@ func (c *undoCall) run(ctx context.Context, stdin io.Reader) error {
 		return err
 	}
 	steps := h.left(c.subPath)
-	switch hasRecord := len(h.records) > 1 || h.records.Of("").Conditions != nil; {
+	hasRecord := len(h.records) > 1 || h.records.Of("").Conditions != nil
+	mustEndUndo := !c.dryRun && h.undoIsIncomplete(c.subPath)
+	switch {
 	case !hasRecord && len(h.passes) == 0:
 		return fmt.Errorf("%s has no VolumeOwnership, and no pass is known: the agent has not changed it, or the record was deleted.\n"+
 			"To ask a node all the same, run `nodeagent undo %s/%s` in its agent's pod", c.claim, c.claim.Namespace, c.claim.Name)
-	case len(steps) == 0 && (c.dryRun || !h.undoIsIncomplete(c.subPath)):
+	case len(steps) == 0 && !mustEndUndo:
 		c.printf("Nothing to undo in %s: no pass is on record there that is not undone.\n", c.subject())
 		return c.whatIsLeft(h, nil)
 	case len(steps) == 0:
@@ -118,15 +124,23 @@ func (c *undoCall) run(ctx context.Context, stdin io.Reader) error {
 	return c.undo(ctx, h)
 }
 
+// confirm asks the user, unless --yes is given or stdin is not a terminal.
 func (c *undoCall) confirm(ctx context.Context, stdin io.Reader) error {
 	c.printf("Pods that rely on these passes lose their access.\n")
 	if c.yes {
 		return nil
 	}
-	return c.progress.confirm(ctx, stdin)
+	if file, ok := stdin.(*os.File); !ok || !cli.IsTerminal(file) {
+		return nil
+	}
+	if !c.progress.askYes(ctx, stdin, "Undo them?") {
+		return errors.New("nothing was undone")
+	}
+	return nil
 }
 
-// undo visits nodes until no pass is left, or each has been tried since the last one moved.
+// undo visits nodes until no pass is left, or until every node that could undo one has been
+// tried in vain. Whenever a visit changes what is left, all nodes may be tried again.
 func (c *undoCall) undo(ctx context.Context, h volumeHistory) error {
 	ctx, cancel := withTimeout(ctx, c.timeout)
 	defer cancel()
@@ -140,6 +154,7 @@ func (c *undoCall) undo(ctx context.Context, h volumeHistory) error {
 		before := h.left(c.subPath)
 		v, err := c.next(ctx, h.passes, visits, tried)
 		if len(before) == 0 && h.undoIsIncomplete(c.subPath) && !hasTriedToEnd {
+			// No pass is left, but the record still says UndoIncomplete. Any agent's undo clears that.
 			hasTriedToEnd = true
 			v, err = c.nodes.firstUsable(ctx, visits)
 		}
@@ -155,7 +170,7 @@ func (c *undoCall) undo(ctx context.Context, h volumeHistory) error {
 			return err
 		}
 		tried.add(v)
-		if !slices.EqualFunc(before, h.left(c.subPath), func(a, b history.Step) bool { return a.Name == b.Name && a.Obstacle == b.Obstacle }) {
+		if !slices.EqualFunc(before, h.left(c.subPath), isSameStep) {
 			clear(tried)
 		}
 	}
@@ -171,7 +186,10 @@ func (c *undoCall) undo(ctx context.Context, h volumeHistory) error {
 	return nil
 }
 
-// preview makes a dry run of those passes whose turn it is now. It says how many of the planned ones that leaves out.
+func isSameStep(a, b history.Step) bool { return a.Name == b.Name && a.Obstacle == b.Obstacle }
+
+// preview makes a dry run of the passes that can be undone now. Those behind a newer
+// pass of another node cannot, and it says how many of the planned ones that leaves out.
 func (c *undoCall) preview(ctx context.Context, h volumeHistory, planned int) error {
 	ctx, cancel := withTimeout(ctx, c.timeout)
 	defer cancel()
@@ -201,7 +219,7 @@ func (c *undoCall) preview(ctx context.Context, h volumeHistory, planned int) er
 	}
 }
 
-// whatIsLeft returns nil only if nothing is known to be left.
+// whatIsLeft returns an error that names each pass that is not undone, and why. It is nil if there is none.
 func (c *undoCall) whatIsLeft(h volumeHistory, left []history.Step) error {
 	var errs []error
 	for _, step := range left {
@@ -214,7 +232,7 @@ func (c *undoCall) whatIsLeft(h volumeHistory, left []history.Step) error {
 	if slices.ContainsFunc(left, func(step history.Step) bool { return step.Obstacle == history.NoObstacle }) && c.nodes.noneIsUsable() {
 		errs = append(errs, errors.New("no node is ready and has a running agent of this release"))
 	}
-	if slices.ContainsFunc(left, isForGood) {
+	if slices.ContainsFunc(left, isPermanent) {
 		errs = append(errs, fmt.Errorf("to accept that the changes of a pass stay, run `kubectl -n %s delete volumeownershippass NAME`, and this command again", c.agentNamespace))
 	}
 	if len(left) == 0 && !c.dryRun && h.undoIsIncomplete(c.subPath) {

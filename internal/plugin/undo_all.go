@@ -3,7 +3,6 @@ package plugin
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -15,12 +14,10 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/tools/pager"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/history"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 )
 
@@ -98,7 +95,7 @@ func describeChanged(claims []changedClaim) string {
 	return d.String()
 }
 
-// runOne goes through the claim to which the volume is bound now.
+// runOne undoes one claim. If its volume has been bound to another claim since the passes, it goes through that one.
 func (c *undoCall) runOne(ctx context.Context, changed changedClaim) (err error) {
 	name := changed.NamespacedName
 	if changed.volume != "" {
@@ -113,7 +110,8 @@ func (c *undoCall) runOne(ctx context.Context, changed changedClaim) (err error)
 	}
 	one := *c
 	one.session = c.in(name.Namespace)
-	if one.claim, err = one.session.claim(ctx, name.Name); err != nil {
+	one.claim, err = one.session.claim(ctx, name.Name)
+	if err != nil {
 		return err
 	}
 	return one.run(ctx, nil)
@@ -133,20 +131,15 @@ func (s *session) changedClaims(ctx context.Context) ([]changedClaim, error) {
 	if err != nil {
 		return nil, err
 	}
-	client, err := dynamic.NewForConfig(s.config)
-	if err != nil {
-		return nil, err
-	}
 	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-		return listRecords(ctx, client.Resource(cluster.RecordResource()), options)
+		return s.in(metav1.NamespaceAll).listRecords(ctx, options)
 	})
 	err = pages.EachListItem(ctx, metav1.ListOptions{}, func(item runtime.Object) error {
 		object, ok := item.(*unstructured.Unstructured)
 		if !ok {
 			return fmt.Errorf("the list of VolumeOwnerships holds a %T", item)
 		}
-		raw, _ := json.Marshal(object.Object["status"]) // It came as JSON.
-		status, unreadable := record.Read(raw)          // That claim's undo then names it.
+		status, unreadable := statusOf(object) // The undo of that claim will report the error.
 		passes := len(status.Journals)
 		if status.EmptyTop != nil {
 			passes++

@@ -16,7 +16,8 @@ import (
 type undoReport struct {
 	node   string
 	scopes []control.UndoneScope
-	// conclusion says why the agent has refused or, if there are scopes, what is left.
+	// conclusion is the agent's error for the whole claim. Without scopes it says why
+	// the agent has refused, and with them which passes are left.
 	conclusion string
 }
 
@@ -24,7 +25,8 @@ func (r undoReport) isHeld() bool {
 	return slices.ContainsFunc(r.scopes, func(scope control.UndoneScope) bool { return scope.Held })
 }
 
-// problems leaves out the conclusion of a dry run that took place, which names the passes of other nodes.
+// problems returns the errors of the scopes. If they have none, the conclusion is the error, except
+// after a dry run: that one always names the passes of other nodes as left.
 func (r undoReport) problems(dryRun bool) (err error) {
 	add := func(problem string) { err = errors.Join(err, fmt.Errorf("node %s: %s", r.node, problem)) }
 	for _, scope := range r.scopes {
@@ -37,47 +39,50 @@ func (r undoReport) problems(dryRun bool) (err error) {
 			add("not every change is on record, since " + scope.Incomplete)
 		}
 	}
-	if r.conclusion != "" && (len(r.scopes) == 0 || !dryRun && err == nil) {
+	refused, scopesAreUndone := len(r.scopes) == 0, !dryRun && err == nil
+	if r.conclusion != "" && (refused || scopesAreUndone) {
 		add(r.conclusion)
 	}
 	return err
 }
 
-// readUndo passes on a dry run's changes as they come, since there may be millions.
+// readUndo reads `nodeagent undo -o json`. It lists a dry run's changes as they come, since there may be millions.
 func readUndo(out io.Reader, list func(control.Change)) (scopes []control.UndoneScope, err error) {
 	decoder := json.NewDecoder(out)
-	if _, err := decoder.Token(); err != nil {
-		return nil, err
-	}
-	for err == nil && decoder.More() {
-		var key json.Token
-		switch key, err = decoder.Token(); {
-		case err != nil:
-		case key == "changes":
-			err = eachElement(decoder, list)
-		case key == "scopes":
-			err = decoder.Decode(&scopes)
-		default:
-			err = decoder.Decode(new(json.RawMessage))
+	readChange := func() error {
+		var change control.Change
+		if err := decoder.Decode(&change); err != nil {
+			return err
 		}
+		list(change)
+		return nil
 	}
-	if err == nil {
-		_, err = decoder.Token()
-	}
+	err = eachMember(decoder, func() error {
+		switch key, err := decoder.Token(); {
+		case err != nil:
+			return err
+		case key == "changes":
+			return eachMember(decoder, readChange)
+		case key == "scopes":
+			return decoder.Decode(&scopes)
+		default:
+			return decoder.Decode(new(json.RawMessage))
+		}
+	})
 	return scopes, err
 }
 
-func eachElement[T any](decoder *json.Decoder, visit func(T)) error {
-	_, err := decoder.Token()
-	for err == nil && decoder.More() {
-		var element T
-		if err = decoder.Decode(&element); err == nil {
-			visit(element)
+// eachMember reads the brackets of a JSON object or array, and has read consume each member between them.
+func eachMember(decoder *json.Decoder, read func() error) error {
+	if _, err := decoder.Token(); err != nil {
+		return err
+	}
+	for decoder.More() {
+		if err := read(); err != nil {
+			return err
 		}
 	}
-	if err == nil {
-		_, err = decoder.Token()
-	}
+	_, err := decoder.Token()
 	return err
 }
 

@@ -12,7 +12,7 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 )
 
-// visit is one run of `nodeagent undo`.
+// visit is one run of `nodeagent undo` on one node.
 type visit struct {
 	history.Site
 	// needsHelper says that a helper pod mounts the whole volume for it.
@@ -21,18 +21,19 @@ type visit struct {
 	passes sets.Set[string]
 }
 
-// visits returns the possible ones. First come those that need no helper, and then the nodes that are known to reach the storage.
+// visits returns all possible visits, best first: through a running pod's mount, then with a helper
+// on a node that is known to reach the storage, and then with a helper on any other agent's node.
 func (c *undoCall) visits(ctx context.Context, h volumeHistory) (visits []visit, _ error) {
-	users, err := c.users(ctx, c.claim)
+	writers, err := c.writers(ctx, c.claim)
 	if err != nil {
 		return nil, err
 	}
 	mounts := map[string][]string{}
-	for _, u := range users {
-		subPaths, _ := u.scopes(c.claim.Name)
+	for _, w := range writers {
+		subPaths, _ := w.scopes(c.claim.Name)
 		for _, subPath := range subPaths {
-			if u.object.DeletionTimestamp == nil && record.Overlap(subPath, c.subPath) {
-				mounts[u.object.Spec.NodeName] = append(mounts[u.object.Spec.NodeName], subPath)
+			if w.object.DeletionTimestamp == nil && record.Overlap(subPath, c.subPath) {
+				mounts[w.object.Spec.NodeName] = append(mounts[w.object.Spec.NodeName], subPath)
 			}
 		}
 	}
@@ -62,15 +63,22 @@ func (t tries) add(v *visit) {
 	}
 }
 
-// next returns the visit that undoes the most passes, or nil. A pass is tried on one node, and then on its own:
-// a device, for one, is restored only from that node's file.
+// allow reports whether a pass may be tried on a node. It is tried on any one node, and if that fails,
+// on the node that made it: a device, for example, is restored only from that node's own journal.
+func (t tries) allow(pass history.Pass, node string) bool {
+	if t[pass.Name] == nil {
+		return true
+	}
+	return node == pass.Node && !slices.Contains(t[pass.Name], node)
+}
+
+// next returns the visit that undoes the most passes, or nil if none undoes any.
 func (c *undoCall) next(ctx context.Context, passes history.Passes, visits []visit, tried tries) (*visit, error) {
 	var useful []visit
 	for _, v := range visits {
 		v.passes = sets.New[string]()
 		for _, step := range passes.Plan(c.subPath, v.Site) {
-			isUntried := tried[step.Name] == nil || step.Node == v.Node && !slices.Contains(tried[step.Name], v.Node)
-			if step.Obstacle == history.NoObstacle && isUntried {
+			if step.Obstacle == history.NoObstacle && tried.allow(step.Pass, v.Node) {
 				v.passes.Insert(step.Name)
 			}
 		}

@@ -20,13 +20,13 @@ func (c *undoCall) visit(ctx context.Context, v visit) (report undoReport, err e
 	if !v.needsHelper {
 		return c.undoOnNode(ctx, v.Node)
 	}
-	users, err := c.users(ctx, c.claim)
+	writers, err := c.writers(ctx, c.claim)
 	if err != nil {
 		return report, err
 	}
 	helper := newPausedHelper(c.claim)
 	helper.Spec.NodeName, helper.Spec.Tolerations = v.Node, []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
-	copySELinuxOfUsers(helper, c.claim, users)
+	copySELinuxOfWriters(helper, c.claim, writers)
 	err = c.withHelper(ctx, helper, "to mount the claim on node "+v.Node, func() (err error) {
 		if err = c.awaitAgentSees(ctx, c.nodes.agents[v.Node], helper); err == nil {
 			report, err = c.undoOnNode(ctx, v.Node)
