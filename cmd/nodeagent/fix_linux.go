@@ -65,7 +65,7 @@ Ctrl-C stops it cleanly, and the same command then finishes the work.`,
   nodeagent fix /mnt/pgdata --owner 999 --from-root
   nodeagent fix /mnt/share --group 2000 --regroup --acl --exclude '*.bak' -o json`,
 		Args:              cobra.ExactArgs(1),
-		ValidArgsFunction: completeDirectories,
+		ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs),
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&given.group, "group", "", "the group, by its `GID` or its name on this machine")
@@ -99,10 +99,6 @@ Ctrl-C stops it cleanly, and the same command then finishes the work.`,
 		return call.run(cmd, *format)
 	}
 	return cmd
-}
-
-func completeDirectories(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
-	return nil, cobra.ShellCompDirectiveFilterDirs
 }
 
 func (c *fixCall) parse(given fixFlags, hasOwner bool) error {

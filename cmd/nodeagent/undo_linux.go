@@ -45,7 +45,7 @@ Ctrl-C stops it cleanly, and the same command then finishes the work.`,
   nodeagent undo team-a/homes --subpath carol
   nodeagent undo /mnt/share --journal /root/share.journal`,
 		Args:              cobra.ExactArgs(1),
-		ValidArgsFunction: completeDirectories,
+		ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs),
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&call.journal, "journal", "", "the `FILE` that fix wrote")

@@ -39,13 +39,13 @@ func (c *undoCall) undoPath(ctx context.Context, path string) error {
 	if errors.Is(err, errNoAnswer) {
 		result = resultSoFar(options.Progress.Counts())
 	}
-	scope := undoScope{UndoneScope: control.UndoneScope{Name: path, UndoResult: result}, isPath: true}
+	scope := control.UndoneScope{Name: path, UndoResult: result}
 	if err != nil && ctx.Err() != nil {
 		scope.Error = interruption(err)
 	} else if err != nil {
 		scope.Error = err.Error()
 	}
-	return c.conclude([]undoScope{scope}, time.Since(began))
+	return c.conclude([]control.UndoneScope{scope}, time.Since(began))
 }
 
 func (c *undoCall) undoClaim(ctx context.Context, name string) error {
@@ -65,14 +65,14 @@ func (c *undoCall) undoClaim(ctx context.Context, name string) error {
 		control.UndoObserver{Progress: func(counts perms.Counts) { latest.Store(&counts) }, Restore: c.list})
 	stop()
 
-	var scopes []undoScope
+	var scopes []control.UndoneScope
 	for _, report := range reports {
-		scopes = append(scopes, newUndoScope(report.Scope, report.Result, report.Error))
+		scopes = append(scopes, control.UndoneScope{Name: report.Scope, UndoResult: report.Result, Error: report.Error})
 	}
 	if err != nil && ctx.Err() != nil {
-		scopes = append(scopes, newUndoScope(name, resultSoFar(*latest.Load()), interruption(err)))
+		scopes = append(scopes, control.UndoneScope{Name: name, UndoResult: resultSoFar(*latest.Load()), Error: interruption(err)})
 	} else if err != nil {
-		scopes = append(scopes, newUndoScope(name, journal.UndoResult{}, err.Error()))
+		scopes = append(scopes, control.UndoneScope{Name: name, Error: err.Error()})
 	}
 	return c.conclude(scopes, time.Since(began))
 }
@@ -82,14 +82,15 @@ func resultSoFar(c perms.Counts) journal.UndoResult {
 }
 
 // conclude prints the summary, and returns what is still not undone.
-func (c *undoCall) conclude(scopes []undoScope, took time.Duration) error {
-	if err := c.out.end(undoSummary{DryRun: c.dryRun, SubPath: c.subPath, Seconds: took.Seconds(), Scopes: scopes}); err != nil {
+func (c *undoCall) conclude(scopes []control.UndoneScope, took time.Duration) error {
+	summary := undoSummary{DryRun: c.dryRun, SubPath: c.subPath, Seconds: took.Seconds(), Scopes: scopes, ofPath: c.journal != ""}
+	if err := c.out.end(summary); err != nil {
 		return err
 	}
 	var errs []error
 	for _, scope := range scopes {
-		if problem := scope.problem(); problem != "" {
-			errs = append(errs, fmt.Errorf("%s: %s", scope.label(), problem))
+		if problem := undoProblem(scope); problem != "" {
+			errs = append(errs, fmt.Errorf("%s: %s", summary.label(scope), problem))
 		}
 	}
 	return errors.Join(errs...)

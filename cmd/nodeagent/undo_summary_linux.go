@@ -12,31 +12,25 @@ import (
 
 // undoSummary is what undo prints, in either format.
 type undoSummary struct {
-	DryRun  bool        `json:"dryRun"`
-	SubPath string      `json:"subPath,omitempty"`
-	Seconds float64     `json:"seconds"`
-	Scopes  []undoScope `json:"scopes"`
-}
+	DryRun  bool                  `json:"dryRun"`
+	SubPath string                `json:"subPath,omitempty"`
+	Seconds float64               `json:"seconds"`
+	Scopes  []control.UndoneScope `json:"scopes"`
 
-type undoScope struct {
-	control.UndoneScope
-	// isPath says that Name is the PATH of the command line.
-	isPath bool
-}
-
-func newUndoScope(name string, result journal.UndoResult, failure string) undoScope {
-	return undoScope{UndoneScope: control.UndoneScope{Name: name, UndoResult: result, Error: failure}}
+	// ofPath says that the one scope is the PATH of the command line.
+	ofPath bool
 }
 
 // label quotes a path. The agent's names for scopes come quoted where need be.
-func (s undoScope) label() string {
-	if s.isPath {
-		return text.Quote(s.Name)
+func (s undoSummary) label(scope control.UndoneScope) string {
+	if s.ofPath {
+		return text.Quote(scope.Name)
 	}
-	return text.Printable(s.Name)
+	return text.Printable(scope.Name)
 }
 
-func (s undoScope) problem() string {
+// undoProblem says what is not undone in a scope. It is empty if all is.
+func undoProblem(s control.UndoneScope) string {
 	switch {
 	case s.Error != "":
 		return s.Error
@@ -58,7 +52,7 @@ func undoVerb(dryRun bool) string {
 }
 
 func (s undoSummary) hasNoProblem() bool {
-	return !slices.ContainsFunc(s.Scopes, func(scope undoScope) bool { return scope.problem() != "" })
+	return !slices.ContainsFunc(s.Scopes, func(scope control.UndoneScope) bool { return undoProblem(scope) != "" })
 }
 
 func (s undoSummary) String() string {
@@ -69,8 +63,8 @@ func (s undoSummary) String() string {
 	return t.String()
 }
 
-func (s undoSummary) describe(t *summaryTable, scope undoScope) {
-	headline, label := "Undid the changes to", scope.label()
+func (s undoSummary) describe(t *summaryTable, scope control.UndoneScope) {
+	headline, label := "Undid the changes to", s.label(scope)
 	if s.SubPath != "" {
 		label += ", within " + text.Quote(s.SubPath)
 	}

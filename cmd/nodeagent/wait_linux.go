@@ -30,7 +30,7 @@ containers use.`,
 		Example: `  nodeagent wait /data
   nodeagent wait /data /home/shared --timeout 1h`,
 		Args:              cobra.MinimumNArgs(1),
-		ValidArgsFunction: completeDirectories,
+		ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs),
 		RunE: func(cmd *cobra.Command, paths []string) error {
 			if slices.Contains(paths, "") {
 				return cli.Usagef("a PATH is empty")

@@ -3,6 +3,7 @@ package plugin
 import (
 	"bufio"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -87,6 +88,11 @@ func (s *session) exec(ctx context.Context, agent agentPod, args []string, read 
 	default:
 		return failed(what, errors.Join(err, readErr))
 	}
+}
+
+// decodeInto returns a read for exec that takes one JSON value.
+func decodeInto[T any](result *T) func(io.Reader) error {
+	return func(out io.Reader) error { return json.NewDecoder(out).Decode(result) }
 }
 
 // relayProgress shows the progress on nodeagent's standard error, and returns the other lines as they are.

@@ -3,10 +3,8 @@ package plugin
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"time"
@@ -100,6 +98,6 @@ func (n *nodes) readJournal(ctx context.Context, pass history.Pass, path string)
 
 func (s *session) readOnNode(ctx context.Context, agent agentPod, pass, path string, flags ...string) (excerpt journalExcerpt, err error) {
 	args := slices.Concat([]string{"history", "--output=json"}, flags, []string{"--", pass, path})
-	err = s.exec(ctx, agent, args, func(out io.Reader) error { return json.NewDecoder(out).Decode(&excerpt) })
+	err = s.exec(ctx, agent, args, decodeInto(&excerpt))
 	return excerpt, err
 }

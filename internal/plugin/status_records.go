@@ -105,7 +105,7 @@ func (c claimRecords) combined() record.Status {
 			status.Preview, status.ObservedPreview = scope.Preview, scope.ObservedPreview
 		}
 	}
-	var previews []record.Pass
+	var previews []record.Pass // Those of all scopes for the newest request.
 	for _, scope := range c.scopes {
 		if scope.Preview != nil && scope.ObservedPreview == status.ObservedPreview {
 			previews = append(previews, *scope.Preview)
@@ -122,10 +122,7 @@ func (c claimRecords) worstScope() record.Status { return slices.MaxFunc(c.scope
 func (c claimRecords) leadingWarning() record.Warning {
 	scope := c.worstScope()
 	warning := record.Worst(scope.Warnings)
-	if warning == nil || stateOf(warning.Standing) != stateOf(scope.Standing) {
-		return record.Warning{}
-	}
-	if warning.Remedy != scope.Remedy {
+	if warning == nil || stateOf(warning.Standing) != stateOf(scope.Standing) || warning.Remedy != scope.Remedy {
 		return record.Warning{}
 	}
 	return *warning

@@ -2,7 +2,6 @@ package plugin
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
@@ -42,9 +41,10 @@ func (c *undoCall) awaitAgentSees(ctx context.Context, agent agentPod, pod *core
 	defer cancel()
 	return c.progress.await(ctx, func() (string, error) {
 		var status struct{ Scopes []control.Scope }
-		err := c.exec(ctx, agent, []string{"status", "--output=json"}, func(out io.Reader) error { return json.NewDecoder(out).Decode(&status) })
+		err := c.exec(ctx, agent, []string{"status", "--output=json"}, decodeInto(&status))
 		seen := func(s control.Scope) bool {
-			return s.Namespace == pod.Namespace && s.Pod == pod.Name && s.Claim != "" && s.State != policy.Pending
+			isOfPod := s.Namespace == pod.Namespace && s.Pod == pod.Name
+			return isOfPod && s.Claim != "" && s.State != policy.Pending
 		}
 		if err != nil || slices.ContainsFunc(status.Scopes, seen) {
 			return "", err
