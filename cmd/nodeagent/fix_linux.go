@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cli"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
@@ -24,7 +25,7 @@ type fixCall struct {
 	journal string
 }
 
-// fixFlags is the flags that are yet to be parsed.
+// fixFlags has the flags that parse must still check and convert.
 type fixFlags struct {
 	group, owner, rule string
 	memberGroups       []string
@@ -64,7 +65,7 @@ Ctrl-C stops it cleanly, and the same command then finishes the work.`,
   nodeagent fix /mnt/pgdata --owner 999 --from-root
   nodeagent fix /mnt/share --group 2000 --regroup --acl --exclude '*.bak' -o json`,
 		Args:              cobra.ExactArgs(1),
-		ValidArgsFunction: completeDirectories,
+		ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs),
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&given.group, "group", "", "the group, by its `GID` or its name on this machine")
@@ -81,27 +82,23 @@ Ctrl-C stops it cleanly, and the same command then finishes the work.`,
 	flags.StringArrayVar(&call.target.ExcludeData, "exclude", nil, "leave entries of this `NAME` or glob, at any depth; may be repeated")
 	flags.StringVar(&call.journal, "journal", "", "record the changes in `FILE`, for undo; an existing journal is added to")
 	format := addOutputFlag(cmd)
-	completeFlag(cmd, "rule", "safe", "kubelet")
+	cli.CompleteFlag(cmd, "rule", "safe", "kubelet")
 	for _, flag := range []string{"group", "owner", "member-group", "workers", "exclude"} {
-		completeFlag(cmd, flag)
+		cli.CompleteFlag(cmd, flag)
 	}
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		call.path = args[0]
 		if flags.Changed("journal") && call.journal == "" {
-			return usagef("--journal needs a file name")
+			return cli.Usagef("--journal needs a file name")
 		}
 		call.target.KeepGroup = !flags.Changed("group")
 		if err := call.parse(given, flags.Changed("owner")); err != nil {
-			return usagef("%w", err)
+			return cli.Usagef("%w", err)
 		}
 		return call.run(cmd, *format)
 	}
 	return cmd
-}
-
-func completeDirectories(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
-	return nil, cobra.ShellCompDirectiveFilterDirs
 }
 
 func (c *fixCall) parse(given fixFlags, hasOwner bool) error {
@@ -129,7 +126,8 @@ func (c *fixCall) parse(given fixFlags, hasOwner bool) error {
 	}
 	if !c.target.KeepGroup {
 		var err error
-		if c.target.Group, err = parseGroup(given.group); err != nil {
+		c.target.Group, err = parseGroup(given.group)
+		if err != nil {
 			return fmt.Errorf("--group: %w", err)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/control"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
@@ -36,8 +37,8 @@ type fixSummary struct {
 	Error   string     `json:"error,omitempty"`
 	Seconds float64    `json:"seconds"`
 
-	Before *attrsJSON `json:"before,omitempty"`
-	After  *attrsJSON `json:"after,omitempty"`
+	Before *control.Attrs `json:"before,omitempty"`
+	After  *control.Attrs `json:"after,omitempty"`
 
 	Changed      int64 `json:"changed"`
 	AlreadyRight int64 `json:"alreadyRight"`
@@ -72,13 +73,14 @@ func (c *fixCall) summarize(result *perms.Result, counts perms.Counts, err error
 		}
 	}
 	if result != nil && result.Before.IsDir && result.After.IsDir {
-		s.Before, s.After = new(toAttrsJSON(result.Before.Attrs)), new(toAttrsJSON(result.After.Attrs))
+		s.Before, s.After = new(control.NewAttrs(result.Before.Attrs)), new(control.NewAttrs(result.After.Attrs))
 		s.top = result.Before.String()
 		if result.After.Attrs != result.Before.Attrs {
 			s.top += " -> " + result.After.String()
 		}
 	}
-	s.began = counts.Entries() > 0 || result != nil && result.After.Attrs != result.Before.Attrs
+	topChanged := result != nil && result.After.Attrs != result.Before.Attrs
+	s.began = counts.Entries() > 0 || topChanged
 	s.Changed, s.AlreadyRight, s.Left, s.Failed = counts.Changed, counts.AlreadyRight, counts.Left, counts.Failed
 	if c.journal != "" && !c.dryRun && s.began {
 		s.Undo = fmt.Sprintf("nodeagent undo %s --journal %s", shellWord(c.path), shellWord(c.journal))
@@ -113,7 +115,7 @@ func judgeFix(err error, stopped bool, failed int64) (fixOutcome, string) {
 	return fixRefused, err.Error() + "; if the server squashes root, --act-as-owner changes users' entries, and root's own take no_root_squash or a run on the server"
 }
 
-// interruption is the last word of a fix or an undo that was told to stop.
+// interruption returns the error message of a fix or an undo that a signal has stopped.
 func interruption(err error) string {
 	const again = "the same command finishes the work"
 	if errors.Is(err, errNoAnswer) {

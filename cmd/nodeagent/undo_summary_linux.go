@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/control"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/journal"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
@@ -11,29 +12,25 @@ import (
 
 // undoSummary is what undo prints, in either format.
 type undoSummary struct {
-	DryRun  bool        `json:"dryRun"`
-	SubPath string      `json:"subPath,omitempty"`
-	Seconds float64     `json:"seconds"`
-	Scopes  []undoScope `json:"scopes"`
-}
+	DryRun  bool                  `json:"dryRun"`
+	SubPath string                `json:"subPath,omitempty"`
+	Seconds float64               `json:"seconds"`
+	Scopes  []control.UndoneScope `json:"scopes"`
 
-type undoScope struct {
-	Name string `json:"name"`
-	journal.UndoResult
-	Error string `json:"error,omitempty"`
-
-	isPath bool
+	// ofPath says that the one scope is the PATH of the command line.
+	ofPath bool
 }
 
 // label quotes a path. The agent's names for scopes come quoted where need be.
-func (s undoScope) label() string {
-	if s.isPath {
-		return text.Quote(s.Name)
+func (s undoSummary) label(scope control.UndoneScope) string {
+	if s.ofPath {
+		return text.Quote(scope.Name)
 	}
-	return text.Printable(s.Name)
+	return text.Printable(scope.Name)
 }
 
-func (s undoScope) problem() string {
+// undoProblem says what is not undone in a scope. It is empty if all is.
+func undoProblem(s control.UndoneScope) string {
 	switch {
 	case s.Error != "":
 		return s.Error
@@ -54,8 +51,8 @@ func undoVerb(dryRun bool) string {
 	return "restored"
 }
 
-func (s undoSummary) isWhole() bool {
-	return !slices.ContainsFunc(s.Scopes, func(scope undoScope) bool { return scope.problem() != "" })
+func (s undoSummary) hasNoProblem() bool {
+	return !slices.ContainsFunc(s.Scopes, func(scope control.UndoneScope) bool { return undoProblem(scope) != "" })
 }
 
 func (s undoSummary) String() string {
@@ -66,22 +63,20 @@ func (s undoSummary) String() string {
 	return t.String()
 }
 
-func (s undoSummary) describe(t *summaryTable, scope undoScope) {
-	headline, label := "Undid the changes to", scope.label()
+func (s undoSummary) describe(t *summaryTable, scope control.UndoneScope) {
+	headline, label := "Undid the changes to", s.label(scope)
 	if s.SubPath != "" {
 		label += ", within " + text.Quote(s.SubPath)
 	}
-	switch idle := scope.Restored+scope.AlreadyRestored+scope.Left+scope.Failed == 0; {
-	case idle && scope.problem() != "":
-		return
-	case idle:
-		if s.isWhole() {
+	switch {
+	case scope.Restored+scope.AlreadyRestored+scope.Left+scope.Failed == 0:
+		if s.hasNoProblem() {
 			fmt.Fprintf(t, "Nothing to undo in %s: no change is on record that is not undone\n", label)
 		}
 		return
 	case s.DryRun:
 		headline = "Dry run of undoing the changes to"
-	case !s.isWhole():
+	case !s.hasNoProblem():
 		headline = "Undid some of the changes to"
 	}
 	fmt.Fprintf(t, "%s %s (%s)\n", headline, label, brief(s.Seconds))

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cli"
 )
 
 const defaultWaitTimeout = 10 * time.Minute
@@ -28,18 +30,19 @@ containers use.`,
 		Example: `  nodeagent wait /data
   nodeagent wait /data /home/shared --timeout 1h`,
 		Args:              cobra.MinimumNArgs(1),
-		ValidArgsFunction: completeDirectories,
+		ValidArgsFunction: cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs),
 		RunE: func(cmd *cobra.Command, paths []string) error {
 			if slices.Contains(paths, "") {
-				return usagef("a PATH is empty")
+				return cli.Usagef("a PATH is empty")
 			}
 			if timeout < 0 {
-				return usagef("--timeout must not be negative")
+				return cli.Usagef("--timeout must not be negative")
 			}
 			w := waiter{goal: userID(os.Geteuid()), out: cmd.OutOrStdout()}
 			if !owner {
 				var err error
-				if w.goal, err = callerGroups(); err != nil {
+				w.goal, err = callerGroups()
+				if err != nil {
 					return err
 				}
 			}
@@ -48,6 +51,6 @@ containers use.`,
 	}
 	cmd.Flags().DurationVar(&timeout, "timeout", defaultWaitTimeout, "give up after this long; 0 waits for ever")
 	cmd.Flags().BoolVar(&owner, "owner", false, "wait for the caller's user to own each PATH, instead of for a group")
-	completeFlag(cmd, "timeout")
+	cli.CompleteFlag(cmd, "timeout")
 	return cmd
 }

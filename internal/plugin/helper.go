@@ -80,7 +80,7 @@ func newContainer(name string, args ...string) corev1.Container {
 	}
 }
 
-// newPausedHelper returns one that only keeps a claim mounted on a node, since an agent reaches a volume through a pod alone.
+// newPausedHelper returns a helper that only keeps a claim mounted on a node, since an agent reaches a volume through a pod alone.
 // Kubelet mounts it before any container. The pod then stays in an init container without it, so the runtime never relabels it.
 func newPausedHelper(c claim) *corev1.Pod {
 	helper := newHelper(c, corev1.VolumeMount{MountPath: "/claim"}, "pause")
@@ -91,11 +91,39 @@ func newPausedHelper(c claim) *corev1.Pod {
 // withHelper starts a helper pod, calls work once its container has started, and
 // removes the pod however that ends. The pod's deadline is that of ctx.
 func (s *session) withHelper(ctx context.Context, pod *corev1.Pod, why string, work func() error) (err error) {
-	if pod.Spec.Containers[0].Image, err = s.helperImage(ctx); err != nil {
+	if err := s.completeHelper(ctx, pod); err != nil {
 		return err
 	}
+
+	// Ctrl-C does not cancel this request: the server could then create the pod after the request to remove it.
+	creation, cancel := context.WithTimeout(context.WithoutCancel(ctx), removeTimeout)
+	defer cancel()
+	_, err = s.core.Pods(pod.Namespace).Create(creation, pod, metav1.CreateOptions{})
+	refused := apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsAlreadyExists(err)
+	if !refused { // After any other error, such as a timeout, the pod may exist.
+		defer func() { err = errors.Join(err, s.removeHelper(ctx, pod)) }()
+	}
+	if err != nil {
+		return failed("start a pod "+why, err)
+	}
+	s.progress.say("Started pod %s %s.", pod.Name, why)
+	starting, cancel := context.WithTimeoutCause(ctx, startTimeout, fmt.Errorf("gave up after %s", startTimeout))
+	defer cancel()
+	if _, err := s.awaitHelper(starting, pod, "start", hasStarted); err != nil {
+		return err
+	}
+	return work()
+}
+
+// completeHelper fills in the image, a user if the pod has none, and the deadline.
+func (s *session) completeHelper(ctx context.Context, pod *corev1.Pod) error {
+	image, err := s.helperImage(ctx)
+	if err != nil {
+		return err
+	}
+	pod.Spec.Containers[0].Image = image
 	for i := range pod.Spec.InitContainers {
-		pod.Spec.InitContainers[i].Image = pod.Spec.Containers[0].Image
+		pod.Spec.InitContainers[i].Image = image
 	}
 	if security := pod.Spec.SecurityContext; security.RunAsUser == nil {
 		security.RunAsUser = new(s.anyUser(ctx))
@@ -106,24 +134,7 @@ func (s *session) withHelper(ctx context.Context, pod *corev1.Pod, why string, w
 	}
 	deadline, _ := ctx.Deadline()
 	pod.Spec.ActiveDeadlineSeconds = new(int64(min(max(time.Until(deadline).Seconds()+1, 1), math.MaxInt32)))
-
-	// Not given up on at once, or the pod could appear after its removal.
-	creation, cancel := context.WithTimeout(context.WithoutCancel(ctx), removeTimeout)
-	defer cancel()
-	_, err = s.core.Pods(pod.Namespace).Create(creation, pod, metav1.CreateOptions{})
-	if refused := apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsAlreadyExists(err); !refused {
-		defer func() { err = errors.Join(err, s.removeHelper(ctx, pod)) }()
-	}
-	if err != nil {
-		return failed("start a pod "+why, err)
-	}
-	s.progress.say("Started pod %s %s.", pod.Name, why)
-	starting, cancel := context.WithTimeoutCause(ctx, startTimeout, fmt.Errorf("gave up after %s", startTimeout))
-	defer cancel()
-	if err := s.awaitHelper(starting, pod, "start", func(state corev1.ContainerState) bool { return state.Running != nil || state.Terminated != nil }); err != nil {
-		return err
-	}
-	return work()
+	return nil
 }
 
 func (s *session) removeHelper(ctx context.Context, pod *corev1.Pod) error {
@@ -139,16 +150,21 @@ func (s *session) removeHelper(ctx context.Context, pod *corev1.Pod) error {
 	return nil
 }
 
+func hasStarted(state corev1.ContainerState) bool { return state.Running != nil || hasEnded(state) }
+func hasEnded(state corev1.ContainerState) bool   { return state.Terminated != nil }
+
 // awaitHelper waits for a state of the helper's own container, beside which a webhook may have put others.
-func (s *session) awaitHelper(ctx context.Context, helper *corev1.Pod, verb string, reached func(corev1.ContainerState) bool) error {
+func (s *session) awaitHelper(ctx context.Context, helper *corev1.Pod, verb string, reached func(corev1.ContainerState) bool) (corev1.ContainerState, error) {
+	var state corev1.ContainerState
 	err := s.progress.await(ctx, func() (string, error) {
 		pod, err := s.core.Pods(helper.Namespace).Get(ctx, helper.Name, metav1.GetOptions{})
 		if err != nil {
 			return "", failed("read it", err)
 		}
-		state, guard := containerStatus(pod, helperContainer).State, containerStatus(pod, guardContainer).State
+		state = containerStatus(pod, helperContainer).State
+		guard := containerStatus(pod, guardContainer).State
 		waiting := cmp.Or(guard.Waiting, state.Waiting)
-		hopeless := []string{"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "CreateContainerConfigError"}
+		permanent := []string{"ErrImagePull", "ImagePullBackOff", "InvalidImageName", "CreateContainerConfigError"}
 		switch {
 		case reached(state):
 			return "", nil
@@ -156,18 +172,18 @@ func (s *session) awaitHelper(ctx context.Context, helper *corev1.Pod, verb stri
 			return "", guardError(guard.Terminated)
 		case pod.Status.Phase == corev1.PodFailed:
 			return "", fmt.Errorf("%s: %s", pod.Status.Reason, pod.Status.Message)
-		case waiting != nil && slices.Contains(hopeless, waiting.Reason):
+		case waiting != nil && slices.Contains(permanent, waiting.Reason):
 			return "", fmt.Errorf("%s: %s", waiting.Reason, waiting.Message)
 		}
 		return fmt.Sprintf("Waiting for pod %s to %s", pod.Name, verb), nil
 	})
 	if err == nil || errors.Is(err, errInterrupted) {
-		return err
+		return state, err
 	}
 	if ctx.Err() != nil {
 		err = errors.Join(err, s.lastWarning(ctx, helper))
 	}
-	return fmt.Errorf("pod %s did not %s: %w", helper.Name, verb, err)
+	return state, fmt.Errorf("pod %s did not %s: %w", helper.Name, verb, err)
 }
 
 // lastWarning returns what the scheduler or kubelet has said of a pod, if anything.
@@ -180,15 +196,6 @@ func (s *session) lastWarning(ctx context.Context, pod *corev1.Pod) error {
 	}
 	last := events.Items[len(events.Items)-1]
 	return fmt.Errorf("%s: %s", last.Reason, last.Message)
-}
-
-func containerStatus(pod *corev1.Pod, name string) corev1.ContainerStatus {
-	for _, status := range slices.Concat(pod.Status.ContainerStatuses, pod.Status.InitContainerStatuses) {
-		if status.Name == name {
-			return status
-		}
-	}
-	return corev1.ContainerStatus{}
 }
 
 func (s *session) helperImage(ctx context.Context) (string, error) {

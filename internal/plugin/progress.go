@@ -6,18 +6,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 	"sync"
 	"time"
 
-	"golang.org/x/term"
-
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cli"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 )
 
 const (
-	eraseLine = "\r\x1b[K"
 	// A wait is polled often while a quick end is likely, and then less so.
 	minPollInterval = 100 * time.Millisecond
 	maxPollInterval = time.Second
@@ -26,58 +23,34 @@ const (
 // progress tells the user what is going on: on a terminal in one line that is
 // redrawn, and elsewhere in a plain line for each change.
 type progress struct {
-	out      io.Writer
-	terminal *os.File
-	began    time.Time
+	*cli.ProgressLine
+	out   io.Writer
+	began time.Time
 
 	mu    sync.Mutex
 	shown string
-	drawn bool
 }
 
 func newProgress(out io.Writer) *progress {
-	p := &progress{out: out, began: time.Now()}
-	if file, ok := out.(*os.File); ok && isTerminal(file) && os.Getenv("TERM") != "dumb" {
-		p.terminal = file
-	}
-	return p
+	return &progress{ProgressLine: cli.NewProgressLine(out), out: out, began: time.Now()}
 }
-
-func isTerminal(file *os.File) bool { return term.IsTerminal(int(file.Fd())) }
 
 // show says what the command is waiting for.
 func (p *progress) show(line string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.terminal == nil {
-		if line != p.shown {
-			_, _ = fmt.Fprintln(p.out, text.Printable(line))
-		}
-		p.shown = line
-		return
+	if p.Redraws() {
+		p.Draw(fmt.Sprintf("%s  %s", time.Since(p.began).Truncate(time.Second), text.Printable(line)))
+	} else if line != p.shown {
+		p.Draw(text.Printable(line))
 	}
-	runes := []rune(fmt.Sprintf("%s  %s", time.Since(p.began).Truncate(time.Second), text.Printable(line)))
-	// A line that wraps could not be erased. Two columns are kept for "^C".
-	if width, _, err := term.GetSize(int(p.terminal.Fd())); err == nil && width > 3 {
-		runes = runes[:min(len(runes), width-3)]
-	}
-	_, _ = io.WriteString(p.out, eraseLine+string(runes))
-	p.drawn = true
+	p.shown = line
 }
 
 // say prints a line that stays.
 func (p *progress) say(format string, args ...any) {
-	p.clear()
+	p.Clear()
 	_, _ = fmt.Fprintln(p.out, text.Printable(fmt.Sprintf(format, args...)))
-}
-
-func (p *progress) clear() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.drawn {
-		_, _ = io.WriteString(p.out, eraseLine)
-		p.drawn = false
-	}
 }
 
 // HandleWarningHeaderWithContext shows the API server's warnings as kubectl does.
@@ -85,7 +58,7 @@ func (p *progress) HandleWarningHeaderWithContext(_ context.Context, _ int, _, m
 	p.say("Warning: %s", message)
 }
 
-// await polls until check fails or has nothing left to wait for, and shows what it has.
+// await calls check until that fails or returns no text, and meanwhile shows its text.
 // If ctx ends first, the error is its cause.
 func (p *progress) await(ctx context.Context, check func() (waitingFor string, err error)) error {
 	for pause := minPollInterval; ; pause = min(pause*5/4, maxPollInterval) {
@@ -116,24 +89,19 @@ func whyEnded(ctx context.Context) error {
 	return context.Cause(ctx)
 }
 
-// confirm asks only if stdin is a terminal.
-func (p *progress) confirm(ctx context.Context, stdin io.Reader) error {
-	if file, ok := stdin.(*os.File); !ok || !isTerminal(file) {
-		return nil
-	}
-	_, _ = io.WriteString(p.out, "Undo them? [y/N] ")
+// askYes reports whether the user answers a question with yes before ctx ends.
+func (p *progress) askYes(ctx context.Context, stdin io.Reader, question string) bool {
+	_, _ = io.WriteString(p.out, question+" [y/N] ")
 	answer := make(chan string, 1)
-	go func() { // A read of the terminal outlasts Ctrl-C.
+	go func() { // Ctrl-C does not end a read of the terminal.
 		line, _ := bufio.NewReader(stdin).ReadString('\n')
 		answer <- strings.ToLower(strings.TrimSpace(line))
 	}()
 	select {
 	case word := <-answer:
-		if word == "y" || word == "yes" {
-			return nil
-		}
+		return word == "y" || word == "yes"
 	case <-ctx.Done():
 		p.say("")
+		return false
 	}
-	return errors.New("nothing was undone")
 }

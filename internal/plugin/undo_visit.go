@@ -2,13 +2,13 @@ package plugin
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/control"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 )
@@ -19,13 +19,13 @@ func (c *undoCall) visit(ctx context.Context, v visit) (report undoReport, err e
 	if !v.needsHelper {
 		return c.undoOnNode(ctx, v.Node)
 	}
-	users, err := c.users(ctx, c.claim)
+	writers, err := c.writers(ctx, c.claim)
 	if err != nil {
 		return report, err
 	}
 	helper := newPausedHelper(c.claim)
 	helper.Spec.NodeName, helper.Spec.Tolerations = v.Node, []corev1.Toleration{{Operator: corev1.TolerationOpExists}}
-	copySELinuxOfUsers(helper, c.claim, users)
+	copySELinuxOfWriters(helper, c.claim, writers)
 	err = c.withHelper(ctx, helper, "to mount the claim on node "+v.Node, func() (err error) {
 		if err = c.awaitAgentSees(ctx, c.nodes.agents[v.Node], helper); err == nil {
 			report, err = c.undoOnNode(ctx, v.Node)
@@ -39,15 +39,12 @@ func (c *undoCall) visit(ctx context.Context, v visit) (report undoReport, err e
 func (c *undoCall) awaitAgentSees(ctx context.Context, agent agentPod, pod *corev1.Pod) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, fmt.Errorf("its agent has not seen the mount after %s", startTimeout))
 	defer cancel()
-	type scope struct {
-		Namespace, Pod, Claim string
-		State                 policy.State
-	}
 	return c.progress.await(ctx, func() (string, error) {
-		var status struct{ Scopes []scope }
-		err := c.exec(ctx, agent, []string{"status", "--output=json"}, func(out io.Reader) error { return json.NewDecoder(out).Decode(&status) })
-		seen := func(s scope) bool {
-			return s.Namespace == pod.Namespace && s.Pod == pod.Name && s.Claim != "" && s.State != policy.Pending
+		var status struct{ Scopes []control.Scope }
+		err := c.exec(ctx, agent, []string{"status", "--output=json"}, decodeInto(&status))
+		seen := func(s control.Scope) bool {
+			isOfPod := s.Namespace == pod.Namespace && s.Pod == pod.Name
+			return isOfPod && s.Claim != "" && s.State != policy.Pending
 		}
 		if err != nil || slices.ContainsFunc(status.Scopes, seen) {
 			return "", err
@@ -59,7 +56,7 @@ func (c *undoCall) awaitAgentSees(ctx context.Context, agent agentPod, pod *core
 // undoOnNode ignores the agent's exit status, which is 1 for as long as any pass is left.
 func (c *undoCall) undoOnNode(ctx context.Context, node string) (undoReport, error) {
 	name := c.claim.Namespace + "/" + c.claim.Name
-	args := []string{"undo", name, "--output=json"}
+	args := []string{"undo", name, "--output=json", "--json-progress"}
 	if c.subPath != "" {
 		args = append(args, "--subpath="+c.subPath)
 	}
@@ -69,7 +66,7 @@ func (c *undoCall) undoOnNode(ctx context.Context, node string) (undoReport, err
 	c.progress.show("Waiting for the agent on node " + node)
 	report := undoReport{node: node}
 	err := c.exec(ctx, c.nodes.agents[node], args, func(out io.Reader) (err error) {
-		report.scopes, err = readUndo(out, func(change entryChange) {
+		report.scopes, err = readUndo(out, func(change control.Change) {
 			c.printf("%s\n", text.Printable(fmt.Sprintf("%s -> %s  %q", change.Before, change.After, change.Path)))
 		})
 		return err
@@ -79,7 +76,7 @@ func (c *undoCall) undoOnNode(ctx context.Context, node string) (undoReport, err
 	} else if err != nil {
 		return report, err
 	}
-	if i := slices.IndexFunc(report.scopes, func(scope undoneScope) bool { return scope.Name == name }); i >= 0 {
+	if i := slices.IndexFunc(report.scopes, func(scope control.UndoneScope) bool { return scope.Name == name }); i >= 0 {
 		report.conclusion = report.scopes[i].Error
 		report.scopes = slices.Delete(report.scopes, i, i+1)
 	}
