@@ -42,7 +42,7 @@ func (h Handle) access(bits Mode) error {
 }
 
 func (h Handle) askAs(c Credentials, ask func(Handle) error) (err error) {
-	// As in ProbeKernel. An old seccomp filter gives EPERM, which would pass for the storage's answer.
+	// This tests for the call as ProbeKernel does. An old seccomp filter gives EPERM, which would pass for the storage's answer.
 	if err := unix.Faccessat2(-1, "", unix.R_OK, accessFlags); !errors.Is(err, unix.EBADF) {
 		return fmt.Errorf("%w: it takes Linux 5.8: %w", ErrCannotAsk, os.NewSyscallError("faccessat2", err))
 	}

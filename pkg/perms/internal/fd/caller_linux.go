@@ -18,9 +18,11 @@ import (
 type caller uint8
 
 const (
+	// asProcess borrows no ID.
 	asProcess caller = iota
+	// inGroup borrows the inode's group.
 	inGroup
-	// asOwner borrows the group too. Root's inodes are left to the process itself.
+	// asOwner borrows its owner and group, unless root owns it.
 	asOwner
 )
 
@@ -54,8 +56,9 @@ func (h Handle) asCaller(newGroup uint32, syscall func() error) error {
 	}
 }
 
-// asRootOrNobody makes a call as each until one is let through. Nobody may do no more than a squashed root, but Ganesha
-// discards the groups of root's requests, and so would drop setgid at a chmod. So nobody goes first on its own inodes.
+// asRootOrNobody makes a call as root and, if that is denied, as the user nobody, who may do no more than
+// a squashed root. On that user's own inodes the order is reversed: Ganesha discards the groups
+// of root's requests, so a chmod by root would succeed and drop setgid.
 func asRootOrNobody(owner, gid uint32, syscall func() error) error {
 	first, second := uint32(KeepID), NobodyIDs()[0]
 	if slices.Contains(NobodyIDs(), owner) {

@@ -14,18 +14,15 @@ const MaxDigested = 256 << 20
 // OpenContents opens for reading the very file that h is. It leaves the access
 // time alone, and does not wait for a tenant to give up a lease.
 func (h Handle) OpenContents() (Handle, error) {
-	contents := h.next()
-	err := h.call("open", func() (err error) {
-		contents.fd, err = unix.Open(h.procPath(), unix.O_RDONLY|unix.O_NOATIME|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-		return err
-	})
-	return contents, err
+	const flags = unix.O_RDONLY | unix.O_NOATIME | unix.O_NONBLOCK | unix.O_CLOEXEC
+	return h.open("open", func() (int, error) { return unix.Open(h.procPath(), flags, 0) })
 }
 
-// IsUnreadable tells contents that are kept from the caller from a storage that fails.
+// IsUnreadable reports whether err says that the caller may not read a file, or that
+// someone holds a lease on it. Any other error is a failure of the storage.
 func IsUnreadable(err error) bool { return IsRefusal(err) || errors.Is(err, unix.EWOULDBLOCK) }
 
-// Digest is for a handle from OpenContents. It returns nil for a file over MaxDigested.
+// Digest returns the SHA-256 of a file from OpenContents, or nil if it is larger than MaxDigested.
 func (h Handle) Digest(ctx context.Context) ([]byte, error) {
 	var st unix.Stat_t
 	if err := h.call("stat", func() error { return unix.Fstat(h.fd, &st) }); err != nil || st.Size > MaxDigested {

@@ -33,7 +33,7 @@ func ProbeKernel() Kernel {
 	}
 }
 
-// mount is what all handles in one tree share.
+// mount is what all handles in one tree share. A method that changes it makes a copy first.
 type mount struct {
 	Kernel
 	traits
@@ -44,7 +44,7 @@ type mount struct {
 	counters []*atomic.Int64
 }
 
-// CountCall counts as one answer from the storage.
+// CountCall adds one to the counters of calls that have returned.
 func (m *mount) CountCall() {
 	for _, counter := range m.counters {
 		counter.Add(1)
@@ -61,10 +61,15 @@ type Handle struct {
 	caller caller
 }
 
-// next returns a handle for a descriptor that is about to be opened from h.
-func (h Handle) next() Handle {
-	h.fd = 0
-	return h
+// open makes a system call that returns a descriptor. The new handle has h's mount, context and caller.
+func (h Handle) open(name string, syscall func() (int, error)) (Handle, error) {
+	opened := h
+	opened.fd = -1
+	err := h.call(name, func() (err error) {
+		opened.fd, err = syscall()
+		return err
+	})
+	return opened, err
 }
 
 // call makes one system call, again if a signal interrupts it.
@@ -94,7 +99,8 @@ func (h Handle) Until(ctx context.Context) Handle {
 	return h
 }
 
-// Uninterrupted returns the same descriptor, for calls that belong together.
+// Uninterrupted returns the same descriptor without the context of Until. It is for a call
+// that must follow another, such as the chmod that restores the set-ID bits after a chown.
 func (h Handle) Uninterrupted() Handle {
 	h.until = nil
 	return h
@@ -106,19 +112,17 @@ func (h Handle) Valid() bool { return h.mount != nil }
 // CountedIn returns the same descriptor. Its calls, and those of the handles
 // opened from it, show in counter too.
 func (h Handle) CountedIn(counter *atomic.Int64) Handle {
-	counted := *h.mount
 	if !slices.Contains(h.counters, counter) {
-		counted.counters = append(slices.Clip(h.counters), counter)
+		h.mount = new(*h.mount)
+		h.counters = append(slices.Clip(h.counters), counter)
 	}
-	h.mount = &counted
 	return h
 }
 
 // WithKernel returns the same descriptor, limited to the calls that k has.
 func (h Handle) WithKernel(k Kernel) Handle {
-	limited := *h.mount
-	limited.Kernel = k
-	h.mount = &limited
+	h.mount = new(*h.mount)
+	h.Kernel = k
 	return h
 }
 
@@ -130,19 +134,11 @@ func (h Handle) OpensPaths() bool { return h.openat2 }
 // a single one and not "..". A symlink is not followed, and a mount point gives EXDEV.
 func (h Handle) Open(name string) (Handle, error) {
 	const flags = unix.O_PATH | unix.O_NOFOLLOW | unix.O_CLOEXEC
-	child := h.next()
 	if h.openat2 {
 		how := unix.OpenHow{Flags: flags, Resolve: unix.RESOLVE_NO_XDEV | unix.RESOLVE_NO_SYMLINKS}
-		err := h.call("open", func() (err error) {
-			child.fd, err = unix.Openat2(h.fd, name, &how)
-			return err
-		})
-		return child, err
+		return h.open("open", func() (int, error) { return unix.Openat2(h.fd, name, &how) })
 	}
-	err := h.call("open", func() (err error) {
-		child.fd, err = unix.Openat(h.fd, name, flags, 0)
-		return err
-	})
+	child, err := h.open("open", func() (int, error) { return unix.Openat(h.fd, name, flags, 0) })
 	if err != nil {
 		return child, err
 	}
@@ -236,4 +232,14 @@ func (h Handle) OpenSame(name string, number uint64) (Handle, error) {
 		child.Close()
 	}
 	return child, err
+}
+
+// Watch adds the directory to an inotify instance, and returns the watch descriptor.
+// The kernel checks for read access, so this can hang like any call to the storage.
+func (h Handle) Watch(instance int, events uint32) (watch int, err error) {
+	err = h.call("inotify_add_watch", func() (err error) {
+		watch, err = unix.InotifyAddWatch(instance, h.procPath(), events|unix.IN_ONLYDIR)
+		return err
+	})
+	return watch, err
 }

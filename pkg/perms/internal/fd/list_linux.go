@@ -15,16 +15,10 @@ import (
 
 // OpenListing returns a handle of the same directory that can also be listed.
 func (h Handle) OpenListing() (Handle, error) {
-	listing := h.next()
-	flags := unix.O_RDONLY | unix.O_DIRECTORY | unix.O_CLOEXEC | unix.O_NOATIME
-	open := func() (err error) {
-		listing.fd, err = unix.Openat(h.fd, ".", flags, 0)
-		return err
-	}
-	err := h.call("opendir", open)
+	const flags = unix.O_RDONLY | unix.O_DIRECTORY | unix.O_CLOEXEC
+	listing, err := h.open("opendir", func() (int, error) { return unix.Openat(h.fd, ".", flags|unix.O_NOATIME, 0) })
 	if errors.Is(err, unix.EPERM) { // O_NOATIME is for the owner, or CAP_FOWNER.
-		flags &^= unix.O_NOATIME
-		err = h.call("opendir", open)
+		return h.open("opendir", func() (int, error) { return unix.Openat(h.fd, ".", flags, 0) })
 	}
 	return listing, err
 }
@@ -44,17 +38,17 @@ func (d dirent) number() uint64 { return binary.NativeEndian.Uint64(d) }
 func (d dirent) next() int64    { return int64(binary.NativeEndian.Uint64(d[8:])) }
 func (d dirent) size() int      { return int(binary.NativeEndian.Uint16(d[16:])) }
 func (d dirent) isDir() bool    { return d[18] == unix.DT_DIR }
+func (d dirent) hasType() bool  { return d[18] != unix.DT_UNKNOWN }
 func (d dirent) name() []byte   { return d[19 : 19+bytes.IndexByte(d[19:], 0)] }
 func (d dirent) isDots() bool   { return string(d.name()) == "." || string(d.name()) == ".." }
 
+// hasSlash is true only on corrupt storage. Such a name would be opened as a path.
+func (d dirent) hasSlash() bool { return bytes.IndexByte(d.name(), '/') >= 0 }
+
 // List reads the next chunk, no larger than buf, of a listing that is at position.
 func (h Handle) List(buf []byte, position int64) (Chunk, error) {
-	buf, err := h.getdents(buf)
-	if err != nil || len(buf) == 0 {
-		return Chunk{Last: true}, err
-	}
-	c, err := measure(buf)
-	if err != nil {
+	buf, c, err := h.readChunk(buf)
+	if c.Last {
 		return c, err
 	}
 	var packed strings.Builder
@@ -78,19 +72,15 @@ type Sorter struct {
 
 // NewSorter returns one for chunks of the given size.
 func NewSorter(size int) *Sorter {
-	const shortest = 24
-	return &Sorter{buf: make([]byte, size), order: make([]int32, 0, size/shortest)}
+	const shortestDirent = 24
+	return &Sorter{buf: make([]byte, size), order: make([]int32, 0, size/shortestDirent)}
 }
 
 // ListSorted is List in the order of inodes. Only the chunk's last name, which
 // stays the last, has a position.
 func (h Handle) ListSorted(s *Sorter, position int64) (Chunk, error) {
-	buf, err := h.getdents(s.buf)
-	if err != nil || len(buf) == 0 {
-		return Chunk{Last: true}, err
-	}
-	c, err := measure(buf)
-	if err != nil || c.names == 0 {
+	buf, c, err := h.readChunk(s.buf)
+	if c.names == 0 {
 		return c, err
 	}
 	order, lastPosition := s.order[:0], position
@@ -116,28 +106,36 @@ func (h Handle) ListSorted(s *Sorter, position int64) (Chunk, error) {
 // dirents yields what getdents has put in buf, with the offsets.
 func dirents(buf []byte) iter.Seq2[int, dirent] {
 	return func(yield func(int, dirent) bool) {
-		for at := 0; at < len(buf) && yield(at, buf[at:]); {
-			at += dirent(buf[at:]).size()
+		for at := 0; at < len(buf); at += dirent(buf[at:]).size() {
+			if !yield(at, buf[at:]) {
+				return
+			}
 		}
 	}
 }
 
-// measure returns the chunk for buf, with its names yet to be packed.
-func measure(buf []byte) (c Chunk, err error) {
-	for _, d := range dirents(buf) {
-		name := d.name()
-		if bytes.IndexByte(name, '/') >= 0 { // Only a corrupt storage lists this, and it would be a path.
-			return Chunk{Last: true}, errors.New("readdir: the storage lists a name with a slash in it")
+// readChunk reads the next entries into buf. It returns the part that it has filled, and a
+// chunk that describes them but has no names packed yet. After an error, that is the last chunk.
+func (h Handle) readChunk(buf []byte) (filled []byte, c Chunk, err error) {
+	filled, err = h.getdents(buf)
+	if err != nil || len(filled) == 0 {
+		return nil, Chunk{Last: true}, err
+	}
+	for _, d := range dirents(filled) {
+		if d.hasSlash() {
+			return nil, Chunk{Last: true}, errors.New("readdir: the storage lists a name with a slash in it")
 		}
-		if c.End = d.next(); d.isDots() {
+		c.End = d.next()
+		if d.isDots() {
 			continue
 		}
 		if c.names == 0 {
 			c.FirstNumber = d.number()
 		}
-		c.names, c.Size = c.names+1, c.Size+packedOverhead+len(name)
+		c.names++
+		c.Size += packedOverhead + len(d.name())
 	}
-	return c, nil
+	return filled, c, nil
 }
 
 // getdents returns the part of buf that it has filled.

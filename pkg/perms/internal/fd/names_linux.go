@@ -1,6 +1,6 @@
 package fd
 
-import "golang.org/x/sys/unix"
+import "io/fs"
 
 // Listed is an entry of a listing, for a caller that keeps few of them.
 type Listed struct {
@@ -14,17 +14,42 @@ type Listed struct {
 // ListEach gives visit the next entries of a listing, as many as fit buf. It
 // returns the position after them, or last once the listing is over.
 func (h Handle) ListEach(buf []byte, visit func(Listed)) (position int64, last bool, err error) {
-	if buf, err = h.getdents(buf); err != nil || len(buf) == 0 {
-		return 0, true, err
-	}
-	chunk, err := measure(buf)
-	if err != nil {
-		return 0, true, err
-	}
+	buf, chunk, err := h.readChunk(buf)
 	for _, d := range dirents(buf) {
 		if !d.isDots() {
-			visit(Listed{Name: string(d.name()), Number: d.number(), MayBeDir: d.isDir() || d[18] == unix.DT_UNKNOWN})
+			visit(Listed{Name: string(d.name()), Number: d.number(), MayBeDir: d.isDir() || !d.hasType()})
 		}
 	}
-	return chunk.End, false, nil
+	return chunk.End, chunk.Last, err
+}
+
+// EachName lists the directory until yield returns false. Unlike List, it always tells
+// which names are directories, at one stat each on storage that lists no types.
+func (h Handle) EachName(yield func(name string, isDir bool) bool) error {
+	listing, err := h.OpenListing()
+	if err != nil {
+		return err
+	}
+	defer listing.Close()
+	buf := make([]byte, 16<<10)
+	for {
+		rest, err := listing.getdents(buf)
+		if err != nil || len(rest) == 0 {
+			return err
+		}
+		for ; len(rest) > 0; rest = rest[dirent(rest).size():] {
+			d := dirent(rest)
+			if d.isDots() || d.hasSlash() {
+				continue
+			}
+			name, isDir := string(d.name()), d.isDir()
+			if !d.hasType() {
+				in, err := h.Peek(name)
+				isDir = err == nil && in.Kind == fs.ModeDir
+			}
+			if !yield(name, isDir) {
+				return nil
+			}
+		}
+	}
 }

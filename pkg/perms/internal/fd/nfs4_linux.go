@@ -30,13 +30,15 @@ func parseNFS4ACL(encoded []byte) (acl nfs4ACL) {
 		kind, flags, mask := binary.BigEndian.Uint32(rest), binary.BigEndian.Uint32(rest[4:]), binary.BigEndian.Uint32(rest[8:])
 		length := int64(binary.BigEndian.Uint32(rest[12:]))
 		padded := (length + 3) &^ 3
-		if rest = rest[headerSize:]; int64(len(rest)) < padded {
+		rest = rest[headerSize:]
+		if int64(len(rest)) < padded {
 			return nfs4ACL{namesSomeone: true}
 		}
 		who := string(rest[:length])
 		rest = rest[padded:]
 
-		if flags&inheritOnly == 0 && who != "OWNER@" && who != "GROUP@" && who != "EVERYONE@" {
+		isModeClass := who == "OWNER@" || who == "GROUP@" || who == "EVERYONE@"
+		if flags&inheritOnly == 0 && !isModeClass {
 			acl.namesSomeone = true
 		}
 		if flags&(fileInherit|directoryInherit) != 0 {

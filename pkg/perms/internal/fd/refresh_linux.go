@@ -35,9 +35,10 @@ func (h Handle) AskForAttributes(listed Chunk) bool {
 	}
 	for stats, names := 0, listed; stats < enough; {
 		if names.Len() == 0 {
-			if names = listed; stats == 0 {
+			if stats == 0 { // The chunk has only directories.
 				return false
 			}
+			names = listed // The same files count again.
 		}
 		if name := names.Next(); !name.IsDir {
 			if _, err := h.Peek(name.Name); err != nil {

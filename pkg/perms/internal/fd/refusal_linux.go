@@ -7,7 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// TopError describes an error at the top directory, where a refusal stands for all.
+// TopError describes an error at the top directory. A refusal there is taken
+// for one of the whole storage, and becomes ErrRefused.
 func TopError(err error) error {
 	if IsRefusal(err) {
 		return fmt.Errorf("%w: the top: %w", ErrRefused, err)
@@ -15,7 +16,7 @@ func TopError(err error) error {
 	return fmt.Errorf("the top: %w", err)
 }
 
-// IsRefusal tells an answer that will be the same tomorrow from a fault that may pass.
+// IsRefusal reports whether a retry would meet the same error, as with EPERM and unlike EIO.
 func IsRefusal(err error) bool {
 	errno, _ := errors.AsType[unix.Errno](err)
 	switch errno {

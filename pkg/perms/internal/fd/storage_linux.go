@@ -30,31 +30,29 @@ func (h Handle) ForWalk() Handle {
 	if err != nil || own == nil {
 		return h
 	}
-	known := *h.mount
+	h.mount = new(*h.mount)
 	switch own.FSType {
 	case "ext3", "ext4":
-		known.local, known.scattersInodes = true, true
+		h.local, h.scattersInodes = true, true
 	case "xfs", "btrfs", "zfs", "tmpfs", "overlay":
-		known.local = true
+		h.local = true
 	case "nfs", "nfs4":
-		known.listsAttributes = !slices.ContainsFunc(strings.Split(own.VFSOptions, ","), forgoesListedAttributes)
-		known.nfs4 = own.FSType == "nfs4"
+		h.listsAttributes = !slices.ContainsFunc(strings.Split(own.VFSOptions, ","), forgoesListedAttributes)
+		h.nfs4 = own.FSType == "nfs4"
 	}
-	h.mount = &known
-	return h.OnFileSystem(own.FSType)
+	return h
 }
 
 // OnFileSystem returns the same descriptor, which knows the type that the mount table gives its storage.
 func (h Handle) OnFileSystem(fsType string) Handle {
 	if fsType == "nfs" || fsType == "nfs4" {
-		known := *h.mount
-		known.nfs = true
-		h.mount, h.caller = &known, max(h.caller, inGroup)
+		h.mount = new(*h.mount)
+		h.nfs, h.caller = true, max(h.caller, inGroup)
 	}
 	return h
 }
 
-// FileSystem returns that type, or "" for a mount that has left the table.
+// FileSystem returns the type that the mount table gives h's storage, or "" for a mount that has left the table.
 func (h Handle) FileSystem() string {
 	if own, _ := h.mountInfo(); own != nil {
 		return own.FSType
@@ -62,7 +60,7 @@ func (h Handle) FileSystem() string {
 	return ""
 }
 
-// IsNFS needs ForWalk or OnFileSystem.
+// IsNFS reports whether OnFileSystem was given a version of NFS.
 func (h Handle) IsNFS() bool { return h.nfs }
 
 // forgoesListedAttributes reports whether an NFS client with this mount option
@@ -86,9 +84,8 @@ func (h Handle) ScattersInodes() bool { return h.scattersInodes }
 
 // WithScatteredInodes returns the same descriptor, as if it were on ext4.
 func (h Handle) WithScatteredInodes() Handle {
-	scattered := *h.mount
-	scattered.scattersInodes = true
-	h.mount = &scattered
+	h.mount = new(*h.mount)
+	h.scattersInodes = true
 	return h
 }
 

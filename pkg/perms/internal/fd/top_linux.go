@@ -24,19 +24,20 @@ func OpenTop(path string) (Handle, error) {
 func OpenTopNoFollow(path string) (Handle, error) { return openTop(path, unix.O_NOFOLLOW) }
 
 func openTop(path string, flags int) (Handle, error) {
-	top := Handle{mount: &mount{Kernel: ProbeKernel()}}
-	err := top.call("open "+text.Quote(path), func() (err error) {
-		top.fd, err = unix.Open(path, unix.O_PATH|unix.O_CLOEXEC|flags, 0)
-		return err
+	unopened := Handle{mount: &mount{Kernel: ProbeKernel()}}
+	top, err := unopened.open("open "+text.Quote(path), func() (int, error) {
+		return unix.Open(path, unix.O_PATH|unix.O_CLOEXEC|flags, 0)
 	})
 	if err != nil {
 		return Handle{}, err
 	}
-	if top.id, err = top.mountID(); err != nil {
+	top.id, err = top.mountID()
+	if err != nil {
 		top.Close()
 		return Handle{}, err
 	}
-	if top.procFDs, err = unix.Open("/proc/self/fd", unix.O_PATH|unix.O_CLOEXEC, 0); err != nil {
+	top.procFDs, err = unix.Open("/proc/self/fd", unix.O_PATH|unix.O_CLOEXEC, 0)
+	if err != nil {
 		top.Close()
 		return Handle{}, fmt.Errorf("opening /proc/self/fd: %w", err)
 	}

@@ -2,7 +2,6 @@ package fd
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"slices"
 	"strconv"
@@ -20,8 +19,6 @@ const (
 	XattrCapabilities = "security.capability"
 	xattrCephEntries  = "ceph.dir.rentries"
 
-	// plainACLSize is that of a POSIX ACL with only an owner, a group and others.
-	plainACLSize = 4 + 3*8
 	// largestXattr is Linux's limit on a value, and on the list of names.
 	largestXattr = 64 << 10
 )
@@ -34,7 +31,7 @@ type Extras struct {
 	InheritableACL bool
 }
 
-// Extras costs one call for an inode that has none.
+// Extras reads h's extended attributes. That costs one call for an inode that has none.
 func (h Handle) Extras() (Extras, error) {
 	var found Extras
 	names, listed, err := h.xattrsThatMatter()
@@ -51,7 +48,7 @@ func (h Handle) Extras() (Extras, error) {
 			found.ExtendedACL = true
 		case hidden && name == XattrDefaultACL:
 			found.DefaultACL = true
-		case errors.Is(err, unix.ENODATA), errors.Is(err, unix.EOPNOTSUPP):
+		case isAbsent(err):
 		case err != nil:
 			return found, err
 		case name == XattrAccessACL:
@@ -82,18 +79,24 @@ func (h Handle) xattrsThatMatter() (names []string, listed bool, err error) {
 	if errors.Is(err, unix.ERANGE) {
 		list, err = h.listXattrs(make([]byte, largestXattr))
 	}
-	tooMany := errors.Is(err, unix.E2BIG)
 	switch {
-	case tooMany:
-	case errors.Is(err, unix.EOPNOTSUPP), errors.Is(err, unix.ENODATA): // JuiceFS gives the latter for none.
+	case errors.Is(err, unix.E2BIG): // There are too many to list, so each is asked for.
+		return allThatMatter(), false, nil
+	case isAbsent(err): // JuiceFS gives ENODATA for an empty list.
 		return nil, false, nil
 	case err != nil, len(list) == 0:
 		return nil, false, err
 	}
-	all := []string{XattrAccessACL, XattrDefaultACL, xattrNFS4ACL, xattrGPFSACL, XattrCapabilities}
-	absent := func(name string) bool { return !tooMany && !bytes.Contains(list, []byte(name+"\x00")) }
-	return slices.DeleteFunc(all, absent), !tooMany, nil
+	unlisted := func(name string) bool { return !bytes.Contains(list, []byte(name+"\x00")) }
+	return slices.DeleteFunc(allThatMatter(), unlisted), true, nil
 }
+
+func allThatMatter() []string {
+	return []string{XattrAccessACL, XattrDefaultACL, xattrNFS4ACL, xattrGPFSACL, XattrCapabilities}
+}
+
+// isAbsent reports whether err says that the inode lacks an attribute, or the storage has none of its kind.
+func isAbsent(err error) bool { return errors.Is(err, unix.ENODATA) || errors.Is(err, unix.EOPNOTSUPP) }
 
 // listXattrs returns the part of buf that it has filled with names.
 func (h Handle) listXattrs(buf []byte) ([]byte, error) {
@@ -143,46 +146,20 @@ func (h Handle) Xattr(name string) ([]byte, error) {
 // OptionalXattr returns nil for an attribute that is absent, empty or unknown to the storage.
 func (h Handle) OptionalXattr(name string) ([]byte, error) {
 	value, err := h.Xattr(name)
-	if errors.Is(err, unix.ENODATA) || errors.Is(err, unix.EOPNOTSUPP) || err == nil && len(value) == 0 {
+	switch {
+	case isAbsent(err):
 		return nil, nil
+	case len(value) == 0:
+		return nil, err
 	}
-	return value, err
+	return value, nil
 }
-
-// DefaultACLFor returns the default ACL that a pass gives a directory of the
-// given mode. It names nobody, so that new entries get a plain mode from it and
-// no ACL of their own. Others get what the directory gives them, but never write.
-func DefaultACLFor(mode Mode) []byte {
-	const (
-		version              = 2
-		owner, group, others = 0x01, 0x04, 0x20
-		nobody               = 0xffffffff
-	)
-	acl := binary.LittleEndian.AppendUint32(make([]byte, 0, plainACLSize), version)
-	for _, entry := range [...]struct{ tag, bits uint16 }{{owner, 0o7}, {group, 0o7}, {others, uint16(mode & 0o5)}} {
-		acl = binary.LittleEndian.AppendUint16(acl, entry.tag)
-		acl = binary.LittleEndian.AppendUint16(acl, entry.bits)
-		acl = binary.LittleEndian.AppendUint32(acl, nobody)
-	}
-	return acl
-}
-
-// DefaultACL returns a directory's default POSIX ACL, or nil if it has none.
-func (h Handle) DefaultACL() ([]byte, error) { return h.OptionalXattr(XattrDefaultACL) }
-
-// SetDefaultACL gives EOPNOTSUPP where the storage has no POSIX ACLs.
-func (h Handle) SetDefaultACL(acl []byte) error { return h.setXattr(XattrDefaultACL, acl) }
 
 // SetCapabilities gives EPERM without CAP_SETFCAP.
 func (h Handle) SetCapabilities(value []byte) error { return h.setXattr(XattrCapabilities, value) }
 
 func (h Handle) setXattr(name string, value []byte) error {
 	return h.call("setxattr", func() error { return unix.Setxattr(h.procPath(), name, value, 0) })
-}
-
-// RemoveDefaultACL may give ENODATA if there is none.
-func (h Handle) RemoveDefaultACL() error {
-	return h.call("removexattr", func() error { return unix.Removexattr(h.procPath(), XattrDefaultACL) })
 }
 
 // EstimateEntries returns the size of h's tree where the storage keeps count, or 0.
