@@ -12,39 +12,39 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms/internal/walk"
 )
 
-// maxTries is how often an entry is judged, if its owner overtakes each decision.
+// maxTries is how often an entry is judged, if it changes each time before the decision is carried out.
 const maxTries = 3
 
 var errKeepsChanging = errors.New("its owner keeps changing it")
 
-// flush announces the held entries, changes them, and lets go of them.
+// flush announces the batch, changes its entries, and closes them.
 func (v *visitor) flush(ctx context.Context) {
 	if len(v.changes) > 0 {
 		if err := v.announce(ctx, v.changes); err != nil {
 			v.task.Dir.Abort(err)
 		}
 	}
-	for _, e := range v.held {
+	for _, e := range v.batch {
 		if ctx.Err() == nil {
-			v.settle(ctx, e)
+			v.changeAndEnter(ctx, e)
 		}
 		v.links.release(&e)
 		e.handle.Close()
 	}
-	clear(v.held)
+	clear(v.batch)
 	clear(v.changes)
-	v.held, v.changes = v.held[:0], v.changes[:0]
+	v.batch, v.changes = v.batch[:0], v.changes[:0]
 }
 
-// settle changes a wrong entry, counts it, and enters it if it is a directory.
-func (v *visitor) settle(ctx context.Context, e entry) {
+// changeAndEnter changes a wrong entry, counts it, and enters it if it is a directory.
+func (v *visitor) changeAndEnter(ctx context.Context, e entry) {
 	mark, err := v.change(e)
 	switch {
 	case err == nil:
 		v.opts.Progress.changed.Add(1)
-	case errors.Is(err, errOvertaken):
+	case errors.Is(err, errChangedMeanwhile):
 		if e.tries+1 < maxTries {
-			v.again = append(v.again, e.again(e.tries+1))
+			v.retries = append(v.retries, e.retry(e.tries+1))
 		} else {
 			v.failed(ctx, e, errKeepsChanging)
 		}
@@ -52,8 +52,12 @@ func (v *visitor) settle(ctx context.Context, e entry) {
 	default:
 		v.failed(ctx, e, err)
 	}
-	// What is in an immutable directory can be changed, and what is in a snapshot cannot.
-	if e.kind.IsDir() && (err == nil || e.dir.Round() == walk.First && !errors.Is(err, unix.EROFS)) {
+	if !e.kind.IsDir() {
+		return
+	}
+	// A directory that has failed is entered once all the same: what is in an immutable
+	// one can be changed. What is in a read-only snapshot cannot.
+	if err == nil || (e.dir.Round() == walk.First && !errors.Is(err, unix.EROFS)) {
 		v.enterChanged(ctx, e, mark)
 	}
 }
@@ -86,29 +90,13 @@ func (p *pass) apply(e entry) error {
 		if e.Mode&e.want.Mode&privileges != 0 { // The chown may have dropped them, and no later pass would know.
 			e.handle, needsChmod = e.handle.Uninterrupted(), true
 		}
-		verified := &p.tally.verifiedChowns
-		if e.UID != e.want.UID { // Storage may obey a chown of the group, and ignore one of the owner.
-			verified = &p.tally.verifiedOwners
-		}
-		if err := e.readBack(verified, 0); err != nil {
-			return err
-		}
-		if err := e.confirmAfterChown(); err != nil {
+		if err := p.checkChown(&e); err != nil {
 			return err
 		}
 		p.noteLoss(&e)
 	}
-	if e.addACL {
-		if err := e.handle.SetDefaultACL(fd.DefaultACLFor(fd.Mode(e.want.Mode))); errors.Is(err, unix.EOPNOTSUPP) {
-			p.tally.aclUnsupported.Store(true)
-		} else if err != nil {
-			return err
-		}
-	}
-	if e.removeACL {
-		if err := e.handle.RemoveDefaultACL(); err != nil && !errors.Is(err, unix.ENODATA) {
-			return err
-		}
+	if err := p.applyACL(&e); err != nil {
+		return err
 	}
 	if needsChmod {
 		if err := e.handle.Chmod(fd.Mode(e.want.Mode)); err != nil {
@@ -118,10 +106,47 @@ func (p *pass) apply(e entry) error {
 			return err
 		}
 	}
-	if !p.tally.oneHeld.Load() {
-		p.tally.oneHeld.Store(true)
+	if !p.tally.anyChanged.Load() { // Workers that all write one word slow each other.
+		p.tally.anyChanged.Store(true)
 	}
 	return nil
+}
+
+// checkChown fails if the storage has ignored e's chown, or e's owner has changed it meanwhile.
+func (p *pass) checkChown(e *entry) error {
+	verified := &p.tally.verifiedChowns
+	if e.changesOwner() { // Storage may obey a chown of the group, and ignore one of the owner.
+		verified = &p.tally.verifiedOwners
+	}
+	if err := e.readBack(verified, 0); err != nil {
+		return err
+	}
+	return e.confirmAfterChown()
+}
+
+func (p *pass) applyACL(e *entry) error {
+	if e.addACL {
+		err := e.handle.SetDefaultACL(fd.DefaultACLFor(fd.Mode(e.want.Mode)))
+		if errors.Is(err, unix.EOPNOTSUPP) {
+			p.tally.aclUnsupported.Store(true)
+		} else if err != nil {
+			return err
+		}
+	}
+	if e.removeACL {
+		if err := e.handle.RemoveDefaultACL(); !errors.Is(err, unix.ENODATA) {
+			return err
+		}
+	}
+	return nil
+}
+
+// confirmAndApply makes the whole change to e, an entry of dir, if that is still as it was judged.
+func (p *pass) confirmAndApply(e entry, dir fd.Handle) error {
+	if err := p.confirm(&e, dir); err != nil {
+		return err
+	}
+	return p.apply(e)
 }
 
 // readBack checks that e has its new owner and group and the given bits, until enough
@@ -134,7 +159,8 @@ func (e *entry) readBack(verified *atomic.Int32, added Mode) error {
 	if err != nil {
 		return err
 	}
-	if st.GID != e.want.GID || e.UID != e.want.UID && st.UID != e.want.UID || !Mode(st.Mode).has(added) {
+	ownerIgnored := e.changesOwner() && st.UID != e.want.UID
+	if st.GID != e.want.GID || ownerIgnored || !Mode(st.Mode).has(added) {
 		return fmt.Errorf("%w: it is %s, not %s", ErrIgnored, attrsOf(st.Attrs), e.want)
 	}
 	verified.Add(1)

@@ -13,8 +13,8 @@ type CheckOptions struct {
 	// Matters picks the entries to report, by their type and attributes alone. Any
 	// other file costs one stat. It is called concurrently. Nil picks none.
 	Matters func(kind fs.FileMode, attrs Attrs) bool
-	// Enters, if set, picks directories to read that a pass leaves as closed, as in use or as another
-	// group's, such as those that a pod can enter all the same. It is called concurrently.
+	// Enters, if set, is asked about each directory that a pass leaves as closed, as in use or as another
+	// group's. True has the check read it, as for a pod that can enter it. It is called concurrently.
 	Enters func(dir Attrs) bool
 	// OnFinding, if set, is told of each finding as it is made. It is never called concurrently.
 	OnFinding func(Finding)
@@ -54,7 +54,7 @@ type Finding struct {
 	seen *seenEntry
 }
 
-// seenEntry is an entry as a check saw it, with the way that leads to it.
+// seenEntry is an entry as a check saw it, with the directories that lead to it.
 type seenEntry struct {
 	Entry
 	// parent is nil directly in the top.
@@ -73,12 +73,12 @@ func (f Finding) After(target Target) Attrs {
 	if seen == nil {
 		seen = f.assumed(target.Group)
 	}
-	var way []Entry
+	var path []Entry
 	for e := seen; e != nil; e = e.parent {
-		way = append(way, e.Entry)
+		path = append(path, e.Entry)
 	}
-	slices.Reverse(way)
-	return target.Foresee(*seen.top, way)[len(way)-1].Want
+	slices.Reverse(path)
+	return target.Foresee(*seen.top, path)[len(path)-1].Want
 }
 
 // assumed returns what a check would have seen of a Finding that is a literal.

@@ -17,7 +17,7 @@ type checkedDir struct {
 	// inside are the limits for what it holds.
 	inside limits
 
-	// handle may be valid until the first turn, and listing is from then on.
+	// handle is open while it waits for its first turn, if there was room for that. listing is open from that turn on.
 	handle, listing fd.Handle
 	chunks          []fd.Chunk
 	atEnd           bool
@@ -46,8 +46,11 @@ func (c *checker) enter(d *checkedDir, share int) (entered bool, err error) {
 	}
 	defer h.Close()
 	if d.lacks(lookupXattrs) {
-		if err := d.lookUp(h, lookupXattrs, c.exports); err != nil || c.isLeft(&d.subject) {
+		if err := d.lookUp(h, lookupXattrs, c.exports); err != nil {
 			return false, err
+		}
+		if c.isLeft(&d.subject) {
+			return false, nil
 		}
 	}
 	if err := d.startListing(h, share); err != nil {
@@ -86,7 +89,7 @@ func (c *checker) takeHandle(d *checkedDir) (fd.Handle, error) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		d.handle = fd.Handle{}
-		c.held--
+		c.waitingOpen--
 		return h, nil
 	}
 	if c.root.OpensPaths() {

@@ -1,7 +1,6 @@
 package perms
 
 import (
-	"errors"
 	"io/fs"
 	"path"
 	"strings"
@@ -25,13 +24,14 @@ func (c *checker) examine(d *checkedDir, name fd.Name) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.found.Read++
+	isData := !excluded && kind != fs.ModeSymlink && name.Name != lostAndFound
 	switch {
 	case finding != nil:
 		c.found.Entries = append(c.found.Entries, *finding)
 		if c.opts.OnFinding != nil {
 			c.opts.OnFinding(*finding)
 		}
-	case inTop && !excluded && kind != fs.ModeSymlink && name.Name != lostAndFound && !isGone(err):
+	case inTop && isData && !isGone(err):
 		c.found.OthersInTop++
 	}
 	if c.opts.OnRead != nil {
@@ -40,7 +40,7 @@ func (c *checker) examine(d *checkedDir, name fd.Name) error {
 	if err == nil {
 		return nil
 	}
-	return unlessInUse(path.Join(d.path, name.Name), err)
+	return unexpectedAt(path.Join(d.path, name.Name), err)
 }
 
 func (c *checker) matters(in fd.Inode) bool {
@@ -52,8 +52,11 @@ func (c *checker) read(d *checkedDir, name fd.Name) (fs.FileMode, *Finding, erro
 	stat := fd.Handle.StatCached
 	if !name.IsDir {
 		in, err := d.listing.Peek(name.Name)
-		if err != nil || !in.Kind.IsDir() && !c.matters(in) {
+		if err != nil {
 			return in.Kind, nil, err
+		}
+		if !in.Kind.IsDir() && !c.matters(in) {
+			return in.Kind, nil, nil
 		}
 		stat = fd.Handle.StatLastSeen
 	}
@@ -77,31 +80,16 @@ func (c *checker) read(d *checkedDir, name fd.Name) (fs.FileMode, *Finding, erro
 	ownScope := s.kind.IsDir() && c.opts.Leave != nil && c.opts.Leave(at)
 	var finding *Finding
 	if c.matters(st.Inode) {
-		if err := s.lookUpAll(h, c.exports); err != nil {
+		if err := s.lookUpReadable(h, lookupXattrs|lookupExport|lookupMarker, c.exports); err != nil {
 			return s.kind, nil, err
 		}
+		s.known = allLookups // OwnACL has no bearing on a finding's attributes.
 		finding = c.findingOf(&s, at, d.seen, ownScope)
 	}
 	if s.kind.IsDir() && !ownScope && !c.isLeft(&s) {
 		queued = c.enqueue(&checkedDir{path: at, number: st.Number, subject: s, seen: c.seenOf(&s, d.seen)}, h)
 	}
 	return s.kind, finding, nil
-}
-
-// lookUpAll reads the traits that decide an entry's attributes under any target.
-// One that may not be read, as in a closed directory under root squash, counts as absent.
-func (s *subject) lookUpAll(h fd.Handle, asked *exports) error {
-	parts := []lookup{lookupXattrs, lookupExport}
-	if s.kind.IsDir() {
-		parts = append(parts, lookupMarker)
-	}
-	for _, part := range parts {
-		if err := s.lookUp(h, part, asked); err != nil && !errors.Is(err, fs.ErrPermission) {
-			return err
-		}
-	}
-	s.known = allLookups
-	return nil
 }
 
 // isLeft reports whether what is known of s shows that a pass would not enter it.
@@ -113,15 +101,22 @@ func (c *checker) isLeft(s *subject) bool {
 // leftAlone limits all below a directory that a pass leaves, and only the check enters.
 const leftAlone = keepGroup | keepOwner
 
-// entersAnyway is for a directory that a pass leaves.
+// entersAnyway reports whether the check reads a directory that a pass leaves. It never reads a private one.
 func (c *checker) entersAnyway(s *subject, why Cause) bool {
-	isPrivate := why == CausePrivate || PrivateName(s.name) || s.PrivateMarker && s.UID != 0
-	mayBeUsed := why == CauseClosed || why == CauseOtherGroup || why == CauseInUse || s.limits&leftAlone == leftAlone
-	return c.opts.Enters != nil && mayBeUsed && !isPrivate && c.opts.Enters(s.Attrs)
+	holdsUsersMarker := s.PrivateMarker && s.UID != 0
+	if why == CausePrivate || PrivateName(s.name) || holdsUsersMarker {
+		return false
+	}
+	leftForGroup := why == CauseClosed || why == CauseOtherGroup || why == CauseInUse
+	parentIsLeft := s.limits&leftAlone == leftAlone
+	if !leftForGroup && !parentIsLeft {
+		return false
+	}
+	return c.opts.Enters != nil && c.opts.Enters(s.Attrs)
 }
 
 func (c *checker) seenOf(s *subject, parent *seenEntry) *seenEntry {
-	return &seenEntry{Entry: Entry{Name: s.name, Attrs: s.Attrs, Type: s.kind, Links: s.links, Traits: s.Traits}, parent: parent, top: &c.top}
+	return &seenEntry{Entry: s.entry(), parent: parent, top: &c.top}
 }
 
 func (c *checker) findingOf(s *subject, at string, parent *seenEntry, ownScope bool) *Finding {
@@ -146,10 +141,10 @@ func (c *checker) enqueue(d *checkedDir, h fd.Handle) (kept bool) {
 		return false
 	}
 	c.met = append(c.met, d)
-	if c.held == dirsPerRound {
+	if c.waitingOpen == dirsPerRound {
 		return false
 	}
-	c.held++
+	c.waitingOpen++
 	d.handle = h
 	return true
 }

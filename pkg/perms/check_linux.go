@@ -37,10 +37,8 @@ func (t *Tree) Check(ctx context.Context, target Target, opts CheckOptions) (Fin
 	if opts.Size < 1 {
 		return Findings{}, fmt.Errorf("a check of %d entries: want 1 or more", opts.Size)
 	}
-	// What the last Look saw is for the pass that was decided on, and binds no check.
-	undecided := *t
-	undecided.decidedOn = nil
-	p := undecided.newPass(target, Options{Workers: opts.Workers, Progress: opts.Progress})
+	p := t.newPass(target, Options{Workers: opts.Workers, Progress: opts.Progress})
+	p.tree.decidedOn = nil // A check reads the top however that has changed since the last Look.
 	top, err := p.begin(ctx)
 	if err != nil {
 		return Findings{}, err
@@ -82,9 +80,9 @@ type checker struct {
 	found Findings
 	// met are the directories that this round has found.
 	met []*checkedDir
-	// held counts the directories that wait for their first turn with a descriptor.
-	held    int
-	tooDeep bool
+	// waitingOpen counts the directories that wait for their first turn with a descriptor.
+	waitingOpen int
+	tooDeep     bool
 }
 
 func (c *checker) run(ctx context.Context) error {
@@ -111,7 +109,7 @@ func (c *checker) round(ctx context.Context) error {
 
 	for _, d := range dirs {
 		if !d.listing.Valid() && !d.atEnd {
-			c.pool.add(ctx, func() error { return unlessInUse(d.path, c.open(d, share)) })
+			c.pool.add(ctx, func() error { return unexpectedAt(d.path, c.open(d, share)) })
 		}
 	}
 	if err := c.pool.wait(ctx); err != nil {
@@ -159,7 +157,7 @@ func (c *checker) takeTurn(ctx context.Context, d *checkedDir) error {
 	if d.waiting() == 0 {
 		// It has proved large. Its listing is one call after another, so those are to be few.
 		if err := d.list(c.opts.Size); err != nil {
-			return unlessInUse(d.path, err)
+			return unexpectedAt(d.path, err)
 		}
 	}
 	tasks := make([]task, min(d.turn, d.waiting()))
@@ -168,15 +166,18 @@ func (c *checker) takeTurn(ctx context.Context, d *checkedDir) error {
 		tasks[i] = func() error { return c.examine(d, name) }
 	}
 	c.pool.add(ctx, tasks...)
-	if d.turn -= len(tasks); d.turn > 0 && !d.atEnd {
+	d.turn -= len(tasks)
+	if d.turn > 0 && !d.atEnd {
 		c.pool.addUrgent(ctx, func() error { return c.takeTurn(ctx, d) })
 	}
 	return nil
 }
 
-// unlessInUse returns nil for the errors that are to be expected of a tree that is in use.
-func unlessInUse(path string, err error) error {
-	if err == nil || isGone(err) || errors.Is(err, unix.EXDEV) || fd.IsRefusal(err) {
+// unexpectedAt returns err as the Failure of a path. It returns nil for an entry that is
+// gone, is a mount point or may not be read, which is to be expected of a tree that is in use.
+func unexpectedAt(path string, err error) error {
+	switch {
+	case err == nil, isGone(err), errors.Is(err, unix.EXDEV), fd.IsRefusal(err):
 		return nil
 	}
 	return Failure{Path: cmp.Or(path, "."), Err: err}

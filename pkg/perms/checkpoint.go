@@ -36,11 +36,22 @@ const (
 	stageSearch
 	// stageSweep lists the top again, for what was created there with its creator's group.
 	stageSweep
-	// Here the top is marked. From now on nothing is created with a wrong group, so
-	// one more sweep and one more search find the last that were.
+	// stageLastSweep follows the top's mark. Nothing is created with a wrong group
+	// from then on, so it finds the last entries that were.
 	stageLastSweep
+	// stageLastSearch finds those of them that were moved out of the top.
 	stageLastSearch
 )
+
+func (s stage) round() walk.Round {
+	switch s {
+	case stageSearch, stageLastSearch:
+		return walk.Search
+	case stageSweep, stageLastSweep:
+		return walk.Sweep
+	}
+	return walk.First
+}
 
 // maxMarksLost ends a pass whose top is written to all the time, and reset at each mount.
 const maxMarksLost = 2
@@ -49,12 +60,12 @@ const maxMarksLost = 2
 type passState struct {
 	Target uint64
 	Tree   treeID
-	// Started is when the first of the passes did, and Listed the top's time
+	// Started is when the pass's first part began, and Listed the top's mtime
 	// before its latest listing, in nanoseconds.
 	Started, Listed int64
 	Stage           stage
-	// Marks is set if the top was unfinished, in this pass or in one that it resumes.
-	Marks bool
+	// MarksTop is set if this part or an earlier one has found the top unfinished.
+	MarksTop bool
 	// MarksLost counts the last searches during which the top lost its mark.
 	MarksLost uint8
 	// See walk.Walker.
@@ -65,11 +76,11 @@ type passState struct {
 
 // rewound returns the same pass at its beginning.
 func (c passState) rewound() passState {
-	return passState{Target: c.Target, Tree: c.Tree, Started: c.Started, Listed: c.Listed, Marks: c.Marks}
+	return passState{Target: c.Target, Tree: c.Tree, Started: c.Started, Listed: c.Listed, MarksTop: c.MarksTop}
 }
 
-// treeID has a birth, or an inode from the top's listing, where the storage shows
-// one and the top's own number does not tell.
+// treeID tells a top from others, by its inode number and its birth time. Where the storage shows
+// no birth and the number is that of any root directory, the inode of its first entry stands in.
 type treeID struct {
 	Number, FirstEntry uint64
 	Born               int64
@@ -87,8 +98,9 @@ func (id treeID) matches(other treeID) bool {
 // tree just now, which differs from one short pod to the next.
 func (t Target) fingerprint() uint64 {
 	hash := fnv.New64a()
-	sparesNobody := t.Rule == Kubelet || t.Pinned && len(t.SparedGroups) == 0
-	_, _ = fmt.Fprintf(hash, "%d %d %t %t %t %t %q %q", t.Group, t.Rule, t.Pinned, sparesNobody, t.ACL, t.SubPath, t.exclusions().names, t.ExcludeAtTop)
+	sparesNobody := t.Rule == Kubelet || (t.Pinned && len(t.SparedGroups) == 0)
+	_, _ = fmt.Fprintf(hash, "%d %d %t %t %t %t %q %q",
+		t.Group, t.Rule, t.Pinned, sparesNobody, t.ACL, t.SubPath, t.exclusions().names, t.ExcludeAtTop)
 	if t.Owner != nil || t.KeepGroup || t.RemoveACL { // Other targets keep the fingerprints that checkpoints hold.
 		_, _ = fmt.Fprintf(hash, " %v %t %t", t.Owner, t.KeepGroup, t.RemoveACL)
 	}
@@ -120,6 +132,9 @@ func (cp Checkpoint) decode() (c passState, position walk.Position, ok bool) {
 		return c, nil, false
 	}
 	position = make(walk.Position, (len(raw)-n)/binary.Size(walk.Level{}))
-	_, err = binary.Decode(raw[n:], binary.BigEndian, position)
-	return c, position, err == nil && c.Stage <= stageLastSearch && position.Valid() && c.encode(position) == cp
+	if _, err := binary.Decode(raw[n:], binary.BigEndian, position); err != nil {
+		return c, nil, false
+	}
+	// To encode it again checks the prefix and the checksum.
+	return c, position, c.Stage <= stageLastSearch && position.Valid() && c.encode(position) == cp
 }

@@ -49,12 +49,12 @@ func TestAFileRenamedAfterTheListingEndsRight(t *testing.T) {
 	root := newVolume(t)
 	build(t, root, "a/ 0755 7:0")
 	dir := filepath.Join(root, "a")
-	fill(t, dir, 3*walk.MaxClaim)
+	fill(t, dir, 3*walk.MaxTaskSize)
 	must(t, os.Chtimes(dir, longAgo(), longAgo()))
 	batches := 0
 	mustFix(t, root, Target{Group: team}, Options{Workers: 1, BeforeChange: func([]Change) (err error) {
 		if batches++; batches == 3 { // After the top's and the directory's.
-			for i := range 3 * walk.MaxClaim {
+			for i := range 3 * walk.MaxTaskSize {
 				err = errors.Join(err, os.Rename(filepath.Join(dir, fmt.Sprint("file", i)), filepath.Join(dir, fmt.Sprint("renamed", i))))
 			}
 		}

@@ -16,36 +16,47 @@ import (
 // too. A batch seldom takes that long, so the check seldom costs a call.
 const oldDecision = 100 * time.Millisecond
 
-var errOvertaken = errors.New("its owner changed it meanwhile")
+var errChangedMeanwhile = errors.New("its owner changed it meanwhile")
 
 // confirm checks that e, an entry of dir, is still as it was judged, since chmod
 // writes a whole mode and chown asks for no old owner.
 func (p *pass) confirm(e *entry, dir fd.Handle) (err error) {
-	old := !e.listed.IsZero() || time.Since(e.judged) >= oldDecision
-	if !e.checkableByChown() {
-		e.listed = time.Time{}
-	}
+	judgedByListing := !e.listed.IsZero()
 	var st fd.Status
-	switch changesOwner := e.UID != e.want.UID; {
-	case !e.listed.IsZero(): // The cache shows what this client has done.
+	switch {
+	case e.checkableByChown(): // The cache shows what this client has done, and the chown's reply will show the rest.
 		st, err = e.handle.StatCached()
-	// A file that loses its name once it is open may have one link left, and that outside.
-	case changesOwner && p.target.SubPath && !e.kind.IsDir():
+	case e.changesOwner() && p.target.SubPath && !e.kind.IsDir():
+		// A file that loses its name once it is open may have one link left, and that outside the subPath.
 		st, err = dir.StatEntry(e.name)
 		if err == nil && (st.Number != e.status.Number || st.Links > 1) {
-			return errOvertaken
+			return errChangedMeanwhile
 		}
-	// A restore creates an entry as root, and gives it to its user a moment later. A
-	// write drops a file's set-ID bits, which must not return on new contents.
-	case old, !e.needsChown(), changesOwner && !p.target.Owner.All, e.privileged():
+	case judgedByListing, time.Since(e.judged) >= oldDecision, !p.canSkipStat(e):
 		st, err = e.handle.StatFile()
 	default:
 		return nil
 	}
-	if now := inodeOf(st.Inode); err == nil && (now.Attrs != e.Attrs || now.hasSeveralNames() != e.hasSeveralNames()) {
-		return errOvertaken
+	if err != nil {
+		return err
 	}
-	return err
+	if now := inodeOf(st.Inode); now.Attrs != e.Attrs || now.hasSeveralNames() != e.hasSeveralNames() {
+		return errChangedMeanwhile
+	}
+	return nil
+}
+
+// canSkipStat reports whether a fresh decision on e can be left to confirmAfterChown.
+func (p *pass) canSkipStat(e *entry) bool {
+	switch {
+	case !e.needsChown():
+		return false
+	case e.changesOwner() && !p.target.Owner.All: // A restore creates an entry as root, and gives it to its user a moment later.
+		return false
+	case e.privileged(): // A write drops a file's set-ID bits, which must not return on new contents.
+		return false
+	}
+	return true
 }
 
 // confirmAfterChown takes a chown back if e is no longer as it was judged: after its owner's
@@ -63,9 +74,10 @@ func (e *entry) confirmAfterChown() error {
 	sameOwner := now.UID == e.UID || now.UID == e.want.UID
 	mode := now.Mode | e.Mode&privileges // The chown itself may drop those bits.
 	// Another pass may have made the whole change. Taken back, 0664 0:100 would end as 0664 0:0.
-	changedAlike := mode == e.want.Mode || e.kind.IsDir() && mode|setgid == e.want.Mode|setgid
-	if sameOwner && (mode == e.Mode || changedAlike) && now.hasSeveralNames() == e.hasSeveralNames() {
+	changedAlike := mode == e.want.Mode || (e.kind.IsDir() && mode|setgid == e.want.Mode|setgid)
+	sameMode := mode == e.Mode || changedAlike
+	if sameOwner && sameMode && now.hasSeveralNames() == e.hasSeveralNames() {
 		return nil
 	}
-	return cmp.Or(h.ChownBetween(e.want.raw(), e.raw()), errOvertaken)
+	return cmp.Or(h.ChownBetween(e.want.raw(), e.raw()), errChangedMeanwhile)
 }

@@ -86,7 +86,7 @@ func (t Target) rules() rules {
 
 // fitTo adds the limits that follow from the top.
 func (r *rules) fitTo(top Top) {
-	r.target.nobodyIsRoot = top.Export == ExportRootIsOwner
+	r.target.topExport = top.Export
 	if r.target.KeepGroup {
 		r.target.Group = top.GID
 	}
@@ -120,70 +120,95 @@ func (r *rules) decide(s *subject, wantsACL bool) (decision, lookup) {
 		return d, noLookup
 	}
 	wantsACL = wantsACL && isDir && !s.limits.has(keepGroup)
-	cause, needed := r.leavesGroup(s, d.want, wantsACL)
+	cause, needed := r.causeToKeepGroup(s, d.want, wantsACL)
 	if needed != noLookup {
 		return d, needed
 	}
-	if d.withheld = cause; cause != noCause && !r.narrow(s, &d) {
-		d.left = true
+	if cause == noCause {
+		d.addACL = wantsACL && !s.DefaultACL
+	} else {
+		r.withholdGroup(s, &d, cause)
+	}
+	if d.left {
 		return d, noLookup
 	}
-	d.addACL = wantsACL && cause == noCause && !s.DefaultACL
-
-	if d.want.UID != s.UID {
-		if s.kind != fs.ModeSymlink && s.lacks(lookupXattrs) {
-			return d, lookupXattrs
-		}
-		if harm := r.leavesOwner(s); harm != noCause {
-			d.want.UID, d.withheld, d.limits = s.UID, harm, d.limits|keepOwner
-			if harm == CauseCapabilities { // A new group would drop them, and the next look would then give it away.
-				d.want = s.Attrs
-			}
-		}
+	if needed := r.decideOwner(s, &d); needed != noLookup {
+		return d, needed
 	}
-	if isDir && (t.RemoveACL || d.limits.has(private)) {
-		switch {
-		case s.lacks(lookupXattrs):
-			return d, lookupXattrs
-		case s.DefaultACL && s.lacks(lookupOwnACL):
-			return d, lookupOwnACL
-		}
-		d.removeACL = s.OwnACL != 0
+	if needed := r.decideACLRemoval(s, &d); needed != noLookup {
+		return d, needed
 	}
 
 	changes := d.want != s.Attrs || d.addACL || d.removeACL
-	mayHoldWork := isDir && (t.RemoveACL || t.Owner != nil && !d.limits.has(keepOwner))
-	d.left = d.withheld != noCause && !changes && !mayHoldWork
 	if d.withheld == CausePrivate && t.Owner.is(s.UID) { // It is just as its user needs it.
-		d.withheld, d.left = noCause, false
+		d.withheld = noCause
 	}
 	if changes {
-		return r.unlessSquashed(s, d)
+		return r.limitToExport(s, d)
 	}
+	givesOwner := t.Owner != nil && !d.limits.has(keepOwner)
+	mayHoldWork := isDir && (t.RemoveACL || givesOwner)
+	d.left = d.withheld != noCause && !mayHoldWork
 	return d, noLookup
 }
 
-// unlessSquashed takes from a decision what the server would refuse.
-func (r *rules) unlessSquashed(s *subject, d decision) (decision, lookup) {
+// decideOwner takes a new owner out of d, if that would do harm.
+func (r *rules) decideOwner(s *subject, d *decision) lookup {
+	if d.want.UID == s.UID {
+		return noLookup
+	}
+	if s.kind != fs.ModeSymlink && s.lacks(lookupXattrs) {
+		return lookupXattrs
+	}
+	harm := r.causeToKeepOwner(s)
+	if harm == noCause {
+		return noLookup
+	}
+	d.want.UID, d.withheld = s.UID, harm
+	d.limits |= keepOwner
+	if harm == CauseCapabilities { // A new group would drop them, and the next pass would then give the file away.
+		d.want = s.Attrs
+	}
+	return noLookup
+}
+
+// decideACLRemoval has a directory lose a default ACL of a pass's making, under RemoveACL or if it is private.
+func (r *rules) decideACLRemoval(s *subject, d *decision) lookup {
+	unwanted := r.target.RemoveACL || d.limits.has(private)
+	switch {
+	case !s.kind.IsDir(), !unwanted:
+		return noLookup
+	case s.lacks(lookupXattrs):
+		return lookupXattrs
+	case s.DefaultACL && s.lacks(lookupOwnACL):
+		return lookupOwnACL
+	}
+	d.removeACL = s.OwnACL != 0
+	return noLookup
+}
+
+// limitToExport takes from a decision what an NFS server that squashes root would refuse.
+func (r *rules) limitToExport(s *subject, d decision) (decision, lookup) {
 	switch {
 	case s.lacks(lookupExport):
 		return d, lookupExport
 	case s.Export.Refuses(r.target, s.UID):
-		d.want, d.addACL, d.removeACL, d.withheld, d.left = s.Attrs, false, false, CauseSquashed, !s.kind.IsDir()
+		d = decision{want: s.Attrs, withheld: CauseSquashed, left: !s.kind.IsDir(), limits: d.limits}
 	case s.Export == ExportSquashesRoot && d.want.UID != s.UID:
 		d.want.UID, d.withheld = s.UID, CauseSquashed
 	}
 	return d, noLookup
 }
 
-// leavesGroup returns the cause, if any, not to give s the group and its bits.
-func (r *rules) leavesGroup(s *subject, want Attrs, wantsACL bool) (Cause, lookup) {
+// causeToKeepGroup returns the cause, if any, not to give s the group and its bits.
+func (r *rules) causeToKeepGroup(s *subject, want Attrs, wantsACL bool) (Cause, lookup) {
 	t, isDir := &r.target, s.kind.IsDir()
 	safe := t.Rule == Safe
-	if cause := t.leaves(s.name, s.inode); cause != noCause {
+	if cause := t.causeToLeave(s.name, s.inode); cause != noCause {
 		return cause, noLookup
 	}
-	if (wantsACL || safe && s.kind != fs.ModeSymlink) && s.lacks(lookupXattrs) {
+	xattrsMatter := wantsACL || (safe && s.kind != fs.ModeSymlink)
+	if xattrsMatter && s.lacks(lookupXattrs) {
 		return noCause, lookupXattrs
 	}
 	if !safe {
@@ -192,16 +217,19 @@ func (r *rules) leavesGroup(s *subject, want Attrs, wantsACL bool) (Cause, looku
 	if cause := s.harmedByXattrs(want != s.Attrs); cause != noCause {
 		return cause, noLookup
 	}
-	// Where nothing depends on it but the way down, see mayHoldPrivateMarker.
 	if isDir && want.UID != 0 {
 		if s.PrivateMarker {
 			return CausePrivate, noLookup
 		}
-		if s.lacks(lookupMarker) && (want != s.Attrs || wantsACL || s.DefaultACL || t.Owner != nil) {
+		// For a directory that is sure to stay as it is, a marker only decides whether
+		// to enter it. The walk then finds out more cheaply: see mayHoldPrivateMarker.
+		aclMayChange := wantsACL || s.DefaultACL
+		markerMatters := want != s.Attrs || aclMayChange || t.Owner != nil
+		if markerMatters && s.lacks(lookupMarker) {
 			return noCause, lookupMarker
 		}
 	}
-	// These come last, so that a pin is never taken for the cure where it is none.
+	// The causes that a pin overrules come last. So one is reported only where a pin would help.
 	if s.limits.has(keepGroup) {
 		return noCause, noLookup
 	}
@@ -209,37 +237,37 @@ func (r *rules) leavesGroup(s *subject, want Attrs, wantsACL bool) (Cause, looku
 	if s.isNew {
 		in.GID = t.Group
 	}
-	return t.withholds(in), noLookup
+	return t.causeToWithhold(in), noLookup
 }
 
-// narrow limits d to what may be done to an entry that keeps its group for the
-// cause d.withheld, and reports whether that can be anything.
-func (r *rules) narrow(s *subject, d *decision) bool {
-	owner, isDir := r.target.Owner, s.kind.IsDir()
-	switch d.withheld {
+// withholdGroup limits d to what may be done to an entry that keeps its group for the given
+// cause: a change of owner, or the removal of an ACL. If that is nothing, the entry is left.
+func (r *rules) withholdGroup(s *subject, d *decision, cause Cause) {
+	owner := r.target.Owner
+	d.withheld = cause
+	switch cause {
 	case CausePrivate:
 		d.limits |= keepGroup | private
 		if !owner.is(d.want.UID) { // What root has put there is for that directory's user.
 			d.limits |= keepOwner
 		}
 	case CauseClosed, CauseOtherGroup, CauseInUse, CauseHardLink:
-		if !owner.is(d.want.UID) {
-			return false
-		}
-		// It may be another team's subPath.
-		if isDir && s.handsDownGroup() && !owner.All && !s.limits.has(private) {
-			return false
+		// A setgid directory may be another team's subPath, which only Owner.All takes.
+		mayBeOtherTeams := s.kind.IsDir() && s.handsDownGroup() && !s.limits.has(private)
+		if !owner.is(d.want.UID) || (mayBeOtherTeams && !owner.All) {
+			d.left = true
+			return
 		}
 		d.limits |= keepGroup
 	default:
-		return false
+		d.left = true
+		return
 	}
 	d.want = r.target.wantWithin(s.inode, d.limits)
-	return true
 }
 
-// leavesOwner returns the cause, if any, not to give s to the Owner.
-func (r *rules) leavesOwner(s *subject) Cause {
+// causeToKeepOwner returns the cause, if any, not to give s to the Owner.
+func (r *rules) causeToKeepOwner(s *subject) Cause {
 	if cause := r.target.harmedByOwner(s.inode); cause != noCause {
 		return cause
 	}

@@ -9,8 +9,8 @@
 //     before its contents, and setgid after them.
 //  3. The top gets setgid, its mark: the record that the tree has been walked.
 //  4. What was created before the mark has its creator's group. So the top is
-//     listed again, and if a directory was modified while it lacked setgid, the
-//     whole tree is searched.
+//     listed again, which is called a sweep. If a directory was modified while it
+//     lacked setgid, the whole tree is walked again, which is called a search.
 //
 // So wherever a pass is killed, no directory that it changed looks finished over
 // contents that it has not reached, but for those that step 4 is to find. That
@@ -18,7 +18,7 @@
 // and after a kill in it. Only a nil error says that the pass is complete.
 //
 // A pass never skips a directory for its mark. To go on where another stopped,
-// it takes that one's [Checkpoint].
+// it takes that one's [Checkpoint]. Each such call of Fix is a part of the pass.
 //
 // Check reads a bounded part of a tree and changes nothing. FixEntries is a pass
 // over the entries that it has found, under a top that is finished.
@@ -39,12 +39,14 @@
 //
 // A pass removes no access bit, and does not write to an entry that is already right.
 //
-// Three races remain. Linux cannot add bits to a mode, only write a whole one: an
-// owner's chmod is lost if it falls between the pass's own chmod and the stat just before it. On
-// NFS a group or a set-ID bit that another client gives an idle file can be lost
-// for up to 3 s after its listing, and the file is then shared as if it had neither. An entry that is created in a directory just before
-// its mark has its creator's group until the sweep that follows the mark, or if it
-// was moved away, until the search of step 4. And an entry that is moved to where
-// the walk has been can keep its group: at any sign of moves a first pass walks the
-// tree again, but at most twice, and once more if the top loses its mark in step 4.
+// These races remain:
+//
+//   - Linux cannot add bits to a mode, only write a whole one. An owner's chmod is
+//     lost if it falls between the pass's own chmod and the stat just before it.
+//   - On NFS, a group or a set-ID bit that another client gives an idle file can be lost
+//     for up to 3 s after its listing. The file is then shared as if it had neither.
+//   - An entry that is created in a directory just before its mark has its creator's group
+//     until the sweep that follows the mark, or if it was moved away, until the search of step 4.
+//   - An entry that is moved to where the walk has been can keep its group. At any sign of moves a first
+//     pass walks the tree again, but at most twice, and once more if the top loses its mark in step 4.
 package perms

@@ -19,24 +19,14 @@ func (v *visitor) enterChanged(ctx context.Context, e entry, mark walk.Mark) {
 	v.task.Enter(d)
 }
 
-// enterRight enters a directory that is right, unless it is private by what it
-// holds. If it is small its listing tells, and spares the storage two look-ups.
+// enterRight enters a directory that is right, unless it holds a private marker.
 func (v *visitor) enterRight(ctx context.Context, e entry) {
 	d, err := v.openDir(e, e.dir.Round(), nil)
 	if err != nil {
 		v.failed(ctx, e, err)
 		return
 	}
-	private := false
-	if v.mayHoldPrivateMarker(&e) {
-		var whole bool
-		markers := privateMarkers()
-		private, whole, err = v.task.Lists(d, markers[:])
-		if err == nil && !private && !whole {
-			private, err = holdsPrivateMarker(e.handle, e.UID)
-		}
-	}
-	switch {
+	switch private, err := v.listsPrivateMarker(&e, d); {
 	case err != nil:
 		v.failed(ctx, e, err)
 	case private:
@@ -49,8 +39,31 @@ func (v *visitor) enterRight(ctx context.Context, e entry) {
 	v.task.Discard(d)
 }
 
+// listsPrivateMarker looks for a private marker in e, which is open as d. If that is
+// small its listing tells, and spares the storage a look-up for each marker.
+func (v *visitor) listsPrivateMarker(e *entry, d *walk.Dir) (bool, error) {
+	if !v.mayHoldPrivateMarker(e) {
+		return false, nil
+	}
+	markers := privateMarkers()
+	found, whole, err := v.task.ListAhead(d, markers[:])
+	if err != nil || found || whole {
+		return found, err
+	}
+	return holdsPrivateMarker(e.handle)
+}
+
 func (v *visitor) openDir(e entry, round walk.Round, mark walk.Mark) (*walk.Dir, error) {
-	d, err := v.task.OpenDir(walk.Subdir{Name: e.name, Handle: e.handle, Status: e.status, Round: round, HadGroup: e.GID == e.want.GID, IsNew: e.isNew, Mark: mark})
+	d, err := v.task.OpenDir(walk.Subdir{
+		Name:        e.name,
+		Handle:      e.handle,
+		Status:      e.status,
+		Round:       round,
+		MayResume:   e.GID == e.want.GID, // An earlier part has given it the group before entering.
+		LacksSetgid: mark != nil && !e.handsDownWantedGroup(),
+		IsNew:       e.isNew,
+		Mark:        mark,
+	})
 	if err == nil {
 		d.Tag = uint8(e.limits)
 	}

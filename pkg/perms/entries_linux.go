@@ -28,7 +28,8 @@ func (t *Tree) FixEntries(ctx context.Context, target Target, paths []string, op
 
 func (p *pass) fixEntries(ctx context.Context, paths []string) (err error) {
 	started := time.Now()
-	if p.selection, err = selectionOf(paths); err != nil {
+	p.selection, err = selectionOf(paths)
+	if err != nil {
 		return err
 	}
 	st, err := p.begin(ctx)
@@ -43,13 +44,10 @@ func (p *pass) fixEntries(ctx context.Context, paths []string) (err error) {
 }
 
 func selectionOf(paths []string) (walk.Selection, error) {
-	isNoName := func(name string) bool {
-		return name == "" || name == "." || name == ".." || strings.Contains(name, "\x00")
-	}
 	selection := walk.Selection{}
 	for _, path := range paths {
 		names := strings.Split(path, "/")
-		if slices.ContainsFunc(names, isNoName) {
+		if slices.ContainsFunc(names, namesNoEntry) || strings.Contains(path, "\x00") {
 			return nil, fmt.Errorf("the entry %s: want a clean path below the top, relative to it", text.Quote(path))
 		}
 		selection.Add(names)
@@ -57,17 +55,22 @@ func selectionOf(paths []string) (walk.Selection, error) {
 	return selection, nil
 }
 
+func namesNoEntry(name string) bool { return name == "" || name == "." || name == ".." }
+
 // passThrough enters a directory on the way to selected entries, if a whole pass would. It changes nothing.
 func (v *visitor) passThrough(ctx context.Context, e entry) {
 	if v.excluded.match(e.name, e.dir.Parent() == nil) {
 		v.left(e, CauseExcluded)
 		return
 	}
-	if !v.open(ctx, &e) {
+	if opened := v.open(ctx, &e); !opened {
 		return
 	}
 	defer e.handle.Close()
-	cause, err := v.judgeWay(&e)
+	cause, err := v.judge(&e)
+	if err == nil && cause == noCause {
+		cause, err = v.judgeByMarker(&e)
+	}
 	switch {
 	case err != nil:
 		v.failed(ctx, e, err)
@@ -81,16 +84,4 @@ func (v *visitor) passThrough(ctx context.Context, e entry) {
 		}
 		v.task.Enter(d)
 	}
-}
-
-// judgeWay is judge for a directory whose listing will not be there to show a private marker.
-func (p *pass) judgeWay(e *entry) (Cause, error) {
-	cause, err := p.judge(e)
-	if err != nil || cause != noCause || !e.kind.IsDir() || !p.mayHoldPrivateMarker(e) {
-		return cause, err
-	}
-	if private, err := holdsPrivateMarker(e.handle, e.UID); !private {
-		return noCause, err
-	}
-	return CausePrivate, nil
 }

@@ -28,7 +28,7 @@ type entry struct {
 	judged      time.Time
 	// isNew is as in subject.
 	isNew bool
-	// tries counts the decisions that its owner has overtaken.
+	// tries counts the decisions on it that were dropped, since it had changed meanwhile.
 	tries int
 }
 
@@ -36,7 +36,9 @@ func (e *entry) wrong() bool { return e.want != e.Attrs || e.changesACL() }
 
 func (e *entry) changesACL() bool { return e.addACL || e.removeACL }
 
-func (e *entry) needsChown() bool { return e.UID != e.want.UID || e.GID != e.want.GID }
+func (e *entry) changesOwner() bool { return e.UID != e.want.UID }
+
+func (e *entry) needsChown() bool { return e.changesOwner() || e.GID != e.want.GID }
 
 // change describes the decision on e.
 func (e *entry) change() Change {
@@ -57,22 +59,26 @@ func (e *entry) path() string { return e.dir.Path(e.name) }
 
 func (e *entry) failure(err error) Failure { return Failure{Path: e.path(), Err: err} }
 
-// again returns e as its listing showed it, to be judged afresh.
-func (e *entry) again(tries int) entry {
+// retry returns e as its listing showed it, to be judged afresh.
+func (e *entry) retry(tries int) entry {
 	return entry{dir: e.dir, name: e.name, listedNumber: e.listedNumber, tries: tries}
 }
 
 // stat reads e through its handle.
 func (e *entry) stat() (err error) {
-	done := false
 	if e.listedAsFile {
-		done, err = e.statFile()
-	}
-	if !done {
+		e.status, err = e.statFile()
+	} else {
 		e.status, err = e.handle.Stat()
 	}
 	e.inode = inodeOf(e.status.Inode)
 	return err
+}
+
+func (e *entry) close() {
+	if e.handle.Valid() {
+		e.handle.Close()
+	}
 }
 
 func inodeOf(in fd.Inode) inode {

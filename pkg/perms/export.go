@@ -1,7 +1,7 @@
 package perms
 
-// Export is what an NFS server's answers show of its export. They are to the question
-// whether root, the owner and a stranger may write to one entry, which changes nothing.
+// Export is how an NFS export treats root. The server is asked whether root, the
+// owner and a stranger may write to one entry, which changes nothing. Its answers tell:
 //
 //	                      root  owner  stranger
 //	ExportTrustsRoot      yes          no
@@ -34,6 +34,11 @@ func (e Export) Squashes() bool { return e == ExportRootIsOwner || e.shutsOutRoo
 
 func (e Export) shutsOutRoot() bool {
 	return e == ExportSquashesRoot || e == ExportSquashesAll || e == ExportDeniesOwner
+}
+
+// isRootsGroup reports whether gid is 0, or is nobody's in a tree whose top is squashed root's.
+func (e Export) isRootsGroup(gid uint32) bool {
+	return gid == 0 || (e == ExportRootIsOwner && Unmapped(gid))
 }
 
 // Refuses reports whether the server would refuse a pass for t a new group or mode for an entry of owner's.

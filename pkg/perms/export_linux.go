@@ -22,7 +22,7 @@ func askExport(h fd.Handle, in inode) Export {
 		failed = errors.Join(failed, err)
 		return may
 	}
-	export := ExportTrustsRoot
+	var export Export
 	switch rootMay := mayWrite(0); {
 	case !rootMay && (in.UID == 0 || mayWrite(in.UID)):
 		export = ExportSquashesRoot
@@ -31,10 +31,13 @@ func askExport(h fd.Handle, in inode) Export {
 	case mayWrite(strangerTo(in.UID)):
 		export = ExportSquashesAll
 	case !Unmapped(in.UID):
+		export = ExportTrustsRoot
 	case !mayWrite(in.UID):
 		export = ExportHidesOwner
-	case !keepsRootsGroup(h, in.Attrs):
+	case squashesRootsGroup(h, in.Attrs):
 		export = ExportRootIsOwner
+	default:
+		export = ExportTrustsRoot
 	}
 	if failed != nil {
 		return ExportUnknown
@@ -48,20 +51,25 @@ func (in inode) showsExport() bool {
 	return (in.kind.IsDir() || in.kind.IsRegular()) && in.Mode&(ownerWrites|othersWrite) == ownerWrites
 }
 
-// keepsRootsGroup tells a program that runs as nobody on a trusting export from a squashed root. A server
-// that squashes takes group 0 for nobody's too. That shows just where it matters, as on 0750 65534:65534.
-func keepsRootsGroup(h fd.Handle, a Attrs) bool {
-	onlyGroups := a.Mode.ofGroup() &^ a.Mode.ofOthers()
-	if onlyGroups == 0 || a.GID != 0 && !Unmapped(a.GID) {
-		return false
+// squashesRootsGroup is for an entry of nobody's, which a squashed root may have made, or a program
+// that runs as nobody on an export that trusts root. A server that squashes takes group 0 for
+// nobody's too, so it lets a member of group 0 read 0750 65534:65534, and not 0750 65534:0.
+//
+// Where the entry's group and mode cannot show that, the difference does not matter, and the answer is true.
+func squashesRootsGroup(h fd.Handle, a Attrs) bool {
+	groupOnlyBits := a.Mode.ofGroup() &^ a.Mode.ofOthers()
+	if groupOnlyBits == 0 || !ExportRootIsOwner.isRootsGroup(a.GID) {
+		return true
 	}
 	granted, err := h.AccessAs(fd.Credentials{UID: strangerTo(a.UID), GID: 0})
-	isInGroup := Mode(granted).has(onlyGroups)
-	return err != nil || isInGroup == (a.GID == 0)
+	isInGroup := Mode(granted).has(groupOnlyBits)
+	return err == nil && isInGroup != (a.GID == 0)
 }
 
-// ofTop takes 0777 65534:65534, which provisioners make and which gives no answer, for squashed root's.
-// If that is wrong nobody loses by it: all keep the top, and the rule is stricter with root's entries than with a user's.
+// ofTop asks about the top, and remembers whether the export trusts root.
+//
+// It takes 0777 65534:65534, which provisioners make and which gives no answer, for squashed root's.
+// If that is wrong no one loses by it: all keep the top, and the rule is stricter with root's entries than with a user's.
 func (x *exports) ofTop(h fd.Handle, in inode) Export {
 	if h.IsNFS() && Unmapped(in.UID) && in.Mode.ofOthers() == rwx {
 		return ExportRootIsOwner
@@ -89,13 +97,15 @@ func (t *Tree) statWithExport() (fd.Status, Export, error) {
 
 // exports remembers a tree's answers by owner, so that they cost no request for each file.
 type exports struct {
-	// trustsRoot says that the top has settled it. An immutable file would pass for squashed, and one of nobody's for root's.
+	// trustsRoot says that the top has shown no_root_squash. No entry is asked about then:
+	// an immutable file would pass for squashed, and one of nobody's for root's.
 	trustsRoot atomic.Bool
 
 	mu      sync.Mutex
 	byOwner map[uint32]Export
 }
 
+// of returns the answer for an entry below the top.
 func (x *exports) of(h fd.Handle, in inode) Export {
 	const maxOwners = 4096
 	if !h.IsNFS() {
@@ -104,7 +114,8 @@ func (x *exports) of(h fd.Handle, in inode) Export {
 	if x.trustsRoot.Load() {
 		return ExportTrustsRoot
 	}
-	// Under ID mapping, one shown owner stands for many. Whose a closed entry is decides on a Warning.
+	// Under ID mapping, nobody stands for many owners. A Warning depends on whether a
+	// closed entry is root's, so such an entry is always asked about.
 	if Unmapped(in.UID) && !in.readableWith(in.Mode.ofOthers()) {
 		return askExport(h, in)
 	}
@@ -130,8 +141,11 @@ func (x *exports) known(owner uint32) Export {
 	return x.byOwner[owner]
 }
 
-// isSquashRefusal is for an entry that gave no answer beforehand, such as a symlink or 0444 1000:1000.
+// isSquashRefusal reports whether err is root squash, at an entry that could not be
+// asked about beforehand, such as a symlink or 0444 1000:1000.
 func (p *pass) isSquashRefusal(e entry, err error) bool {
-	isTrusted := p.tree.exports.trustsRoot.Load() || p.tree.exports.known(e.UID) == ExportTrustsRoot
-	return p.top.IsNFS() && errors.Is(err, unix.EPERM) && !e.showsExport() && !isTrusted
+	if !p.top.IsNFS() || !errors.Is(err, unix.EPERM) || e.showsExport() {
+		return false
+	}
+	return !p.tree.exports.trustsRoot.Load() && p.tree.exports.known(e.UID) != ExportTrustsRoot
 }

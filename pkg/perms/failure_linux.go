@@ -13,32 +13,31 @@ import (
 
 // failed decides what an error at one entry means for the pass.
 func (p *pass) failed(ctx context.Context, e entry, err error) {
-	var verdict error
+	var fatal error // It ends the pass.
+	listedAgain := e.dir.Round() != walk.First
 	switch {
 	case ctx.Err() != nil:
 	case errors.Is(err, unix.ENOENT):
 		p.vanished(e)
 	case errors.Is(err, walk.ErrTooDeep):
-		verdict = e.failure(err)
+		fatal = e.failure(err)
 	case errors.Is(err, unix.EROFS) && !e.kind.IsDir():
 		// A read-only directory may be a snapshot. A file means that the volume has turned read-only.
-		verdict = fmt.Errorf("%w: %w", ErrRefused, e.failure(err))
+		fatal = fmt.Errorf("%w: %w", ErrRefused, e.failure(err))
 	case p.isSquashRefusal(e, err):
-		if e.dir.Round() == walk.First {
-			p.tally.left(CauseSquashed, e.path)
-		}
+		p.left(e, CauseSquashed)
 	case fd.IsRefusal(err):
-		verdict = p.tally.refused(e.failure(err), e.status.Immutable, e.dir.Round() != walk.First)
+		fatal = p.tally.refused(e.failure(err), e.status.Immutable, listedAgain)
 	case errors.Is(err, errKeepsChanging):
-		verdict = p.tally.refused(e.failure(err), true, e.dir.Round() != walk.First)
-	case !errors.Is(err, fd.ErrReplaced) && p.isGone(ctx, e, err):
+		fatal = p.tally.refused(e.failure(err), true, listedAgain)
+	case !errors.Is(err, fd.ErrReplaced) && e.hasVanished(ctx, err):
 		p.vanished(e)
 	default:
 		e.dir.Fault()
-		verdict = p.tally.faulted(e.failure(err))
+		fatal = p.tally.faulted(e.failure(err))
 	}
-	if verdict != nil {
-		e.dir.Abort(verdict)
+	if fatal != nil {
+		e.dir.Abort(fatal)
 	}
 }
 
@@ -48,28 +47,38 @@ func (p *pass) vanished(e entry) {
 	p.walker.SawMoves.Store(true)
 }
 
-// isGone looks for e afresh from the top. What another client has deleted
-// answers ESTALE or EIO, just as a broken storage does.
-func (p *pass) isGone(ctx context.Context, e entry, cause error) bool {
+// hasVanished looks for e afresh from the top, after it has failed with cause. What
+// another client has deleted answers ESTALE or EIO, just as a broken storage does.
+func (e *entry) hasVanished(ctx context.Context, cause error) bool {
 	dir, release, err := e.dir.Refind(ctx)
 	defer release()
 	if err == nil && e.name != "" {
 		var number uint64
-		if number, err = dir.NumberOf(e.name); err == nil && e.handle.Valid() {
-			// A new inode may have the old one's number, but the old one stays stale.
-			if st, err := e.handle.Stat(); errors.Is(err, unix.ESTALE) || err == nil && st.Number != number {
-				return true
-			}
+		number, err = dir.NumberOf(e.name)
+		if err == nil && e.isReplacedBy(number) {
+			return true
 		}
 	}
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, fd.ErrReplaced) {
 		return true
 	}
 	// A name may be replaced faster than it can be looked up. Its directory's
-	// time shows that, and brings a sweep.
+	// mtime shows that, and brings a sweep.
 	if dir.Valid() && errors.Is(cause, unix.ESTALE) {
 		st, err := dir.Stat()
 		return err == nil && e.dir.ModifiedSinceListed(st)
 	}
 	return false
+}
+
+// isReplacedBy reports whether e is open, and is not the inode with that number.
+func (e *entry) isReplacedBy(number uint64) bool {
+	if !e.handle.Valid() {
+		return false
+	}
+	st, err := e.handle.Stat()
+	if err != nil { // A new inode may have the old one's number, but the old one stays stale.
+		return errors.Is(err, unix.ESTALE)
+	}
+	return st.Number != number
 }

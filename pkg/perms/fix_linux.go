@@ -62,18 +62,20 @@ func (p *pass) fixEmpty(ctx context.Context) error {
 		if err == nil {
 			err = p.markTop()
 		}
-		if err := p.unlessTopCanStay(err); err != nil {
+		if err := p.tolerateRefusedTop(err); err != nil {
 			return err
 		}
 	}
 	want := p.before.finishedAs(p.target)
-	if err := p.handOverTop(want); err != nil {
+	if err := p.finishTop(want); err != nil {
 		return err
 	}
 	p.tally.countTop(want != p.before)
-	if changed, err := p.openLostAndFound(ctx); err != nil {
+	changed, err := p.openLostAndFound(ctx)
+	if err != nil {
 		return err
-	} else if changed {
+	}
+	if changed {
 		p.opts.Progress.changed.Add(1)
 	}
 	top, _, err := p.tree.until(ctx).probe(ctx, p.target)
@@ -97,11 +99,11 @@ func (p *pass) restoreTop(ctx context.Context) error {
 	want.Attrs = p.before.finishedAs(p.target).Attrs
 	switch {
 	case want.GID != p.before.GID:
-		return topTaken(p.before.Attrs)
+		return topChangedTo(p.before.Attrs)
 	case want == p.before:
 		p.tally.countTop(false)
 		return nil
-	case p.keepsClosed(p.before):
+	case p.mustNotOpen(p.before):
 		return errTopPrivate
 	}
 	if err := p.announceTop(ctx, st, want); err != nil {
@@ -111,7 +113,7 @@ func (p *pass) restoreTop(ctx context.Context) error {
 		if err := p.chmodTop(want.Mode); err != nil {
 			return err
 		}
-		if err := p.handOverTop(want); err != nil {
+		if err := p.finishTop(want); err != nil {
 			return err
 		}
 	}
@@ -143,7 +145,7 @@ func (p *pass) fix(ctx context.Context) error {
 	}
 	if !p.opts.DryRun && !p.before.finishedForGroup(p.target) {
 		p.snapshotTop(ctx)
-		if err := p.unlessTopCanStay(p.shareTop(ctx)); err != nil {
+		if err := p.tolerateRefusedTop(p.shareTop(ctx)); err != nil {
 			return err
 		}
 		want = p.before.finishedAs(p.target)
@@ -152,14 +154,46 @@ func (p *pass) fix(ctx context.Context) error {
 	if err := p.runStages(ctx); err != nil || p.opts.DryRun {
 		return err
 	}
-	return p.handOverTop(want)
+	return p.finishTop(want)
 }
 
-// snapshotTop is for a pod that waits for the top to open. It creates its first file
-// before the walk's own listing, in which that file would look like an old one.
+// snapshotTop notes what the top holds, before it is opened. A pod that waits for that creates
+// its first file before the walk's own listing, in which the file would look like an old one.
 func (p *pass) snapshotTop(ctx context.Context) {
 	opensWithoutSetgid := !p.before.Mode.has(setgid) && !p.limits.has(keepGroup)
 	if opensWithoutSetgid && len(p.opts.CreatorGroups) > 0 {
 		p.walker.SnapshotSmallTop(ctx)
 	}
+}
+
+// OpenTop gives a top that has target's group back its 0770, and walks nothing.
+// It is for a top that a driver's chmod has closed while a pass is under way, so
+// it leaves the top without setgid. A top that has all of 0770, or that
+// [Top.KeepsMode], is not written to.
+// With another group the error is ErrTopChanged, as it is under Safe for a top
+// that is private or has an extended ACL.
+func (t *Tree) OpenTop(ctx context.Context, target Target) (Result, error) {
+	p := t.newPass(target, Options{})
+	err := p.restoreTopAccess(ctx)
+	return p.result(), err
+}
+
+func (p *pass) restoreTopAccess(ctx context.Context) error {
+	if _, err := p.begin(ctx); err != nil {
+		return err
+	}
+	if p.before.GID != p.topGroup() {
+		return topChangedTo(p.before.Attrs)
+	}
+	closed := !p.before.Mode.has(shared) && !p.before.KeepsMode(p.target)
+	if closed {
+		if p.mustNotOpen(p.before) {
+			return errTopPrivate
+		}
+		if err := p.chmodTop(p.before.Mode&^setgid | shared); err != nil {
+			return err
+		}
+	}
+	p.tally.countTop(closed)
+	return nil
 }

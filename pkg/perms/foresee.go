@@ -37,7 +37,8 @@ func (t Target) Foresee(top Top, entries []Entry) []Verdict {
 			s := subject{name: e.Name, inode: inode{e.Attrs, e.Type, e.Links}, Traits: e.Traits, known: allLookups, limits: d.limits}
 			d, _ = r.decide(&s, r.target.ACL)
 		}
-		if verdicts[i] = (Verdict{d.want, d.withheld}); d.left {
+		verdicts[i] = Verdict{Want: d.want, Withheld: d.withheld}
+		if d.left {
 			verdicts[i].Want = e.Attrs
 		}
 	}

@@ -38,6 +38,7 @@ func (id Identity) Loses(before, after Attrs) bool {
 	if id.isUser(0) {
 		return false
 	}
-	return id.Access(before)&^id.Access(after) != 0 ||
-		before.handsDownGroup() && id.InGroup(before.GID) && !id.InGroup(after.GID)
+	losesBits := id.Access(before)&^id.Access(after) != 0
+	losesNewFiles := before.handsDownGroup() && id.InGroup(before.GID) && !id.InGroup(after.GID)
+	return losesBits || losesNewFiles
 }

@@ -22,42 +22,52 @@ func (p *pass) judge(e *entry) (Cause, error) {
 		return CauseOtherMount, nil
 	}
 	s := subject{name: e.name, inode: e.inode, limits: p.limitsIn(e.dir)}
-	e.decision, e.judged = decision{want: p.target.wantWithin(s.inode, s.limits), limits: s.limits}, time.Now()
+	e.decision = decision{want: p.target.wantWithin(s.inode, s.limits), limits: s.limits}
+	e.judged = time.Now()
 	if e.kind.IsDir() {
 		if p.opts.Leave != nil && p.opts.Leave(e.path()) {
 			return CauseOwnScope, nil
 		}
 		// A right directory is looked into only to enter it, or for its ACL.
-		if !e.wrong() && e.staysOutside() && !p.target.ACL && !p.target.RemoveACL {
+		aclMatters := p.target.ACL || p.target.RemoveACL
+		if !e.wrong() && e.staysOutside() && !aclMatters {
 			return noCause, nil
 		}
 	}
-	isNew, err := p.createdMeanwhile(e)
+	mayBeMovedIn := p.mayLookMovedIn(e)
+	isNew, err := p.createdMeanwhile(e, mayBeMovedIn)
 	if err != nil {
 		return noCause, err
 	}
 	e.isNew, s.isNew = isNew, isNew
-	if !isNew && p.mayLookMovedIn(e) {
+	if mayBeMovedIn && !isNew {
 		e.dir.NoteLeft(e.name, e.status.Number)
 	}
+	return p.decideWithLookups(e, &s)
+}
+
+// decideWithLookups gives e its decision, and reads each trait that the rules ask for on the way.
+func (p *pass) decideWithLookups(e *entry, s *subject) (Cause, error) {
 	for {
-		d, needed := p.decide(&s, p.target.ACL && !p.tally.aclUnsupported.Load())
+		d, needed := p.decide(s, p.target.ACL && !p.tally.aclUnsupported.Load())
 		if needed == noLookup {
-			if e.decision, e.ownACL, e.markerKnown = d, s.OwnACL, !s.lacks(lookupMarker); d.left {
+			e.decision, e.ownACL, e.markerKnown = d, s.OwnACL, !s.lacks(lookupMarker)
+			if d.left {
 				return d.withheld, nil
 			}
 			return noCause, nil
 		}
-		err := s.lookUp(e.handle, needed, p.tree.exports)
-		// A server that squashes root hides a private directory's ACL, and would not let it go.
-		if errors.Is(err, fs.ErrPermission) && d.withheld == CausePrivate && d.want == e.Attrs {
+		switch err := s.lookUp(e.handle, needed, p.tree.exports); {
+		case err == nil:
+		case !errors.Is(err, fs.ErrPermission):
+			return noCause, err
+		case d.withheld == CausePrivate && d.want == e.Attrs:
+			// A server that squashes root hides a private directory's ACL, and would not let it be removed.
 			return CausePrivate, nil
-		}
-		// Nor may a caller who is not root look into another user's closed directory.
-		if errors.Is(err, fs.ErrPermission) && p.target.Owner == nil && p.target.withholds(e.inode) == CauseClosed {
+		case p.target.Owner == nil && p.target.causeToWithhold(e.inode) == CauseClosed:
+			// A caller who is not root may not look into another user's closed directory.
 			return CauseClosed, nil
-		}
-		if err != nil {
+		default:
 			return noCause, err
 		}
 	}
@@ -65,9 +75,9 @@ func (p *pass) judge(e *entry) (Cause, error) {
 
 // createdMeanwhile reports whether e was created while the pass withheld setgid from the
 // directory in which it was made, where that makes a difference: for a directory, or a file that would be left.
-func (p *pass) createdMeanwhile(e *entry) (bool, error) {
+func (p *pass) createdMeanwhile(e *entry, mayBeMovedIn bool) (bool, error) {
 	madeHere := e.dir.Gained(e.name, e.listedNumber, e.status.Number)
-	movedIn := p.mayLookMovedIn(e) && e.dir.GainedSinceFinished(e.name, e.status.Number)
+	movedIn := mayBeMovedIn && e.dir.GainedSinceFinished(e.name, e.status.Number)
 	if !madeHere && !movedIn {
 		return false, nil
 	}
@@ -77,7 +87,7 @@ func (p *pass) createdMeanwhile(e *entry) (bool, error) {
 	}
 	st := e.status
 	if !e.kind.IsDir() {
-		if p.target.withholds(e.inode) == noCause {
+		if p.target.causeToWithhold(e.inode) == noCause {
 			return false, nil
 		}
 		var err error
@@ -91,14 +101,17 @@ func (p *pass) createdMeanwhile(e *entry) (bool, error) {
 	return !slices.ContainsFunc([]time.Time{st.Born, st.Modified, st.Accessed}, isEarly), nil
 }
 
+// hasCreatorsGroup reports whether e has the group that a user's pod gives its files where there is no setgid.
 func (p *pass) hasCreatorsGroup(e *entry) bool {
 	return e.UID != 0 && slices.Contains(p.opts.CreatorGroups, e.GID)
 }
 
 // mayLookMovedIn reports whether the rule leaves e, and a pod could have made it so in a directory without setgid.
 func (p *pass) mayLookMovedIn(e *entry) bool {
-	takesSnapshots := p.walker != nil && p.walker.Snapshots // A sample and a repair have no walker.
-	return takesSnapshots && e.GID != p.target.Group && p.hasCreatorsGroup(e) && p.target.withholds(e.inode) != noCause
+	if p.walker == nil || !p.walker.Snapshots { // A repair has no walker.
+		return false
+	}
+	return e.GID != p.target.Group && p.hasCreatorsGroup(e) && p.target.causeToWithhold(e.inode) != noCause
 }
 
 func (p *pass) limitsIn(d *walk.Dir) limits { return p.limits | limits(d.Tag) }
@@ -108,7 +121,7 @@ func (p *pass) isRight(d *walk.Dir, in fd.Inode) bool {
 	return !in.Kind.IsDir() && p.target.wantWithin(inodeOf(in), p.limitsIn(d)).raw() == in.Attrs
 }
 
-// noteLoss is for an entry that has left the group or the owner that it was judged with.
+// noteLoss records who may have lost access by e's chown.
 func (p *pass) noteLoss(e *entry) {
 	if e.kind != fs.ModeSymlink {
 		p.losses.note(inodeOf(e.status.Inode), e.want)
@@ -118,15 +131,23 @@ func (p *pass) noteLoss(e *entry) {
 // mayHoldPrivateMarker reports whether a directory that is right may still be
 // private by what it holds. The walk finds out from its listing, which it needs anyway.
 func (p *pass) mayHoldPrivateMarker(e *entry) bool {
-	return p.target.Rule == Safe && e.UID != 0 && !e.markerKnown && !e.limits.has(keepGroup)
+	markerCounts := p.target.Rule == Safe && e.UID != 0 && !e.limits.has(keepGroup)
+	return markerCounts && !e.markerKnown
 }
 
-// holdsPrivateMarker reports whether a directory is private by what it holds.
-func holdsPrivateMarker(h fd.Handle, owner uint32) (bool, error) {
-	if owner == 0 {
-		return false, nil
+// judgeByMarker follows judge, for a directory that is entered without a listing to show a private marker.
+func (p *pass) judgeByMarker(e *entry) (Cause, error) {
+	if !e.kind.IsDir() || !p.mayHoldPrivateMarker(e) {
+		return noCause, nil
 	}
-	name, err := privateMarkerIn(h)
+	if private, err := holdsPrivateMarker(e.handle); !private {
+		return noCause, err
+	}
+	return CausePrivate, nil
+}
+
+func holdsPrivateMarker(dir fd.Handle) (bool, error) {
+	name, err := privateMarkerIn(dir)
 	return name != "", err
 }
 

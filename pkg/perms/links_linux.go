@@ -14,13 +14,13 @@ import (
 type linkLocks struct {
 	// unused is set for a dry run, which changes nothing.
 	unused bool
-	// releases counts the files that were let go of.
+	// releases counts the files that were unlocked.
 	releases atomic.Uint64
 
 	mu sync.Mutex
-	// held has a channel for each file, which is closed when it is let go of.
+	// held has a channel for each file, which is closed when it is unlocked.
 	held map[fd.Identity]chan struct{}
-	// released is a ring of the inode numbers that were let go of last.
+	// released is a ring of the inode numbers that were unlocked last.
 	released *[1024]uint64
 }
 
@@ -48,7 +48,7 @@ func (l *linkLocks) acquire(e *entry, since uint64) bool {
 	return true
 }
 
-// release is for an entry that was acquired.
+// release unlocks an entry that was acquired.
 func (l *linkLocks) release(e *entry) {
 	if l.unused || !e.hasSeveralNames() {
 		return

@@ -1,6 +1,10 @@
 package perms
 
-import "time"
+import (
+	"time"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms/internal/fd"
+)
 
 // On NFS a listing brings the attributes of its files, and the reply to a chown
 // brings them again. So a file can be judged by the first and checked by the
@@ -16,23 +20,31 @@ func (e *entry) listedRecently() bool {
 	return !e.listed.IsZero() && time.Since(e.listed) < maxListedAge
 }
 
-// statFile reads what was listed as a file. It is false if that needs a full stat after all.
-func (e *entry) statFile() (done bool, err error) {
+// statFile reads what was listed as a file: from the client's cache, if the listing is recent and the file was idle before it.
+func (e *entry) statFile() (fd.Status, error) {
 	if e.listedRecently() {
-		e.status, err = e.handle.StatCached()
-		changed := e.status.Changed
-		if err != nil || !e.status.Kind.IsDir() && !changed.IsZero() && e.listed.Sub(changed) >= maxListedAge {
-			return true, err
+		st, err := e.handle.StatCached()
+		if err != nil {
+			return st, err
+		}
+		wasIdle := !st.Changed.IsZero() && e.listed.Sub(st.Changed) >= maxListedAge
+		if wasIdle && !st.Kind.IsDir() {
+			return st, nil
 		}
 	}
 	e.listed = time.Time{}
-	e.status, err = e.handle.StatFile()
-	return !e.status.Kind.IsDir(), err
+	st, err := e.handle.StatFile()
+	if st.Kind.IsDir() { // The walk needs its times.
+		return e.handle.Stat()
+	}
+	return st, err
 }
 
-// checkableByChown reports whether e gets a chown that can be taken back exactly.
+// checkableByChown reports whether e was judged by a recent listing, and gets a chown that can be taken back exactly.
 func (e *entry) checkableByChown() bool {
-	return e.listedRecently() && e.GID != e.want.GID && e.UID == e.want.UID && !Unmapped(e.GID) && !e.privileged()
+	changesOnlyGroup := e.GID != e.want.GID && !e.changesOwner()
+	reversible := changesOnlyGroup && !Unmapped(e.GID) && !e.privileged()
+	return reversible && e.listedRecently()
 }
 
 // stat reads e. A file that seems to lack only mode bits is judged by what the client has
@@ -52,6 +64,6 @@ func (p *pass) stat(e *entry) error {
 func (p *pass) needsOnlyChmod(e *entry, in inode) bool {
 	want := p.target.wantWithin(in, p.limitsIn(e.dir))
 	sameIDs := want.UID == in.UID && want.GID == in.GID
-	ordinary := in.kind.IsRegular() && p.target.leaves(e.name, in) == noCause && p.target.shares(in)
+	ordinary := in.kind.IsRegular() && p.target.causeToLeave(e.name, in) == noCause && p.target.shares(in)
 	return sameIDs && want.Mode != in.Mode && ordinary
 }

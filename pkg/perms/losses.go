@@ -21,7 +21,7 @@ type lossSet struct {
 
 // note adds the change of an entry, if anyone can lose by it.
 func (s *lossSet) note(before inode, after Attrs) {
-	groupLoses := before.GID != after.GID && before.servesGroup()
+	groupLoses := before.GID != after.GID && before.benefitsGroup()
 	if !groupLoses && before.UID == after.UID {
 		return
 	}

@@ -18,13 +18,14 @@ func (p *pass) openLostAndFound(ctx context.Context) (changed bool, err error) {
 		return false, nil
 	}
 	top := p.top.Until(ctx)
-	e := entry{dir: walk.Detached(nil, ""), name: lostAndFound}
-	if e.handle, err = top.Open(e.name); err != nil {
-		return false, unlessOutOfReach(err)
+	h, err := top.Open(lostAndFound)
+	if err != nil {
+		return false, ignoreUnavailable(err)
 	}
-	defer e.close()
+	defer h.Close()
+	e := entry{dir: walk.Detached(nil, ""), name: lostAndFound, handle: h}
 	if unused, err := p.isUnusedLostAndFound(ctx, &e); !unused {
-		return false, unlessOutOfReach(err)
+		return false, ignoreUnavailable(err)
 	}
 
 	const groupReads = 0o050
@@ -35,10 +36,8 @@ func (p *pass) openLostAndFound(ctx context.Context) (changed bool, err error) {
 	if p.opts.DryRun {
 		return true, nil
 	}
-	if err = p.confirm(&e, top); err == nil {
-		err = p.apply(e)
-	}
-	return err == nil, unlessOutOfReach(err)
+	err = p.confirmAndApply(e, top)
+	return err == nil, ignoreUnavailable(err)
 }
 
 func (p *pass) isUnusedLostAndFound(ctx context.Context, e *entry) (bool, error) {
@@ -46,7 +45,8 @@ func (p *pass) isUnusedLostAndFound(ctx context.Context, e *entry) (bool, error)
 		return false, err
 	}
 	// A pin also takes the one that an earlier pass has opened to another group.
-	closed := e.Mode.ownerOnly() || p.target.Pinned && e.GID != p.target.Group && e.Mode.ofOthers() == 0
+	takenByPin := p.target.Pinned && e.GID != p.target.Group && e.Mode.ofOthers() == 0
+	closed := e.Mode.ownerOnly() || takenByPin
 	if !e.kind.IsDir() || e.UID != 0 || !closed {
 		return false, nil
 	}
@@ -58,10 +58,11 @@ func (p *pass) isUnusedLostAndFound(ctx context.Context, e *entry) (bool, error)
 	return !holds && err == nil, err
 }
 
-// unlessOutOfReach returns nil for a lost+found that is absent, is another mount, or
+// ignoreUnavailable returns nil for a lost+found that is absent, is another mount, or
 // may not be changed. The pass then leaves it as it does any excluded name.
-func unlessOutOfReach(err error) error {
-	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EXDEV) || errors.Is(err, errOvertaken) || fd.IsRefusal(err) {
+func ignoreUnavailable(err error) error {
+	switch {
+	case errors.Is(err, unix.ENOENT), errors.Is(err, unix.EXDEV), errors.Is(err, errChangedMeanwhile), fd.IsRefusal(err):
 		return nil
 	}
 	return err

@@ -20,7 +20,7 @@ var errRegrouped = errors.New("it was given another group while the pass was ins
 // Its owner comes last too, since a directory that its user has closed counts as finished.
 func (e *entry) interim() Attrs {
 	interim := e.want
-	if e.GID == e.want.GID && e.Mode.has(setgid) {
+	if e.handsDownWantedGroup() {
 		interim.Mode = e.Mode
 	} else {
 		interim.Mode &^= setgid
@@ -28,6 +28,8 @@ func (e *entry) interim() Attrs {
 	interim.UID = e.UID
 	return interim
 }
+
+func (e *entry) handsDownWantedGroup() bool { return e.GID == e.want.GID && e.Mode.has(setgid) }
 
 // shareDir makes the first step.
 func (p *pass) shareDir(e entry) error {
@@ -42,13 +44,13 @@ func (p *pass) shareDir(e entry) error {
 	if e.GID == e.want.GID || !e.Mode.has(setgid|shared) {
 		return p.apply(e)
 	}
-	// With this mode the chown alone would finish it.
+	// It is finished for another group, as 2775 0:200 is. The chown alone would make it look finished for this one.
 	marked := e.Attrs
 	e.Mode &^= setgid
 	if err := e.handle.Chmod(fd.Mode(e.Mode)); err != nil {
 		return err
 	}
-	// The old group must not be left without its mark.
+	// If the chown fails, the old group gets its setgid back, even once the context has ended.
 	e.handle = e.handle.Uninterrupted()
 	err := p.apply(e)
 	if err != nil {
@@ -84,9 +86,9 @@ func (p *pass) markOf(e entry) walk.Mark {
 // mark makes the second step. Much time may have passed, so e is judged again
 // if its owner has changed it, or if it is to get more than setgid.
 func (p *pass) mark(ctx context.Context, e entry, interim Attrs) error {
-	overtaken, announcedRemoval := e.Attrs != interim, e.removeACL
-	widens := e.changesACL() || e.want.UID != interim.UID || e.want.Mode != interim.Mode|setgid
-	if overtaken || widens && time.Since(e.judged) >= oldDecision {
+	removalIsAnnounced := e.removeACL
+	getsMoreThanSetgid := e.changesACL() || e.want.UID != interim.UID || e.want.Mode != interim.Mode|setgid
+	if e.Attrs != interim || (getsMoreThanSetgid && time.Since(e.judged) >= oldDecision) {
 		if cause, err := p.judge(&e); err != nil || cause != noCause || !e.wrong() {
 			return err
 		}
@@ -94,7 +96,7 @@ func (p *pass) mark(ctx context.Context, e entry, interim Attrs) error {
 	if e.GID != interim.GID { // A chgrp -R may have taken what the walk has passed, too.
 		return errRegrouped
 	}
-	if e.Attrs != interim || e.removeACL && !announcedRemoval {
+	if e.Attrs != interim || (e.removeACL && !removalIsAnnounced) {
 		if err := p.announce(ctx, []Change{e.change()}); err != nil {
 			e.dir.Abort(err)
 			return err

@@ -46,7 +46,12 @@ func (t Target) harmedByOwner(in inode) Cause {
 }
 
 // Takes reports whether o is given what uid owns. A nil Owner takes nothing.
-func (o *Owner) Takes(uid uint32) bool { return o != nil && uid != o.UID && (o.All || uid == 0) }
+func (o *Owner) Takes(uid uint32) bool {
+	if o == nil || uid == o.UID {
+		return false
+	}
+	return o.All || uid == 0
+}
 
 // is reports whether o is that user.
 func (o *Owner) is(uid uint32) bool { return o != nil && o.UID == uid }

@@ -14,6 +14,7 @@ import (
 
 // pass is one call of a Tree's that judges or changes entries.
 type pass struct {
+	// tree is the pass's own copy.
 	tree *Tree
 	// top heeds no context, since each change to it is to be read back.
 	top fd.Handle
@@ -27,7 +28,7 @@ type pass struct {
 	visitors  sync.Pool
 	links     linkLocks
 	losses    lossSet
-	// listedLinks is the files with several names that a dry run has listed.
+	// listedLinks holds the files with several names that a dry run has listed.
 	listedLinks recentSet
 	// announcing is held during opts.BeforeChange. Unlike a mutex, it can be given up on.
 	announcing    chan struct{}
@@ -37,8 +38,7 @@ type pass struct {
 	stateMu sync.Mutex
 	state   passState
 	resumed bool
-	// decided is the last stage that was run or found not to be due.
-	decided    stage
+	// topEntries is how many entries the last walk has listed in the top.
 	topEntries int
 }
 
@@ -68,12 +68,12 @@ func (p *pass) result() Result {
 }
 
 // begin probes the top, and checks that it is still what was decided on.
-func (p *pass) begin(ctx context.Context) (observation, error) {
+func (p *pass) begin(ctx context.Context) (topStatus, error) {
 	if err := p.target.Validate(); err != nil {
-		return observation{}, err
+		return topStatus{}, err
 	}
 	if p.opts.Workers < 0 {
-		return observation{}, fmt.Errorf("%d workers: want 1 or more, or 0 for the default", p.opts.Workers)
+		return topStatus{}, fmt.Errorf("%d workers: want 1 or more, or 0 for the default", p.opts.Workers)
 	}
 	top, st, err := p.tree.until(ctx).probe(ctx, p.target)
 	if err != nil {
@@ -84,18 +84,29 @@ func (p *pass) begin(ctx context.Context) (observation, error) {
 		return st, fmt.Errorf("the top: %w", unix.ENOTDIR)
 	}
 	p.fitTo(top)
-	if seen := p.tree.decidedOn; seen != nil && top.GID != seen.GID && top.GID != p.target.Group {
-		return st, topTaken(top.Attrs)
-	}
-	if seen := p.tree.decidedOn; seen != nil && !p.keepsClosed(*seen) && p.keepsClosed(top) && !top.Finished(p.target) {
-		return st, errTopPrivate
+	if err := p.checkAgainstLook(top); err != nil {
+		return st, err
 	}
 	p.tally.aclUnsupported.Store(p.target.ACL && top.DefaultACL == ACLUnsupported)
 	return st, ctx.Err()
 }
 
+// checkAgainstLook fails if the top has got a third group, or has become private, since the caller's last Look.
+func (p *pass) checkAgainstLook(top Top) error {
+	seen := p.tree.decidedOn
+	switch {
+	case seen == nil:
+		return nil
+	case top.GID != seen.GID && top.GID != p.target.Group:
+		return topChangedTo(top.Attrs)
+	case !p.mustNotOpen(*seen) && p.mustNotOpen(top) && !top.Finished(p.target):
+		return errTopPrivate
+	}
+	return nil
+}
+
 // topChange is the change that takes the top from st to want.
-func (p *pass) topChange(st observation, want Top) Change {
+func (p *pass) topChange(st topStatus, want Top) Change {
 	change := changeOf(st.Status, ".", want.Attrs, p.before.DefaultACL == ACLAbsent && want.DefaultACL == ACLPresent)
 	if want.OwnACL == 0 {
 		change.RemovedACL = p.before.OwnACL
@@ -103,8 +114,8 @@ func (p *pass) topChange(st observation, want Top) Change {
 	return change
 }
 
-// announceTop says that the top is to become want. In a dry run, it then has.
-func (p *pass) announceTop(ctx context.Context, st observation, want Top) error {
+// announceTop announces that the top is to become want. A dry run takes that for done.
+func (p *pass) announceTop(ctx context.Context, st topStatus, want Top) error {
 	err := p.announce(ctx, []Change{p.topChange(st, want)})
 	if err == nil && p.opts.DryRun {
 		p.after = want

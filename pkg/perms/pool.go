@@ -47,7 +47,8 @@ func (p *workerPool) wait(ctx context.Context) error {
 }
 
 func (p *workerPool) startWorkers(ctx context.Context) {
-	for p.workers < p.limit && p.starting < min(maxStarting, len(p.urgent)+len(p.tasks)) && ctx.Err() == nil {
+	mayStart := min(maxStarting, len(p.urgent)+len(p.tasks))
+	for p.workers < p.limit && p.starting < mayStart && ctx.Err() == nil {
 		p.workers++
 		p.starting++
 		p.running.Go(func() { p.work(ctx) })
@@ -66,7 +67,7 @@ func (p *workerPool) work(ctx context.Context) {
 			p.stop(err)
 		}
 		release()
-		if p.retire(ctx) {
+		if ended := p.retire(ctx); ended {
 			return
 		}
 	}

@@ -10,8 +10,8 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms/internal/fd"
 )
 
-// observation is what a probe finds beyond a Top.
-type observation struct {
+// topStatus is what a probe finds beyond a Top.
+type topStatus struct {
 	fd.Status
 	// unlisted is why the top may not be listed, if so.
 	unlisted error
@@ -20,53 +20,63 @@ type observation struct {
 }
 
 // probe reads all that is known of the top.
-func (t *Tree) probe(ctx context.Context, target Target) (Top, observation, error) {
+func (t *Tree) probe(ctx context.Context, target Target) (Top, topStatus, error) {
 	if err := ctx.Err(); err != nil {
-		return Top{}, observation{}, err
+		return Top{}, topStatus{}, err
 	}
 	status, export, err := t.statWithExport()
-	st := observation{Status: status}
+	st := topStatus{Status: status}
 	top := Top{Attrs: attrsOf(st.Attrs), IsDir: st.Kind.IsDir(), Export: export}
 	if err != nil || !top.IsDir {
 		return top, st, err
 	}
-	// A server that squashes root may show no more than the attributes. They
-	// still tell whether the top is finished, and a pass will be refused.
-	denied := func(err error) bool { return errors.Is(err, fs.ErrPermission) }
-
-	found, err := t.top.Extras()
-	if err != nil && !denied(err) {
+	if err := t.probeACLs(&top, target); err != nil {
 		return top, st, err
-	}
-	top.ExtendedACL = found.ExtendedACL || found.InheritableACL
-	if found.DefaultACL {
-		top.DefaultACL = ACLPresent
-		if target.RemoveACL || target.Owner != nil {
-			if top.OwnACL, err = ownACL(t.top); err != nil && !denied(err) {
-				return top, st, err
-			}
-		}
-	} else if target.ACL {
-		if top.DefaultACL, err = defaultACLState(t.top); err != nil && !denied(err) {
-			return top, st, err
-		}
 	}
 
 	top.Private = t.privateName
 	top.HoldsData, st.firstEntry, err = holdsData(ctx, t.top, target.notData())
-	if denied(err) {
+	if errors.Is(err, fs.ErrPermission) {
 		top.HoldsData, st.unlisted = true, err
 	} else if err != nil || !top.HoldsData {
 		return top, st, err
 	}
 	top.Private = top.Private || top.closedByUser()
-	if !top.Private && (top.UID != 0 || target.Owner != nil) {
-		if top.PrivateMarker, err = privateMarkerIn(t.top); err != nil && !denied(err) {
-			return top, st, err
-		}
-		top.Private = top.UID != 0 && top.PrivateMarker != ""
+	markerMatters := top.UID != 0 || target.Owner != nil
+	if top.Private || !markerMatters {
+		return top, st, nil
 	}
-	return top, st, nil
+	top.PrivateMarker, err = privateMarkerIn(t.top)
+	top.Private = top.UID != 0 && top.PrivateMarker != ""
+	return top, st, ignoreDenied(err)
+}
+
+// probeACLs fills in what target needs to know of the top's ACLs.
+func (t *Tree) probeACLs(top *Top, target Target) error {
+	found, err := t.top.Extras()
+	if ignoreDenied(err) != nil {
+		return err
+	}
+	top.ExtendedACL = found.ExtendedACL || found.InheritableACL
+	switch {
+	case found.DefaultACL:
+		top.DefaultACL = ACLPresent
+		if target.RemoveACL || target.Owner != nil {
+			top.OwnACL, err = ownACL(t.top)
+		}
+	case target.ACL:
+		top.DefaultACL, err = defaultACLState(t.top)
+	}
+	return ignoreDenied(err)
+}
+
+// ignoreDenied returns nil for EACCES and EPERM. A server that squashes root may show no more of a closed
+// directory than its attributes. Those still tell whether a top is finished, and a pass will be refused.
+func ignoreDenied(err error) error {
+	if errors.Is(err, fs.ErrPermission) {
+		return nil
+	}
+	return err
 }
 
 // holdsData reads the listing as far as the first name that is not excluded.

@@ -50,19 +50,21 @@ func (t *Tree) Enter(ctx context.Context, target Target, opts Options) (*Directo
 	if err != nil {
 		return nil, err
 	}
-	// This much of a probe decides, and a burst of repairs pays for it each time.
+	// This is only the part of a probe that decides here, since each burst of repairs pays for it.
+	// Unlike statWithExport it reads the top once: no pass for target writes to a top that is finished.
 	seen := Top{Attrs: attrsOf(st.Attrs), Private: t.privateName, Export: t.exports.ofTop(top, inodeOf(st.Inode))}
 	seen.Private = seen.Private || seen.closedByUser()
 	if target.Rule == Safe && seen.UID != 0 && !seen.Private {
-		if seen.PrivateMarker, err = privateMarkerIn(top); err != nil {
+		seen.PrivateMarker, err = privateMarkerIn(top)
+		if err != nil {
 			return nil, err
 		}
 		seen.Private = seen.PrivateMarker != ""
 	}
 	switch {
 	case !seen.sharedWith(target.Group) && !seen.KeepsMode(target), target.Owner.Takes(seen.UID):
-		return nil, topTaken(seen.Attrs)
-	case p.keepsClosed(seen):
+		return nil, topChangedTo(seen.Attrs)
+	case p.mustNotOpen(seen):
 		return nil, errTopPrivate
 	}
 	p.fitTo(seen)
@@ -73,14 +75,12 @@ func (t *Tree) Enter(ctx context.Context, target Target, opts Options) (*Directo
 // pass would not enter it, and ENOTDIR for any other kind of entry, a symlink too.
 func (d *Directory) Enter(name string) (*Directory, error) {
 	e, cause, err := d.judge(name)
-	if err == nil && cause == noCause && !e.kind.IsDir() {
+	switch {
+	case err != nil, cause != noCause:
+	case !e.kind.IsDir():
 		err = unix.ENOTDIR
-	}
-	if err == nil && cause == noCause && !e.wrong() && d.pass.mayHoldPrivateMarker(&e) {
-		var private bool
-		if private, err = holdsPrivateMarker(e.handle, e.UID); private {
-			cause = CausePrivate
-		}
+	case !e.wrong():
+		cause, err = d.pass.judgeByMarker(&e)
 	}
 	if err == nil && cause != noCause {
 		err = fmt.Errorf("%w: %s", ErrLeft, cause)
@@ -89,7 +89,9 @@ func (d *Directory) Enter(name string) (*Directory, error) {
 		e.close()
 		return nil, err
 	}
-	return &Directory{pass: d.pass, place: e.detached(), handle: e.handle, number: e.status.Number}, nil
+	place := walk.Detached(d.place, name)
+	place.Tag = uint8(e.limits)
+	return &Directory{pass: d.pass, place: place, handle: e.handle, number: e.status.Number}, nil
 }
 
 // Repair judges one entry of d as a pass does, and changes it if it is wrong. A
@@ -103,9 +105,7 @@ func (d *Directory) Repair(ctx context.Context, name string) (Repaired, error) {
 		if err = d.pass.announce(ctx, []Change{e.change()}); err != nil {
 			return done, err
 		}
-		if err = d.pass.confirm(&e, d.handle); err == nil {
-			err = d.pass.apply(e)
-		}
+		err = d.pass.confirmAndApply(e, d.handle)
 		done.Changed = err == nil
 	}
 	if fd.IsRefusal(err) {
@@ -116,7 +116,7 @@ func (d *Directory) Repair(ctx context.Context, name string) (Repaired, error) {
 
 // judge opens and judges an entry. The caller closes it, whatever the error.
 func (d *Directory) judge(name string) (e entry, _ Cause, _ error) {
-	if name == "" || name == "." || name == ".." || strings.Contains(name, "/") {
+	if namesNoEntry(name) || strings.Contains(name, "/") {
 		return e, noCause, fmt.Errorf("%s is not the name of an entry", text.Quote(name))
 	}
 	if d.pass.excluded.match(name, d.place.Parent() == nil) {
@@ -132,19 +132,6 @@ func (d *Directory) judge(name string) (e entry, _ Cause, _ error) {
 	e = entry{dir: d.place, name: name, handle: h}
 	cause, err := d.pass.judge(&e)
 	return e, cause, err
-}
-
-// detached returns the place of e's contents, for a caller that is no walk.
-func (e *entry) detached() *walk.Dir {
-	d := walk.Detached(e.dir, e.name)
-	d.Tag = uint8(e.limits)
-	return d
-}
-
-func (e *entry) close() {
-	if e.handle.Valid() {
-		e.handle.Close()
-	}
 }
 
 // Limited reports whether d was entered for a part of the target only, as a private directory is for its owner.

@@ -117,20 +117,28 @@ func (t Target) want(in inode) Attrs {
 	return Attrs{UID: in.UID, GID: t.Group, Mode: mode}
 }
 
-// leaves returns the cause to leave an entry that its name and a stat show.
-func (t Target) leaves(name string, in inode) Cause {
+// causeToLeave returns the cause to leave an entry that its name and a stat show.
+func (t Target) causeToLeave(name string, in inode) Cause {
 	switch {
 	case t.Rule == Kubelet:
 		return noCause
 	case PrivateName(name), in.Mode.ownerOnly() && in.kind != fs.ModeSymlink:
 		return CausePrivate
-	case in.kind.IsDir() && in.Mode.has(setgid) && !t.isRootsGroup(in.GID) && in.GID != t.Group && !t.Pinned:
+	case in.kind.IsDir() && !t.Pinned && t.handsDownOtherGroup(in.Attrs):
 		return CauseOtherGroup
 	}
-	if cause := in.harmedByChown(); cause != noCause || !in.hasSeveralNames() {
+	if cause := in.harmedByChown(); cause != noCause {
 		return cause
 	}
-	return CauseHardLink
+	if in.hasSeveralNames() {
+		return CauseHardLink
+	}
+	return noCause
+}
+
+// handsDownOtherGroup reports whether a directory has setgid, for a group that is neither t's nor root's.
+func (t Target) handsDownOtherGroup(dir Attrs) bool {
+	return dir.Mode.has(setgid) && dir.GID != t.Group && !t.topExport.isRootsGroup(dir.GID)
 }
 
 // harmedByChown returns the cause, of those that a stat shows, for which any chown could do harm.

@@ -32,15 +32,16 @@ func (t Target) shares(in inode) bool {
 // hasOwnersGroup reports whether an entry's group has its owner's number, as 1000:1000
 // has. The owner that the pass gives counts too, or a second pass would find more to do.
 func (t Target) hasOwnersGroup(in inode) bool {
-	isRoots := in.GID == 0 || t.isRootsGroup(in.GID) && !t.AfterKubelet
+	isRoots := t.topExport.isRootsGroup(in.GID)
+	if t.AfterKubelet { // Nobody's group then counts as a user's.
+		isRoots = in.GID == 0
+	}
 	return !isRoots && (in.GID == in.UID || in.GID == t.Owner.of(in.UID))
 }
 
-func (t Target) isRootsGroup(gid uint32) bool { return gid == 0 || t.nobodyIsRoot && Unmapped(gid) }
-
-// withholds returns the cause for which an entry's group and mode keep it from the
+// causeToWithhold returns the cause for which an entry's group and mode keep it from the
 // group. A pin overrules both CauseClosed and CauseOtherGroup.
-func (t Target) withholds(in inode) Cause {
+func (t Target) causeToWithhold(in inode) Cause {
 	switch {
 	case in.kind == fs.ModeSymlink: // Its mode means nothing, and a BSD server may show 0700.
 		return noCause
@@ -57,7 +58,7 @@ func (t Target) withholds(in inode) Cause {
 
 // spares reports whether one of SparedGroups would lose something by an entry's change of group.
 func (t Target) spares(in inode) bool {
-	return in.GID != t.Group && in.servesGroup() && slices.Contains(t.SparedGroups, in.GID)
+	return in.GID != t.Group && in.benefitsGroup() && slices.Contains(t.SparedGroups, in.GID)
 }
 
 // readableWith reports whether the bits of one class let it read the entry. A directory
@@ -74,7 +75,7 @@ func (in inode) readableWith(bits Mode) bool {
 	}
 }
 
-// servesGroup reports whether an entry's group gets something from it that others do not.
-func (in inode) servesGroup() bool {
-	return in.Mode.favorsGroup() || in.kind.IsDir() && in.handsDownGroup()
+// benefitsGroup reports whether an entry's group gets something from it that others do not.
+func (in inode) benefitsGroup() bool {
+	return in.Mode.favorsGroup() || (in.kind.IsDir() && in.handsDownGroup())
 }

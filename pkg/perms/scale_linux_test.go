@@ -112,7 +112,7 @@ func TestALargeDirectoryIsChangedInTheOrderOfItsInodes(t *testing.T) {
 		return nil
 	}})
 	p.top = p.top.WithScatteredInodes()
-	p.chooseStart(observation{}, time.Now())
+	p.chooseStart(topStatus{}, time.Now())
 	err := p.walk(t.Context())
 	// Only the first chunk, which shows that the directory is large, is as it was listed.
 	if changed := p.result().Changed; err != nil || changed != files || backwards > 600 {

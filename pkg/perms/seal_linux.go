@@ -12,7 +12,8 @@ import (
 func sealOf(ctx context.Context, h fd.Handle, mode Mode) (_ *Seal, err error) {
 	var seal Seal
 	if mode&0o111 != 0 {
-		if seal.Capabilities, err = h.OptionalXattr(fd.XattrCapabilities); err != nil {
+		seal.Capabilities, err = h.OptionalXattr(fd.XattrCapabilities)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -11,8 +11,7 @@ import (
 const (
 	maxExamples = 3
 	maxFailures = 10
-	// patience is how many faults end a pass early, and how many refusals before
-	// the first change that holds.
+	// patience is how many faults end a pass early. So do as many refusals, if no change has succeeded.
 	patience = 100
 	// changesToVerify is how many chowns, and how many chmods, are read back below the top. To read
 	// back all would cost a call an entry, and storage that ignores one ignores all.
@@ -24,10 +23,11 @@ var errRefusedEarlier = errors.New("refused the change in an earlier part of thi
 // refusals is what the parts of a pass have learnt of refusing entries, and hand
 // on in the checkpoint. Its size is fixed, for encoding/binary.
 type refusals struct {
-	// Entries counts them all, and Unexplained those that speak against the storage.
+	// Entries counts them all. Unexplained counts those with no cause of their own, such as the
+	// immutable flag, which suggest that the storage refuses everything.
 	Entries, Unexplained uint32
-	// OneHeld is set once any change has held, which speaks for it.
-	OneHeld bool
+	// AnyChanged is set once a change has succeeded, which shows that it does not.
+	AnyChanged bool
 }
 
 // tally gathers what the workers of one pass find, and says when to give up.
@@ -37,7 +37,7 @@ type tally struct {
 	aclUnsupported                 atomic.Bool
 	verifiedChowns, verifiedChmods atomic.Int32
 	verifiedOwners                 atomic.Int32
-	oneHeld                        atomic.Bool
+	anyChanged                     atomic.Bool
 	// refusers holds hashed paths, so that an entry counts once however often it is met.
 	refusers recentSet
 	seed     maphash.Seed
@@ -67,16 +67,16 @@ func newTally(opts Options) *tally {
 // resume takes over from the earlier parts of the pass.
 func (t *tally) resume(earlier refusals) {
 	t.refusing, t.unexplained, t.refusedEarlier = earlier.Entries, earlier.Unexplained, earlier.Entries
-	t.oneHeld.Store(earlier.OneHeld)
+	t.anyChanged.Store(earlier.AnyChanged)
 }
 
 func (t *tally) refusals() refusals {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return refusals{Entries: t.refusing, Unexplained: t.unexplained, OneHeld: t.oneHeld.Load()}
+	return refusals{Entries: t.refusing, Unexplained: t.unexplained, AnyChanged: t.anyChanged.Load()}
 }
 
-// countEarlierParts is for the part that completes, whose result stands for the whole.
+// countEarlierParts adds the earlier parts' refusals to the part that completes, whose result stands for the whole.
 func (t *tally) countEarlierParts() {
 	if t.refusedEarlier == 0 {
 		return
@@ -94,7 +94,7 @@ func (t *tally) countTop(changed bool) {
 	}
 }
 
-// left takes the path as a function, since few are kept and a deep one is dear.
+// left counts an entry that is left. It takes the path as a function, since few are kept and a deep one is costly to build.
 func (t *tally) left(cause Cause, path func() string) {
 	t.progress.left.Add(1)
 	t.mu.Lock()
@@ -105,12 +105,13 @@ func (t *tally) left(cause Cause, path func() string) {
 	}
 }
 
-// refused records an entry that refuses for good. Unless that is known to be
-// the entry's own doing, it is evidence against the storage; the error says
-// that there is enough. One in a directory that is listed again is taken for one
-// that an earlier part has met, as long as there are such.
-func (t *tally) refused(f Failure, ownDoing, listedAgain bool) error {
-	if !t.refusers.add(maphash.String(t.seed, f.Path)) {
+// refused records an entry that refuses for good. It is explained if the entry has a cause of its
+// own, such as the immutable flag. After too many that are not, the error ends the pass.
+//
+// A refusal in a directory that is listed again is taken for one that an earlier
+// part has counted, until all of those are accounted for.
+func (t *tally) refused(f Failure, explained, listedAgain bool) error {
+	if isNew := t.refusers.add(maphash.String(t.seed, f.Path)); !isNew {
 		return nil
 	}
 	t.mu.Lock()
@@ -121,11 +122,11 @@ func (t *tally) refused(f Failure, ownDoing, listedAgain bool) error {
 		return nil
 	}
 	t.refusing++
-	if ownDoing {
+	if explained {
 		return nil
 	}
 	t.unexplained++
-	if t.unexplained < patience || t.oneHeld.Load() {
+	if t.unexplained < patience || t.anyChanged.Load() {
 		return nil
 	}
 	if errors.Is(f, ErrIgnored) {

@@ -91,8 +91,8 @@ type Target struct {
 	// ExcludeData is as Exclude, for entries that are still the volume's data: a top that holds one is not empty.
 	ExcludeData []string
 
-	// nobodyIsRoot is set during a pass whose top is squashed root's.
-	nobodyIsRoot bool
+	// topExport is set during a pass, to Top.Export.
+	topExport Export
 }
 
 // lostAndFound is the directory that mkfs makes in a new file system, as 0700 0:0.
@@ -155,7 +155,7 @@ func (t Target) exclusions() exclusions {
 func (t Target) notData() exclusions { return newExclusions(t.Exclude, t.ExcludeAtTop) }
 
 func (e exclusions) match(name string, inTop bool) bool {
-	if slices.Contains(e.names, name) || inTop && slices.Contains(e.atTop, name) {
+	if slices.Contains(e.names, name) || (inTop && slices.Contains(e.atTop, name)) {
 		return true
 	}
 	for _, glob := range e.globs {

@@ -41,9 +41,7 @@ type Top struct {
 func (top Top) IsRoots() bool { return top.UID == 0 || top.Export == ExportRootIsOwner }
 
 // HasRootsGroup is IsRoots for its group.
-func (top Top) HasRootsGroup() bool {
-	return top.GID == 0 || top.Export == ExportRootIsOwner && Unmapped(top.GID)
-}
+func (top Top) HasRootsGroup() bool { return top.Export.isRootsGroup(top.GID) }
 
 // Admits reports whether every member of a group can work in the top as it is.
 func (top Top) Admits(group uint32) bool { return Identity{GID: group}.Access(top.Attrs) == rwx }
@@ -56,7 +54,8 @@ func (top Top) Admits(group uint32) bool { return Identity{GID: group}.Access(to
 //   - no default ACL of a pass's making, under RemoveACL;
 //   - the Owner, if that takes it.
 func (top Top) Finished(t Target) bool {
-	return top.finishedForGroup(t) && (!t.RemoveACL || top.OwnACL == 0) && !t.Owner.Takes(top.UID)
+	hasACLToRemove := t.RemoveACL && top.OwnACL != 0
+	return top.finishedForGroup(t) && !hasACLToRemove && !t.Owner.Takes(top.UID)
 }
 
 // finishedAs returns the top as a pass for t leaves it.
@@ -66,34 +65,42 @@ func (top Top) finishedAs(t Target) Top {
 		after.GID, after.Mode = t.Group, top.Mode|setgid|shared
 	}
 	after.UID = t.Owner.of(top.UID)
+	aclIsUnwanted := t.RemoveACL || (t.Rule == Safe && top.privateToOwner(t))
 	switch {
 	case top.lacksACL(t):
 		after.DefaultACL = ACLPresent
-	case top.OwnACL != 0 && (t.RemoveACL || t.Rule == Safe && top.privateToOwner(t)):
+	case top.OwnACL != 0 && aclIsUnwanted:
 		after.DefaultACL, after.OwnACL = ACLAbsent, 0
 	}
 	return after
 }
 
+// finishedForGroup reports whether the top has the first of the marks in Finished.
 func (top Top) finishedForGroup(t Target) bool {
-	return top.KeepsMode(t) || top.sharedWith(t.Group) && !top.lacksACL(t)
+	return top.KeepsMode(t) || (top.sharedWith(t.Group) && !top.lacksACL(t))
 }
 
 // KeepsMode reports whether a pass for t leaves the top's mode and group as they
 // are. It does so under KeepTop, and for an Owner: under KeepGroup, if the top is private and is
 // or will be that user's, or if that user has closed it, say with chmod 750.
 func (top Top) KeepsMode(t Target) bool {
-	closed := t.Owner.is(top.UID) && top.GID == t.Group && !top.Mode.has(shared)
-	return t.KeepTop || t.KeepGroup || closed || top.privateToOwner(t)
+	if t.KeepTop || t.KeepGroup {
+		return true
+	}
+	closedByOwner := t.Owner.is(top.UID) && top.GID == t.Group && !top.Mode.has(shared)
+	return closedByOwner || top.privateToOwner(t)
 }
 
+// privateToOwner reports whether the top is private, and is or will be the Owner's.
 func (top Top) privateToOwner(t Target) bool {
 	if !t.Owner.is(t.Owner.of(top.UID)) {
 		return false
 	}
 	// An empty top of root's is opened, if there is a group to open it to.
-	closed := top.Mode.ownerOnly() && (t.Owner.is(top.UID) || t.KeepGroup)
-	return closed || t.Rule == Safe && (top.PrivateFor(t) || top.PrivateMarker != "")
+	if top.Mode.ownerOnly() && (t.Owner.is(top.UID) || t.KeepGroup) {
+		return true
+	}
+	return t.Rule == Safe && (top.PrivateFor(t) || top.PrivateMarker != "")
 }
 
 // ClosedTo reports whether Safe opens the top to t's group only if it is pinned. The top
@@ -101,12 +108,14 @@ func (top Top) privateToOwner(t Target) bool {
 // it: also if it is empty, or if it is root's and has a group or other bit, as 0750 0:0 has.
 // Whether another group's claim on it stands is for the caller to judge.
 func (top Top) ClosedTo(t Target) bool {
-	claimedByOther := top.Claimed() && top.GID != t.Group
-	if !top.HoldsData || t.Pinned || t.KeepGroup || t.KeepTop || claimedByOther {
-		return false
-	}
 	dir := inode{Attrs: top.Attrs, kind: fs.ModeDir}
 	switch {
+	case !top.HoldsData, t.Pinned:
+		return false
+	case t.KeepGroup, t.KeepTop: // It is not to be opened at all.
+		return false
+	case top.Claimed() && top.GID != t.Group:
+		return false
 	case top.UID == 0:
 		return top.Mode.ownerOnly()
 	case top.IsRoots() && dir.readableWith(top.Mode.ofGroup()): // 0711 may be a program's that runs as nobody.
@@ -128,7 +137,7 @@ func (t Target) TakesTopFrom(id Identity, top Attrs) bool {
 	return id.Loses(top, Attrs{UID: top.UID, GID: t.Group, Mode: top.Mode | setgid | shared})
 }
 
-// closedByUser leaves out root's closed top, which a pin opens.
+// closedByUser reports whether the top is a user's, and only that user has access. Root's closed top does not count: a pin opens it.
 func (top Top) closedByUser() bool { return top.UID != 0 && top.Mode.ownerOnly() }
 
 func (a Attrs) sharedWith(group uint32) bool {
@@ -144,7 +153,8 @@ func (top Top) lacksACL(t Target) bool {
 // [Top.Claimed] says of its setgid, such a top was not meant for that group.
 func (top Top) Provisioned() bool {
 	const groupWrite = 0o020
-	return !top.HoldsData && top.IsRoots() && (top.HasRootsGroup() || top.Mode&groupWrite == 0)
+	otherGroupWrites := !top.HasRootsGroup() && top.Mode.has(groupWrite)
+	return !top.HoldsData && top.IsRoots() && !otherGroupWrites
 }
 
 // Claimed reports whether the tree belongs to the group that its top has now:
@@ -152,5 +162,6 @@ func (top Top) Provisioned() bool {
 func (top Top) Claimed() bool {
 	const groupWrite, otherWrite = 0o020, 0o002
 	onlyGroupWrites := top.Mode&(groupWrite|otherWrite) == groupWrite
-	return top.Mode.has(setgid) || top.HoldsData && (!top.HasRootsGroup() || onlyGroupWrites)
+	meantForGroup := !top.HasRootsGroup() || onlyGroupWrites
+	return top.Mode.has(setgid) || (top.HoldsData && meantForGroup)
 }

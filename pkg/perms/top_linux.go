@@ -14,9 +14,10 @@ import (
 
 var errTopPrivate = fmt.Errorf("%w: it is now private, or has an ACL", ErrTopChanged)
 
-// keepsClosed reports whether the rule forbids opening such a top.
-func (p *pass) keepsClosed(top Top) bool {
-	return p.target.Rule == Safe && (top.PrivateFor(p.target) && !top.KeepsMode(p.target) || top.ExtendedACL)
+// mustNotOpen reports whether the rule forbids opening such a top.
+func (p *pass) mustNotOpen(top Top) bool {
+	wouldOpenPrivate := top.PrivateFor(p.target) && !top.KeepsMode(p.target)
+	return p.target.Rule == Safe && (wouldOpenPrivate || top.ExtendedACL)
 }
 
 // topGroup returns the group that the top has for all of the pass, once it has begun.
@@ -28,7 +29,8 @@ func (p *pass) shareTop(ctx context.Context) error {
 	if before.sharedWith(p.target.Group) {
 		return nil // Only the ACL is missing, and it is the mark.
 	}
-	// Such a top needs no change until its mark, and a server that refuses that would do so after every walk.
+	// A top such as 0770 0:100 needs no change until its mark. Without this, a server
+	// that refuses the mark would show that only after a whole walk, each time.
 	if p.before.Export.Refuses(p.target, before.UID) {
 		return fd.TopError(unix.EPERM)
 	}
@@ -50,19 +52,23 @@ func (p *pass) shareTop(ctx context.Context) error {
 		}
 		return p.chmodTop(p.after.Mode&^setgid | shared)
 	}
-	// The owner has it already, so it now looks as if that user had closed it. It must not stay so.
+	// The Owner has the top already. With the group and without 0770, it now looks as if that user had
+	// closed it, and so finished. So the chmod heeds no context, and if it fails the old group is put back.
 	err := p.chmodTop(p.after.Mode&^setgid | shared)
-	if err != nil && p.after.KeepsMode(p.target) && p.top.Chgrp(before.GID) == nil {
-		p.after.GID = before.GID
+	if err != nil && p.after.KeepsMode(p.target) {
+		if chownErr := p.top.Chgrp(before.GID); chownErr == nil {
+			p.after.GID = before.GID
+		}
 	}
 	return err
 }
 
-// unlessTopCanStay is for an error at the top. If an NFS server refuses the first change
-// of a top which the group can use as it is, such as 0777 0:0, the pass goes on below it.
-func (p *pass) unlessTopCanStay(err error) error {
+// tolerateRefusedTop returns err, unless an NFS server has refused the first change of a top that
+// the group can use as it is, such as 0777 0:0. It then sets KeepTop, and the pass goes on below.
+func (p *pass) tolerateRefusedTop(err error) error {
+	isRefused := p.top.IsNFS() && errors.Is(err, unix.EPERM)
 	isUnchanged := p.after.Attrs == p.before.Attrs
-	if p.top.IsNFS() && errors.Is(err, unix.EPERM) && isUnchanged && p.before.Admits(p.target.Group) {
+	if isRefused && isUnchanged && p.before.Admits(p.target.Group) {
 		p.target.KeepTop = true
 		return nil
 	}
@@ -84,9 +90,9 @@ func (p *pass) markTop() error {
 	return p.chmodTop(p.after.Mode | setgid | shared)
 }
 
-// handOverTop gives the top the marks that come after setgid, to make it want. The
-// owner is last: from then on that user may close it, and no chmod must follow.
-func (p *pass) handOverTop(want Top) error {
+// finishTop makes the changes that follow setgid: it removes an ACL and sets the owner, as in
+// want. The owner is last: from then on that user may close it, and no chmod must follow.
+func (p *pass) finishTop(want Top) error {
 	if p.after.OwnACL != 0 && want.OwnACL == 0 {
 		if err := p.removeTopACL(); err != nil {
 			return err
@@ -99,7 +105,7 @@ func (p *pass) handOverTop(want Top) error {
 	case err != nil, p.after.UID == want.UID:
 		return err
 	case p.after.UID != p.before.UID:
-		return topTaken(p.after.Attrs)
+		return topChangedTo(p.after.Attrs)
 	}
 	if err := p.top.Chown(want.UID, fd.KeepID); err != nil {
 		return fd.TopError(err)
@@ -116,7 +122,7 @@ func (p *pass) handOverTop(want Top) error {
 	return nil
 }
 
-// removeTopACL leaves an ACL that someone has set during the pass.
+// removeTopACL removes the top's default ACL, unless someone has replaced it during the pass.
 func (p *pass) removeTopACL() error {
 	own, err := ownACL(p.top)
 	if err == nil && own != 0 {
@@ -130,7 +136,8 @@ func (p *pass) removeTopACL() error {
 	if err != nil {
 		return fd.TopError(err)
 	}
-	if p.after.OwnACL = own; own != 0 {
+	p.after.OwnACL = own
+	if own != 0 {
 		return fmt.Errorf("%w: the top still has its default ACL after its removal", ErrIgnored)
 	}
 	return nil
@@ -151,8 +158,8 @@ func (p *pass) unmarkTop(unmarked Top) error {
 	return nil
 }
 
-// regroupTop comes before any chmod that adds a bit, which would otherwise open
-// the top to the wrong group.
+// regroupTop gives the top the group. That comes before any chmod that adds a bit,
+// which would otherwise open the top to the wrong group.
 func (p *pass) regroupTop() error {
 	old := p.after.GID
 	if old == p.target.Group {
@@ -184,7 +191,7 @@ func (p *pass) chmodTop(mode Mode) error {
 	// Only the bits that were to change count: the owner may be changing others.
 	switch missed := (Mode(st.Mode) ^ mode) & (old.Mode ^ mode); {
 	case st.GID != old.GID:
-		return topTaken(attrsOf(st.Attrs))
+		return topChangedTo(attrsOf(st.Attrs))
 	case missed == setgid && mode.has(setgid):
 		return fmt.Errorf("%w: the top is %s after a chmod to %s (setgid is also dropped without CAP_FSETID)", ErrIgnored, Mode(st.Mode), mode)
 	case missed != 0:
@@ -201,7 +208,7 @@ func (p *pass) checkTop() (fd.Status, error) {
 	}
 	p.after.Attrs = attrsOf(st.Attrs)
 	if st.GID != p.topGroup() {
-		return st, topTaken(attrsOf(st.Attrs))
+		return st, topChangedTo(attrsOf(st.Attrs))
 	}
 	return st, nil
 }
@@ -214,12 +221,12 @@ func (p *pass) checkTopIsShared(ctx context.Context) error {
 		return err
 	}
 	if !Mode(st.Mode).has(shared) {
-		return topTaken(attrsOf(st.Attrs))
+		return topChangedTo(attrsOf(st.Attrs))
 	}
-	if p.target.Rule != Safe || p.before.Private {
+	if p.target.Rule != Safe || p.before.Private || st.UID == 0 {
 		return nil
 	}
-	private, err := holdsPrivateMarker(p.top.Until(ctx), st.UID)
+	private, err := holdsPrivateMarker(p.top.Until(ctx))
 	if err != nil {
 		return fd.TopError(err)
 	}
@@ -229,4 +236,4 @@ func (p *pass) checkTopIsShared(ctx context.Context) error {
 	return nil
 }
 
-func topTaken(now Attrs) error { return fmt.Errorf("%w: it is now %s", ErrTopChanged, now) }
+func topChangedTo(now Attrs) error { return fmt.Errorf("%w: it is now %s", ErrTopChanged, now) }

@@ -2,8 +2,6 @@ package perms
 
 import (
 	"context"
-	"errors"
-	"io/fs"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms/internal/fd"
 )
@@ -29,6 +27,27 @@ func (s *subject) lookUp(h fd.Handle, part lookup, asked *exports) (err error) {
 	return err
 }
 
+// lookUpReadable reads those of the parts that s can have. One that may not be
+// read, as in a closed directory under root squash, counts as absent.
+func (s *subject) lookUpReadable(h fd.Handle, parts lookup, asked *exports) error {
+	if !s.kind.IsDir() {
+		parts &^= lookupOwnACL | lookupMarker
+	}
+	for _, part := range [...]lookup{lookupXattrs, lookupExport, lookupOwnACL, lookupMarker} {
+		if parts&part == 0 {
+			continue
+		}
+		if err := s.lookUp(h, part, asked); ignoreDenied(err) != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *subject) entry() Entry {
+	return Entry{Name: s.name, Attrs: s.Attrs, Type: s.kind, Links: s.links, Traits: s.Traits}
+}
+
 func ownACL(dir fd.Handle) (Mode, error) {
 	value, err := dir.DefaultACL()
 	return Mode(fd.ModeOfOwnACL(value)), err
@@ -42,15 +61,9 @@ func (t *Tree) Entry(ctx context.Context) (Entry, error) {
 	if err != nil {
 		return Entry{}, err
 	}
-	parts := []lookup{lookupXattrs, lookupExport}
-	if st.Kind.IsDir() {
-		parts = append(parts, lookupOwnACL, lookupMarker)
-	}
 	s := subject{inode: inodeOf(st.Inode)}
-	for _, part := range parts {
-		if err := s.lookUp(top, part, t.exports); err != nil && !errors.Is(err, fs.ErrPermission) {
-			return Entry{}, err
-		}
+	if err := s.lookUpReadable(top, allLookups, t.exports); err != nil {
+		return Entry{}, err
 	}
-	return Entry{Attrs: attrsOf(st.Attrs), Type: st.Kind, Links: st.Links, Traits: s.Traits}, nil
+	return s.entry(), nil
 }

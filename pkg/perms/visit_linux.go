@@ -10,15 +10,16 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms/internal/walk"
 )
 
-// visitor deals with one task of the walk. It judges entries, and holds the
-// wrong ones open until they have been announced.
+// visitor deals with one task of the walk. It judges entries, and keeps the
+// wrong ones open in a batch until they have been announced.
 type visitor struct {
 	*pass
-	task    *walk.Task
-	held    []entry
+	task  *walk.Task
+	batch []entry
+	// changes describes the batch, if there is an Options.BeforeChange to give it to.
 	changes []Change
-	// again is what is to be judged again, since its owner or another worker has changed it.
-	again []entry
+	// retries are to be judged again, since their owner or another worker has changed them.
+	retries []entry
 }
 
 func (p *pass) visit(ctx context.Context, t *walk.Task) {
@@ -27,7 +28,7 @@ func (p *pass) visit(ctx context.Context, t *walk.Task) {
 		v = &visitor{pass: p}
 	}
 	defer p.visitors.Put(v)
-	v.task, v.again = t, nil
+	v.task, v.retries = t, nil
 	for n := range t.Names(ctx) {
 		e := entry{dir: t.Dir, name: n.Name, listedAsFile: !n.IsDir, listedNumber: n.Number, listed: t.Listed()}
 		switch {
@@ -42,11 +43,11 @@ func (p *pass) visit(ctx context.Context, t *walk.Task) {
 		}
 	}
 	v.flush(ctx)
-	for len(v.again) > 0 && ctx.Err() == nil {
-		e := v.again[0]
-		v.again = v.again[1:]
+	for len(v.retries) > 0 && ctx.Err() == nil {
+		e := v.retries[0]
+		v.retries = v.retries[1:]
 		v.links.await(ctx, &e)
-		v.examine(ctx, e.again(e.tries))
+		v.examine(ctx, e.retry(e.tries))
 		v.flush(ctx)
 	}
 }
@@ -67,7 +68,7 @@ func (v *visitor) exclude(ctx context.Context, e entry) {
 	}
 }
 
-// seemsRight settles a right file with one stat. Where files tend to be wrong,
+// seemsRight reports whether one stat by name shows a file to be right. Where files tend to be wrong,
 // that stat would be wasted, and is not made.
 func (v *visitor) seemsRight(d *walk.Dir, name string) bool {
 	if d.LastWasWrong.Load() {
@@ -93,7 +94,7 @@ func (v *visitor) open(ctx context.Context, e *entry) (opened bool) {
 
 // examine opens an entry, and acts on what its handle shows.
 func (v *visitor) examine(ctx context.Context, e entry) {
-	if !v.open(ctx, &e) {
+	if opened := v.open(ctx, &e); !opened {
 		return
 	}
 	releases := v.links.releases.Load()
@@ -107,13 +108,9 @@ func (v *visitor) examine(ctx context.Context, e entry) {
 		v.failed(ctx, e, err)
 	case cause != noCause:
 		v.left(e, cause)
-	case wrong && v.foretold(e):
-		v.right(e)
-	case wrong && v.links.acquire(&e, releases):
-		v.hold(ctx, e)
+	case wrong:
+		v.takeWrong(ctx, e, releases)
 		return
-	case wrong: // It is not done until the other worker has changed it.
-		v.again = append(v.again, e)
 	case e.kind.IsDir() && !e.staysOutside():
 		v.enterRight(ctx, e)
 	default:
@@ -122,9 +119,22 @@ func (v *visitor) examine(ctx context.Context, e entry) {
 	e.handle.Close()
 }
 
-// foretold reports whether a dry run has listed e already, under another name.
-func (v *visitor) foretold(e entry) bool {
-	return v.opts.DryRun && e.hasSeveralNames() && !v.listedLinks.add(maphash.Comparable(v.tally.seed, e.status.Identity()))
+// takeWrong takes over a wrong entry and its handle. It makes sure that a file with several
+// names is changed, or listed by a dry run, only once. releases is as in linkLocks.acquire.
+func (v *visitor) takeWrong(ctx context.Context, e entry, releases uint64) {
+	if v.opts.DryRun && e.hasSeveralNames() {
+		if isNew := v.listedLinks.add(maphash.Comparable(v.tally.seed, e.status.Identity())); !isNew {
+			v.right(e)
+			e.handle.Close()
+			return
+		}
+	}
+	if locked := v.links.acquire(&e, releases); !locked { // It is not done until the other worker has changed it.
+		v.retries = append(v.retries, e)
+		e.handle.Close()
+		return
+	}
+	v.addToBatch(ctx, e)
 }
 
 // right counts an entry that needs no change, though it may be a private directory that is entered.
@@ -136,32 +146,34 @@ func (v *visitor) right(e entry) {
 	}
 }
 
-func (v *visitor) left(e entry, cause Cause) {
+// left counts an entry that is left, unless an earlier round has.
+func (p *pass) left(e entry, cause Cause) {
 	if e.dir.Round() == walk.First {
-		v.tally.left(cause, e.path)
+		p.tally.left(cause, e.path)
 	}
 }
 
-// hold takes over a wrong entry and its handle.
-func (v *visitor) hold(ctx context.Context, e entry) {
+// addToBatch leaves a wrong entry for flush to change and close. With nobody to announce it to, that is at once.
+func (v *visitor) addToBatch(ctx context.Context, e entry) {
 	e.dir.NoteWrongOrGone()
 	if v.opts.DryRun {
 		v.noteLoss(&e)
 	}
 	if v.opts.BeforeChange == nil {
-		v.held = append(v.held, e)
+		v.batch = append(v.batch, e)
 		v.flush(ctx)
 		return
 	}
 	change := e.change()
 	if v.target.Rule == Kubelet && e.kind.IsRegular() && !v.opts.DryRun {
 		var err error
-		if change.Seal, err = sealOf(ctx, e.handle, e.Mode); err != nil {
+		change.Seal, err = sealOf(ctx, e.handle, e.Mode)
+		if err != nil {
 			v.links.release(&e)
 			v.failed(ctx, e, err)
 			e.handle.Close()
 			return
 		}
 	}
-	v.held, v.changes = append(v.held, e), append(v.changes, change)
+	v.batch, v.changes = append(v.batch, e), append(v.changes, change)
 }

@@ -12,10 +12,10 @@ import (
 
 // Dir is a directory that the walk has entered.
 type Dir struct {
-	// LastWasWrong is the user's guess at the next file. The walk sorts a
-	// listing only where it is set.
+	// LastWasWrong is set by the user if the last file needed a change, so that the next is
+	// likely to. Only then does the walk sort a listing by inode, or fetch attributes with it.
 	LastWasWrong atomic.Bool
-	// Tag is the user's. It is set before the directory is entered.
+	// Tag is a value that the user keeps with the directory. It is set before that is entered.
 	Tag uint8
 
 	// Fixed for life.
@@ -46,8 +46,8 @@ type Dir struct {
 	lackedSetgid bool
 	round        Round
 	sweepsLeft   uint8
-	// modified is its time before this round's listing. If that was recent, a
-	// later change may have left it the same.
+	// modified is its mtime before this round's listing. recent says that this was within
+	// one tick of the clock then, so that a later change may have left it the same.
 	modified time.Time
 	recent   bool
 	listing
@@ -71,7 +71,7 @@ type listing struct {
 
 	// resuming is set until the listing has been brought to taken.
 	resuming bool
-	// below is where to resume in one of its directories, and belowEntered says that has begun.
+	// below is where to resume in one of its subdirectories. belowEntered is set once that one is entered.
 	below        Position
 	belowEntered bool
 }
@@ -143,8 +143,12 @@ func (d *Dir) resume(p Position) {
 		return
 	}
 	l := p[0]
-	d.round, d.sweepsLeft, d.modified, d.lackedSetgid = l.Round, l.SweepsLeft, time.Unix(0, l.Modified), d.lackedSetgid || l.LackedSetgid
-	d.taken, d.handedOut, d.resuming, d.below = l.Done, int(l.Done.Count), l.Done.Count > 0, p[1:]
+	d.round, d.sweepsLeft = l.Round, l.SweepsLeft
+	d.modified = time.Unix(0, l.Modified)
+	d.lackedSetgid = d.lackedSetgid || l.LackedSetgid
+	d.taken, d.handedOut = l.Done, int(l.Done.Count)
+	d.resuming = l.Done.Count > 0
+	d.below = p[1:]
 	d.NoteWrongOrGone()
 }
 
@@ -175,8 +179,14 @@ func (d *Dir) addSpan(s *span) {
 // entries returns how many names have been listed.
 func (d *Dir) entries() int { return d.handedOut + d.waiting }
 
-// exhausted reports whether all in and below d is done, for this round.
-func (d *Dir) exhausted() bool { return d.atEnd && d.waiting == 0 && len(d.spans) == 0 && d.users == 0 }
+// allHandedOut reports whether the listing is over, and no name of it waits.
+func (d *Dir) allHandedOut() bool { return d.atEnd && d.waiting == 0 }
+
+// roundDone reports whether all in and below d is done, for this round.
+func (d *Dir) roundDone() bool { return d.allHandedOut() && len(d.spans) == 0 && d.users == 0 }
+
+// reopening reports whether a worker is opening d again, after it was evicted.
+func (d *Dir) reopening() bool { return !d.open && d.users > 0 }
 
 // deep reports whether paths here are long enough to count as memory.
 func (d *Dir) deep() bool { return d.pathLen > deepPath }
@@ -197,4 +207,13 @@ func (d *Dir) Path(name string) string {
 		copy(path[d.parent.pathLen:], d.name)
 	}
 	return string(path)
+}
+
+// Detached returns a Dir that belongs to no walk, for a caller that finds its own way
+// down. It knows its place in the tree and nothing else. With no parent, it is the top.
+func Detached(parent *Dir, name string) *Dir {
+	if parent == nil {
+		return &Dir{}
+	}
+	return &Dir{parent: parent, name: name, depth: parent.depth + 1, pathLen: parent.pathLen + len(name) + 1}
 }

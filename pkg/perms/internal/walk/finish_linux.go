@@ -14,7 +14,7 @@ import (
 // created in it until then is found by a last sweep.
 type Mark func(ctx context.Context, d *Dir, now fd.Status)
 
-// tickOf returns how far a storage's time may lag behind the moment that it stands for.
+// tickOf returns how coarse an mtime may be. Storage that gives whole seconds may round to two.
 func tickOf(modified time.Time) time.Duration {
 	if modified.Nanosecond() == 0 {
 		return 2 * time.Second
@@ -27,7 +27,11 @@ func isRecent(modified time.Time) bool { return time.Since(modified).Abs() < tic
 
 // needsLastStat reports whether it takes more than a close to finish d.
 func (d *Dir) needsLastStat() bool {
-	return !d.incomplete.Load() && (d.mark != nil || d.walker.Sweeps && d.sweepsLeft > 0 && d.sawWrongOrGone.Load())
+	if d.incomplete.Load() {
+		return false
+	}
+	maySweep := d.walker.Sweeps && d.sweepsLeft > 0 && d.sawWrongOrGone.Load()
+	return d.mark != nil || maySweep
 }
 
 // finish ends a round through d: d is swept again, or closed.
@@ -80,17 +84,20 @@ func (w *Walker) markAndRewind(ctx context.Context, d *Dir) (sweep, error) {
 	if err != nil {
 		return sweep{}, err
 	}
-	left, unsure := d.sweepsLeft, false
-	if d.mark != nil && (left <= 1 || !d.ModifiedSinceListed(st)) {
+	left, mayHideChange := d.sweepsLeft, false
+	sweepsFirst := left > 1 && d.ModifiedSinceListed(st)
+	if d.mark != nil && !sweepsFirst {
 		d.mark(ctx, d, st)
-		d.mark, left, unsure = nil, 1, d.lackedSetgid && d.recent
+		d.mark, left = nil, 1
+		// A file that was created in the same tick as the listing began has left the mtime as it was.
+		mayHideChange = d.lackedSetgid && d.recent
 		if st, err = d.handle.Stat(); err != nil {
 			return sweep{}, err
 		}
 	}
 	if d.ModifiedSinceListed(st) {
 		w.noteModified(d)
-	} else if !unsure {
+	} else if !mayHideChange {
 		return sweep{}, nil
 	}
 	if err := d.handle.SeekDir(0); err != nil {
@@ -102,7 +109,8 @@ func (w *Walker) markAndRewind(ctx context.Context, d *Dir) (sweep, error) {
 // noteModified notes that d has changed under the walk.
 func (w *Walker) noteModified(d *Dir) {
 	w.SawMoves.Store(true)
-	if d.lackedSetgid || d.mark != nil && !d.open {
+	missesMark := d.mark != nil && !d.open // It was evicted, and could not be found again.
+	if d.lackedSetgid || missesMark {
 		w.CreatedWithoutGroup.Store(true)
 	}
 }

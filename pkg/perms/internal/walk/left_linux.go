@@ -10,10 +10,10 @@ import (
 // snapshot any more. So the walk remembers the entries that it has left as old, and that
 // could be taken for such a file.
 
-// leftSet holds a hash of each such entry's inode number, and one of its name in its directory.
+// leftSet holds those entries, for the whole tree. So a name is hashed with its directory's inode number.
 type leftSet struct {
 	mu     sync.Mutex
-	hashes []uint32
+	hashes hashSet
 	state  leftState
 }
 
@@ -27,7 +27,7 @@ const (
 	leftComplete
 )
 
-// begin is for before a Run, whose position is at the start of the tree or not.
+// begin prepares s for a Run. Only a first round from the start of the tree meets all old entries.
 func (s *leftSet) begin(round Round, fromStart bool) {
 	switch {
 	case round == First && fromStart:
@@ -48,7 +48,7 @@ func (d *Dir) NoteLeft(name string, number uint64) {
 	case int64(len(s.hashes)) >= d.walker.limits().snapshots:
 		s.hashes, s.state = nil, leftUnknown
 	default:
-		s.hashes = append(s.hashes, hashDir(name, d.number), fold(number))
+		s.hashes = append(s.hashes, hashDir(name, d.number), hashInode(number))
 	}
 }
 
@@ -63,7 +63,5 @@ func (d *Dir) GainedSinceFinished(name string, number uint64) bool {
 	if s.state != leftComplete {
 		return false
 	}
-	_, hasName := slices.BinarySearch(s.hashes, hashDir(name, d.number))
-	_, hasInode := slices.BinarySearch(s.hashes, fold(number))
-	return !hasName && !hasInode
+	return !s.hashes.has(hashDir(name, d.number)) && !s.hashes.has(hashInode(number))
 }

@@ -12,7 +12,7 @@ import (
 // A directory is listed by the chunk, and only while fewer than readAhead names are waiting.
 const (
 	largeChunk, mediumChunk, smallChunk = 16 << 10, 4 << 10, 512
-	readAhead                           = 256
+	readAhead, deepReadAhead            = 256, 2
 	// refreshedChunk is how much of a listing brings its files' attributes: about a thousand names.
 	refreshedChunk = 32 << 10
 )
@@ -36,29 +36,31 @@ func (w *Walker) limits() listingLimits {
 }
 
 func (d *Dir) needsListing() bool {
-	return !d.atEnd && !d.reading && (d.waiting < readAhead && !d.deep() || d.waiting < 2)
+	switch {
+	case d.atEnd, d.reading:
+		return false
+	case d.deep():
+		return d.waiting < deepReadAhead
+	}
+	return d.waiting < readAhead
 }
 
 // sortsNext reports whether d's next chunk may be sorted. No position lies
 // inside such a chunk, which is no loss only while the walk runs at full speed.
 func (w *Walker) sortsNext(d *Dir) bool {
-	return w.Top.ScattersInodes() && !w.paced() && !d.resuming && d.entries() > readAhead && d.LastWasWrong.Load() && (w.sorted == nil || w.sorted == d)
+	if !w.Top.ScattersInodes() || w.paced() || d.resuming {
+		return false
+	}
+	sorterIsFree := w.sorted == nil || w.sorted == d
+	return sorterIsFree && d.entries() > readAhead && d.LastWasWrong.Load()
 }
 
 // read returns d's next chunk, which counts as listed until its last name is taken.
 func (w *Walker) read(t *Task, d *Dir) (c fd.Chunk, err error) {
-	limits, size, sorts := w.limits(), largeChunk, t.sorts
-	switch listed := w.listed.Load(); {
-	case sorts:
-		size = limits.sortedChunk
-	case t.crowded, listed > 2*limits.budget:
-		size = smallChunk
-	case listed > limits.budget:
-		size = mediumChunk
-	}
+	size := w.chunkSize(t)
 	w.listed.Add(int64(size))
 	defer func() { w.listed.Add(int64(c.Size - size)) }()
-	if sorts {
+	if t.sorts {
 		if w.sorter == nil {
 			w.sorter = fd.NewSorter(size)
 		}
@@ -66,13 +68,28 @@ func (w *Walker) read(t *Task, d *Dir) (c fd.Chunk, err error) {
 	}
 	buf := w.buffer()
 	defer w.buffers.Put(buf)
-	if d.offset == 0 && d.round == First && d.LastWasWrong.Load() && w.Top.ListsAttributes() {
+	isFirstChunk := d.offset == 0 && d.round == First
+	if isFirstChunk && d.LastWasWrong.Load() && w.Top.ListsAttributes() {
 		d.refreshedAt = time.Now()
-		if d.refreshed, err = d.handle.Refresh(*buf); err != nil {
+		d.refreshed, err = d.handle.Refresh(*buf)
+		if err != nil {
 			return fd.Chunk{Last: true}, err
 		}
 	}
 	return d.handle.List((*buf)[:size], d.offset)
+}
+
+func (w *Walker) chunkSize(t *Task) int {
+	limits, listed := w.limits(), w.listed.Load()
+	switch {
+	case t.sorts:
+		return limits.sortedChunk
+	case t.savesMemory, listed > 2*limits.budget:
+		return smallChunk
+	case listed > limits.budget:
+		return mediumChunk
+	}
+	return largeChunk
 }
 
 func (w *Walker) buffer() *[]byte {
@@ -99,7 +116,10 @@ func (w *Walker) list(ctx context.Context, t *Task) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if d.fillsSnapshot() {
-		d.snapshot.fromListing = err == nil && w.fill(d.snapshot, c)
+		d.snapshot.fromListing = false
+		if err == nil {
+			d.snapshot.fromListing = w.fill(d.snapshot, c)
+		}
 	}
 	w.add(d, c)
 }
@@ -107,7 +127,8 @@ func (w *Walker) list(ctx context.Context, t *Task) {
 // readAfterTaken goes on where an earlier walk stopped, or starts again if the
 // listing does not have the same name there.
 func (w *Walker) readAfterTaken(t *Task, d *Dir) (fd.Chunk, error) {
-	if d.offset = d.taken.Offset; d.handle.SeekDir(d.offset) == nil {
+	d.offset = d.taken.Offset
+	if err := d.handle.SeekDir(d.offset); err == nil {
 		c, _ := w.read(t, d) // Storage may refuse an offset. Any other error comes again.
 		if c.Len() > 0 && hashName(c.Next().Name) == d.taken.Name {
 			return c, nil
@@ -129,7 +150,8 @@ func (w *Walker) add(d *Dir, c fd.Chunk) {
 	} else {
 		w.listed.Add(-int64(c.Size))
 	}
-	d.offset, d.atEnd, d.reading, d.resuming = c.End, c.Last, false, false
+	d.offset, d.atEnd = c.End, c.Last
+	d.reading, d.resuming = false, false
 }
 
 // takeName hands out d's next waiting name.
@@ -169,7 +191,8 @@ func (w *Walker) reopen(ctx context.Context, d *Dir) {
 		}
 	}
 	// One that was only waiting to be finished has moved, and a search will meet it.
-	if moved := errors.Is(err, fd.ErrReplaced) && d.atEnd && d.waiting == 0; err != nil && !moved {
+	moved := errors.Is(err, fd.ErrReplaced) && d.allHandedOut()
+	if err != nil && !moved {
 		w.Failed(ctx, d, err)
 	}
 	w.mu.Lock()

@@ -8,15 +8,15 @@ import (
 	"golang.org/x/time/rate"
 )
 
-// A worker takes about claimTime's worth of files at once: enough that the lock
-// is seldom wanted, and few enough that the work is shared evenly.
-// Each batch costs a journal a frame and a write, so that is worth some unevenness
-// while few workers are idle.
-const claimTime, minBatch = time.Millisecond, 4
-
 const (
-	// MaxClaim is how many names a task may have.
-	MaxClaim = 64
+	// usualTaskTime is about how long a task's files should take: long enough that the
+	// walker's lock is seldom wanted, and short enough that the work is shared evenly.
+	usualTaskTime = time.Millisecond
+	// minBatch is the least size of a task that costs the journal a frame and a write.
+	// To spare those is worth some unevenness, while few workers are idle.
+	minBatch = 4
+	// MaxTaskSize is how many names a task may have.
+	MaxTaskSize = 64
 	// MaxTaskTime is the time after which a worker gives up its slot before the
 	// next name, so that slots turn over on slow storage.
 	MaxTaskTime = 50 * time.Millisecond
@@ -24,15 +24,16 @@ const (
 	maxWaiting = FirstWidth
 )
 
-// claim returns how many files a worker should take at once.
-func (w *Walker) claim() int {
-	n := min(int(claimTime/max(w.entryTime, 1)), MaxClaim)
-	if w.Batches && w.throttle.settled && w.busy >= w.throttle.width*3/4 {
+// taskSize returns how many files a worker should take at once.
+func (w *Walker) taskSize() int {
+	n := min(int(usualTaskTime/max(w.entryTime, 1)), MaxTaskSize)
+	fewAreIdle := w.busy >= w.throttle.width*3/4
+	if w.Batches && w.throttle.settled && fewAreIdle {
 		n = max(n, min(minBatch, int(MaxTaskTime/max(w.entryTime, 1))))
 	}
-	n = min(n, maxHeld/w.throttle.width)
+	n = min(n, maxNamesInTasks/w.throttle.width)
 	if limiter := w.Limiter; limiter != nil {
-		n = int(min(float64(n), float64(limiter.Limit())*claimTime.Seconds()))
+		n = int(min(float64(n), float64(limiter.Limit())*usualTaskTime.Seconds()))
 	}
 	return max(n, 1)
 }
@@ -74,7 +75,8 @@ func (w *Walker) sleep(ctx context.Context, delay time.Duration) bool {
 			return false
 		}
 		w.mu.Lock()
-		if delay > heartbeat && int(w.sleeping.Load())+w.waiting == w.busy {
+		noneCallsStorage := int(w.sleeping.Load())+w.waiting == w.busy
+		if delay > heartbeat && noneCallsStorage {
 			w.Top.CountCall()
 		}
 		w.mu.Unlock()
@@ -102,7 +104,7 @@ func (w *Walker) acquire(ctx context.Context) (release func()) {
 	defer w.mu.Unlock()
 	w.observe()
 	w.waiting--
-	w.callWorker(ctx)
+	w.wakeWorker(ctx)
 	return release
 }
 

@@ -10,10 +10,10 @@ import (
 type Round uint8
 
 const (
-	// First is for a directory whose entries have not been seen.
+	// First is the first listing of a directory, in which its entries are counted.
 	First Round = iota
-	// Sweep is for the entries that were created or renamed since an earlier
-	// round. The others have been counted, and entered.
+	// Sweep lists it again, for the entries that were created or renamed since. It enters
+	// only the subdirectories that are wrong, since the others have been entered before.
 	Sweep
 	// Search is a sweep that also enters the directories that are right.
 	Search
@@ -22,8 +22,8 @@ const (
 // Position is how far a walk has come: a level for the top, and one for each
 // directory on the way to the first entry that is not done. Names are in it
 // as checksums, which keep it short and do not keep them secret.
-// It is never followed, only recognised: a walk that resumes enters what its
-// user tells it to, like any other, and so a false one can only cost or skip work.
+// A walk opens nothing by it: it compares it with the directories that its user
+// tells it to enter. So a forged Position can only repeat or skip work.
 type Position []Level
 
 // MaxPosition is how many levels a Position has. Deeper directories start again.

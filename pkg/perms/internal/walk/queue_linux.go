@@ -17,8 +17,8 @@ const (
 	MaxPath = 256 << 10
 	// CheapSweep is the number of entries up to which a sweep costs next to nothing.
 	CheapSweep = 256
-	// maxHeld is how many names all tasks have together. Each may be held open.
-	maxHeld = 256
+	// maxNamesInTasks is how many names all tasks have together. Each may have a descriptor open.
+	maxNamesInTasks = 256
 	// Below a path of deepPath bytes, the walk follows one branch with deepWidth workers.
 	deepPath, deepWidth = 1024, 4
 )
@@ -48,7 +48,9 @@ type queue struct {
 func (q *queue) push(d *Dir) {
 	at := q.indexOf(d.parent) + 1
 	for ; at < len(q.stack); at++ {
-		if other := q.stack[at]; other.depth < d.depth || other.depth == d.depth && other.index < d.index {
+		other := q.stack[at]
+		isEarlierSibling := other.depth == d.depth && other.index < d.index
+		if other.depth < d.depth || isEarlierSibling {
 			break
 		}
 	}
@@ -107,7 +109,7 @@ func (q *queue) next(busy int) (step, *Dir) {
 			return s, d
 		}
 		// To go on past a directory that is being found again would close it again.
-		if d.deep() || !d.open && d.users > 0 {
+		if d.deep() || d.reopening() {
 			break
 		}
 	}
@@ -117,7 +119,7 @@ func (q *queue) next(busy int) (step, *Dir) {
 func (d *Dir) nextStep() step {
 	var s step
 	switch {
-	case !d.open && d.users > 0:
+	case d.reopening():
 		return stepNone
 	case d.needsSnapshot():
 		s = stepSnapshot
@@ -125,9 +127,9 @@ func (d *Dir) nextStep() step {
 		s = stepList
 	case d.waiting > 0:
 		s = stepVisit
-	case !d.exhausted():
+	case !d.roundDone():
 		return stepNone
-	case !d.needsLastStat():
+	case !d.needsLastStat(): // It takes no descriptor.
 		return stepFinish
 	default:
 		s = stepFinish

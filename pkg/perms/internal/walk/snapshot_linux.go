@@ -16,16 +16,27 @@ import (
 // time, and an old file that is being written has a new mtime too. So the walk notes
 // which names and inodes the directory holds as it enters. In any doubt, an entry counts as old.
 
+// hashSet holds two hashes for each of some entries: one of its name, and one of its inode number.
+// It is filled, then sorted, then searched. A collision makes a new entry count as old.
+type hashSet []uint32
+
+func (s hashSet) entries() int { return len(s) / 2 }
+
+func (s hashSet) has(hash uint32) bool {
+	_, found := slices.BinarySearch(s, hash)
+	return found
+}
+
+func hashInode(number uint64) uint32 { return uint32(number) ^ uint32(number>>32) }
+
 // snapshot is the entries that a directory held when the walk entered it.
 type snapshot struct {
-	// hashes has one for each name and one for each inode number. They are sorted once complete is set.
-	hashes   []uint32
+	// hashes is sorted once complete is set.
+	hashes   hashSet
 	complete atomic.Bool
 	// fromListing says that the walk's own listing is filling it. The walker's lock guards it.
 	fromListing bool
 }
-
-func fold(number uint64) uint32 { return uint32(number) ^ uint32(number>>32) }
 
 // newSnapshot returns nil if the walk takes none. A directory that is itself new held nothing.
 func (w *Walker) newSnapshot(isNew bool) *snapshot {
@@ -39,14 +50,14 @@ func (w *Walker) newSnapshot(isNew bool) *snapshot {
 
 // fill adds a chunk to s, and reports whether s needs another. Over the walk's limit, s is given up.
 func (w *Walker) fill(s *snapshot, c fd.Chunk) (more bool) {
-	if w.remembered.Load()+int64(c.Len()) > w.limits().snapshots {
+	if w.snapshotEntries.Load()+int64(c.Len()) > w.limits().snapshots {
 		w.release(s)
 		return false
 	}
-	w.remembered.Add(int64(c.Len()))
+	w.snapshotEntries.Add(int64(c.Len()))
 	for c.Len() > 0 {
 		entry := c.Next()
-		s.hashes = append(s.hashes, hashName(entry.Name), fold(entry.Number))
+		s.hashes = append(s.hashes, hashName(entry.Name), hashInode(entry.Number))
 	}
 	if c.Last {
 		slices.Sort(s.hashes)
@@ -57,7 +68,7 @@ func (w *Walker) fill(s *snapshot, c fd.Chunk) (more bool) {
 
 // release gives back the memory of a snapshot that nobody reads any more.
 func (w *Walker) release(s *snapshot) {
-	w.remembered.Add(-int64(len(s.hashes) / 2))
+	w.snapshotEntries.Add(-int64(s.hashes.entries()))
 	s.complete.Store(false)
 	s.hashes = nil
 }
@@ -84,7 +95,8 @@ func (w *Walker) SnapshotSmallTop(ctx context.Context) {
 		return
 	}
 	s := &snapshot{}
-	if w.listInto(s, w.Top.Until(ctx), readAhead); s.complete.Load() {
+	w.listInto(s, w.Top.Until(ctx), readAhead)
+	if s.complete.Load() {
 		w.topSnapshot = s
 	} else {
 		w.release(s)
@@ -100,7 +112,7 @@ func (w *Walker) listInto(s *snapshot, dir fd.Handle, most int) {
 	defer listing.Close()
 	buf := w.buffer()
 	defer w.buffers.Put(buf)
-	for len(s.hashes)/2 <= most {
+	for s.hashes.entries() <= most {
 		c, err := listing.List(*buf, fd.NoPosition)
 		if err != nil || !w.fill(s, c) {
 			return
@@ -116,10 +128,8 @@ func (d *Dir) Gained(name string, listed, statted uint64) bool {
 	if listed == 0 || d.snapshot == nil || !d.snapshot.complete.Load() {
 		return false
 	}
-	return !slices.ContainsFunc([]uint32{hashName(name), fold(listed), fold(statted)}, func(hash uint32) bool {
-		_, held := slices.BinarySearch(d.snapshot.hashes, hash)
-		return held
-	})
+	old := d.snapshot.hashes
+	return !old.has(hashName(name)) && !old.has(hashInode(listed)) && !old.has(hashInode(statted))
 }
 
 // Predates reports whether a modification time is from before the work began.

@@ -18,8 +18,8 @@ type Task struct {
 	Dir *Dir
 
 	step step
-	// sorts and crowded choose the chunks for any listing that the task reads.
-	sorts, crowded bool
+	// sorts has the task list in the order of inodes, and savesMemory in small chunks.
+	sorts, savesMemory bool
 	// paced is set if the names count against the rate limit.
 	paced bool
 
@@ -40,26 +40,29 @@ type name struct {
 // take makes t the given step in d.
 func (w *Walker) take(t *Task, s step, d *Dir) {
 	d.users++
-	*t = Task{Dir: d, step: s, crowded: d.deep() || len(w.queue.stack) > w.MaxOpen, names: t.names[:0]}
+	*t = Task{Dir: d, step: s, savesMemory: d.deep() || len(w.queue.stack) > w.MaxOpen, names: t.names[:0]}
 	switch s {
 	case stepSnapshot:
 		d.snapshot.fromListing = false
 	case stepList:
 		d.reading = true
-		if t.sorts = w.sortsNext(d); t.sorts {
+		t.sorts = w.sortsNext(d)
+		if t.sorts {
 			w.sorted = d
 		}
 	case stepVisit:
 		// To charge for sweeping a small directory would only slow a small pass below its limit.
 		t.paced = d.round != Sweep || d.entries() > CheapSweep
-		claim := w.claim()
+		size := w.taskSize()
 		if d.deep() {
-			claim = 1
+			size = 1
 		}
-		// A directory ends the task, so that few are entered before their turn.
-		for isDir := false; !isDir && d.waiting > 0 && len(t.names) < claim; {
+		for d.waiting > 0 && len(t.names) < size {
 			n := w.takeName(d)
-			t.names, isDir = append(t.names, n), n.IsDir
+			t.names = append(t.names, n)
+			if n.IsDir { // A directory ends the task, so that few are entered before their turn.
+				break
+			}
 		}
 		t.span = &span{index: t.names[0].index, after: t.names[0].after}
 		d.spans = append(d.spans, t.span)
@@ -98,9 +101,10 @@ type Subdir struct {
 	// Status is from before any change to it.
 	Status fd.Status
 	Round  Round
-	// HadGroup says that Status has the wanted group. Only then can it be as an
-	// earlier walk left it, and go on from there.
-	HadGroup bool
+	// MayResume says that it is as an earlier walk would have left it, so that the walk may go on from a Position in it.
+	MayResume bool
+	// LacksSetgid says that it does not hand down the group until its Mark.
+	LacksSetgid bool
 	// IsNew says that it was created during the walk, with its creator's group.
 	IsNew bool
 	// Mark is optional.
@@ -110,20 +114,19 @@ type Subdir struct {
 // OpenDir opens a directory for listing. The caller then enters or discards it.
 func (t *Task) OpenDir(sub Subdir) (d *Dir, err error) {
 	parent, w := t.Dir, t.Dir.walker
-	d = &Dir{
-		walker: w, parent: parent, name: strings.Clone(sub.Name), number: sub.Status.Number,
-		depth: parent.depth + 1, pathLen: parent.pathLen + len(sub.Name) + 1,
-		index: t.names[slices.IndexFunc(t.names, func(n name) bool { return n.Name.Name == sub.Name })].index,
-		mark:  sub.Mark, lackedSetgid: sub.Mark != nil && (!sub.HadGroup || !sub.Status.Mode.Has(fd.Setgid)),
-		round: sub.Round, sweepsLeft: MaxSweeps, modified: sub.Status.Modified, recent: isRecent(sub.Status.Modified),
-	}
+	at := slices.IndexFunc(t.names, func(n name) bool { return n.Name.Name == sub.Name })
+	d = Detached(parent, strings.Clone(sub.Name))
+	d.walker, d.number, d.index = w, sub.Status.Number, t.names[at].index
+	d.mark, d.lackedSetgid = sub.Mark, sub.LacksSetgid
+	d.round, d.sweepsLeft = sub.Round, MaxSweeps
+	d.modified, d.recent = sub.Status.Modified, isRecent(sub.Status.Modified)
 	if d.depth > MaxLevels || d.pathLen > MaxPath {
 		return nil, ErrTooDeep
 	}
 	if sub.Status.Modified.After(w.Started) { // An entry may have left it before it is listed.
 		w.SawMoves.Store(true)
 	}
-	if sub.HadGroup && parent.Resumes(sub.Name, d.number) {
+	if sub.MayResume && parent.Resumes(sub.Name, d.number) {
 		d.resume(parent.below)
 	}
 	if d.lackedSetgid {
@@ -134,9 +137,9 @@ func (t *Task) OpenDir(sub Subdir) (d *Dir, err error) {
 	return d, err
 }
 
-// Lists reads the start of d's listing, before d is entered, and reports whether
-// one of the names is in it. If the listing is short, that is the whole answer.
-func (t *Task) Lists(d *Dir, names []string) (found, whole bool, err error) {
+// ListAhead reads the start of d's listing, before d is entered, and reports whether one of
+// the names is in it. Two reads take a small directory to its end, and whole says that they have.
+func (t *Task) ListAhead(d *Dir, names []string) (found, whole bool, err error) {
 	for reads := 0; reads < 2 && !d.atEnd && !d.resuming; reads++ {
 		c, err := d.walker.read(t, d)
 		if err != nil {
@@ -150,7 +153,7 @@ func (t *Task) Lists(d *Dir, names []string) (found, whole bool, err error) {
 
 // Enter has the walk go through d, once this visit is over.
 func (t *Task) Enter(d *Dir) {
-	if d.exhausted() && !d.needsLastStat() {
+	if d.roundDone() && !d.needsLastStat() {
 		t.Discard(d)
 		return
 	}

@@ -14,37 +14,38 @@ const (
 	// first ones are short, so that a small tree gets its workers too.
 	callsPerWindow            = 8
 	shortWindow, steadyWindow = 4 * time.Millisecond, 40 * time.Millisecond
-	// maxRest is how many windows may pass between two trials.
-	maxRest = 16
+	// maxBackoff is how many windows may pass between two trials.
+	maxBackoff = 16
 	// slowCall is a time for a call that shows a round trip to a server.
 	slowCall = 200 * time.Microsecond
 )
 
-// throttle finds how many calls in flight a storage rewards: a few on a local
+// throttle finds the width, the number of calls in flight, that suits a storage: a few on a local
 // disk, dozens across a network. It measures throughput over a window, tries
 // twice or half the width for the next, and keeps the wider of the two only if
 // that was clearly faster. It moves only when calls return, so it never grows
 // on a storage that hangs.
 //
 // To climb that way would take most of a small pass on a distant server. So if the
-// first calls are slow, it leaps to the limit for one window, and then goes by
-// how many calls the storage served at once.
+// first calls are slow, it makes a burst: one window at the limit, which shows
+// how many calls the storage works on at once.
 type throttle struct {
 	width, limit int
 	// settled is set once the first climb is over.
 	settled bool
-	// mayLeap is set until the first window is judged. During a leap, unloaded is the time of a call before it.
-	mayLeap  bool
-	unloaded time.Duration
-	// visits is for the user to count, as they end.
+	// mayBurst is set until the first window is judged.
+	mayBurst bool
+	// baseLatency is the time that a call took before the burst. It is 0 outside one.
+	baseLatency time.Duration
+	// visits counts the visits that have ended. The walker adds to it.
 	visits int
 
 	// During a trial, base is the width before it and baseRate its throughput.
 	base     int
 	baseRate float64
-	// narrowNext says which way the next trial goes, after rest more windows.
-	narrowNext     bool
-	rest, nextRest int
+	// narrowNext says which way the next trial goes, after backoff more windows.
+	narrowNext           bool
+	backoff, nextBackoff int
 
 	// The current window.
 	start, lastEvent time.Time
@@ -54,11 +55,14 @@ type throttle struct {
 
 // startAt takes a width that an earlier walk found, within this one's bounds.
 func (t *throttle) startAt(width int) {
-	t.width, t.mayLeap = min(max(width, FirstWidth), t.limit), t.mayLeap && width == 0
+	t.width = min(max(width, FirstWidth), t.limit)
+	if width != 0 {
+		t.mayBurst = false
+	}
 }
 
 func newThrottle(limit int) *throttle {
-	return &throttle{width: min(FirstWidth, limit), limit: limit, mayLeap: limit > FirstWidth}
+	return &throttle{width: min(FirstWidth, limit), limit: limit, mayBurst: limit > FirstWidth}
 }
 
 // startWindow forgets the window so far. calls counts those that have returned.
@@ -75,45 +79,54 @@ func (t *throttle) observe(now time.Time, calls int64, busy int) {
 	if t.settled {
 		window = steadyWindow
 	}
-	if t.mayLeap && t.visits < FirstWidth { // Storage may answer a listing, and hang at the first change.
+	if t.mayBurst && t.visits < FirstWidth { // Storage may answer a listing, and hang at the first change.
 		return
 	}
-	if t.mayLeap && busy >= t.width && answered > 0 && t.busyTime >= slowCall*time.Duration(answered) {
-		t.mayLeap, t.unloaded, t.width = false, t.busyTime/time.Duration(answered), t.limit
+	callsAreSlow := answered > 0 && t.busyTime >= slowCall*time.Duration(answered)
+	if t.mayBurst && busy >= t.width && callsAreSlow {
+		t.mayBurst, t.width = false, t.limit
+		t.baseLatency = t.busyTime / time.Duration(answered)
 		t.startWindow(now, calls)
 		return
 	}
 	if elapsed < window || answered < int64(callsPerWindow*t.width) {
 		return
 	}
+	rate := float64(answered) / elapsed.Seconds()
+	inFlight := float64(t.busyTime) / float64(elapsed)
+	// By Little's law, the storage worked on this many calls at once. The others waited in its queue.
+	concurrency := rate * t.baseLatency.Seconds()
+	storageIsSaturated := concurrency < inFlight/2
 	// Workers that stood idle for want of entries say nothing of the storage.
-	used, rate := float64(t.busyTime)/float64(elapsed), float64(answered)/elapsed.Seconds()
-	switch served := rate * t.unloaded.Seconds(); {
-	case t.unloaded > 0 && (served < used/2 || used >= 0.75*float64(t.width)):
-		t.land(served)
-	case used >= 0.75*float64(t.width):
-		t.mayLeap = false
+	widthWasUsed := inFlight >= 0.75*float64(t.width)
+	switch {
+	case t.baseLatency > 0 && (storageIsSaturated || widthWasUsed):
+		t.endBurst(concurrency)
+	case widthWasUsed:
+		t.mayBurst = false
 		t.judge(rate)
 	}
 	t.startWindow(now, calls)
 }
 
-// land ends a leap, in which the storage served so many calls at once. It keeps
+// endBurst narrows the width to what the storage worked on at once. It keeps
 // at least twice that, since a window in which threads start is a slow one.
-func (t *throttle) land(served float64) {
-	for t.width > FirstWidth && float64(t.width/2) >= 2*served {
+func (t *throttle) endBurst(concurrency float64) {
+	for t.width > FirstWidth && float64(t.width/2) >= 2*concurrency {
 		t.width = max(t.width/2, FirstWidth)
 	}
-	t.unloaded = 0
+	t.baseLatency = 0
 	if t.width == t.limit {
-		t.settled, t.narrowNext, t.rest, t.nextRest = true, true, maxRest, maxRest
+		t.settled, t.narrowNext = true, true
+		t.backoff, t.nextBackoff = maxBackoff, maxBackoff
 	}
 }
 
 // judge takes the throughput of a window at the current width.
 func (t *throttle) judge(rate float64) {
 	if t.base == 0 {
-		if t.rest--; t.rest < 0 {
+		t.backoff--
+		if t.backoff < 0 {
 			t.try(rate)
 		}
 		return
@@ -123,12 +136,12 @@ func (t *throttle) judge(rate float64) {
 		keep = rate*worthKeeping > t.baseRate
 	}
 	if keep {
-		t.base, t.nextRest = 0, 0
+		t.base, t.nextBackoff = 0, 0
 		t.try(rate)
 		return
 	}
 	t.width, t.base = t.base, 0
-	t.turn()
+	t.reverse()
 }
 
 // try starts a trial, unless the width is at its bound.
@@ -138,15 +151,15 @@ func (t *throttle) try(rate float64) {
 		width = min(max(t.width/2, FirstWidth), t.width)
 	}
 	if width == t.width {
-		t.turn()
+		t.reverse()
 		return
 	}
 	t.base, t.baseRate, t.width = t.width, rate, width
 }
 
-// turn ends the search in one direction. Each trial that fails doubles the
-// rest before the next, so that a width that is right is seldom left.
-func (t *throttle) turn() {
+// reverse ends the search in one direction. Each trial that fails doubles the
+// back-off before the next, so that a width that is right is seldom left.
+func (t *throttle) reverse() {
 	t.settled, t.narrowNext = true, !t.narrowNext
-	t.rest, t.nextRest = t.nextRest, min(2*t.nextRest+1, maxRest)
+	t.backoff, t.nextBackoff = t.nextBackoff, min(2*t.nextBackoff+1, maxBackoff)
 }

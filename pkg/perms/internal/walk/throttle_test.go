@@ -47,7 +47,7 @@ func TestThrottleFindsWhatTheStorageServes(t *testing.T) {
 
 func TestThrottleClimbsWithinFiftyRoundTrips(t *testing.T) {
 	s := newSimulation(64)
-	s.startAt(FirstWidth) // A resumed pass does not leap.
+	s.startAt(FirstWidth) // A resumed pass makes no burst.
 	if s.run(50*time.Millisecond, 1000, 1000); s.width != 64 {
 		t.Errorf("the width is %d", s.width)
 	}
@@ -69,7 +69,7 @@ func TestThrottleBacksOffFromASmallServerInOneWindow(t *testing.T) {
 	}
 }
 
-func TestThrottleDoesNotLeapWhileCallsAreQuick(t *testing.T) {
+func TestThrottleDoesNotBurstWhileCallsAreQuick(t *testing.T) {
 	s := newSimulation(64)
 	s.visits = 100
 	if s.observe(s.now.Add(time.Millisecond), 400, FirstWidth); s.width != FirstWidth {

@@ -13,33 +13,31 @@ import (
 // The walk comes back to directories deepest first. The trail keeps those 1, 2,
 // 4, 8… levels above the last one open, so n levels cost n log n opens, not n².
 type trail struct {
-	top       fd.Handle
-	footholds []foothold
+	top fd.Handle
+	// kept are the directories that it has open, shallowest first.
+	kept []keptDir
 }
 
-type foothold struct {
+type keptDir struct {
 	dir    *Dir
 	handle fd.Handle
 }
 
-const maxFootholds = 32
+const maxKept = 32
 
 // find returns a handle of d, which is the trail's and good until its next call.
 func (t *trail) find(d *Dir) (fd.Handle, error) {
-	var below []*Dir // From d up to the nearest foothold.
+	var below []*Dir // From d up to the nearest directory that is kept open.
 	at := t.top
-	for ; ; d = d.parent {
-		for len(t.footholds) > 0 && t.last().dir != d && t.last().dir.depth >= d.depth {
-			t.drop(len(t.footholds) - 1)
-		}
-		if len(t.footholds) > 0 && t.last().dir == d {
-			at = t.last().handle
+	for {
+		if h, isKept := t.backUpTo(d); isKept {
+			at = h
 			break
 		}
 		if d.parent == nil {
 			break
 		}
-		below = append(below, d)
+		below, d = append(below, d), d.parent
 	}
 	for distance, d := range slices.Backward(below) {
 		next, err := at.OpenSame(d.name, d.number)
@@ -48,24 +46,36 @@ func (t *trail) find(d *Dir) (fd.Handle, error) {
 		}
 		// The step before this one is kept only if its distance is a power of two.
 		if distance+1 < len(below) && bits.OnesCount(uint(distance+1)) != 1 {
-			t.drop(len(t.footholds) - 1)
-		} else if len(t.footholds) == maxFootholds {
+			t.drop(len(t.kept) - 1)
+		} else if len(t.kept) == maxKept {
 			t.drop(0)
 		}
-		at, t.footholds = next, append(t.footholds, foothold{d, next})
+		at, t.kept = next, append(t.kept, keptDir{d, next})
 	}
 	return at, nil
 }
 
-func (t *trail) last() foothold { return t.footholds[len(t.footholds)-1] }
+// backUpTo closes the directories that are as deep as d or deeper, until it meets d itself.
+func (t *trail) backUpTo(d *Dir) (h fd.Handle, isKept bool) {
+	for i, k := range slices.Backward(t.kept) {
+		if k.dir == d {
+			return k.handle, true
+		}
+		if k.dir.depth < d.depth {
+			break
+		}
+		t.drop(i)
+	}
+	return fd.Handle{}, false
+}
 
 func (t *trail) drop(i int) {
-	t.footholds[i].handle.Close()
-	t.footholds = slices.Delete(t.footholds, i, i+1)
+	t.kept[i].handle.Close()
+	t.kept = slices.Delete(t.kept, i, i+1)
 }
 
 func (t *trail) close() {
-	for len(t.footholds) > 0 {
+	for len(t.kept) > 0 {
 		t.drop(0)
 	}
 }

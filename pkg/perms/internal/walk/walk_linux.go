@@ -27,7 +27,7 @@ type Config struct {
 	Calls func() int64
 	// MaxOpen is how many directories stay open.
 	MaxOpen int
-	// Batches says that a task costs something, whatever its size.
+	// Batches says that each task has a fixed cost, such as a write to a journal, so that larger ones are better.
 	Batches bool
 	// Sweeps lets a directory that is modified during its listing be listed again.
 	Sweeps bool
@@ -58,11 +58,11 @@ type Walker struct {
 	sleeping atomic.Int32
 	// listed is the memory of the chunks that wait or are being read.
 	listed atomic.Int64
-	// remembered counts the entries in all snapshots. The top's lasts from one Run to the next.
-	remembered  atomic.Int64
-	topSnapshot *snapshot
-	left        leftSet
-	buffers     sync.Pool
+	// snapshotEntries counts the entries in all snapshots. The top's lasts from one Run to the next.
+	snapshotEntries atomic.Int64
+	topSnapshot     *snapshot
+	left            leftSet
+	buffers         sync.Pool
 
 	mu       sync.Mutex
 	throttle *throttle
@@ -92,7 +92,7 @@ func New(config Config) *Walker {
 	w := &Walker{Config: config, throttle: newThrottle(config.Workers)}
 	w.throttle.startAt(config.Width)
 	if w.paced() || w.Top.IsLocal() { // To wait for the limiter or for a core would look like a slow call.
-		w.throttle.mayLeap = false
+		w.throttle.mayBurst = false
 	}
 	w.more.L = &w.mu
 	return w
@@ -116,6 +116,7 @@ func (w *Walker) Position() (p Position, width int) {
 	return w.root.position(), w.throttle.width
 }
 
+// freeze keeps the position where it is for the rest of the Run.
 func (w *Walker) freeze() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -158,13 +159,14 @@ func (w *Walker) Run(parent context.Context, start Start) (int, error) {
 	w.left.begin(start.Round, !w.fixed.Begun())
 	root.resume(w.fixed)
 	root.restrictTo(w.Selection)
-	w.root, w.stop, w.trail, w.entryTime = root, stop, trail{top: top}, claimTime
+	w.root, w.stop, w.trail = root, stop, trail{top: top}
+	w.entryTime = usualTaskTime
 	w.queue.push(root)
 	w.throttle.startWindow(time.Now(), w.Calls())
 	w.workers = 1
 	w.mu.Unlock()
 
-	w.running.Go(func() { top.ReserveDescriptors(MaxOpenDirs + maxHeld) })
+	w.running.Go(func() { top.ReserveDescriptors(MaxOpenDirs + maxNamesInTasks) })
 	w.work(ctx)
 	w.running.Wait()
 	w.closeAll()
@@ -188,7 +190,7 @@ func (w *Walker) closeAll() {
 	w.queue = queue{}
 }
 
-// work is a worker's life.
+// work takes tasks until the worker is to end. It gives up its slot between the visits of one task.
 func (w *Walker) work(ctx context.Context) {
 	for t := new(Task); w.await(ctx, t); {
 		if t.paced {
@@ -197,7 +199,8 @@ func (w *Walker) work(ctx context.Context) {
 		for done := false; !done; {
 			release := w.acquire(ctx)
 			w.do(ctx, t)
-			if done = len(t.names) == 0 || ctx.Err() != nil; done {
+			done = len(t.names) == 0 || ctx.Err() != nil
+			if done {
 				w.endTask(ctx, t.Dir)
 			}
 			release()
@@ -224,7 +227,7 @@ func (w *Walker) do(ctx context.Context, t *Task) {
 }
 
 // await makes t the next task, or returns false if the worker is to end. While
-// there is more to do and room for it, each worker that gets a task calls one more.
+// there is more to do and room for it, each worker that gets a task wakes one more.
 func (w *Walker) await(ctx context.Context, t *Task) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -233,7 +236,7 @@ func (w *Walker) await(ctx context.Context, t *Task) bool {
 			w.take(t, s, d)
 			w.observe()
 			w.busy++
-			w.callWorker(ctx)
+			w.wakeWorker(ctx)
 			return true
 		}
 		if w.idle == maxIdle {
@@ -255,7 +258,8 @@ func (w *Walker) next() (step, *Dir) {
 	return w.queue.next(w.busy)
 }
 
-func (w *Walker) callWorker(ctx context.Context) {
+// wakeWorker wakes an idle worker or starts a new one, if there is a task for it.
+func (w *Walker) wakeWorker(ctx context.Context) {
 	switch s, _ := w.next(); {
 	case s == stepNone:
 	case w.idle > 0:
