@@ -19,6 +19,7 @@ type pass struct {
 	// top heeds no context, since each change to it is to be read back.
 	top fd.Handle
 	rules
+	*announcer
 	excluded exclusions
 	// selection is nil for a pass over the whole tree.
 	selection walk.Selection
@@ -29,9 +30,7 @@ type pass struct {
 	links     linkLocks
 	losses    lossSet
 	// listedLinks holds the files with several names that a dry run has listed.
-	listedLinks recentSet
-	// announcing is held during opts.BeforeChange. Unlike a mutex, it can be given up on.
-	announcing    chan struct{}
+	listedLinks   recentSet
 	before, after Top
 
 	// stateMu keeps a checkpoint from seeing one stage with another's position.
@@ -56,7 +55,7 @@ func (t *Tree) newPass(target Target, opts Options) *pass {
 		tally:       newTally(opts),
 		links:       linkLocks{unused: opts.DryRun},
 		listedLinks: recentSet{limit: opts.recentLimit()},
-		announcing:  make(chan struct{}, 1),
+		announcer:   newAnnouncer(opts.BeforeChange),
 	}
 }
 
@@ -121,23 +120,6 @@ func (p *pass) announceTop(ctx context.Context, st topStatus, want Top) error {
 		p.after = want
 	}
 	return err
-}
-
-// announce hands a batch to the caller, before any of it is changed.
-func (p *pass) announce(ctx context.Context, batch []Change) error {
-	if p.opts.BeforeChange == nil {
-		return nil
-	}
-	select {
-	case p.announcing <- struct{}{}:
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-	defer func() { <-p.announcing }()
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	return p.opts.BeforeChange(batch)
 }
 
 func changeOf(st fd.Status, path string, after Attrs, addACL bool) Change {
