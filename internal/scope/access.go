@@ -5,7 +5,6 @@ package scope
 import (
 	"fmt"
 	"maps"
-	"slices"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
@@ -13,12 +12,12 @@ import (
 
 // This file answers "can this pod use this scope?", from the top and the latest check.
 
-// access is the answer for one pod. It is remembered, since to find a remedy takes a while.
+// access is the answer for one pod. It is cached, since trying out the remedies is expensive.
 type access struct {
 	Notice
-	// basis stands for all that it was worked out from.
-	basis string
-	// sawEntries says that a check's findings were among that.
+	// cacheKey changes whenever an input of the answer does: the pod's identity, the top or the check.
+	cacheKey string
+	// sawEntries says that the answer rests on a check's findings, and not on the top alone.
 	sawEntries bool
 }
 
@@ -27,11 +26,15 @@ func (p *pod) mayBeDenied() bool {
 	return p.Unresolved == nil && p.Request.MayBeDenied(p.decision.State)
 }
 
-// checkIsCurrent reports whether neither a pass nor a change of the top has come since the check, and no pass is pending.
+// checkIsCurrent reports whether the last check still describes the scope: the top has not changed
+// since, no pass has completed since, and none is pending.
 func checkIsCurrent(s *state, p *pod) bool {
+	if s.check.began.IsZero() || s.check.top != s.top.Attrs {
+		return false
+	}
 	completed := p.record.CompletedAt()
 	hadPassSince := completed.After(s.check.began) && !completed.After(s.Now) // Another node's clock may be hours ahead.
-	return !s.check.began.IsZero() && s.check.top == s.top.Attrs && !hadPassSince && !p.record.IsPending()
+	return !hadPassSince && !p.record.IsPending()
 }
 
 // judgeAccess brings each pod's answer up to date. Pods that are alike share the work.
@@ -43,8 +46,8 @@ func judgeAccess(s *state, pods []*pod) {
 			continue
 		}
 		isCurrent := checkIsCurrent(s, p)
-		basis := fmt.Sprint(p.Request.AccessDigest(), s.top.Observation, s.check.began, isCurrent)
-		if basis == p.access.basis {
+		cacheKey := fmt.Sprint(p.Request.AccessDigest(), s.top.Observation, s.check.began, isCurrent)
+		if cacheKey == p.access.cacheKey {
 			continue
 		}
 		checked, sawEntries := policy.Checked{Top: s.top.Observation}, isCurrent && s.check.findings != nil
@@ -54,39 +57,48 @@ func judgeAccess(s *state, pods []*pod) {
 		if sawEntries {
 			checked.Findings = *s.check.findings
 		}
-		if _, known := judged[basis]; !known {
+		if _, known := judged[cacheKey]; !known {
 			verdict, warns := policy.Judge(p.Request, checked)
-			judged[basis] = Notice{Verdict: verdict, Mild: verdict.State != "" && !warns}
+			judged[cacheKey] = Notice{Verdict: verdict, Mild: verdict.State != "" && !warns}
 		}
 		// What an earlier check has found stands until another has looked.
-		if judged[basis].State != "" || sawEntries {
-			p.access.Notice = judged[basis]
+		if judged[cacheKey].State != "" || sawEntries {
+			p.access.Notice = judged[cacheKey]
 		}
-		p.access.basis, p.access.sawEntries = basis, sawEntries
+		p.access.cacheKey, p.access.sawEntries = cacheKey, sawEntries
 	}
 }
 
-// needsNewCheck reports whether the pod's answer lacks the entries or the storage's word on one of its users, or is older than a peer's failure.
+// needsNewCheck reports whether the last check is not enough to tell whether the pod is denied.
 func needsNewCheck(s *state, p *pod) bool {
-	wasNotAsked := func(id policy.IdentityKey) bool { return !slices.Contains(s.check.asked, id) }
-	isOutdated := !p.access.sawEntries || hasUncheckedPeers(s, p)
-	return p.mayBeDenied() && (isOutdated || slices.ContainsFunc(slices.Collect(maps.Keys(p.Request.Identities(s.top.Attrs))), wasNotAsked))
+	if !p.mayBeDenied() {
+		return false
+	}
+	for identity := range p.Request.Identities(s.top.Attrs) {
+		if !s.check.asked.Has(identity) {
+			return true
+		}
+	}
+	return !p.access.sawEntries || hasUncheckedPeers(s, p)
 }
 
-// canJudgeAccess waits for the pod's driver and init containers, for its start's cure, and for any pass that is about to open the top.
+// canJudgeAccess reports whether a denial would be final. It is not while the pod's driver or init
+// containers may still change the scope, its start has had no check, or a pass is about to open the top.
 func canJudgeAccess(s *state, p *pod) bool {
-	isAboutToOpen := func(other *pod) bool {
+	mayOpenTop := func(other *pod) bool {
 		return other.is(policy.Pending) || awaitsFirstPass(s, other) && !s.top.OpenTo(other.group())
 	}
-	return hasSettled(s, p) && !awaitsCheck(s, p) && !slices.ContainsFunc(s.pods, isAboutToOpen)
+	return hasSettled(s, p) && !awaitsCheck(s, p) && !s.anyPod(mayOpenTop)
 }
 
 // awaitsAnswer reports whether the pod may yet be told that it is denied, as after the agent's restart.
 func awaitsAnswer(s *state, p *pod) bool {
-	return p.mayBeDenied() && (!canJudgeAccess(s, p) || worthChecking(s, p) && s.check.recent.count == 0)
+	awaitsFirstCheck := worthChecking(s, p) && s.check.recent.count == 0
+	return p.mayBeDenied() && (awaitsFirstCheck || !canJudgeAccess(s, p))
 }
 
-// accessNotice is what a pod is told that the scope is left as it is for. A Warning goes before a Normal Event.
+// accessNotice returns the Event for a pod that gets no pass. A Warning about its access goes first,
+// then one about an annotation that cannot act, and then a Normal Event.
 func accessNotice(s *state, p *pod) Notice {
 	var notice Notice
 	if canJudgeAccess(s, p) {

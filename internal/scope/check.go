@@ -27,34 +27,36 @@ const (
 	firstCheckPause, longestCheckPause = time.Second, 15 * time.Minute
 	// urgentCheckPause bounds it where a pod, the top or a pass has outdated the last check.
 	urgentCheckPause = 5 * time.Second
-	// A start's check that the API or a change of the top has thwarted is made up to maxTries times, retryPause apart.
+	// A start's check is made up to maxTries times, retryPause apart, if the API fails or the top changes under it.
 	maxTries, retryPause = 3, 300 * time.Millisecond
 	// maxKept is how many findings are remembered. With more, a pod that changes needs another check.
 	maxKept = 300
 )
 
-// check is a scope's latest.
+// check is what a node remembers of a scope's latest check.
 type check struct {
 	// findings is nil once the pods have been judged by them, if they are too many to keep.
 	findings *perms.Findings
 	// asked are the identities that the storage was to be asked about, and topAccess its answers.
-	asked     []policy.IdentityKey
+	asked     sets.Set[policy.IdentityKey]
 	topAccess map[policy.IdentityKey]perms.Mode
-	// began is when it did, and top and modified are how the top stood then.
+	// began is when the check began. top and modified are the top's attributes and modification time then.
 	began, modified time.Time
 	top             perms.Attrs
 	// wasThorough is as in its request, and rescanCures says that maintain's rescan is to cure what it has found.
 	wasThorough, rescanCures bool
 	// needsThorough says that a start has had only a short check, which did not reach the end.
 	needsThorough bool
-	// curable is as in executor.Report, of the last one that began at triedAt, however that ended. tries counts those in a row that were thwarted.
+	// curable is executor.Report.Curable of the last check, which began at triedAt. Unlike the fields
+	// above, these two are also set by a check that has failed.
 	curable []perms.Finding
 	triedAt time.Time
-	tries   int
+	// tries counts the checks in a row that have failed transiently.
+	tries int
 	// foundLarge is when a start's check last stopped short of the scope's end.
 	foundLarge time.Time
-	// recent counts those that have come soon after each other. Its error is the latest one's.
-	recent streak
+	// recent counts the checks that have come soon after each other, for the pause between routine ones.
+	recent backoff
 }
 
 func (c check) pause() time.Duration { return c.recent.pause(firstCheckPause, longestCheckPause) }
@@ -67,25 +69,29 @@ func (c check) toRemember() check {
 	return c
 }
 
-// wantsChecks is for a pod of a finished scope, and for any other that the scope may deny, such as a reader.
+// wantsChecks reports whether the scope is checked for a pod: one whose top is finished, or any other that it may deny, such as a reader.
 func wantsChecks(s *state, p *pod) bool {
 	isFinished := p.is(policy.UpToDate) && !p.Request.Pod.Helper
-	return (isFinished || p.mayBeDenied()) && s.top.err() == nil && s.top.IsDir
+	isReadableDir := s.top.err() == nil && s.top.IsDir
+	return isReadableDir && (isFinished || p.mayBeDenied())
 }
 
 // mayCure reports whether a pod's start may cause a pass over a finished scope.
 func (p *pod) mayCure() bool {
-	return p.hasGroup() && p.is(policy.UpToDate) && p.rescan.State == policy.Fixing && !p.Request.NeedsNoCure() && !p.awaitsUser
+	if !p.hasGroup() || p.awaitsUser {
+		return false
+	}
+	return p.is(policy.UpToDate) && p.mayRescan() && !p.Request.NeedsNoCure()
 }
 
 // awaitsCheck reports whether no check has read the scope since the pod's latest start.
 func awaitsCheck(s *state, p *pod) bool { return wantsChecks(s, p) && p.start.After(p.checked) }
 
-// startCheckIsDue waits for the record, which may hold the scope, and for a look at the top.
-// Only a cure needs a record that can be read: a pod is told without one that it is denied.
+// startCheckIsDue reports whether the check for a pod's start may begin. It waits for a probe of the top, and for
+// the record, which may have a hold. An unreadable record stops only a cure: the pod is still told that it is denied.
 func startCheckIsDue(s *state, p *pod) bool {
-	recordIsNoBar := p.record.Loaded || p.record.Err != nil && !p.mayCure()
-	return awaitsCheck(s, p) && recordIsNoBar && !s.top.seenAt.Before(p.start)
+	recordIsReady := p.record.Loaded || p.record.Err != nil && !p.mayCure()
+	return awaitsCheck(s, p) && recordIsReady && !s.top.seenAt.Before(p.start)
 }
 
 // hasJustHadPass reports whether a whole pass has ended since the pod's start, or is ending.
@@ -115,36 +121,38 @@ func (c check) retryAt() time.Time {
 	return c.recent.at.Add(retryPause)
 }
 
-// dueStartCheck returns one check for all the pods that have started since the last.
+// dueStartCheck returns one check for all the pods that have started since the last, or nil.
 func dueStartCheck(s *state) *executor.Operation {
-	starting := slices.DeleteFunc(byPreference(s.pods), func(p *pod) bool { return !startCheckIsDue(s, p) })
+	starting := filter(byPreference(s.pods), func(p *pod) bool { return startCheckIsDue(s, p) })
 	if len(starting) == 0 || s.top.isOutdated(s.Now) || s.Now.Before(s.check.retryAt()) {
 		return nil
 	}
-	curing := slices.DeleteFunc(slices.Clone(starting), func(p *pod) bool { return !p.mayCure() })
+	curing := filter(starting, (*pod).mayCure)
 	op := checkVia(s, slices.Concat(curing, writersFirst(starting))[0], starting)
-	op.Check.Starts = map[string]time.Time{}
 	// A container that has waited for a pass waits only for a short look at what was added behind that. The rest is read once it runs.
 	op.Check.Thorough = slices.ContainsFunc(starting, func(p *pod) bool { return !p.hasJustHadPass() })
+	op.Check.Starts = map[string]time.Time{}
 	for _, p := range starting {
 		op.Check.Starts[p.PodUID] = p.start
 		if p.awaitsUser {
 			op.Check.WithoutUser = append(op.Check.WithoutUser, p.PodUID)
 		}
 	}
-	var cures []func(perms.Finding) bool
-	for _, p := range curing {
-		cures = append(cures, p.Request.IsCured())
-	}
-	if cures != nil {
-		op.Check.Cures = anyOf(cures)
-	}
+	op.Check.Cures = curedForAny(curing)
 	return op
 }
 
-func anyOf(tests []func(perms.Finding) bool) func(perms.Finding) bool {
+// curedForAny picks the findings that are to be cured for any of the pods. It is nil if there is no pod.
+func curedForAny(pods []*pod) func(perms.Finding) bool {
+	if len(pods) == 0 {
+		return nil
+	}
+	var tests []func(perms.Finding) bool
+	for _, p := range pods {
+		tests = append(tests, p.Request.IsCured())
+	}
 	return func(finding perms.Finding) bool {
-		return slices.ContainsFunc(tests, func(test func(perms.Finding) bool) bool { return test(finding) })
+		return slices.ContainsFunc(tests, func(isCured func(perms.Finding) bool) bool { return isCured(finding) })
 	}
 }
 
@@ -155,23 +163,21 @@ func cureTarget(s *state, via *pod) perms.Target {
 	return target
 }
 
-// writersFirst is for choosing a mount to ask the storage through. One that is read-only would deny a writer.
+// writersFirst orders pods for the choice of a mount to ask the storage through. One that is read-only would deny a writer.
 func writersFirst(pods []*pod) []*pod {
 	return slices.SortedStableFunc(slices.Values(pods), func(a, b *pod) int {
-		if a.Request.MountReadOnly == b.Request.MountReadOnly {
-			return 0
-		}
-		return first(b.Request.MountReadOnly)
+		return trueFirst(!a.Request.MountReadOnly, !b.Request.MountReadOnly)
 	})
 }
 
+// checkVia returns a check through one pod's mount, which asks the storage about the users of askedAbout.
 func checkVia(s *state, via *pod, askedAbout []*pod) *executor.Operation {
 	target := cureTarget(s, via)
 	if !via.is(policy.UpToDate) {
 		target, _ = policy.CheckTarget(via.Request, s.top.Observation)
 	}
 	op := &executor.Operation{
-		Kind: executor.Check, Via: via.PodMount, Top: s.top.Observation, Target: target, Leave: leave(s, via), Began: s.Now,
+		Kind: executor.Check, Via: via.PodMount, Top: s.top.Observation, Target: target, Leave: subPathsToLeave(s, via), Began: s.Now,
 		Override: via.decision.Override, Holds: via.record.Root.Holds,
 		Check: executor.CheckRequest{Matters: mattersToAnyPod(s), Enters: enteredByAnyPod(s), Identities: identitiesOf(s, askedAbout)},
 		Plan:  record.Plan{Group: via.group(), Cause: record.CauseStart, TopFinished: true, Values: valuesOf(via.decision.Annotated)},
@@ -211,15 +217,15 @@ func enteredByAnyPod(s *state) func(perms.Attrs) bool {
 	}
 }
 
-// worthChecking leaves out a scope for which a pass is due.
+// worthChecking is wantsChecks, unless a pass is due, which would outdate the check.
 func worthChecking(s *state, p *pod) bool {
 	return wantsChecks(s, p) && p.due == notDue && !p.record.IsPending()
 }
 
 // routinelyChecked returns the pods that a routine check is for, the one whose mount suits it best first.
 func routinelyChecked(s *state) []*pod {
-	return writersFirst(slices.DeleteFunc(byPreference(s.pods), func(p *pod) bool {
-		return !worthChecking(s, p) || !p.record.Loaded && p.record.Err == nil || !hasSettled(s, p)
+	return writersFirst(filter(byPreference(s.pods), func(p *pod) bool {
+		return worthChecking(s, p) && !p.awaitsRecord() && hasSettled(s, p)
 	}))
 }
 
@@ -256,21 +262,21 @@ func dueCheck(s *state) *executor.Operation {
 		return op
 	}
 	at := nextRoutineCheck(s)
-	if at.IsZero() || s.Now.Before(at) || s.AtTop != nil || routineCheckMustWait(s) {
+	if !hasCome(at, s.Now) || s.AtTop != nil || routineCheckMustWait(s) {
 		return nil
 	}
 	pods := routinelyChecked(s)
 	op := checkVia(s, pods[0], pods)
 	// A Warning must neither end nor be missed only because its entries lie deeper than a routine check reads.
-	op.Check.Thorough = slices.ContainsFunc(pods, func(p *pod) bool {
+	op.Check.Thorough = s.check.needsThorough || slices.ContainsFunc(pods, func(p *pod) bool {
 		lostFindings := s.check.wasThorough && needsNewCheck(s, p)
-		return p.access.Warns() || len(p.record.Warnings) > 0 || lostFindings || s.check.needsThorough
+		return p.access.Warns() || len(p.record.Warnings) > 0 || lostFindings
 	})
 	return op
 }
 
 func routineCheckMustWait(s *state) bool {
-	return s.Below != nil || len(duePasses(s)) > 0 || slices.ContainsFunc(s.pods, func(p *pod) bool { return awaitsCheck(s, p) })
+	return s.Below != nil || len(duePasses(s)) > 0 || s.anyPod(func(p *pod) bool { return awaitsCheck(s, p) })
 }
 
 func reasonToStopCheck(s *state, run *Running, via *pod) error {
@@ -281,37 +287,41 @@ func reasonToStopCheck(s *state, run *Running, via *pod) error {
 		return isAtGate && startCheckIsDue(s, p) && !run.Check.Starts[p.PodUID].Equal(p.start)
 	}
 	switch {
-	case !run.Curing && !run.Writing && slices.ContainsFunc(s.pods, isLeftOut):
-		return errMakesWay
-	case s.Undo != nil, isRoutine && (!wantsChecks(s, via) || routineCheckMustWait(s)):
-		return errMakesWay
+	case !run.Curing && !run.Writing && s.anyPod(isLeftOut):
+		return errPreempted
+	case s.Undo != nil:
+		return errPreempted
+	case isRoutine && (!wantsChecks(s, via) || routineCheckMustWait(s)):
+		return errPreempted
 	case run.Check.Cures == nil:
 		return nil
-	case via.rescan.State != policy.Fixing:
+	case !via.mayRescan():
 		return stoppedByState(via.rescan)
-	case !reflect.DeepEqual(cureTarget(s, via), run.Target), !reflect.DeepEqual(leave(s, via), run.Leave):
+	case !reflect.DeepEqual(cureTarget(s, via), run.Target), !reflect.DeepEqual(subPathsToLeave(s, via), run.Leave):
 		return errNewTarget
 	default:
 		return nil
 	}
 }
 
-// isThwarted reports whether a check has failed for a cause that may be gone in a moment.
-func isThwarted(run *Running) bool {
+// failedTransiently reports whether a check has failed for a cause that may be gone in a moment.
+func failedTransiently(run *Running) bool {
 	_, wasStopped := errors.AsType[executor.StoppedError](run.Err)
 	return run.LackedAPI() || run.Interrupted() && !wasStopped
 }
 
-// learnCheck returns the memory after a check. Unless it is to be made again, the starts that
-// it was for are over, whatever has become of its pass: a container is held for one such pass at most.
+// learnCheck returns the memory after a check. Unless the check is to be tried again, the starts that it was
+// for count as checked even if its cure has failed, so that a container is held for one cure at most.
 func learnCheck(s *state, run *Running) Memory {
 	m := s.Memory
 	m.check.curable, m.check.triedAt = run.Curable, run.Began
 	switch {
-	case isThwarted(run) && m.check.tries+1 < maxTries:
-		m.check.tries, m.check.recent, m.top = m.check.tries+1, m.check.recent.plus(run.Err, s.Now), m.top.probeAt(s.Now)
+	case failedTransiently(run) && m.check.tries+1 < maxTries:
+		m.check.tries++
+		m.check.recent = m.check.recent.plus(run.Err, s.Now)
+		m.top = m.top.probeAt(s.Now)
 		return m
-	case run.Interrupted() && !isThwarted(run):
+	case run.Interrupted() && !failedTransiently(run):
 		return m
 	}
 	m.pods = map[string]podMemory{}
@@ -333,9 +343,10 @@ func learnCheck(s *state, run *Running) Memory {
 	return m
 }
 
+// after returns what is remembered once run has ended.
 func (c check) after(s *state, run *Running) check {
 	if quietSpell := max(2*c.pause(), 2*time.Minute); s.Now.Sub(c.recent.at) > quietSpell {
-		c.recent = streak{}
+		c.recent = backoff{}
 	}
 	c.recent = c.recent.plus(run.Err, s.Now)
 	if run.Findings == nil {
@@ -344,11 +355,12 @@ func (c check) after(s *state, run *Running) check {
 	if len(run.Check.Starts) == 0 || c.top != run.Report.Top.Attrs { // A start's check asks only about the pods that start.
 		c.asked, c.topAccess = nil, nil
 	}
-	c.asked = slices.Collect(maps.Keys(sets.KeySet(run.Check.Identities).Insert(c.asked...)))
+	c.asked = c.asked.Union(sets.KeySet(run.Check.Identities))
 	answers := map[policy.IdentityKey]perms.Mode{}
 	maps.Copy(answers, c.topAccess)
 	maps.Copy(answers, run.TopAccess)
-	c.began, c.modified, c.top, c.findings, c.topAccess = run.Began, run.Modified, run.Report.Top.Attrs, run.Findings, answers
+	c.findings, c.topAccess = run.Findings, answers
+	c.began, c.modified, c.top = run.Began, run.Modified, run.Report.Top.Attrs
 	c.wasThorough, c.rescanCures = run.Check.Thorough, rescanCures(s, run) != nil
 	stoppedShort := len(run.Check.Starts) > 0 && !run.Findings.Complete
 	c.needsThorough = stoppedShort && !run.Check.Thorough
@@ -358,12 +370,21 @@ func (c check) after(s *state, run *Running) check {
 	return c
 }
 
-// rescanCures returns a pod under whose maintain a rescan is to cure what a check has left, in place of an Event. It may be nil.
+// rescanCures returns a pod under maintain for which a rescan will correct the entries that a check has
+// left wrong, or nil. Such entries get that rescan in place of a Drifted Event.
 func rescanCures(s *state, run *Running) *pod {
-	curable := run.Findings != nil && slices.ContainsFunc(run.Findings.Entries, func(entry perms.Finding) bool { return entry.Want != entry.Attrs })
+	isWrong := func(entry perms.Finding) bool { return entry.Want != entry.Attrs }
+	if run.Findings == nil || !slices.ContainsFunc(run.Findings.Entries, isWrong) {
+		return nil
+	}
 	return pickPod(s.pods, func(p *pod) bool {
-		last, isSquashed := p.record.LastPass, func(left record.Left) bool { return left.Cause == perms.CauseSquashed.String() }
-		refusedLastPass := last != nil && (last.Failed > 0 || slices.ContainsFunc(last.LeftBy, isSquashed)) // It would refuse the next too.
-		return curable && p.decision.Maintain && p.is(policy.UpToDate) && wantsChecks(s, p) && p.rescan.State == policy.Fixing && !refusedLastPass
+		isMaintained := p.decision.Maintain && p.is(policy.UpToDate) && p.mayRescan()
+		return isMaintained && wantsChecks(s, p) && !hadRefusals(p.record.LastPass)
 	})
+}
+
+// hadRefusals reports whether the storage refused some of a pass's changes, as it would those of the next.
+func hadRefusals(pass *record.Pass) bool {
+	isSquashed := func(left record.Left) bool { return left.Cause == perms.CauseSquashed.String() }
+	return pass != nil && (pass.Failed > 0 || slices.ContainsFunc(pass.LeftBy, isSquashed))
 }

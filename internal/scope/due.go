@@ -23,7 +23,7 @@ const notDue record.Cause = ""
 // these values when it first begins, and stores them when it completes, so what is asked for
 // in between makes another one due. The first case that matches wins.
 func whyDue(s *state, p *pod) record.Cause {
-	topIsUnfinished, rescanIsAllowed, last := p.is(policy.Fixing), p.rescan.State == policy.Fixing, p.record
+	topIsUnfinished, last := p.is(policy.Fixing), p.record
 	switch {
 	case p.awaitsUser:
 		return notDue
@@ -31,7 +31,7 @@ func whyDue(s *state, p *pod) record.Cause {
 		return record.CauseRequested
 	case topIsUnfinished:
 		return record.CauseFirstPass
-	case !rescanIsAllowed, !last.Loaded:
+	case !p.mayRescan(), !last.Loaded:
 		return notDue
 	case p.hasNewRescan():
 		return record.CauseRequested
@@ -90,17 +90,21 @@ func (p *pod) hasNewPreview() bool {
 	return p.record.Loaded && !slices.Contains(answered, p.decision.Annotated.Preview)
 }
 
+// mayRescan reports whether the policy allows a pass through the pod's mount, whether or not the top is finished.
+func (p *pod) mayRescan() bool { return p.rescan.State == policy.Fixing }
+
 func (p *pod) mayPreview() bool { return executor.Preview.AllowedIn(p.rescan.State) }
 
 func rescansPeriodically(s *state, p *pod) bool {
 	return p.decision.Maintain && s.Settings.RescanInterval > 0 && s.top.HoldsData
 }
 
-// rescansAfterStart is for a scope that is larger than a start's check. It is rescanned in the
-// background so seldom that this takes at most a hundredth of the storage's time.
+// rescansAfterStart reports whether a background rescan is due because a start's check did not reach the
+// end of the scope. Such rescans are spaced so that they take at most a hundredth of the storage's time.
 func rescansAfterStart(s *state, p *pod) bool {
 	const costFactor, shortestGap = 100, time.Hour
-	if s.check.foundLarge.IsZero() || p.checked.IsZero() || !p.mayCure() || p.Request.GroupIsKubelets() {
+	startFoundLarge := !s.check.foundLarge.IsZero() && !p.checked.IsZero()
+	if !startFoundLarge || !p.mayCure() || p.Request.GroupIsKubelets() {
 		return false
 	}
 	last := p.record.Completed
@@ -137,17 +141,24 @@ func kindOfPass(s *state, p *pod) executor.Kind {
 	}
 }
 
-// wasOnlyReset reports whether a pass has completed, and the top would be finished but for its mode. During
-// a pass over the whole volume, a subPath may look so because that pass is inside it.
+// wasOnlyReset reports whether a pass has completed, and the top would be finished but for its mode, as after a driver's chmod.
 func wasOnlyReset(s *state, p *pod) bool {
+	switch {
+	case !p.record.CompletedFor(p.group()):
+		return false
+	case s.Key.SubPath != "" && p.record.Root.InProgress != nil:
+		// A pass over the whole volume withholds setgid from the subPath while it is inside it.
+		return false
+	case s.Below.changes(p.group()) && !s.Below.Plan.TopFinished:
+		// A first pass is on record as completed just before it ends, while the top is still known as it was in mid-pass.
+		return false
+	case p.Request.GroupIsKubelets() && s.top.Export.Squashes():
+		// Under root squash, kubelet's walk takes setgid from every directory, and not only from the top.
+		return false
+	}
 	restored := s.top.Top
 	restored.Mode = ^perms.Mode(0)
-	rootIsInPass := s.Key.SubPath != "" && p.record.Root.InProgress != nil
-	// A first pass is on record as completed just before it ends, while the top is still known as it was in mid-pass.
-	isInFirstPass := s.Below.changes(p.group()) && !s.Below.Plan.TopFinished
-	// Under root squash, kubelet's walk takes setgid from every directory.
-	resetAll := p.Request.GroupIsKubelets() && s.top.Export.Squashes()
-	return p.record.CompletedFor(p.group()) && restored.Finished(p.decision.Target) && !rootIsInPass && !isInFirstPass && !resetAll
+	return restored.Finished(p.decision.Target)
 }
 
 // wasClosedInMidPass reports whether a starting pod finds a top closed that a pass had opened, as
@@ -157,5 +168,6 @@ func wasClosedInMidPass(s *state, p *pod) bool {
 	openedHere := s.Below.changes(group) && s.Below.Progress.Changed > 0
 	openedByRecord := p.record.InProgressFor(group) && (progress.Entries > 0 || progress.Checkpoint != "")
 	closed := s.top.GID == group && !s.top.OpenTo(group) && !s.top.KeepsMode(p.decision.Target)
-	return (openedHere || openedByRecord) && closed && !p.Request.Served
+	wasOpened := openedHere || openedByRecord
+	return wasOpened && closed && !p.Request.Served
 }

@@ -21,19 +21,19 @@ import (
 // previewWait is how long a node that may not make a preview leaves it to one that may.
 const previewWait = 3 * time.Second
 
-// recordsToFollow has one Ref for each claim that leads to the scope, unless the agent has nothing to say of it.
+// recordsToFollow returns the records to watch: one for each claim that leads to the scope, unless the agent has nothing to say of it.
 func recordsToFollow(s *state, action Action) (refs []record.Ref) {
-	// No request may come between the mount of an empty scope and its chown.
-	isBusyAtTop := s.AtTop != nil && !s.AtTop.Hung() || action.Start != nil && action.Start.Kind.AtTop()
-	isEarly := func(p *pod) bool {
-		_, followed := s.Records[p.Request.Claim.UID]
-		return !followed && isBusyAtTop && !s.top.HoldsData
-	}
+	// No API request may come between the mount of an empty scope and its chown, so no new watch begins then.
+	runsAtTop := s.AtTop != nil && !s.AtTop.Hung()
+	startsAtTop := action.Start != nil && action.Start.Kind.AtTop()
+	noNewWatch := !s.top.HoldsData && (runsAtTop || startsAtTop)
 	for _, p := range s.pods {
-		if p.Unresolved != nil || isEarly(p) || slices.ContainsFunc(refs, func(ref record.Ref) bool { return ref.Claim.UID == p.Request.Claim.UID }) {
+		if !p.usesRecord() {
 			continue
 		}
-		if p.needsTop || p.mayBeDenied() || p.Request.Pod.Helper || p.Request.Shared() || p.caveat.State != "" {
+		_, followed := s.Records[p.Request.Claim.UID]
+		listed := slices.ContainsFunc(refs, func(ref record.Ref) bool { return ref.Claim.UID == p.Request.Claim.UID })
+		if !listed && (followed || !noNewWatch) {
 			refs = append(refs, p.ref())
 		}
 	}
@@ -44,6 +44,15 @@ func recordsToFollow(s *state, action Action) (refs []record.Ref) {
 		}
 	}
 	return refs
+}
+
+// usesRecord reports whether the agent may have anything to read or write in the scope's record for the pod.
+func (p *pod) usesRecord() bool {
+	if p.Unresolved != nil {
+		return false
+	}
+	mayGetWarning := p.mayBeDenied() || p.Request.Shared() || p.caveat.State != ""
+	return p.needsTop || p.Request.Pod.Helper || mayGetWarning
 }
 
 func markStale(s *state, cause record.Cause) record.Edit {
@@ -93,6 +102,7 @@ func edits(s *state, status Status, allowed *Maintenance) []Edit {
 	return all
 }
 
+// podEdits returns what one pod's mount adds to the record of its scope.
 func podEdits(s *state, p *pod) (edits []record.Edit) {
 	if p.isDecided() && !s.top.IsDir {
 		return answersForSingleFile(s, p)
@@ -109,10 +119,11 @@ func podEdits(s *state, p *pod) (edits []record.Edit) {
 	if waitsForPause(s, p) {
 		edits = append(edits, record.MarkPending(record.NewToken(s.Node, s.Now), p.record.CompletedAt()))
 	}
-	if resetIsDealtWith(s, p) {
+	if resetIsOver(s, p) {
 		edits = append(edits, record.EndTopReset(p.record.TopResetBy))
 	}
-	closedOnPurpose := p.is(policy.Private) && p.sawOpen && s.top.GID == p.group() && !s.top.OpenTo(p.group())
+	isClosed := s.top.GID == p.group() && !s.top.OpenTo(p.group())
+	closedOnPurpose := isClosed && p.sawOpen && p.is(policy.Private)
 	if closedOnPurpose && !p.record.CompletedFor(p.group()) && !p.record.TopClosed {
 		edits = append(edits, record.NoteTopClosed())
 	}
@@ -121,7 +132,7 @@ func podEdits(s *state, p *pod) (edits []record.Edit) {
 
 // answersForSingleFile is for a subPath such as app.conf. It gets no pass, but the kubectl plugin waits for each scope's answer.
 func answersForSingleFile(s *state, p *pod) (edits []record.Edit) {
-	nothingToDo := unmadePass(s, p, report.PassFixed)
+	nothingToDo := skippedPass(s, p, report.PassFixed)
 	if p.hasNewRescan() {
 		edits = append(edits, record.SkipRescan(p.decision.Annotated.Rescan, nothingToDo))
 	}
@@ -132,38 +143,48 @@ func answersForSingleFile(s *state, p *pod) (edits []record.Edit) {
 	return edits
 }
 
-// unmadePass is the summary of a pass that ends before it begins.
-func unmadePass(s *state, p *pod, result report.PassResult) record.Pass {
+// skippedPass is the summary of a pass that ends before it begins.
+func skippedPass(s *state, p *pod, result report.PassResult) record.Pass {
 	now := metav1.NewTime(s.Now)
 	return record.Pass{Node: s.Node, SubPath: p.ref().SubPath, Group: p.group(), Started: now, Ended: now, Result: string(result)}
 }
 
-// startAsksForRescan is for a new pod under fsGroupChangePolicy: Always. A first pass that has yet to begin will do for it.
+// startAsksForRescan reports whether a new pod with fsGroupChangePolicy: Always must mark the record
+// stale. It need not if a first pass has yet to begin, since that will see all that a rescan would.
 func startAsksForRescan(s *state, p *pod) bool {
-	if p.startNoted || p.awaitsUser || !p.isStart() || !p.hasGroup() || !p.Request.Pod.ChangeAlways || !s.top.HoldsData {
+	isNewStart := p.isStart() && !p.startNoted && !p.awaitsUser
+	asksAlways := p.hasGroup() && p.Request.Pod.ChangeAlways
+	if !isNewStart || !asksAlways || !s.top.HoldsData {
 		return false
 	}
 	progress := p.record.InProgress
-	passCameFirst := p.is(policy.UpToDate) || wasOnlyReset(s, p) || progress != nil && progress.Started.Before(new(record.Micro(p.Since)))
-	return passCameFirst && p.rescan.State == policy.Fixing
+	passBeganEarlier := progress != nil && progress.Started.Before(new(record.Micro(p.Since)))
+	passCameFirst := p.is(policy.UpToDate) || wasOnlyReset(s, p) || passBeganEarlier
+	return passCameFirst && p.mayRescan()
 }
 
 // waitsForPause reports whether a walk is due that the record does not show yet, and must wait for the pause after the last one.
 func waitsForPause(s *state, p *pod) bool {
-	if p.due == notDue || p.due == record.CausePeriodic || p.blocked || p.record.IsPending() || !topIsCurrent(s) {
+	switch {
+	case p.due == notDue, p.due == record.CausePeriodic, p.blocked:
+		return false
+	case p.record.IsPending(), p.record.Completed == nil:
+		return false
+	case s.Below != nil, !topIsCurrent(s):
 		return false
 	}
-	pass := duePass{p, kindOfPass(s, p), p.due}
-	return pass.kind == executor.Walk && s.Below == nil && p.record.Completed != nil && s.Now.Before(pass.pauseEnds(s))
+	pass := passFor(s, p)
+	return pass.kind == executor.Walk && s.Now.Before(pass.pauseEnds(s))
 }
 
 // topIsCurrent reports whether the top has been read since the last change of anything else, the record included.
 func topIsCurrent(s *state) bool {
-	return s.Probe != Prompt && s.AtTop == nil && !s.top.isOutdated(s.Now) && s.top.failures.count == 0
+	needsProbe := s.Probe == Prompt || s.top.isOutdated(s.Now) || s.top.failures.count > 0
+	return !needsProbe && s.AtTop == nil
 }
 
-// resetIsDealtWith reports whether a top that another pod's mount has reset is finished again, or may not be opened.
-func resetIsDealtWith(s *state, p *pod) bool {
+// resetIsOver reports whether a top that another pod's mount has reset is finished again, or may not be opened.
+func resetIsOver(s *state, p *pod) bool {
 	if p.record.TopResetBy == "" || !topIsCurrent(s) {
 		return false
 	}
@@ -171,16 +192,17 @@ func resetIsDealtWith(s *state, p *pod) bool {
 	return s.top.Marked() || mayNotOpen
 }
 
-// answersRequests reports whether the pod's mount either serves a request, or is a reason to say why it does
-// not. Whoever has started a pod of the plugin waits for that answer, whatever the state.
+// answersRequests reports whether a requested rescan or preview gets an answer for this pod, if only a refusal.
+// The kubectl plugin waits for one from the pod that it has started, whatever the state of the scope.
 func (p *pod) answersRequests() bool {
 	isAwaited := p.Unresolved == nil && p.Request.Pod.Helper && !p.Request.Pod.OnlyLooks
 	return p.isDecided() || isAwaited && !p.needsTop
 }
 
+// refusesPreview reports whether a preview was asked for that no mount on this node allows, and that no other node has begun in time.
 func refusesPreview(s *state, p *pod) bool {
 	unanswered := p.hasNewPreview() && p.record.BegunPreview != p.decision.Annotated.Preview
-	possibleHere := slices.ContainsFunc(s.pods, func(other *pod) bool { return other.mayPreview() && !other.blocked })
+	possibleHere := s.anyPod(func(other *pod) bool { return other.mayPreview() && !other.blocked })
 	return unanswered && !possibleHere && !s.Now.Before(s.ChangedAt.Add(previewWait))
 }
 
@@ -189,7 +211,7 @@ func refusedPreview(s *state, p *pod) record.Pass {
 	if p.blocked {
 		verdict = withNeighbours(s, p)
 	}
-	refusal := unmadePass(s, p, report.PassRefused)
+	refusal := skippedPass(s, p, report.PassRefused)
 	refusal.Request = p.decision.Annotated.Preview
 	refusal.Message = "nothing would change, as the state is " + string(verdict.State) + ": " + verdict.Cause
 	return refusal
@@ -218,9 +240,16 @@ func warningEdits(s *state, of *pod, status Status) []Edit {
 	return []Edit{{of.ref(), record.Warn(s.Node, wanted)}}
 }
 
+// isTooEarlyToSay reports whether a pod in that state has no Warning only because the agent has not finished looking.
 func isTooEarlyToSay(s *state, p *pod, state policy.State) bool {
-	awaitsKubelet := state == policy.LeftToKubelet && !p.Request.KubeletDone
-	return state == policy.Pending || state == policy.Fixing || s.top.err() != nil || awaitsAnswer(s, p) || awaitsKubelet
+	switch {
+	case state == policy.Pending, state == policy.Fixing:
+		return true
+	case state == policy.LeftToKubelet && !p.Request.KubeletDone:
+		return true
+	default:
+		return s.top.err() != nil || awaitsAnswer(s, p)
+	}
 }
 
 func warningFor(s *state, p *pod, m MountStatus) (record.Warning, bool) {
@@ -238,7 +267,10 @@ func warningFor(s *state, p *pod, m MountStatus) (record.Warning, bool) {
 
 // refusesRescan reports whether a rescan was asked for that no mount on this node allows, and that no other node has taken on.
 func refusesRescan(s *state, p *pod) bool {
+	if !p.answersRequests() {
+		return false
+	}
 	switchedOff := p.is(policy.Disabled) && !p.Request.Pod.Helper
-	possibleHere := slices.ContainsFunc(s.pods, func(other *pod) bool { return other.rescan.State == policy.Fixing })
-	return p.answersRequests() && !switchedOff && p.hasNewRescan() && !possibleHere && !p.record.IsPending()
+	unanswered := p.hasNewRescan() && !p.record.IsPending()
+	return unanswered && !switchedOff && !s.anyPod((*pod).mayRescan)
 }

@@ -19,8 +19,10 @@ type failedPod struct {
 	status MountStatus
 	// identity is its Request.IdentityDigest.
 	identity string
-	// onRecord says that the record has been seen to hold a Warning for that identity, and cured that this has ended since.
-	onRecord, cured bool
+	// onRecord says that the record has been seen to hold a Warning for that identity.
+	onRecord bool
+	// cured says that this Warning has left the record since, as when another node's check has found nothing.
+	cured bool
 }
 
 func (f failedPod) lasts() bool { return f.status.Notice.Warns() && !f.cured }
@@ -29,8 +31,8 @@ func (f failedPod) ref(s *state) record.Ref {
 	return record.RefOf(f.status.Request.Claim, s.Key.SubPath)
 }
 
-// followFailures judges the pods that have just failed, and forgets those that are deleted.
-func followFailures(s *state) map[string]failedPod {
+// updateFailedPods judges the pods that have just failed, and forgets those that are deleted.
+func updateFailedPods(s *state) map[string]failedPod {
 	failed := map[string]failedPod{}
 	for _, mount := range s.Departed {
 		if !mount.Request.Pod.Failed {
@@ -42,8 +44,12 @@ func followFailures(s *state) map[string]failedPod {
 		}
 		if view := s.Records[mount.Request.Claim.UID]; view.Loaded {
 			listed := view.FailedPods(f.identity)
-			f.cured = (f.cured || f.onRecord && listed == nil) && !slices.Contains(listed, mount.Request.Pod.Name)
-			f.onRecord = f.onRecord || listed != nil
+			if listed == nil {
+				f.cured = f.cured || f.onRecord
+			} else {
+				f.cured = f.cured && !slices.Contains(listed, mount.Request.Pod.Name)
+				f.onRecord = true
+			}
 		}
 		failed[mount.PodUID] = f
 	}
@@ -78,13 +84,6 @@ func lastingFailures(s *state) (lasting []failedPod) {
 	return lasting
 }
 
-func failedStatuses(s *state) (statuses []MountStatus) {
-	for _, f := range lastingFailures(s) {
-		statuses = append(statuses, f.status)
-	}
-	return statuses
-}
-
 // failedPodEdits keeps one Warning of this node's in the record for each identity that has failed.
 func failedPodEdits(s *state) (edits []Edit) {
 	lasting := lastingFailures(s)
@@ -93,14 +92,14 @@ func failedPodEdits(s *state) (edits []Edit) {
 			continue
 		}
 		// Another pod of the same Job takes the place of one that is deleted.
-		var heir *record.Warning
+		var successor *record.Warning
 		isAlike := func(f failedPod) bool {
 			return f.status.Request.Claim.UID == deleted.status.Request.Claim.UID && f.identity == deleted.identity
 		}
 		if at := slices.IndexFunc(lasting, isAlike); at >= 0 {
-			heir = new(failedWarning(s, lasting[at]))
+			successor = new(failedWarning(s, lasting[at]))
 		}
-		edits = append(edits, Edit{deleted.ref(s), record.ReplaceFailedPod(deleted.status.Request.Pod.Name, heir)})
+		edits = append(edits, Edit{deleted.ref(s), record.ReplaceFailedPod(deleted.status.Request.Pod.Name, successor)})
 	}
 	for _, f := range lasting {
 		claim := f.status.Request.Claim.UID
@@ -110,7 +109,7 @@ func failedPodEdits(s *state) (edits []Edit) {
 			edits = append(edits, Edit{f.ref(s), record.WarnOfFailedPod(failedWarning(s, f))})
 		}
 		usesClaim := func(p *pod) bool { return p.Unresolved == nil && p.Request.Claim.UID == claim }
-		if view.WarningOf(s.Node) != nil && !slices.ContainsFunc(s.pods, usesClaim) { // It is from when the pod ran.
+		if view.WarningOf(s.Node) != nil && !s.anyPod(usesClaim) { // It is from when the pod ran.
 			edits = append(edits, Edit{f.ref(s), record.Warn(s.Node, nil)})
 		}
 	}
@@ -129,8 +128,8 @@ type failedPeers struct {
 	since time.Time
 }
 
-// followFailedPeers notes them in a pod's memory.
-func followFailedPeers(s *state, p *pod) {
+// noteFailedPeers updates a running pod's failedPeers from the record.
+func noteFailedPeers(s *state, p *pod) {
 	if !p.record.Loaded {
 		return
 	}
@@ -151,9 +150,12 @@ func hasUncheckedPeers(s *state, p *pod) bool {
 
 // provesCure reports whether pods have failed with this one's identity, and a later check has found nothing that denies it.
 func provesCure(s *state, p *pod) bool {
+	if p.failedPeers.names == nil {
+		return false
+	}
 	isKnownAtGate := !p.Requested.IsZero() && !awaitsCheck(s, p) // A short Job may succeed before it is seen running.
 	isClean := p.mayBeDenied() && !needsNewCheck(s, p) && !p.access.Warns()
-	return p.failedPeers.names != nil && isClean && (isKnownAtGate || canJudgeAccess(s, p))
+	return isClean && (isKnownAtGate || canJudgeAccess(s, p))
 }
 
 func failedWarning(s *state, f failedPod) record.Warning {

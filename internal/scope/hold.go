@@ -31,7 +31,7 @@ func isForGroup(hold record.Hold, group uint32) bool {
 	return len(hold.Groups) == 0 || slices.Contains(hold.Groups, group)
 }
 
-// isOverruled reports whether someone has asked for what a hold forbids: with a new
+// isOverruled reports whether a hold is to end, because someone has asked for a pass: with a new
 // value of rescan, a changed pin or owner, or the start of a pod of another group.
 func isOverruled(s *state, p *pod, hold record.Hold) bool {
 	name := record.Name(s.Key.SubPath)
@@ -47,7 +47,8 @@ func isOverruled(s *state, p *pod, hold record.Hold) bool {
 	// The hold's time is in whole seconds.
 	startedSince := p.PodStart && (hold.At == nil || p.Since.After(hold.At.Add(time.Second)))
 	otherGroup := hold.SubPath == name && p.hasGroup() && !isForGroup(hold, p.group())
-	return newRescan || newValues || otherGroup && startedSince
+	otherGroupStarted := otherGroup && startedSince
+	return newRescan || newValues || otherGroupStarted
 }
 
 // undoToResume returns an undo that this node has begun and not ended, if a mount reaches it and nobody has overruled it since.
@@ -78,8 +79,8 @@ func heldVerdict(p *pod) policy.Verdict {
 	}
 }
 
-// leave returns the subPaths below the scope that have annotations of their own, or are under a hold.
-func leave(s *state, p *pod) executor.Leave {
+// subPathsToLeave returns the subPaths below the scope that have annotations of their own, or are under a hold.
+func subPathsToLeave(s *state, p *pod) executor.Leave {
 	left, name := executor.Leave{Annotated: p.decision.Leave}, record.Name(s.Key.SubPath)
 	for _, hold := range p.record.Root.Holds {
 		if hold.SubPath != name && record.Within(hold.SubPath, name) {

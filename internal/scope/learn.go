@@ -23,14 +23,15 @@ func learn(facts Facts, m Memory, run *Running) Memory {
 	default:
 		m = learnPass(facts, m, run)
 	}
-	if storageFailed(run) {
-		m.pods = maps.Clone(m.pods)
-		if p, known := m.pods[run.Via.PodUID]; known {
-			p.failedAt = facts.Now
-			m.pods[run.Via.PodUID] = p
-		}
+	if !storageFailed(run) {
+		return m
 	}
-	if storageFailed(run) && run.Kind == executor.Check { // A probe finds out what is the matter, and says so.
+	if p, known := m.pods[run.Via.PodUID]; known {
+		p.failedAt = facts.Now
+		m.pods = maps.Clone(m.pods)
+		m.pods[run.Via.PodUID] = p
+	}
+	if run.Kind == executor.Check { // A failed check has no verdict of its own. A probe will find the fault, and report it.
 		m.top = m.top.probeAt(facts.Now)
 	}
 	return m
@@ -63,7 +64,7 @@ func learnProbe(s *state, probe *Running) top {
 func learnPass(facts Facts, m Memory, run *Running) Memory {
 	m.top = topAfterPass(facts, m.top, run)
 	switch {
-	case run.LackedAPI(), stoodInTheWay(run):
+	case run.LackedAPI(), wasBlocked(run):
 		m.obstacle = m.obstacle.plus(run, facts.Now)
 		return m
 	case storageFailed(run) && run.Kind != executor.Preview:
@@ -74,7 +75,7 @@ func learnPass(facts Facts, m Memory, run *Running) Memory {
 	m.obstacle = nil
 
 	// A walk that has come further and then lost its pod gets nearer its end each time, so it goes on at once.
-	goesOnAtOnce := wasCutShort(run.Err) && run.Advanced || errors.Is(run.Err, errMakesWay)
+	goesOnAtOnce := wasCutShort(run.Err) && run.Advanced || errors.Is(run.Err, errPreempted)
 	if run.Kind.AtTop() {
 		m.lastTopFix = facts.Now
 	} else if !goesOnAtOnce {
@@ -99,8 +100,8 @@ func topAfterPass(facts Facts, t top, run *Running) top {
 	return t
 }
 
-// stoodInTheWay reports whether a pass was called off for the sake of the scope's other pods or volumes.
-func stoodInTheWay(run *Running) bool {
+// wasBlocked reports whether a pass was called off only because it would take access from the scope's other pods or volumes.
+func wasBlocked(run *Running) bool {
 	if !errors.Is(run.Err, executor.ErrOutdated) || run.Neighbours == nil {
 		return false
 	}
@@ -119,7 +120,9 @@ func remember(s *state, allowed *Maintenance) Memory {
 	m.pods, m.repairs = make(map[string]podMemory, len(s.pods)), s.repairs.after(s, allowed)
 	for _, p := range s.pods {
 		memory := p.podMemory
-		memory.startNoted = memory.startNoted || p.isDecided() && p.record.Loaded && !p.awaitsUser
+		if p.isDecided() && p.record.Loaded && !p.awaitsUser {
+			memory.startNoted = true
+		}
 		m.pods[p.PodUID] = memory
 	}
 	for _, mount := range s.Departed {

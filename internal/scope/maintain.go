@@ -3,6 +3,7 @@
 package scope
 
 import (
+	"cmp"
 	"reflect"
 	"slices"
 	"time"
@@ -57,6 +58,14 @@ type Repairs struct {
 	Changed int64
 }
 
+// isMaintainedWriter reports whether the pod writes to the scope under maintain.
+func (p *pod) isMaintainedWriter() bool {
+	if !p.needsTop || !p.decision.Maintain {
+		return false
+	}
+	return !p.Request.Pod.Helper && !p.Request.ReadOnly()
+}
+
 // maintenance returns the repairs that are allowed now, or nil.
 func maintenance(s *state) *Maintenance {
 	if s.top.err() != nil || isUndoing(s) {
@@ -64,10 +73,7 @@ func maintenance(s *state) *Maintenance {
 	}
 	var allowed *Maintenance
 	var mounts []WriterMount
-	for _, p := range byPreference(s.pods) {
-		if !p.needsTop || !p.decision.Maintain || p.Request.Pod.Helper || p.Request.ReadOnly() {
-			continue
-		}
+	for _, p := range filter(byPreference(s.pods), (*pod).isMaintainedWriter) {
 		mounts = append(mounts, WriterMount{Mount: p.Mount, Serial: p.Serial})
 		if allowed == nil {
 			allowed = maintenanceFor(s, p)
@@ -94,7 +100,7 @@ func stoppingMounts(s *state) (stopping []WriterMount) {
 	return stopping
 }
 
-// maintenanceFor goes by the finished top, whatever group the pod would like it to have.
+// maintenanceFor returns the repairs that a pod allows, or nil. They are for the group that the finished top has, even if the pod has another.
 func maintenanceFor(s *state, p *pod) *Maintenance {
 	if !p.isDecided() || !p.record.Loaded || isUnderAnyHold(s, p) {
 		return nil
@@ -116,12 +122,15 @@ func maintenanceFor(s *state, p *pod) *Maintenance {
 	}
 	return &Maintenance{
 		Target: decision.RepairTarget(), MaxEntriesPerSecond: request.Settings.MaxEntriesPerSecond,
-		subPath: request.SubPath, leave: leave(s, p), record: p.ref(),
+		subPath: request.SubPath, leave: subPathsToLeave(s, p), record: p.ref(),
 	}
 }
 
+// isUndoing reports whether an undo that is no dry run waits or runs.
 func isUndoing(s *state) bool {
-	return s.Undo != nil && !s.Undo.DryRun || s.Below.is(executor.Undo) && !s.Below.Undo.DryRun
+	waits := s.Undo != nil && !s.Undo.DryRun
+	runs := s.Below.is(executor.Undo) && !s.Below.Undo.DryRun
+	return waits || runs
 }
 
 // lateMiss is how long after their end repairs may still report that they have missed something.
@@ -129,7 +138,7 @@ const lateMiss = time.Minute
 
 // repairs is what a node remembers of a scope's maintenance.
 type repairs struct {
-	// last is the latest that was allowed, and ended is zero for as long as it still is.
+	// last is the latest Maintenance that was allowed. ended is when that stopped, or zero while it lasts.
 	last  *Maintenance
 	ended time.Time
 	// missed is Repairs.Missed as last seen.
@@ -152,10 +161,11 @@ func (r repairs) hasGap(s *state, allowed *Maintenance) bool {
 		isOwn := func(mount WriterMount) bool { return mount.PodUID == p.PodUID }
 		return !p.ContainersSince.IsZero() && slices.ContainsFunc(allowed.Mounts, isOwn) && !slices.ContainsFunc(r.watched(), isOwn)
 	}
-	return r.gap || allowed != nil && slices.ContainsFunc(s.pods, wroteUnwatched)
+	return r.gap || allowed != nil && s.anyPod(wroteUnwatched)
 }
 
-// gapIsClosed waits for the watches, since a rescan that began before them would leave a gap of its own.
+// gapIsClosed reports whether the rescan for a gap can be asked for now. One that began before
+// the watches were set up would leave a gap of its own.
 func (r repairs) gapIsClosed(s *state, allowed *Maintenance) bool {
 	return r.hasGap(s, allowed) && (s.Repairs.Watching || allowed == nil)
 }
@@ -171,7 +181,7 @@ func (r repairs) after(s *state, allowed *Maintenance) repairs {
 	return next
 }
 
-// forgetAt is for a scope with no pod.
+// forgetAt returns when a scope with no pod may forget its repairs, or zero if it has had none.
 func (r repairs) forgetAt(now time.Time) time.Time {
 	switch {
 	case r.last == nil:
@@ -185,18 +195,18 @@ func (r repairs) forgetAt(now time.Time) time.Time {
 
 // repairEdits makes the record stale for the writes that get no repair, and notes that there were repairs.
 func repairEdits(s *state, allowed *Maintenance) (edits []Edit) {
-	latest := allowed
-	if latest == nil {
-		latest = s.repairs.last
-	}
-	if latest == nil {
+	current := cmp.Or(allowed, s.repairs.last)
+	if current == nil {
 		return nil
 	}
-	ref := latest.record
+	ref := current.record
 	missedMore := s.Repairs.Missed != 0 && s.Repairs.Missed != s.repairs.missed
 	missed := missedMore || s.repairs.gapIsClosed(s, allowed)
-	switchedOff := slices.ContainsFunc(s.pods, func(p *pod) bool {
-		return p.Unresolved == nil && (!p.decision.Maintain || p.is(policy.Disabled) || isUnderAnyHold(s, p))
+	switchedOff := s.anyPod(func(p *pod) bool {
+		if p.Unresolved != nil {
+			return false
+		}
+		return !p.decision.Maintain || p.is(policy.Disabled) || isUnderAnyHold(s, p)
 	})
 	if missed && !switchedOff && !isUndoing(s) {
 		edits = append(edits, Edit{ref, markStale(s, record.CauseMissedRepairs)})

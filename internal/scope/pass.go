@@ -18,14 +18,17 @@ type duePass struct {
 	cause record.Cause
 }
 
-// duePasses returns them all, the most urgent first.
+// passFor returns the pass that is due through a pod's mount.
+func passFor(s *state, p *pod) duePass { return duePass{p, kindOfPass(s, p), p.due} }
+
+// duePasses returns the passes and previews that are due through any mount, the most urgent first.
 func duePasses(s *state) (due []duePass) {
 	if s.top.err() != nil {
 		return nil
 	}
 	for _, p := range byPreference(s.pods) {
 		if p.due != notDue {
-			due = append(due, duePass{p, kindOfPass(s, p), p.due})
+			due = append(due, passFor(s, p))
 		}
 		if p.hasNewPreview() && p.mayPreview() {
 			due = append(due, duePass{p, executor.Preview, record.CauseRequested})
@@ -91,14 +94,14 @@ func (d duePass) needsRecord() bool { return d.kind != executor.FixEmpty || !d.v
 
 // notBefore returns when the last of the pass's pauses ends.
 func (d duePass) notBefore(s *state) time.Time {
-	pauses := []time.Time{d.pauseEnds(s), s.obstacle.retryAt(s, d)}
-	if d.kind != executor.Preview {
-		pauses = append(pauses, s.failure.retryAt())
+	at := latest(d.pauseEnds(s), s.obstacle.retryAt(s, d))
+	if d.kind == executor.Preview {
+		return at
 	}
-	return slices.MaxFunc(pauses, time.Time.Compare)
+	return latest(at, s.failure.retryAt())
 }
 
-// pauseEnds is for the pause after the last pass, which follows its cost: see record.PauseAfter.
+// pauseEnds returns when the pause after the last pass ends. Its length follows that pass's cost: see record.PauseAfter.
 func (d duePass) pauseEnds(s *state) time.Time {
 	if d.kind.AtTop() {
 		// A starting pod needs only a few calls at the top, and needs them now. Kubelet paces starts.
@@ -113,13 +116,13 @@ func (d duePass) pauseEnds(s *state) time.Time {
 	} else if d.cause == record.CauseRequested {
 		recorded = d.via.record.NotBefore.Requested
 	}
-	return slices.MaxFunc([]time.Time{recorded.Time, s.lastWalk.Add(record.ShortestPause)}, time.Time.Compare)
+	return latest(recorded.Time, s.lastWalk.Add(record.ShortestPause))
 }
 
 func (d duePass) operation(s *state) *executor.Operation {
 	p := d.via
 	op := &executor.Operation{
-		Kind: d.kind, Via: p.PodMount, Top: s.top.Observation, Target: p.decision.Target, Leave: leave(s, p), Began: s.Now,
+		Kind: d.kind, Via: p.PodMount, Top: s.top.Observation, Target: p.decision.Target, Leave: subPathsToLeave(s, p), Began: s.Now,
 		Override: p.decision.Override, LastCompleted: p.record.CompletedAt(), Holds: p.record.Root.Holds,
 		WasBlocked: p.blocked, LeaseHeld: s.obstacle.leaseHeld(),
 	}

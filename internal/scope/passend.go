@@ -4,7 +4,6 @@ package scope
 
 import (
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/cluster"
@@ -27,7 +26,7 @@ type PassEnd struct {
 	Writable []time.Duration
 }
 
-// passEnds returns one, or none for an operation that was no pass or was called off before it began.
+// passEnds returns one PassEnd, or none for an operation that was no pass or was called off before it began.
 func passEnds(s *state, run *Running) []PassEnd {
 	if run.Kind == executor.Check {
 		return cureEnds(s, run)
@@ -60,7 +59,7 @@ func overruledBy(run *Running) cluster.Mounters {
 
 // cureEnds is passEnds for a check. No later pass is due in its place, so a failure is told at once.
 func cureEnds(s *state, run *Running) []PassEnd {
-	isGivenUp := run.Curing && isThwarted(run) && s.check.tries == 0
+	isGivenUp := run.Curing && failedTransiently(run) && s.check.tries == 0
 	if !run.Writing && !isGivenUp {
 		return nil
 	}
@@ -79,10 +78,14 @@ func cureEnds(s *state, run *Running) []PassEnd {
 	return []PassEnd{end}
 }
 
+// waitsForWritable returns how long each new pod has waited for the first fix of an empty scope.
 func waitsForWritable(s *state, run *Running) (waits []time.Duration) {
 	isFirstFix := run.Kind == executor.FixEmpty && run.Err == nil && run.Pass.Before.GID != run.Target.Group
+	if !isFirstFix {
+		return nil
+	}
 	for _, p := range s.pods {
-		if isFirstFix && p.PodStart && p.hasGroup() && p.group() == run.Target.Group && !p.sawOpenBefore(s) {
+		if p.PodStart && p.wantsGroup(run.Target.Group) && !p.sawOpenBefore(s) {
 			waits = append(waits, s.Now.Sub(p.Signalled))
 		}
 	}
@@ -92,13 +95,13 @@ func waitsForWritable(s *state, run *Running) (waits []time.Duration) {
 // isGivenUp reports whether a first pass was stopped half done, with no pod on this node to carry it on.
 func isGivenUp(s *state, run *Running) bool {
 	_, stopped := errors.AsType[executor.StoppedError](run.Err)
-	startsAfresh := errors.Is(run.Err, errNewTarget) || errors.Is(run.Err, errMakesWay)
+	startsAfresh := errors.Is(run.Err, errNewTarget) || errors.Is(run.Err, errPreempted)
 	topWasFinished := run.Via.Request.Rescan
 	if !stopped || startsAfresh || topWasFinished {
 		return false
 	}
-	wasUndone := slices.ContainsFunc(s.pods, func(p *pod) bool { return p.Unresolved == nil && isUnderAnyHold(s, p) })
-	anotherCarriesOn := slices.ContainsFunc(s.pods, func(p *pod) bool {
+	wasUndone := s.anyPod(func(p *pod) bool { return p.Unresolved == nil && isUnderAnyHold(s, p) })
+	anotherCarriesOn := s.anyPod(func(p *pod) bool {
 		return p.Serial != run.Via.Serial && p.is(policy.Fixing) && p.group() == run.Target.Group
 	})
 	return !wasUndone && !anotherCarriesOn
@@ -116,7 +119,7 @@ func waitingFor(s *state, run *Running) (requests []policy.Request) {
 		default:
 			needed = !p.sawOpenBefore(s) || run.Kind == executor.FixEmpty && p.PodUID == run.Via.PodUID
 		}
-		if needed && p.hasGroup() && p.group() == run.Target.Group {
+		if needed && p.wantsGroup(run.Target.Group) {
 			requests = append(requests, p.Request)
 		}
 	}

@@ -3,6 +3,7 @@
 package scope
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -21,10 +22,11 @@ type pod struct {
 	podMemory
 	record record.View
 
-	// needsTop says that the API alone does not settle the decision.
+	// needsTop says that the decision depends on the top directory, and not only on the pod, the claim and the volume.
 	needsTop bool
-	// follows says that the pod brings no group or owner, or runs as root. It only lends its mount for work on a finished top.
-	follows bool
+	// onlyLendsMount says that the pod causes no first pass: it is the plugin's, has no group or owner
+	// to apply, or runs as root on data. Its mount may still be used for work on a finished top.
+	onlyLendsMount bool
 	// awaitsUser says that no data is changed for the pod until the runtime has named its user, who may be root.
 	awaitsUser bool
 
@@ -48,8 +50,8 @@ type podMemory struct {
 	startNoted bool
 	// initEnded is when the init containers that write to the scope were first seen done, and failedAt when an operation through its mount last failed.
 	initEnded, failedAt time.Time
-	// start is its latest: a check must have read the scope since then. It never goes back. checked is the
-	// latest start that a check has dealt with.
+	// start is when the pod last started: see latestStart. It never goes back. checked is the latest
+	// start that has had its check, so another check is due while the two differ.
 	start, checked time.Time
 	// lastRequest is the PodMount's Requested as last seen.
 	lastRequest time.Time
@@ -62,39 +64,44 @@ func (p *pod) is(state policy.State) bool { return p.decision.State == state }
 func (p *pod) group() uint32 { return p.decision.Target.Group }
 
 // hasGroup reports whether the pod wants the scope for a group, or an owner, of its own.
-func (p *pod) hasGroup() bool { return p.needsTop && !p.follows }
+func (p *pod) hasGroup() bool { return p.needsTop && !p.onlyLendsMount }
+
+func (p *pod) wantsGroup(group uint32) bool { return p.hasGroup() && p.group() == group }
+
+// awaitsRecord reports whether the first request for the scope's record has had no answer yet.
+func (p *pod) awaitsRecord() bool { return !p.record.Loaded && p.record.Err == nil }
 
 // isDecided reports whether the decision takes the top into account.
 func (p *pod) isDecided() bool { return p.needsTop && p.found != nil }
 
 func (p *pod) ref() record.Ref { return record.RefOf(p.Request.Claim, p.Key.SubPath) }
 
-// decide asks the decision table about each pod.
+// decide builds a scope's state, by asking package policy about each pod.
 func decide(facts Facts, memory Memory) *state {
 	s := &state{Facts: facts, Memory: memory}
 	for _, mount := range facts.Mounts {
 		s.pods = append(s.pods, newPod(s, mount))
 	}
-	s.failedPods = followFailures(s)
+	s.failedPods = updateFailedPods(s)
 	// What is known of a top that nobody probes any more would be out of date for the next pod that needs it.
 	awaitsJudgement := slices.ContainsFunc(s.Departed, func(m inventory.PodMount) bool { _, judged := memory.failed[m.PodUID]; return !judged })
-	if !awaitsJudgement && !slices.ContainsFunc(s.pods, func(p *pod) bool { return probesTop(s, p) || p.bringsNoStart() }) {
+	if !awaitsJudgement && !s.anyPod(func(p *pod) bool { return probesTop(s, p) || p.mayResetVolumeTop() }) {
 		s.top, s.check = top{}, check{}
 	}
-	if slices.ContainsFunc(s.pods, func(p *pod) bool { return p.record.Completed != nil && p.record.Completed.NoACLs }) {
+	if s.anyPod(func(p *pod) bool { return p.record.Completed != nil && p.record.Completed.NoACLs }) {
 		s.top = s.top.withoutACLs()
 	}
 	// One pod's start counts for all of its group, so these steps each need the last to be done for all pods.
 	for _, p := range s.pods {
-		followStart(s, p)
+		noteStartProgress(s, p)
 	}
 	for _, p := range s.pods {
 		if p.isDecided() {
 			decideWithTop(s, p)
 		}
 		if p.Unresolved == nil {
-			followChecks(s, p)
-			followFailedPeers(s, p)
+			noteLatestStart(s, p)
+			noteFailedPeers(s, p)
 		}
 		p.caveat = caveatOf(s, p)
 	}
@@ -102,7 +109,7 @@ func decide(facts Facts, memory Memory) *state {
 	return s
 }
 
-// newPod decides as far as the API can tell.
+// newPod makes as much of the decision as is possible without the top directory.
 func newPod(s *state, mount inventory.PodMount) *pod {
 	mount.Request.KubeletDone = !mount.ContainersSince.IsZero()
 	p := &pod{PodMount: mount, podMemory: s.Memory.pods[mount.PodUID]}
@@ -124,14 +131,20 @@ func newPod(s *state, mount inventory.PodMount) *pod {
 
 	bringsNothing := mount.Request.Pod.FSGroup == nil && p.decision.Pin() == nil && p.decision.Target.Owner == nil
 	rootOnData := s.top.HoldsData && p.Request.NeedsNoPass()
-	p.follows = p.needsTop && (mount.Request.Pod.Helper || bringsNothing || rootOnData)
-	p.awaitsUser = p.needsTop && !p.follows && p.Gated && p.Request.Pod.Starting && s.top.HoldsData && p.Request.MayTurnOutRoot()
+	if p.needsTop {
+		p.onlyLendsMount = mount.Request.Pod.Helper || bringsNothing || rootOnData
+	}
+	gateWillNameUser := p.Gated && p.Request.Pod.Starting
+	if p.hasGroup() && gateWillNameUser {
+		p.awaitsUser = s.top.HoldsData && p.Request.MayTurnOutRoot()
+	}
 	return p
 }
 
+// decideWithTop completes the decision for a pod, once the top has been read since its mount.
 func decideWithTop(s *state, p *pod) {
 	top := &s.top.Observation
-	p.Request.Served = p.follows || !startIsPending(s, p.group())
+	p.Request.Served = p.onlyLendsMount || !startIsPending(s, p.group())
 	p.Request.FoundUntouched = p.found.untouched && !p.sawOpen
 	p.decision = policy.Decide(p.Request, top)
 	if isHeld(s, p) {
@@ -161,28 +174,37 @@ func withNeighbours(s *state, p *pod) policy.Verdict {
 // byPreference orders pods by how well their mounts suit an operation, the best first.
 func byPreference(pods []*pod) []*pod {
 	return slices.SortedStableFunc(slices.Values(pods), func(a, b *pod) int {
-		switch aOwns, bOwns := a.decision.Target.Owner != nil, b.decision.Target.Owner != nil; {
-		case aOwns != bOwns: // Under owner: runAsUser, a pass through another user's mount gives no owner.
-			return first(aOwns)
-		case !a.failedAt.Equal(b.failedAt): // One pod's mount may be dead while another's is well.
-			return a.failedAt.Compare(b.failedAt)
-		case a.Request.Pod.RunsOn != b.Request.Pod.RunsOn:
-			return first(a.Request.Pod.RunsOn)
-		case a.Request.Pod.RunsOn:
-			return 0
-		default: // Of two Jobs' pods, the younger is likely to last longer.
-			return b.Since.Compare(a.Since)
+		// Under owner: runAsUser, a pass through another user's mount gives no owner.
+		byOwner := trueFirst(a.decision.Target.Owner != nil, b.decision.Target.Owner != nil)
+		// One pod's mount may be dead while another's is well.
+		if order := cmp.Or(byOwner, a.failedAt.Compare(b.failedAt)); order != 0 {
+			return order
 		}
+		if a.Request.Pod.RunsOn || b.Request.Pod.RunsOn {
+			return trueFirst(a.Request.Pod.RunsOn, b.Request.Pod.RunsOn)
+		}
+		return b.Since.Compare(a.Since) // Of two Jobs' pods, the younger is likely to last longer.
 	})
 }
 
-// first is the result of a comparison in which the left one comes first if it is preferred.
-func first(leftIsPreferred bool) int {
-	if leftIsPreferred {
+// trueFirst is a comparison that sorts true before false.
+func trueFirst(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case a:
 		return -1
+	default:
+		return 1
 	}
-	return 1
 }
+
+// filter returns a new list of the pods that match.
+func filter(pods []*pod, match func(*pod) bool) []*pod {
+	return slices.DeleteFunc(slices.Clone(pods), func(p *pod) bool { return !match(p) })
+}
+
+func (s *state) anyPod(match func(*pod) bool) bool { return slices.ContainsFunc(s.pods, match) }
 
 // pickPod returns the best of the pods that suit an operation, or nil.
 func pickPod(pods []*pod, suits func(*pod) bool) *pod {

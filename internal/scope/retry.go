@@ -16,28 +16,28 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
-// streak is the tries in a row that have not succeeded. The pause after each is twice the last.
-type streak struct {
+// backoff counts tries in a row, for an exponential back-off: the pause after each is twice the last.
+type backoff struct {
 	count int
-	// err and at are of the last.
+	// err and at are the error and the time of the last try.
 	err error
 	at  time.Time
 }
 
-func (s streak) plus(err error, now time.Time) streak { return streak{s.count + 1, err, now} }
+func (s backoff) plus(err error, now time.Time) backoff { return backoff{s.count + 1, err, now} }
 
-func (s streak) pause(first, longest time.Duration) time.Duration {
+func (s backoff) pause(first, longest time.Duration) time.Duration {
 	const maxDoublings = 20 // Enough for any of the limits, and short of an overflow.
 	return min(longest, first<<min(max(s.count-1, 0), maxDoublings))
 }
 
-func (s streak) retryAt(first, longest time.Duration) time.Time {
+func (s backoff) retryAt(first, longest time.Duration) time.Time {
 	return s.at.Add(s.pause(first, longest))
 }
 
 // failure is the passes in a row that the storage has refused or failed. Nil is none.
 type failure struct {
-	streak
+	backoff
 	// result is the last one's.
 	result perms.Result
 	// settings and annotations are as they were then, the latter by PersistentVolume.
@@ -52,9 +52,9 @@ const failureMemory = 10 * time.Minute
 func (f *failure) plus(run *Running, facts Facts) *failure {
 	next := &failure{result: run.Pass, settings: facts.Settings, annotations: map[string]string{}}
 	if f != nil {
-		next.streak = f.streak
+		next.backoff = f.backoff
 	}
-	next.streak = next.streak.plus(run.Err, facts.Now)
+	next.backoff = next.backoff.plus(run.Err, facts.Now)
 	for _, mount := range facts.Mounts {
 		if mount.Unresolved == nil {
 			next.annotations[mount.Request.Volume.Name] = mount.Request.AnnotationsDigest()
@@ -67,10 +67,10 @@ func (f *failure) retryAt() time.Time {
 	if f == nil {
 		return time.Time{}
 	}
-	return f.streak.retryAt(time.Second, 6*time.Hour)
+	return f.backoff.retryAt(time.Second, 6*time.Hour)
 }
 
-// forgetAt is for a scope with no pod.
+// forgetAt returns when a scope with no pod may forget the failure, or zero if there is none.
 func (f *failure) forgetAt() time.Time {
 	if f == nil {
 		return time.Time{}
@@ -78,19 +78,19 @@ func (f *failure) forgetAt() time.Time {
 	return f.retryAt().Add(failureMemory)
 }
 
-// unlessOver returns nil if the failure no longer counts.
+// unlessOver returns nil if the failure no longer counts: the settings or annotations have changed, or another node has made the pass.
 func (f *failure) unlessOver(s *state) *failure {
 	if f == nil || f.settings != s.Settings {
 		return nil
 	}
-	reannotated := slices.ContainsFunc(s.pods, func(p *pod) bool {
+	reannotated := s.anyPod(func(p *pod) bool {
 		if p.Unresolved != nil {
 			return false
 		}
 		before, known := f.annotations[p.Request.Volume.Name]
 		return known && before != p.Request.AnnotationsDigest()
 	})
-	doneElsewhere := !anythingIsDue(s) && slices.ContainsFunc(s.pods, func(p *pod) bool { return p.rescan.State == policy.Fixing && p.record.Loaded })
+	doneElsewhere := !anythingIsDue(s) && s.anyPod(func(p *pod) bool { return p.mayRescan() && p.record.Loaded })
 	if reannotated || doneElsewhere {
 		return nil
 	}
@@ -98,12 +98,12 @@ func (f *failure) unlessOver(s *state) *failure {
 }
 
 func anythingIsDue(s *state) bool {
-	return slices.ContainsFunc(s.pods, func(p *pod) bool { return p.due != notDue })
+	return s.anyPod(func(p *pod) bool { return p.due != notDue })
 }
 
 // obstacle is what has kept the last passes from beginning: another node's Lease, the API, or other pods. Nil is none.
 type obstacle struct {
-	streak
+	backoff
 	// neighbours is set if they stood in the way. No watch tells when they leave, so each try lists them again.
 	neighbours *policy.Neighbours
 }
@@ -114,9 +114,9 @@ func (o *obstacle) plus(run *Running, now time.Time) *obstacle {
 		next.neighbours = run.Neighbours
 	}
 	if o != nil && (o.neighbours == nil) == (next.neighbours == nil) {
-		next.streak = o.streak
+		next.backoff = o.backoff
 	}
-	next.streak = next.streak.plus(run.Err, now)
+	next.backoff = next.backoff.plus(run.Err, now)
 	return next
 }
 
@@ -133,7 +133,7 @@ func (o *obstacle) retryAt(s *state, d duePass) time.Time {
 	case d.via.blocked && d.via.Since.After(o.at): // A new pod may have replaced the one that stood in the way.
 		return time.Time{}
 	case d.via.blocked, d.kind == executor.Preview:
-		return o.streak.retryAt(2*time.Second, 2*time.Minute)
+		return o.backoff.retryAt(2*time.Second, 2*time.Minute)
 	default:
 		return time.Time{}
 	}
@@ -165,10 +165,13 @@ func (o *obstacle) apiErr() error {
 
 // unlessOver returns nil once nothing is due that it could stand in the way of, or a walk has got past it.
 func (o *obstacle) unlessOver(s *state) *obstacle {
-	previewIsDue := slices.ContainsFunc(s.pods, func(p *pod) bool { return p.isDecided() && p.hasNewPreview() })
+	if o == nil {
+		return nil
+	}
+	previewIsDue := s.anyPod(func(p *pod) bool { return p.isDecided() && p.hasNewPreview() })
 	walkHasBegun := s.Below != nil && s.Below.Kind.Walks() && s.Below.Writing
 	// The Lease and the API are in every walk's way. Other pods are only in the way of the walk that they have blocked.
-	gotPast := o != nil && walkHasBegun && (o.neighbours == nil || s.Below.WasBlocked)
+	gotPast := walkHasBegun && (o.neighbours == nil || s.Below.WasBlocked)
 	if gotPast || !anythingIsDue(s) && !previewIsDue {
 		return nil
 	}
@@ -201,7 +204,12 @@ func nextWake(s *state) time.Time {
 	return earliest(slices.DeleteFunc(times, func(at time.Time) bool { return !at.After(s.Now) })...)
 }
 
-// earliest takes a zero time for never.
+// hasCome reports whether a time has been reached. The zero time stands for never.
+func hasCome(at, now time.Time) bool { return !at.IsZero() && !now.Before(at) }
+
+func latest(times ...time.Time) time.Time { return slices.MaxFunc(times, time.Time.Compare) }
+
+// earliest returns the first of some times, of which a zero one stands for never.
 func earliest(times ...time.Time) (first time.Time) {
 	for _, at := range times {
 		if !at.IsZero() && (first.IsZero() || at.Before(first)) {

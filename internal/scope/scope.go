@@ -54,7 +54,7 @@ type Facts struct {
 // Urgency is how soon a probe is wanted.
 type Urgency uint8
 
-// A routine probe is the resync's, which nobody waits for.
+// A Routine probe is the periodic resync's, which nobody waits for. A Prompt one follows a change of a mount, pod, claim or record.
 const (
 	NotWanted Urgency = iota
 	Routine
@@ -137,21 +137,17 @@ type state struct {
 // Sync takes a scope one step further. It does not change its arguments. After an action, the caller calls it again.
 func Sync(facts Facts, memory Memory) (Memory, Output) {
 	var out Output
-	ended := []*Running{facts.AtTop, facts.Below, facts.Check}
-	facts.AtTop, facts.Below, facts.Check = unlessEnded(facts.AtTop), unlessEnded(facts.Below), unlessEnded(facts.Check)
-
+	ended := facts.takeEnded()
 	for _, run := range ended {
-		if run != nil && run.Ended {
-			memory = learn(facts, memory, run)
-		}
+		memory = learn(facts, memory, run)
 	}
 	s := decide(facts, memory)
 	judgeAccess(s, s.pods)
 	for _, run := range ended {
-		if run != nil && run.Ended {
-			out.PassEnds = append(out.PassEnds, passEnds(s, run)...)
-			out.Edits = append(out.Edits, editsAfter(s, run)...)
-			out.RereadMounts = out.RereadMounts || run.Kind == executor.Probe && run.Err != nil
+		out.PassEnds = append(out.PassEnds, passEnds(s, run)...)
+		out.Edits = append(out.Edits, editsAfter(s, run)...)
+		if run.Kind == executor.Probe && run.Err != nil {
+			out.RereadMounts = true
 		}
 	}
 
@@ -163,14 +159,18 @@ func Sync(facts Facts, memory Memory) (Memory, Output) {
 	return remember(s, out.Maintain), out
 }
 
-func unlessEnded(run *Running) *Running {
-	if run == nil || run.Ended {
-		return nil
+// takeEnded removes the operations that have ended, and returns them.
+func (f *Facts) takeEnded() (ended []*Running) {
+	for _, slot := range []**Running{&f.AtTop, &f.Below, &f.Check} {
+		if run := *slot; run != nil && run.Ended {
+			ended = append(ended, run)
+			*slot = nil
+		}
 	}
-	return run
+	return ended
 }
 
-// next is the scope's whole life: the first case that matches wins.
+// next chooses the one action to take now. The first case that matches wins.
 func next(s *state) Action {
 	stopAtTop, stopBelow, stopCheck := reasonToStop(s, s.AtTop), reasonToStop(s, s.Below), reasonToStop(s, s.Check)
 	topFix, walk := nextPasses(s)

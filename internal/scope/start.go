@@ -19,8 +19,8 @@ import (
 
 const (
 	// Drivers chmod just after they mount, so the top is probed at ages that
-	// triple from firstCheck to lastCheck, and once more when the first container begins.
-	firstCheck, lastCheck = 20 * time.Millisecond, 2 * time.Second
+	// triple from firstProbeAge to lastProbeAge, and once more when the first container begins.
+	firstProbeAge, lastProbeAge = 20 * time.Millisecond, 2 * time.Second
 	// longestStart is kubelet's limit on a driver's mount. It ends the start of a pod that never gets a container.
 	longestStart = 2 * time.Minute
 	// checkLasts is how long the check at a pod's mount counts for its containers. They come within a second, unless they wait for something.
@@ -29,7 +29,7 @@ const (
 	initWait = 5 * time.Second
 )
 
-// found is how things stood when the top was first seen for a pod.
+// found is how things stood when the top was first read after a pod's mount.
 type found struct {
 	// Annotated counts as the last pass's values where the record has none. Its rescan and preview are set only for an
 	// empty subPath, and count as answered there. Or an old request would cost each pod of a subPathExpr a pass and a record.
@@ -56,32 +56,35 @@ func (p *pod) initContainersHaveWritten() bool {
 	return len(writers) > 0 && (allDone || !p.Request.Pod.Starting)
 }
 
-// latestStart is the pod's mount, and then the end of its init containers. The gate hears of that before the next container
-// begins. Any other request for a container is a start if the last check is old, as after a long pull of the image,
-// or has found entries to cure before it knew the pod's user. A pod that the agent has found running has none.
+// latestStart returns the latest moment after which the scope must be checked for a pod. It is
+// zero for a pod that the agent has found running.
 func latestStart(s *state, p *pod) time.Time {
-	starts := []time.Time{p.start}
+	start := p.start
 	if p.isStart() {
-		starts = append(starts, p.Since)
+		start = latest(start, p.Since)
 	}
-	if wasSeenToStart := p.isStart() || !p.start.IsZero(); wasSeenToStart && p.Request.GroupIsKubelets() { // Kubelet has walked by then.
-		starts = append(starts, p.ContainersSince)
+	// Under fsGroupPolicy: File, kubelet has walked the volume by the time of the first container.
+	if wasSeenToStart := p.isStart() || !p.start.IsZero(); wasSeenToStart && p.Request.GroupIsKubelets() {
+		start = latest(start, p.ContainersSince)
 	}
+	// Without the gate, only the pod's status tells that its init containers have ended.
 	if p.isStart() && p.Requested.IsZero() {
-		starts = append(starts, p.initEnded)
+		start = latest(start, p.initEnded)
 	}
-	if isNewRequest := p.Request.Pod.Starting && p.Requested.After(p.lastRequest); isNewRequest {
-		isOld := p.Requested.Sub(slices.MaxFunc(starts, time.Time.Compare)) > checkLasts
-		if isOld || p.checked.Equal(p.start) && foundCurable(s, p) {
-			starts = append(starts, p.Requested)
-		}
-		starts = append(starts, p.RequestedAfterInit)
+	if isNewRequest := p.Request.Pod.Starting && p.Requested.After(p.lastRequest); !isNewRequest {
+		return start
 	}
-	return slices.MaxFunc(starts, time.Time.Compare)
+	// The runtime has asked the gate for a container. That is another start if the last one is long ago,
+	// as after a slow pull of the image, or if its check found entries to cure before the pod's user was known.
+	isLongAgo := p.Requested.Sub(start) > checkLasts
+	if isLongAgo || p.checked.Equal(p.start) && foundCurable(s, p) {
+		start = latest(start, p.Requested)
+	}
+	return latest(start, p.RequestedAfterInit)
 }
 
-// followChecks notes in a pod's memory when it has last started, and what that start no longer waits for.
-func followChecks(s *state, p *pod) {
+// noteLatestStart notes in a pod's memory when it has last started. The start of a pod that runs as root needs no check.
+func noteLatestStart(s *state, p *pod) {
 	start := latestStart(s, p)
 	p.start, p.lastRequest = start, p.Requested
 	if p.Request.RunsAsRoot() {
@@ -92,8 +95,8 @@ func followChecks(s *state, p *pod) {
 // isStarting reports whether the top has yet to be seen since the end of the pod's start.
 func isStarting(s *state, p *pod) bool { return !s.top.seenAt.After(p.startEnds()) }
 
-// followStart notes in a pod's memory how far its start has come.
-func followStart(s *state, p *pod) {
+// noteStartProgress notes in a pod's memory how far its start has come.
+func noteStartProgress(s *state, p *pod) {
 	if p.Unresolved != nil {
 		return
 	}
@@ -121,10 +124,11 @@ func followStart(s *state, p *pod) {
 	p.sawOpen = p.sawOpen || isOpen && !isStarting(s, p)
 }
 
-// hadItsStart reports whether the top has been opened for a pod, so that whoever closes it now means to.
-func hadItsStart(s *state, p *pod) bool {
+// wasOpenedFor reports whether the top has been opened for a pod once. If it is closed after that,
+// someone has closed it on purpose, and this pod does not have it opened again.
+func wasOpenedFor(s *state, p *pod) bool {
 	switch {
-	case p.sawOpen, p.follows:
+	case p.sawOpen, p.onlyLendsMount:
 		return true
 	case p.isStart():
 		return false
@@ -138,51 +142,54 @@ func hadItsStart(s *state, p *pod) bool {
 // startIsPending reports whether a start calls for the top to be opened to a group: that of a pod
 // of the group or, if the top has the group already, that of any pod whose mount has reset it.
 func startIsPending(s *state, group uint32) bool {
-	return slices.ContainsFunc(s.pods, func(p *pod) bool {
+	wasResetHere := s.top.resetBy != "" && s.Key.SubPath == ""
+	return s.anyPod(func(p *pod) bool {
 		if !p.isDecided() || p.group() != group {
 			return false
 		}
-		wasReset := s.top.resetBy != "" && s.Key.SubPath == "" || p.record.TopResetBy != ""
-		return !hadItsStart(s, p) || wasReset && s.top.GID == group
+		wasReset := wasResetHere || p.record.TopResetBy != ""
+		return !wasOpenedFor(s, p) || wasReset && s.top.GID == group
 	})
 }
 
-// hasSettled reports whether a pod has had its start, and its init containers their chance to change the
-// scope. One that they keep waiting for long may be denied itself.
+// hasSettled reports whether a pod's start is over, and its init containers have had their chance to change
+// the scope. They get only initWait, since an init container may be stuck because it is denied itself.
 func hasSettled(s *state, p *pod) bool {
 	return !isStarting(s, p) && (!p.Request.Pod.Starting || !s.Now.Before(p.startEnds().Add(initWait)))
 }
 
-// nextStartCheck returns when a starting pod needs the top probed again, or zero.
-func nextStartCheck(s *state, p *pod) time.Time {
-	lastProbe, finalCheck := s.top.triedAt, p.startEnds().Add(time.Nanosecond)
-	switch age := max(firstCheck, 3*lastProbe.Sub(p.Since)); {
-	case !lastProbe.Before(finalCheck):
+// nextStartProbe returns when a starting pod needs the top probed again, or zero.
+func nextStartProbe(s *state, p *pod) time.Time {
+	lastProbe, finalProbe := s.top.triedAt, p.startEnds().Add(time.Nanosecond)
+	switch age := max(firstProbeAge, 3*lastProbe.Sub(p.Since)); {
+	case !lastProbe.Before(finalProbe):
 		return time.Time{}
 	case lastProbe.Before(p.Since):
 		return p.Since
-	case age > lastCheck || p.Kind == kubeletdir.SubPath: // Kubelet binds a subPath just before the container.
-		return finalCheck
+	case age > lastProbeAge || p.Kind == kubeletdir.SubPath: // Kubelet binds a subPath just before the container.
+		return finalProbe
 	default:
-		return slices.MinFunc([]time.Time{p.Since.Add(age), finalCheck}, time.Time.Compare)
+		return earliest(p.Since.Add(age), finalProbe)
 	}
 }
 
-// bringsNoStart is for a pod that asks nothing of the whole volume's top: a reader, one with no group, or one
-// that uses a subPath. Its driver mounts the whole volume all the same, and may reset that top for other pods.
-func (p *pod) bringsNoStart() bool {
+// mayResetVolumeTop reports whether a new pod's mount may reset the whole volume's top without having it restored. A driver
+// mounts the whole volume, and may chmod it, also for a reader, a pod with no group, or one that uses a subPath.
+func (p *pod) mayResetVolumeTop() bool {
 	if p.Unresolved != nil || !p.PodStart || !p.Request.Shared() {
 		return false
 	}
-	return p.follows || p.is(policy.ReadOnly) || p.is(policy.NoGroup) || p.needsTop && p.Kind == kubeletdir.SubPath
+	causesNoPass := p.onlyLendsMount || p.is(policy.ReadOnly) || p.is(policy.NoGroup)
+	usesSubPath := p.needsTop && p.Kind == kubeletdir.SubPath
+	return causesNoPass || usesSubPath
 }
 
-// resetterOf returns the UID of such a pod, if a probe during its start shows the whole volume's top unfinished.
+// resetterOf returns the UID of a pod that mayResetVolumeTop, if a probe during its start shows the whole volume's top unfinished.
 func resetterOf(s *state, probe *Running) string {
 	seen := probe.Report.Top
 	for _, p := range s.pods {
 		duringStart := !probe.Began.Before(p.Since) && isStarting(s, p)
-		if !p.bringsNoStart() || !duringStart || !volumeLooksReset(p, seen) {
+		if !p.mayResetVolumeTop() || !duringStart || !volumeLooksReset(p, seen) {
 			continue
 		}
 		// The plugin's pod is no start, and may have come to ask why the top is closed.

@@ -82,7 +82,10 @@ type Notice struct {
 func (n Notice) Warns() bool { return n.State.NeedsSomeone() && !n.Mild }
 
 func status(s *state) Status {
-	status := Status{Failed: failedStatuses(s), Observed: s.top.seenAt, Undoing: s.Below.is(executor.Undo)}
+	status := Status{Observed: s.top.seenAt, Undoing: s.Below.is(executor.Undo)}
+	for _, f := range lastingFailures(s) {
+		status.Failed = append(status.Failed, f.status)
+	}
 	if pass := writingPass(s); pass != nil {
 		status.Writing, status.Began, status.Progress = true, pass.Began, pass.Progress
 	} else if status.Undoing {
@@ -119,9 +122,10 @@ func mountStatus(s *state, p *pod) MountStatus {
 		m.TopGroup = new(s.top.GID)
 	}
 	if awaitsFirstPass(s, p) {
-		pass := duePass{p, kindOfPass(s, p), p.due}
-		m.AwaitsFirstPass, m.Brief, m.Elsewhere = true, pass.kind.AtTop(), s.obstacle.leaseHeld() != nil && !m.InPass
+		pass := passFor(s, p)
+		m.AwaitsFirstPass, m.Brief = true, pass.kind.AtTop()
 		if !m.InPass {
+			m.Elsewhere = s.obstacle.leaseHeld() != nil
 			m.NotBefore = pass.notBefore(s)
 		}
 	}
@@ -133,7 +137,7 @@ func mountStatus(s *state, p *pod) MountStatus {
 	if m.Notice.State == policy.Fixing {
 		m.Round = int(s.Now.Sub(writingPass(s).Began) / progressPeriod)
 	}
-	// A state that needs nobody keeps its name, and says what is the matter.
+	// A pod may be UpToDate and still be denied. It then keeps its state, and gets the notice's cause and remedy.
 	switch {
 	case m.Notice.State == "", m.Notice.State == m.State, m.State == policy.Fixing:
 	case m.Notice.State == policy.NoAccess: // It gives the state's own cause.
@@ -146,28 +150,36 @@ func mountStatus(s *state, p *pod) MountStatus {
 
 func awaitsUserForPass(p *pod) bool { return p.awaitsUser && p.is(policy.Fixing) && p.due == notDue }
 
-// waitsForCheck also holds after a first pass, which misses what is added to a directory that it has left.
+// waitsForCheck reports whether a pod's start waits for a check that may cure entries. It does so
+// even after a first pass, which misses what is added to a directory that it has already been through.
 func waitsForCheck(s *state, p *pod) bool {
 	isEmpty := !s.top.HoldsData && !s.top.seenAt.Before(p.start)
 	return awaitsCheck(s, p) && !isEmpty && p.mayCure()
 }
 
-// mustAwaitCheck is for a check's whole reading of a small scope, and for the first entries of a large one. On cold or
-// busy storage even those take longer than the gate waits. A pass that has just ended has read more than any check.
+// mustAwaitCheck reports whether the gate is to hold a container beyond its 150 ms: until a check has read all of a small
+// scope, or the first entries of a large one. On cold or busy storage even those take longer than that.
 func mustAwaitCheck(s *state, p *pod) bool {
+	if !waitsForCheck(s, p) || p.record.Err != nil || s.Undo != nil {
+		return false
+	}
+	if p.hasJustHadPass() { // That has read more than any check.
+		return false
+	}
 	last := cmp.Or(p.record.LastPass, &record.Pass{})
 	isLarge := !s.check.foundLarge.IsZero() || last.Changed+last.AlreadyRight+last.Left > executor.StartCheckSize
 	readFirstEntries := s.Check != nil && s.Check.PastShortCheck && s.Check.Check.Starts[p.PodUID].Equal(p.start)
-	hasReadEnough := isLarge && readFirstEntries || p.hasJustHadPass()
-	return waitsForCheck(s, p) && p.record.Err == nil && s.Undo == nil && !hasReadEnough
+	return !isLarge || !readFirstEntries
 }
 
-// waitsForCure also holds for a pod that has come during another's pass, whose entries are likely to deny it too.
+// waitsForCure reports whether a pod's start waits for entries to be cured. That includes a pod which
+// has come during the cure for another, since the same entries are likely to deny it too.
 func waitsForCure(s *state, p *pod) bool {
-	return waitsForCheck(s, p) && (s.Check != nil && s.Check.Curing || foundCurable(s, p))
+	isCuring := s.Check != nil && s.Check.Curing
+	return waitsForCheck(s, p) && (isCuring || foundCurable(s, p))
 }
 
-// awaitsFirstPass leaves out a pass that has failed, is blocked or lacks its record, and may do so for ever.
+// awaitsFirstPass reports whether a first pass is worth waiting for. One that has failed, is blocked or lacks its record may never complete.
 func awaitsFirstPass(s *state, p *pod) bool {
 	return p.is(policy.Fixing) && verdict(s, p).State == policy.Fixing && s.failure == nil
 }
@@ -215,7 +227,7 @@ func verdict(s *state, p *pod) policy.Verdict {
 	case !topIsUnfinished:
 		return p.decision.Verdict
 	}
-	pass := duePass{p, kindOfPass(s, p), p.due}
+	pass := passFor(s, p)
 	switch {
 	case pass.needsRecord() && p.record.Err != nil:
 		return apiVerdict(fmt.Errorf("%w: %w", executor.ErrNoRecord, p.record.Err))
@@ -226,7 +238,7 @@ func verdict(s *state, p *pod) policy.Verdict {
 	}
 }
 
-// isStalled leaves out an undo, whose caller sees its progress.
+// isStalled reports whether the storage has stopped answering an operation. An undo does not count, since its caller sees its progress.
 func isStalled(run *Running) bool {
 	return run != nil && run.Kind != executor.Undo && run.Silence > executor.StalledAfter
 }
@@ -234,7 +246,8 @@ func isStalled(run *Running) bool {
 // sawPartialPass reports whether this node's last pass left entries that refused, while the pod was there.
 func sawPartialPass(s *state, p *pod) bool {
 	last := p.record.LastPass
-	if last == nil || last.Result != string(report.PassPartial) || last.Node != s.Node || !p.record.CompletedFor(p.group()) {
+	wasPartialHere := last != nil && last.Result == string(report.PassPartial) && last.Node == s.Node
+	if !wasPartialHere || !p.record.CompletedFor(p.group()) {
 		return false
 	}
 	return !p.PodStart || !p.Since.After(p.record.CompletedAt().Time)
@@ -242,12 +255,12 @@ func sawPartialPass(s *state, p *pod) bool {
 
 // notice returns what a pod is to be told of a verdict.
 func notice(s *state, p *pod, verdict policy.Verdict) Notice {
-	passFellShort := slices.Contains([]policy.State{policy.Partial, policy.Refused, policy.Failed}, verdict.State)
-	if p.Request.Pod.Helper && !passFellShort { // Whoever started it waits for a result, and no more.
+	passFailed := slices.Contains([]policy.State{policy.Partial, policy.Refused, policy.Failed}, verdict.State)
+	if p.Request.Pod.Helper && !passFailed { // Whoever started it waits for a result, and no more.
 		return Notice{}
 	}
 	// After a restart the top is read before the record, whose hold would overrule what the top suggests.
-	awaitsRecord := p.isDecided() && !p.record.Loaded && p.record.Err == nil
+	awaitsRecord := p.isDecided() && p.awaitsRecord()
 	if awaitsRecord && p.is(verdict.State) && !p.is(policy.Fixing) {
 		return Notice{}
 	}
@@ -271,7 +284,7 @@ func notice(s *state, p *pod, verdict policy.Verdict) Notice {
 	return Notice{Verdict: verdict}
 }
 
-// progressNotice is for a pass that takes long, and changes something.
+// progressNotice returns the Event for a pod in the state Fixing. There is one only if the pass takes long, and changes something.
 func progressNotice(s *state, p *pod, verdict policy.Verdict) Notice {
 	switch pass := writingPass(s); {
 	case !isInPass(s, p), waitsForCure(s, p):

@@ -21,7 +21,7 @@ var (
 	ErrPodGone = executor.StoppedError{Because: "its pod ended, or its mount went away"}
 
 	errNewTarget     = executor.StoppedError{Because: "its annotations or the agent's settings changed"}
-	errMakesWay      = executor.StoppedError{Because: "other work has taken its place"}
+	errPreempted     = executor.StoppedError{Because: "other work has taken its place"}
 	errUndoCancelled = executor.StoppedError{Because: "the undo command was cancelled"}
 )
 
@@ -63,12 +63,12 @@ func reasonToStopPass(s *state, run *Running, via *pod) error {
 	switch {
 	case !run.Kind.AllowedIn(decision.State):
 		return stoppedByState(decision.Verdict)
-	case !reflect.DeepEqual(decision.Target, run.Target), !reflect.DeepEqual(leave(s, via), run.Leave):
+	case !reflect.DeepEqual(decision.Target, run.Target), !reflect.DeepEqual(subPathsToLeave(s, via), run.Leave):
 		return errNewTarget
 	case s.Undo != nil && !s.Undo.DryRun:
-		return errMakesWay
+		return errPreempted
 	case run.Kind.Walks() && (isNoLongerDue(s, run, via) || moreUrgentWalkWaits(s, run)):
-		return errMakesWay
+		return errPreempted
 	default:
 		return nil
 	}
@@ -78,7 +78,7 @@ func stoppedByState(verdict policy.Verdict) error {
 	return executor.StoppedError{Because: fmt.Sprintf("its state changed to %s: %s", verdict.State, verdict.Cause)}
 }
 
-// isNoLongerDue is for a rescan that another node has made while this one waited for its turn, and for one whose maintain was switched off.
+// isNoLongerDue reports whether a walk has lost its cause: maintain was switched off, or another node has made it while this one waited for its turn.
 func isNoLongerDue(s *state, run *Running, via *pod) bool {
 	if run.Plan.Cause == record.CausePeriodic && !rescansPeriodically(s, via) && !rescansAfterStart(s, via) {
 		return true
@@ -86,11 +86,12 @@ func isNoLongerDue(s *state, run *Running, via *pod) bool {
 	return run.Kind == executor.Walk && !run.Writing && via.due == notDue
 }
 
-// moreUrgentWalkWaits leaves out a walk that other pods stand in the way of, since it may never begin.
+// moreUrgentWalkWaits reports whether a running walk should yield to another. One that other pods block does not count, since it may never begin.
 func moreUrgentWalkWaits(s *state, run *Running) bool {
 	running := rank(run.Kind, run.Plan.Cause, !run.Via.Request.Rescan)
 	return slices.ContainsFunc(duePasses(s), func(d duePass) bool {
-		return d.kind.Walks() && d.rank() < running && !d.via.blocked && d.mayBegin(s)
+		isMoreUrgent := d.kind.Walks() && d.rank() < running
+		return isMoreUrgent && !d.via.blocked && d.mayBegin(s)
 	})
 }
 

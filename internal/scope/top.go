@@ -29,7 +29,7 @@ type top struct {
 
 	// triedAt is when the last probe began, however it ended, and nextAt when another is due, or zero.
 	triedAt, nextAt time.Time
-	failures        streak
+	failures        backoff
 }
 
 // err is set from the second failure in a row: a mount on its way out gives one.
@@ -41,7 +41,7 @@ func (t top) err() error {
 }
 
 // isOutdated reports whether the top must be probed before anything else is decided by it.
-func (t top) isOutdated(now time.Time) bool { return !t.nextAt.IsZero() && !now.Before(t.nextAt) }
+func (t top) isOutdated(now time.Time) bool { return hasCome(t.nextAt, now) }
 
 // probeAt returns the same top, with a probe due no later than that.
 func (t top) probeAt(at time.Time) top {
@@ -58,7 +58,7 @@ func (t top) seen(seen policy.Observation, began, now time.Time) top {
 	if !t.seenAt.IsZero() && seen != t.Observation {
 		t = t.probeAt(now.Add(confirmAfter))
 	}
-	t.Observation, t.seenAt, t.failures = seen, began, streak{}
+	t.Observation, t.seenAt, t.failures = seen, began, backoff{}
 	return t
 }
 
@@ -72,7 +72,8 @@ func (t top) withoutACLs() top {
 
 // probesTop reports whether the top is watched for a pod's sake.
 func probesTop(s *state, p *pod) bool {
-	return p.needsTop || p.mayBeDenied() || p.bringsNoStart() && isStarting(s, p)
+	mayResetNow := p.mayResetVolumeTop() && isStarting(s, p)
+	return p.needsTop || p.mayBeDenied() || mayResetNow
 }
 
 // nextProbe returns when a probe that someone waits for is due, or zero.
@@ -80,7 +81,7 @@ func nextProbe(s *state) time.Time {
 	at := s.top.nextAt
 	for _, p := range s.pods {
 		if probesTop(s, p) {
-			at = earliest(at, nextStartCheck(s, p))
+			at = earliest(at, nextStartProbe(s, p))
 		}
 	}
 	return at
@@ -88,12 +89,11 @@ func nextProbe(s *state) time.Time {
 
 // dueProbe returns the probe that should run now, if any.
 func dueProbe(s *state) *executor.Operation {
-	at := nextProbe(s)
-	awaited := s.Probe == Prompt || !at.IsZero() && !s.Now.Before(at)
+	awaited := s.Probe == Prompt || hasCome(nextProbe(s), s.Now)
 	if !awaited && s.Probe != Routine {
 		return nil
 	}
-	candidates := slices.DeleteFunc(writersFirst(byPreference(s.pods)), func(p *pod) bool { return !probesTop(s, p) })
+	candidates := filter(writersFirst(byPreference(s.pods)), func(p *pod) bool { return probesTop(s, p) })
 	if len(candidates) == 0 {
 		return nil
 	}
@@ -101,9 +101,9 @@ func dueProbe(s *state) *executor.Operation {
 	via := slices.MinFunc(candidates, func(a, b *pod) int { return a.failedAt.Compare(b.failedAt) })
 	probe := &executor.Operation{Kind: executor.Probe, Via: via.PodMount, Target: via.decision.Target, Began: s.Now, Routine: !awaited}
 	// It must read all that any pod's decision will ask about.
-	probe.Target.ACL = slices.ContainsFunc(s.pods, func(p *pod) bool { return p.decision.Annotated.ACL == "true" })
-	probe.Target.RemoveACL = slices.ContainsFunc(s.pods, func(p *pod) bool { return p.decision.Target.RemoveACL })
-	if slices.ContainsFunc(s.pods, func(p *pod) bool { return p.decision.Annotated.Owner != "" }) {
+	probe.Target.ACL = s.anyPod(func(p *pod) bool { return p.decision.Annotated.ACL == "true" })
+	probe.Target.RemoveACL = s.anyPod(func(p *pod) bool { return p.decision.Target.RemoveACL })
+	if s.anyPod(func(p *pod) bool { return p.decision.Annotated.Owner != "" }) {
 		probe.Target.Owner = &perms.Owner{} // Who that is may turn on the top. A probe asks only whether there is one.
 	}
 	return probe
