@@ -59,7 +59,25 @@ func (r *Run) check(ctx context.Context) error {
 		return err
 	}
 
-	asked, toCure := r.op.Check, sets.New[string]()
+	toCure := sets.New[string]()
+	findings, err := r.storage.Check(ctx, r.op.Target, r.checkOptions(toCure))
+	// A server that squashes root may refuse to list the top, and still have said what the pod may do there.
+	if err != nil && !errors.Is(err, perms.ErrRefused) {
+		return err
+	}
+	r.result.Findings = &findings
+	if len(toCure) == 0 {
+		return nil
+	}
+	if err = r.cure(ctx, sets.List(toCure)); err == nil && r.result.Pass.Failed == 0 {
+		noteCured(findings.Entries, toCure)
+	}
+	return err
+}
+
+// checkOptions returns options with which a check adds the paths that are to be cured to toCure, and publishes its progress for the gate.
+func (r *Run) checkOptions(toCure sets.Set[string]) perms.CheckOptions {
+	asked := r.op.Check
 	options := perms.CheckOptions{Size: StartCheckSize, Matters: asked.Matters, Enters: asked.Enters, Options: r.walkOptions(r.op.Leave)}
 	if !asked.Thorough {
 		options.Size = ShortCheckSize
@@ -73,7 +91,7 @@ func (r *Run) check(ctx context.Context) error {
 			return
 		}
 		toCure.Insert(finding.Path)
-		if !r.curing.Swap(true) {
+		if wasCuring := r.curing.Swap(true); !wasCuring {
 			r.executor.Changed(r.op.Via.Key) // The gate must know within its 150 ms.
 		}
 	}
@@ -83,21 +101,10 @@ func (r *Run) check(ctx context.Context) error {
 			r.executor.Changed(r.op.Via.Key)
 		}
 	}
-	findings, err := r.storage.Check(ctx, r.op.Target, options)
-	if cannotList := errors.Is(err, perms.ErrRefused); err != nil && !cannotList { // A server that squashes root may still have answered for the pod.
-		return err
-	}
-	r.result.Findings = &findings
-	if len(toCure) == 0 {
-		return nil
-	}
-	if err = r.cure(ctx, sets.List(toCure)); err == nil && r.result.Pass.Failed == 0 {
-		noteCured(findings.Entries, toCure)
-	}
-	return err
+	return options
 }
 
-// askAccess holds one slot of the node's budget, so it takes one thread at a time.
+// askAccess asks the storage what each identity may do at the top. It asks for one at a time, since it has one slot of the node's budget.
 func (r *Run) askAccess(ctx context.Context) error {
 	r.result.TopAccess = map[policy.IdentityKey]perms.Mode{}
 	for key, identity := range r.op.Check.Identities {
@@ -114,15 +121,16 @@ func (r *Run) askAccess(ctx context.Context) error {
 
 // noteCurable keeps one finding for each set of attributes, which is all that decides whom it denies.
 func (r *Run) noteCurable(finding perms.Finding) {
-	const maxExamples = 64
+	const maxCurable = 64
 	known := *cmp.Or(r.curable.Load(), new([]perms.Finding))
 	isAlike := func(other perms.Finding) bool { return other.Attrs == finding.Attrs && other.Want == finding.Want }
-	if finding.Want != finding.Attrs && len(known) < maxExamples && !slices.ContainsFunc(known, isAlike) {
+	if finding.Want != finding.Attrs && len(known) < maxCurable && !slices.ContainsFunc(known, isAlike) {
 		r.curable.Store(new(append(slices.Clip(known), perms.Finding{Attrs: finding.Attrs, Want: finding.Want})))
 		r.executor.Changed(r.op.Via.Key)
 	}
 }
 
+// cure is the journaled pass over the entries that a check has found, and what lies below them.
 func (r *Run) cure(ctx context.Context, paths []string) error {
 	records, err := r.readRecords(ctx)
 	if err != nil {
@@ -137,11 +145,8 @@ func (r *Run) cure(ctx context.Context, paths []string) error {
 	if err := r.listNeighbours(ctx); err != nil {
 		return err
 	}
-	earlier, err := r.readHistory(ctx)
+	earlier, err := r.syncHolds(ctx, records)
 	if err != nil {
-		return err
-	}
-	if err := r.followUndos(ctx, records.Of(""), earlier); err != nil {
 		return err
 	}
 	recording := r.beginRecording(earlier, records)

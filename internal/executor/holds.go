@@ -25,30 +25,38 @@ func HoldFor(request policy.Request, subPath string, groups []uint32, at metav1.
 	}
 }
 
-// followUndos is for before a pass. A claim that has come since an undo gets its hold, and the error is
-// ErrOutdated. If this claim's hold has been ended, as by a rescan, the other claims' holds end too.
-func (r *Run) followUndos(ctx context.Context, root record.Status, passes history.Passes) error {
+// syncHolds comes before a pass, and returns the earlier passes over its scope. A claim that was made after
+// an undo of its storage gets that undo's hold, and the error is then ErrOutdated. If this claim's hold has
+// been ended, as by a rescan, the other claims' holds end too.
+func (r *Run) syncHolds(ctx context.Context, records record.Records) (passes history.Passes, err error) {
+	err = r.askAPI(ErrNoHistory, func() (err error) {
+		passes, err = r.executor.History.Overlapping(ctx, r.op.Via.Key)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
 	own, gotHold := history.ClaimOf(r.op.Via.Request.Claim), false
 	for _, pass := range passes {
 		isOnPass := func(hold record.Hold) bool { return record.Overlap(hold.SubPath, pass.SubPath) }
-		var err error
 		switch held := pass.Undo.Held; {
 		case len(held) == 0:
 		case !slices.Contains(held, own):
 			gotHold, err = true, r.joinHold(ctx, pass, own)
-		case !slices.ContainsFunc(root.Holds, isOnPass):
+		case !slices.ContainsFunc(records.Of("").Holds, isOnPass):
 			err = r.endHolds(ctx, pass, own, isOnPass)
 		}
 		if err != nil {
-			return err
+			return nil, err
 		}
 	}
 	if gotHold {
-		return ErrOutdated
+		return nil, ErrOutdated
 	}
-	return nil
+	return passes, nil
 }
 
+// joinHold gives a claim the hold of a pass that was undone, and lists the claim in that pass.
 func (r *Run) joinHold(ctx context.Context, pass history.Pass, own history.Claim) error {
 	var groups []uint32
 	if pass.Group != nil {
@@ -65,28 +73,25 @@ func (r *Run) joinHold(ctx context.Context, pass history.Pass, own history.Claim
 	// The new hold stops this very pass. Unless the claim is listed all the same, no other claim's rescan would end that hold.
 	ctx, cancel := contextForEnd(ctx)
 	defer cancel()
-	err := r.askRecords(func() error {
-		_, err := r.executor.Records.Update(ctx, r.op.Ref().Root(), edits...)
-		return err
-	})
-	if err != nil {
+	if err := r.updateRecord(ctx, r.op.Ref().Root(), edits...); err != nil {
 		return err
 	}
-	return r.askHistory(func() error {
+	return r.askAPI(ErrNoHistory, func() error {
 		return r.executor.History.Update(ctx, pass, func(s *history.Status) { s.Undo.Held = append(slices.Clip(s.Undo.Held), own) })
 	})
 }
 
+// endHolds releases the holds that the undo of a pass has put on the storage's other claims.
 func (r *Run) endHolds(ctx context.Context, pass history.Pass, own history.Claim, isOnPass func(record.Hold) bool) error {
 	for _, claim := range pass.Undo.Held {
 		if claim == own {
 			continue
 		}
-		if err := r.askRecords(func() error { return r.executor.Records.ReleaseEach(ctx, claim.Ref(), isOnPass) }); err != nil {
+		if err := r.askAPI(ErrNoRecord, func() error { return r.executor.Records.ReleaseEach(ctx, claim.Ref(), isOnPass) }); err != nil {
 			return err
 		}
 	}
-	return r.askHistory(func() error {
+	return r.askAPI(ErrNoHistory, func() error {
 		return r.executor.History.Update(ctx, pass, func(s *history.Status) { s.Undo.Held = nil })
 	})
 }

@@ -74,7 +74,7 @@ func (k Kind) AtTop() bool { return k <= OpenTop }
 // Walks reports whether an operation goes through the tree as a pass does.
 func (k Kind) Walks() bool { return k == Walk || k == Preview }
 
-// IsPass reports whether an operation gives the scope, or its top, what a pass is to give.
+// IsPass reports whether an operation applies a group to the scope, or to its top alone.
 func (k Kind) IsPass() bool { return k == Walk || k != Probe && k.AtTop() }
 
 // Operation is work on the storage, where any call may hang for ever.
@@ -140,9 +140,7 @@ func (l Leave) Below(top string) func(relative string) bool {
 	if len(l.Annotated)+len(l.Named) == 0 {
 		return nil
 	}
-	return func(relative string) bool {
-		return l.names(path.Join(top, relative))
-	}
+	return func(relative string) bool { return l.names(path.Join(top, relative)) }
 }
 
 func (l Leave) names(subPath string) bool {

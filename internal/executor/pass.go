@@ -4,7 +4,6 @@ package executor
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
@@ -41,7 +40,7 @@ func (r *Run) atTop(ctx context.Context) error {
 	return r.result.Err
 }
 
-// recordEmptyPass does not wait for the write, since the pod does not.
+// recordEmptyPass queues the record's edits after the fix of an empty scope. The pod does not wait for them to be written.
 func (r *Run) recordEmptyPass() {
 	records, ref := r.executor.Records, r.op.Ref()
 	progress := r.op.Plan.Progress(record.Status{Stale: records.View(ref).Stale}, r.executor.Node, r.op.Began)
@@ -68,22 +67,26 @@ func (r *Run) listNeighbours(ctx context.Context) error {
 	if !policy.NeedsPods(r.op.Top, r.op.Target) {
 		return nil
 	}
-	var found policy.Neighbours
-	err := r.watchdog.askAPI(func() (err error) {
+	return r.askAPI(ErrNoNeighbours, func() (err error) {
+		var found policy.Neighbours
 		found.Mounters, err = client.Mounters(ctx, request.Claim, request.Volume)
-		if err == nil && policy.NeedsVolumes(r.op.Top, policy.Decide(request, &r.op.Top)) {
+		if err != nil {
+			return err
+		}
+		if policy.NeedsVolumes(r.op.Top, policy.Decide(request, &r.op.Top)) {
 			found.Bindings, err = client.VolumesWithHandle(ctx, request.Volume)
+			if err != nil {
+				return err
+			}
 		}
-		if err == nil && request.Settings.SelectsNamespaces() { // An override may pin those volumes.
-			err = client.ReadNamespaces(ctx, found.Bindings)
+		if request.Settings.SelectsNamespaces() { // An override may pin those volumes.
+			if err := client.ReadNamespaces(ctx, found.Bindings); err != nil {
+				return err
+			}
 		}
-		return err
+		r.result.Neighbours = &found
+		return nil
 	})
-	if err != nil {
-		return fmt.Errorf("%w: %w", ErrNoNeighbours, err)
-	}
-	r.result.Neighbours = &found
-	return nil
 }
 
 // decide asks the decision table again, with the neighbours that were listed.

@@ -20,8 +20,8 @@ const (
 	// maxProbes is for a node with more volumes than the budget was made for. It
 	// takes 128 that hang to reach it.
 	maxProbes = 256
-	// routinePatience is how long a routine probe waits for the one before it, which may hang.
-	routinePatience = 20 * time.Millisecond
+	// routineWait is how long a routine probe waits for the one before it, which may hang.
+	routineWait = 20 * time.Millisecond
 )
 
 // probeBudget bounds the operations that stay at the top: probes, and passes over
@@ -72,16 +72,17 @@ func (b *probeBudget) join(volume inventory.Volume) *volumeBudget {
 func (v *volumeBudget) leave() {
 	v.budget.mu.Lock()
 	defer v.budget.mu.Unlock()
-	if v.users--; v.users == 0 {
+	v.users--
+	if v.users == 0 {
 		delete(v.budget.volumes, v.volume)
 	}
 }
 
 // acquire waits for a slot.
 func (v *volumeBudget) acquire(ctx context.Context, routine bool) (release func(), err error) {
-	makeWay := func() {}
+	endTurn := func() {}
 	if routine {
-		if makeWay, err = v.budget.lineUp(ctx); err != nil {
+		if endTurn, err = v.budget.lineUp(ctx); err != nil {
 			return nil, err
 		}
 	}
@@ -97,18 +98,18 @@ func (v *volumeBudget) acquire(ctx context.Context, routine bool) (release func(
 		v.answered.Store(new(time.Now()))
 		v.budget.node.Release(1)
 		v.slots.Release(1)
-		makeWay()
+		endTurn()
 	}, nil
 }
 
-// lineUp waits for a routine probe's turn, which ends with makeWay or after routinePatience.
-func (b *probeBudget) lineUp(ctx context.Context) (makeWay func(), err error) {
+// lineUp waits for a routine probe's turn, which ends with endTurn or after routineWait.
+func (b *probeBudget) lineUp(ctx context.Context) (endTurn func(), err error) {
 	if err := b.routine.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
-	patience := time.AfterFunc(routinePatience, func() { b.routine.Release(1) })
+	timeout := time.AfterFunc(routineWait, func() { b.routine.Release(1) })
 	return func() {
-		if patience.Stop() {
+		if timeout.Stop() {
 			b.routine.Release(1)
 		}
 	}, nil

@@ -69,7 +69,7 @@ func TestNewVolumeIsProbedAtOnceWhicheverOthersHang(t *testing.T) {
 		p.start(t.Context(), volumes, false, func() { served.Store(true) })
 		atOnce, hung := served.Load(), int(p.inFlight.Load())
 		p.end()
-		elapse(routinePatience)
+		elapse(routineWait)
 
 		switch b := &p.budget; {
 		case !atOnce:
@@ -107,7 +107,7 @@ func TestRoutineProbesGoOneByOneAndPassThoseThatHang(t *testing.T) {
 				done.Add(1)
 			})
 		}
-		if elapse(routinePatience + 5*time.Millisecond); done.Load() != 5 {
+		if elapse(routineWait + 5*time.Millisecond); done.Load() != 5 {
 			t.Errorf("%d probes of 1 ms are done 5 ms after the hung one was passed, want 5", done.Load())
 		}
 	})

@@ -5,30 +5,13 @@ package executor
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/history"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
-// This file is a pass's way through the history: no change is made that is not in its journal and has no object.
-
-func (r *Run) askHistory(requests func() error) error {
-	if err := r.watchdog.askAPI(requests); err != nil {
-		return fmt.Errorf("%w: %w", ErrNoHistory, err)
-	}
-	return nil
-}
-
-func (r *Run) readHistory(ctx context.Context) (passes history.Passes, err error) {
-	err = r.askHistory(func() (err error) {
-		passes, err = r.executor.History.Overlapping(ctx, r.op.Via.Key)
-		return err
-	})
-	return passes, err
-}
+// This file puts a pass in the history. No change is made before it is in the journal, and the pass has its VolumeOwnershipPass.
 
 // beginRecording is given the passes and the records as they were before the pass.
 func (r *Run) beginRecording(earlier history.Passes, records record.Records) *history.Recording {
@@ -50,7 +33,7 @@ func (r *Run) changeRecorded(ctx context.Context, recording *history.Recording, 
 		if err := recording.Append(batch); err != nil || recording.HasObject() {
 			return err
 		}
-		return r.askHistory(func() error { return recording.Create(ctx) })
+		return r.askAPI(ErrNoHistory, func() error { return recording.Create(ctx) })
 	}
 	r.change(ctx, func() (perms.Result, error) {
 		result, err := pass(options)
@@ -65,10 +48,8 @@ func (r *Run) endRecording(ctx context.Context, recording *history.Recording) {
 		Result: string(r.result.Result()), Changed: result.Changed, AlreadyRight: result.AlreadyRight, Left: result.Left, Failed: result.Failed,
 	}
 	// After any other error an entry may be left halfway, and not be counted.
-	countsAreExact := r.result.Err == nil || errors.Is(r.result.Err, perms.ErrRefused) || errors.Is(r.result.Err, perms.ErrIgnored)
+	countsAreExact := r.result.Err == nil || isAny(r.result.Err, perms.ErrRefused, perms.ErrIgnored)
 	changedNothing := countsAreExact && result.Changed == 0 && result.Before.Attrs == result.After.Attrs
-	_ = r.watchdog.askAPI(func() error {
-		recording.End(ctx, outcome, changedNothing)
-		return nil
-	})
+	defer r.watchdog.pause()()
+	recording.End(ctx, outcome, changedNothing)
 }

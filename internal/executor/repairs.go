@@ -59,7 +59,8 @@ func (r *repairShares) leave(key inventory.Key) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	s := r.byScope[key]
-	if s.tasks--; s.tasks == 0 {
+	s.tasks--
+	if s.tasks == 0 {
 		s.watchdog.Stop()
 		s.leave()
 		delete(r.byScope, key)
@@ -72,7 +73,7 @@ func (r *repairShares) noteAnswer(s *repairShare) {
 	s.answered = time.Now()
 }
 
-// check takes repairs that hang out of the others' way.
+// check tells the budget how long the repairs have had no answer, so that those which hang do not hold up other scopes.
 func (r *repairShares) check(s *repairShare) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -4,8 +4,10 @@ package executor
 
 import (
 	"context"
+	"fmt"
 	"sync/atomic"
 
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/record"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
@@ -62,4 +64,20 @@ func (r *Run) end(err error) {
 	r.watchdog.stop()
 	close(r.done)
 	r.executor.Changed(r.op.Via.Key)
+}
+
+// askAPI makes requests to the API server, and wraps their error in one of those that Report.LackedAPI knows.
+func (r *Run) askAPI(failure error, requests func() error) error {
+	defer r.watchdog.pause()()
+	if err := requests(); err != nil {
+		return fmt.Errorf("%w: %w", failure, err)
+	}
+	return nil
+}
+
+func (r *Run) updateRecord(ctx context.Context, ref record.Ref, edits ...record.Edit) error {
+	return r.askAPI(ErrNoRecord, func() error {
+		_, err := r.executor.Records.Update(ctx, ref, edits...)
+		return err
+	})
 }

@@ -45,14 +45,17 @@ type mounted struct {
 	progress perms.Progress
 }
 
-func (m *mounted) open(ctx context.Context) (err error) {
+func (m *mounted) open(ctx context.Context) error {
 	if m.tree != nil {
 		return nil
 	}
-	if m.tree, err = perms.OpenMount(ctx, m.via.Point, m.via.ID, m.via.FSType); err == nil {
-		m.tree.CountIn(&m.progress)
+	tree, err := perms.OpenMount(ctx, m.via.Point, m.via.ID, m.via.FSType)
+	if err != nil {
+		return err
 	}
-	return err
+	tree.CountIn(&m.progress)
+	m.tree = tree
+	return nil
 }
 
 func (m *mounted) Close() {

@@ -48,9 +48,14 @@ func (u *UndoRequest) NotMounted(node string) error {
 
 // undo takes back the passes that lie in the mount's scope, as far as it is their turn and their journals can be had here.
 func (r *Run) undo(ctx context.Context) error {
-	if !r.op.Undo.DryRun {
-		return r.underLease(ctx, r.undoUnderLease)
+	if r.op.Undo.DryRun {
+		return r.previewUndo(ctx)
 	}
+	return r.underLease(ctx, r.undoUnderLease)
+}
+
+// previewUndo sends each entry that an undo would restore to the request's channel.
+func (r *Run) previewUndo(ctx context.Context) error {
 	r.leaseReleased()
 	defer r.storage.Close()
 	passes, err := r.passesToUndo(ctx)
@@ -79,8 +84,9 @@ func (r *Run) undo(ctx context.Context) error {
 	return err
 }
 
-// restore knows that the records are of this volume. If none has its top, and none of their
-// entries is here, those were all deleted, as when a workspace is cleaned after a rescan.
+// restore is Storage.Undo for journals that are known to be of this volume. If none of their entries is here,
+// Storage.Undo takes them for another volume's. Unless they have changed the top, which would still be
+// here, the entries were simply all deleted, as when a workspace is cleaned after a rescan.
 func (r *Run) restore(ctx context.Context, records []perms.Record, options perms.UndoOptions) (perms.UndoResult, error) {
 	result, err := r.storage.Undo(ctx, records, options)
 	if !errors.Is(err, perms.ErrOtherTree) || slices.ContainsFunc(records, func(record perms.Record) bool { return len(record.Top) > 0 }) {
@@ -104,12 +110,12 @@ func (r *Run) undoOptions() perms.UndoOptions {
 	}
 }
 
-// passesToUndo returns them newest first.
+// passesToUndo returns the passes that can be undone through this mount now, newest first.
 func (r *Run) passesToUndo(ctx context.Context) (ready history.Passes, err error) {
 	key, keeper := r.op.Via.Key, r.executor.History
 	site := history.Site{Node: r.executor.Node, Mounts: []string{key.SubPath}}
 	var passes history.Passes
-	err = r.askHistory(func() (err error) {
+	err = r.askAPI(ErrNoHistory, func() (err error) {
 		if passes, err = keeper.Overlapping(ctx, key); err == nil {
 			site.GoneNodes, err = keeper.GoneNodes(ctx, passes)
 		}
@@ -133,17 +139,18 @@ func (r *Run) undoUnderLease(ctx context.Context) error {
 	var failed []string // The scopes of passes that are still to be undone. The older ones there must wait.
 	var errs []error
 	for _, pass := range passes {
-		isOutOfTurn := slices.ContainsFunc(failed, func(newer string) bool { return record.Overlap(newer, pass.Path()) })
-		if !isOutOfTurn {
-			done, err := r.undoPass(ctx, pass, announce)
-			if ctx.Err() != nil || isAny(err, ErrNoHistory, ErrNoRecord) {
-				return err
-			}
-			if errs = append(errs, err); done {
-				continue
-			}
+		if slices.ContainsFunc(failed, func(newer string) bool { return record.Overlap(newer, pass.Path()) }) {
+			failed = append(failed, pass.Path())
+			continue
 		}
-		failed = append(failed, pass.Path())
+		done, err := r.undoPass(ctx, pass, announce)
+		if ctx.Err() != nil || isAny(err, ErrNoHistory, ErrNoRecord) {
+			return err
+		}
+		errs = append(errs, err)
+		if !done {
+			failed = append(failed, pass.Path())
+		}
 	}
 	if restoredNothing := r.writing.Load() && r.result.Undone.Passes == 0 && len(failed) == len(passes); restoredNothing {
 		// Its holds are taken back, as after a misspelt subPath, so no later claim may join them.
@@ -156,7 +163,7 @@ func (r *Run) undoUnderLease(ctx context.Context) error {
 // announceUndo comes just before the first change, so that an undo on a stale mount, or of a damaged journal, leaves no trace.
 // The passes get their list of held claims now: a rescan through one claim must also end an undo that was killed on another.
 func (r *Run) announceUndo(ctx context.Context, passes history.Passes) error {
-	if err := r.askRecords(func() error { return r.forgetPasses(ctx, passes) }); err != nil {
+	if err := r.askAPI(ErrNoRecord, func() error { return r.forgetPasses(ctx, passes) }); err != nil {
 		return err
 	}
 	return r.noteHeld(ctx, passes, func(history.Pass) []history.Claim { return r.op.Undo.Held })
@@ -164,7 +171,7 @@ func (r *Run) announceUndo(ctx context.Context, passes history.Passes) error {
 
 // noteHeld sets the list of held claims in those passes that did not have this undo's list already.
 func (r *Run) noteHeld(ctx context.Context, passes history.Passes, heldFor func(history.Pass) []history.Claim) error {
-	return r.askHistory(func() error {
+	return r.askAPI(ErrNoHistory, func() error {
 		for _, pass := range passes {
 			if slices.Equal(pass.Undo.Held, r.op.Undo.Held) {
 				continue
@@ -197,14 +204,12 @@ func (r *Run) forgetPasses(ctx context.Context, passes history.Passes) error {
 	return nil
 }
 
-// undoPass reports whether the pass is struck off. It is not while any of its entries fails, so that the next undo tries again.
+// undoPass takes one pass back, and reports whether it is now marked as undone. It is not if any entry has failed, so that the next undo tries again.
 func (r *Run) undoPass(ctx context.Context, pass history.Pass, announce func() error) (done bool, err error) {
 	keeper := r.executor.History
-	var source *history.Source
-	err = r.watchdog.askAPI(func() (err error) { // A large journal takes a while, which is not the volume's silence either.
-		source, err = keeper.Open(ctx, pass, r.op.Via.Key.SubPath)
-		return err
-	})
+	resume := r.watchdog.pause() // A large journal takes a while to open, through no fault of the volume.
+	source, err := keeper.Open(ctx, pass, r.op.Via.Key.SubPath)
+	resume()
 	if err != nil {
 		return false, err
 	}
@@ -236,6 +241,6 @@ func (r *Run) undoPass(ctx context.Context, pass history.Pass, announce func() e
 	if count := journal.NotWhole(result); count > 0 && undone.Shortfall == "" {
 		undone.Shortfall = fmt.Sprintf("%d of its entries lack their old privileges, owner or group", count)
 	}
-	err = r.askHistory(func() error { return keeper.MarkUndone(ctx, pass, source, undone) })
+	err = r.askAPI(ErrNoHistory, func() error { return keeper.MarkUndone(ctx, pass, source, undone) })
 	return err == nil, err
 }

@@ -20,8 +20,6 @@ const (
 	firstCheckpoint, checkpointPeriod = time.Second, 30 * time.Second
 	// endTimeout is how long a walk that has ended keeps its Lease for the sake of the record.
 	endTimeout = 3 * time.Second
-	// maxExamples is how many of its changes a preview keeps.
-	maxExamples = 5
 )
 
 // walk is a Walk or a Preview.
@@ -78,35 +76,25 @@ func (r *Run) walkOptions(leave Leave) perms.Options {
 }
 
 func (r *Run) readRecords(ctx context.Context) (records record.Records, err error) {
-	err = r.askRecords(func() (err error) {
+	err = r.askAPI(ErrNoRecord, func() (err error) {
 		records, err = r.executor.Records.Overlapping(ctx, r.op.Ref())
 		return err
 	})
 	return records, err
 }
 
-// confirmAnnotations asks the API itself. After an outage, the node's watches may take a minute to bring an enabled: "false".
+// confirmAnnotations returns ErrOutdated if the claim's or the volume's annotations have changed. It asks
+// the API itself, since after an outage the node's watches may take a minute to bring an enabled: "false".
 func (r *Run) confirmAnnotations(ctx context.Context) error {
 	request, changed := r.op.Via.Request, false
-	err := r.watchdog.askAPI(func() (err error) {
+	err := r.askAPI(ErrNoClaim, func() (err error) {
 		changed, err = r.executor.Client.AnnotationsChanged(ctx, request.Claim, request.Volume)
 		return err
 	})
-	switch {
-	case err != nil:
-		return fmt.Errorf("%w: %w", ErrNoClaim, err)
-	case changed:
+	if err == nil && changed {
 		return ErrOutdated
-	default:
-		return nil
 	}
-}
-
-func (r *Run) askRecords(requests func() error) error {
-	if err := r.watchdog.askAPI(requests); err != nil {
-		return fmt.Errorf("%w: %w", ErrNoRecord, err)
-	}
-	return nil
+	return err
 }
 
 // isOvertaken reports whether the records have news that the node's watch had not brought
@@ -142,16 +130,12 @@ func (op *Operation) leaveAmong(records record.Records) Leave {
 }
 
 func (r *Run) preview(ctx context.Context, target perms.Target, options perms.Options) error {
-	err := r.askRecords(func() error {
-		_, err := r.executor.Records.Update(ctx, r.op.Ref(), record.BeginPreview(r.op.PreviewRequest))
-		return err
-	})
-	if err != nil {
+	if err := r.updateRecord(ctx, r.op.Ref(), record.BeginPreview(r.op.PreviewRequest)); err != nil {
 		return err
 	}
 	options.DryRun = true
 	options.BeforeChange = func(batch []perms.Change) error {
-		r.result.Changes = append(r.result.Changes, batch[:min(len(batch), maxExamples-len(r.result.Changes))]...)
+		r.result.Changes = append(r.result.Changes, batch[:min(len(batch), record.MaxExamples-len(r.result.Changes))]...)
 		return nil
 	}
 	r.change(ctx, func() (perms.Result, error) { return r.storage.Walk(ctx, target, options) })
@@ -164,17 +148,15 @@ func (r *Run) preview(ctx context.Context, target perms.Target, options perms.Op
 	return r.result.Err
 }
 
+// fix makes a pass over data, between the record's writes for its beginning and its end.
 func (r *Run) fix(ctx context.Context, target perms.Target, options perms.Options, records record.Records) error {
-	earlier, err := r.readHistory(ctx)
+	earlier, err := r.syncHolds(ctx, records)
 	if err != nil {
-		return err
-	}
-	if err := r.followUndos(ctx, records.Of(""), earlier); err != nil {
 		return err
 	}
 	before := records.Of(r.op.Ref().SubPath)
 	progress := r.op.Plan.Progress(before, r.executor.Node, time.Now())
-	if err := r.askRecords(func() error { return r.recordBeginning(ctx, records, progress) }); err != nil {
+	if err := r.askAPI(ErrNoRecord, func() error { return r.recordBeginning(ctx, records, progress) }); err != nil {
 		return err
 	}
 
@@ -197,6 +179,7 @@ func (r *Run) fix(ctx context.Context, target perms.Target, options perms.Option
 	return r.result.Err
 }
 
+// recordBeginning writes the pass to its scope's record, after telling the records of the scopes around it and inside it.
 func (r *Run) recordBeginning(ctx context.Context, records record.Records, progress record.InProgress) error {
 	store, ref := r.executor.Records, r.op.Ref()
 	leave := r.op.leaveAmong(records)
@@ -257,11 +240,7 @@ func contextForEnd(ctx context.Context) (context.Context, context.CancelFunc) {
 // recordEnd writes a walk's end before its Lease is free, or the next node would find the pass still
 // due. If the API is slow, the Store goes on trying.
 func (r *Run) recordEnd(ctx context.Context, end record.Edit) {
-	err := r.watchdog.askAPI(func() error {
-		_, err := r.executor.Records.Update(ctx, r.op.Ref(), end)
-		return err
-	})
-	if err != nil {
+	if err := r.updateRecord(ctx, r.op.Ref(), end); err != nil {
 		r.executor.Records.Queue(r.op.Ref(), end)
 	}
 }

@@ -14,9 +14,9 @@ import (
 const (
 	// maxMovingWalks get calls at a time. Walks that hang do not count.
 	maxMovingWalks = 16
-	// ownCalls is what each of those gets, however many calls hang elsewhere.
+	// ownCalls is how many calls in flight each moving walk gets, however many hang elsewhere.
 	ownCalls = 2
-	// They get more while fewer than maxMovingCalls are in flight among them, and
+	// Moving walks get more while fewer than maxMovingCalls are in flight among them, and
 	// fewer than maxCalls with those that hang.
 	maxMovingCalls, maxCalls = 128, 256
 	// maxBegunWalks bounds the walks that hold memory and threads, hung or not.
@@ -25,7 +25,7 @@ const (
 
 type priority uint8
 
-// The lower goes first.
+// A walk of a lower priority gets its calls first.
 const (
 	starts priority = iota
 	firstPasses
@@ -85,7 +85,8 @@ func (b *walkBudget) next() *share {
 		if s.begun {
 			begun++
 		}
-		if calls += s.inFlight; !s.hung() {
+		calls += s.inFlight
+		if !s.hung() {
 			movingCalls += s.inFlight
 		}
 	}
@@ -95,7 +96,8 @@ func (b *walkBudget) next() *share {
 		if s.hung() || !s.begun && begun >= maxBegunWalks {
 			continue
 		}
-		switch moving++; {
+		moving++
+		switch {
 		case moving > maxMovingWalks, len(s.waiters) == 0:
 		case s.inFlight < ownCalls:
 			return s
@@ -114,7 +116,8 @@ func (b *walkBudget) next() *share {
 func (s *share) acquire(ctx context.Context) (release func(), err error) {
 	granted := make(chan struct{})
 	s.budget.update(func() {
-		if s.waiters = append(s.waiters, granted); s.inFlight == 0 {
+		s.waiters = append(s.waiters, granted)
+		if s.inFlight == 0 {
 			s.silence = 0 // Its last call was on the top, and has been answered.
 		}
 	})

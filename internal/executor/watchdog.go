@@ -11,7 +11,8 @@ import (
 // watchPeriod is how often the watchdog checks that the storage answers.
 const watchPeriod = time.Second
 
-// watchdog follows a Run's calls into the storage. It takes a walk that hangs out of the others' way.
+// watchdog measures how long the storage has left a Run without an answer. It tells the
+// budgets, so that a run which hangs does not hold up the others, and the scope, which reports Stalled.
 type watchdog struct {
 	run       *Run
 	askingAPI atomic.Bool
@@ -44,11 +45,10 @@ func (w *watchdog) stop() {
 	w.timer = nil
 }
 
-// askAPI marks requests, so that the wait for them is not taken for the storage's silence.
-func (w *watchdog) askAPI(requests func() error) error {
+// pause keeps a wait for the API from being taken for the storage's silence, until resume is called.
+func (w *watchdog) pause() (resume func()) {
 	w.askingAPI.Store(true)
-	defer w.askingAPI.Store(false)
-	return requests()
+	return func() { w.askingAPI.Store(false) }
 }
 
 // heartbeats rises for as long as the operation is not stuck in the storage.
@@ -77,8 +77,7 @@ func (w *watchdog) check() {
 		return
 	}
 	r := w.run
-	isQueued := r.share != nil && r.share.queued() || r.volume != nil && r.volume.queuedBehindProgress()
-	if isQueued || w.askingAPI.Load() {
+	if r.isQueued() || w.askingAPI.Load() {
 		w.waits.Add(1)
 	}
 	_, answers := r.storage.Progress()
@@ -99,4 +98,12 @@ func (w *watchdog) check() {
 	}
 	w.timer.Reset(watchPeriod)
 	r.executor.Changed(r.op.Via.Key)
+}
+
+// isQueued reports whether the run waits for its budget, and not for the storage. An undo has no budget.
+func (r *Run) isQueued() bool {
+	if r.share != nil {
+		return r.share.queued()
+	}
+	return r.volume != nil && r.volume.queuedBehindProgress()
 }

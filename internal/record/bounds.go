@@ -21,20 +21,20 @@ const (
 
 // bounded cuts what nodes and tenants can make long. It changes nothing the second time.
 func (s Status) bounded() Status {
-	s.Warnings = each(s.Warnings, Warning.Cleaned)
+	s.Warnings = mapped(s.Warnings, Warning.Cleaned)
 	if len(s.Warnings) > maxWarnings { // Among equals the older stay, or nodes would push each other out for ever.
 		slices.SortStableFunc(s.Warnings, func(a, b Warning) int { return b.Severity() - a.Severity() })
 		s.Warnings = s.Warnings[:maxWarnings]
 	}
 	s.LastPass, s.Preview = s.LastPass.cleaned(), s.Preview.cleaned()
 	// The newest hold is the one to go, since its undo is still there to say so.
-	s.Holds = each(s.Holds[:min(len(s.Holds), MaxHolds)], func(hold Hold) Hold {
+	s.Holds = mapped(s.Holds[:min(len(s.Holds), MaxHolds)], func(hold Hold) Hold {
 		if len(hold.Groups) > maxHoldGroups {
 			hold.Groups = nil
 		}
 		return hold
 	})
-	s.IncompleteUndos = each(s.IncompleteUndos[max(0, len(s.IncompleteUndos)-maxUndos):], func(undo IncompleteUndo) IncompleteUndo {
+	s.IncompleteUndos = mapped(s.IncompleteUndos[max(0, len(s.IncompleteUndos)-maxUndos):], func(undo IncompleteUndo) IncompleteUndo {
 		undo.Shortfall = clip(undo.Shortfall, maxSentence)
 		return undo
 	})
@@ -49,7 +49,7 @@ func (w Warning) Cleaned() Warning {
 
 func (s Standing) cleaned() Standing {
 	s.Cause, s.Remedy = clip(s.Cause, maxSentence), clip(s.Remedy, maxSentence)
-	s.OtherRemedies = each(few(s.OtherRemedies), func(remedy string) string { return clip(remedy, maxSentence) })
+	s.OtherRemedies = mapped(firstFew(s.OtherRemedies), func(remedy string) string { return clip(remedy, maxSentence) })
 	return s
 }
 
@@ -58,11 +58,11 @@ func (p *Pass) cleaned() *Pass {
 		return nil
 	}
 	examples := func(all []string) []string {
-		return each(few(all), func(example string) string { return clip(example, maxExample) })
+		return mapped(firstFew(all), func(example string) string { return clip(example, maxExample) })
 	}
 	c := *p
 	c.Message, c.Changes, c.Failures = clip(c.Message, maxSentence), examples(c.Changes), examples(c.Failures)
-	c.LeftBy = each(c.LeftBy, func(l Left) Left { return Left{l.Cause, l.Count, examples(l.Examples)} })
+	c.LeftBy = mapped(c.LeftBy, func(l Left) Left { return Left{l.Cause, l.Count, examples(l.Examples)} })
 	return &c
 }
 
@@ -76,8 +76,8 @@ func clip(s string, limit int) string {
 	return strings.ToValidUTF8(printable[:limit-len(ellipsis)], "") + ellipsis
 }
 
-// each returns a new list, which is nil for an empty one.
-func each[T any](list []T, convert func(T) T) (converted []T) {
+// mapped returns a new list of the converted items, which is nil for an empty one.
+func mapped[T any](list []T, convert func(T) T) (converted []T) {
 	for _, item := range list {
 		converted = append(converted, convert(item))
 	}

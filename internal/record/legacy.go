@@ -85,9 +85,12 @@ type LegacyServed struct {
 	Repaired bool         `json:"repaired,omitempty"`
 }
 
+// hasLegacy reports whether there is anything to migrate.
 func (l Legacy) hasLegacy() bool {
-	hasScopes := l.Root != nil || len(l.SubPaths) > 0 || len(l.Served) > 0 && !l.ServedCopied
-	return hasScopes || l.OtherSubPaths > 0 || len(l.Unlisted) > 0 || l.HoldsIncomplete
+	hasScopes := l.Root != nil || len(l.SubPaths) > 0
+	hasUncopied := len(l.Served) > 0 && !l.ServedCopied
+	hasOverflow := l.OtherSubPaths > 0 || len(l.Unlisted) > 0 || l.HoldsIncomplete
+	return hasScopes || hasUncopied || hasOverflow
 }
 
 // legacySubPaths returns the subPaths that it says anything of.
@@ -128,6 +131,7 @@ func absorb(old Status, subPath string, asOf time.Time) Edit {
 	}}
 }
 
+// absorbServed takes over an older agent's completed pass, unless a newer pass or an undo has come since.
 func (s *Status) absorbServed(served LegacyServed, scope LegacyScope) {
 	s.Repaired = s.Repaired || served.Repaired
 	s.ObservedPreview = cmp.Or(s.ObservedPreview, served.Preview)
@@ -140,8 +144,9 @@ func (s *Status) absorbServed(served LegacyServed, scope LegacyScope) {
 	if newerPass || s.Undone || s.CompletedAt().After(at.Time) {
 		return
 	}
-	olderAgentHasFinished := s.InProgress != nil && s.InProgress.isMigrated() && scope.Unfinished == nil && at.After(s.CompletedAt().Time)
-	if olderAgentHasFinished {
+	// An earlier migration may have found the pass running, which the older agent has completed since.
+	wasInProgress := s.InProgress != nil && s.InProgress.isMigrated()
+	if wasInProgress && scope.Unfinished == nil && at.After(s.CompletedAt().Time) {
 		s.ObservedStale = cmp.Or(s.InProgress.Stale, s.ObservedStale)
 	}
 	s.Completed, s.InProgress = &Completed{Group: *served.Group, At: at, NoACLs: served.NoACLs}, nil
@@ -177,11 +182,11 @@ func (s *Status) absorbUnfinished(scope LegacyScope) {
 	if old == nil {
 		return
 	}
+	stale := staleFor(old.Serves)
 	progress := InProgress{
-		Group: old.Group, Cause: CausePeriodic, Node: old.Node,
-		Stale: staleFor(old.Serves).Token, Checkpoint: old.Checkpoint, Entries: old.Entries,
+		Group: old.Group, Cause: cmp.Or(stale.Cause, CausePeriodic), Node: old.Node,
+		Stale: stale.Token, Checkpoint: old.Checkpoint, Entries: old.Entries,
 	}
-	progress.Cause = cmp.Or(staleFor(old.Serves).Cause, progress.Cause)
 	for _, work := range old.Serves {
 		switch work.Kind {
 		case legacyFirstPass:

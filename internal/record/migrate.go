@@ -20,10 +20,6 @@ func (e *entry) hasLegacy() bool {
 	return err == nil && current.status.hasLegacy()
 }
 
-func (e *entry) migrationIsDue() bool {
-	return e.hasLegacy() && time.Since(e.migrated) >= migrationSpacing
-}
-
 func (s *Store) migrateSoon(ref Ref) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -36,11 +32,11 @@ func (s *Store) scheduleMigration(e *entry) {
 	}
 }
 
-// migrateIfDue is a writer's part in it. The record's followers are told how it went.
+// migrateIfDue migrates a record that a writer has taken from the queue, if its time has come, and tells its followers.
 func (s *Store) migrateIfDue(ctx context.Context, key key) error {
 	s.mu.Lock()
 	e := s.entries[key]
-	due := e.migrationIsDue()
+	due := e.hasLegacy() && time.Since(e.migrated) >= migrationSpacing
 	if !due { // The queue keeps only a key's earliest time, which may have been an edit's.
 		s.scheduleMigration(e)
 	}

@@ -10,25 +10,25 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
-// maxExamples bounds each list of examples.
-const maxExamples = 5
+// MaxExamples bounds each list of examples.
+const MaxExamples = 5
 
 // Count fills in the counts and examples of a pass over a subPath. Paths are
 // relative to the volume's root.
 func (p *Pass) Count(subPath string, result perms.Result, changes []perms.Change) {
 	quote := func(relative string) string { return text.Quote(path.Join(subPath, relative)) }
 	p.Changed, p.AlreadyRight, p.Left, p.Failed = result.Changed, result.AlreadyRight, result.Left, result.Failed
-	for _, change := range few(changes) {
+	for _, change := range firstFew(changes) {
 		p.Changes = append(p.Changes, quote(change.Path)+": "+change.Before.String()+" to "+change.After.String())
 	}
 	for _, cause := range slices.Sorted(maps.Keys(result.LeftBy)) {
 		left := Left{Cause: cause.String(), Count: result.LeftBy[cause]}
-		for _, example := range few(result.Examples[cause]) {
+		for _, example := range firstFew(result.Examples[cause]) {
 			left.Examples = append(left.Examples, quote(example))
 		}
 		p.LeftBy = append(p.LeftBy, left)
 	}
-	for _, failure := range few(result.Failures) {
+	for _, failure := range firstFew(result.Failures) {
 		p.Failures = append(p.Failures, quote(failure.Path)+": "+text.Printable(failure.Err.Error()))
 	}
 }
@@ -40,11 +40,11 @@ func (p Pass) Plus(other Pass) Pass {
 		p.Result, p.Message = other.Result, cmp.Or(p.Message, other.Message)
 	}
 	p.Changed, p.AlreadyRight, p.Left, p.Failed = p.Changed+other.Changed, p.AlreadyRight+other.AlreadyRight, p.Left+other.Left, p.Failed+other.Failed
-	p.Changes, p.Failures = few(slices.Concat(p.Changes, other.Changes)), few(slices.Concat(p.Failures, other.Failures))
+	p.Changes, p.Failures = firstFew(slices.Concat(p.Changes, other.Changes)), firstFew(slices.Concat(p.Failures, other.Failures))
 	p.LeftBy = slices.Clone(p.LeftBy)
 	for _, left := range other.LeftBy {
 		if i := slices.IndexFunc(p.LeftBy, func(l Left) bool { return l.Cause == left.Cause }); i >= 0 {
-			p.LeftBy[i] = Left{left.Cause, p.LeftBy[i].Count + left.Count, few(slices.Concat(p.LeftBy[i].Examples, left.Examples))}
+			p.LeftBy[i] = Left{left.Cause, p.LeftBy[i].Count + left.Count, firstFew(slices.Concat(p.LeftBy[i].Examples, left.Examples))}
 		} else {
 			p.LeftBy = append(p.LeftBy, left)
 		}
@@ -52,4 +52,4 @@ func (p Pass) Plus(other Pass) Pass {
 	return p
 }
 
-func few[T any](examples []T) []T { return examples[:min(len(examples), maxExamples)] }
+func firstFew[T any](examples []T) []T { return examples[:min(len(examples), MaxExamples)] }

@@ -49,9 +49,10 @@ func (p Plan) Progress(s Status, node string, now time.Time) InProgress {
 	return progress
 }
 
+// resumes reports whether the pass can go on from the checkpoint of the one that the record has in progress.
 func (p Plan) resumes(s Status) bool {
 	old := s.InProgress
-	if old == nil || old.Checkpoint == "" || old.Group != p.Group || ptr.Deref(old.Values, p.Values) != p.Values {
+	if !s.InProgressFor(p.Group) || old.Checkpoint == "" || ptr.Deref(old.Values, p.Values) != p.Values {
 		return false
 	}
 	if wasFirstPass := s.Completed == nil; wasFirstPass {
@@ -156,7 +157,8 @@ func End(o Outcome) Edit {
 // Unless someone has asked for it, it makes no record for a subPath: each pod may have its own.
 func EndEmpty(o Outcome) Edit {
 	return Edit{"empty", func(s *Status) {
-		overtaken := s.CompletedAt().After(o.Progress.Started.Time) || s.InProgress != nil && s.InProgress.Started.After(o.Progress.Started.Time)
+		began := o.Progress.Started.Time
+		overtaken := s.CompletedAt().After(began) || s.InProgress != nil && s.InProgress.Started.After(began)
 		unasked := o.Summary.SubPath != "" && o.Progress.Cause == CauseFirstPass && !s.hasHistory()
 		if overtaken || unasked {
 			return
@@ -177,7 +179,14 @@ func (s *Status) complete(progress InProgress, completed *Completed) {
 
 // hasHistory reports whether a record says more than its Warnings, and so outlasts them.
 func (s *Status) hasHistory() bool {
-	hadPass := s.LastPass != nil || s.Completed != nil || s.InProgress != nil || len(s.Journals) > 0
-	hadRequest := s.ObservedRescan != "" || s.BegunPreview != "" || s.ObservedPreview != "" || s.IsStale()
-	return hadPass || hadRequest || s.TopClosed || s.Repaired || s.Undone || len(s.IncompleteUndos) > 0
+	switch {
+	case s.LastPass != nil, s.Completed != nil, s.InProgress != nil, len(s.Journals) > 0:
+		return true // It has had a pass.
+	case s.ObservedRescan != "", s.BegunPreview != "", s.ObservedPreview != "", s.IsStale():
+		return true // Someone has asked for one.
+	case s.Undone, len(s.IncompleteUndos) > 0:
+		return true
+	default:
+		return s.TopClosed || s.Repaired
+	}
 }

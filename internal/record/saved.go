@@ -60,27 +60,31 @@ func readSavedFiles(stateDir string, log *slog.Logger) (files []saved) {
 	return files
 }
 
-func readSaved(path string) (file saved, err error) {
+func readSaved(path string) (saved, error) {
 	info, err := os.Stat(path)
 	if err != nil {
-		return file, err
+		return saved{}, err
 	}
 	if info.Size() > maxSavedSize {
-		return file, fmt.Errorf("it has %d bytes, over the limit of %d MiB", info.Size(), maxSavedSize>>20)
+		return saved{}, fmt.Errorf("it has %d bytes, over the limit of %d MiB", info.Size(), maxSavedSize>>20)
 	}
 	content, err := os.ReadFile(path)
-	if err == nil {
-		err = json.Unmarshal(content, &file)
+	if err != nil {
+		return saved{}, err
 	}
-	if err == nil && (file.Version != 1 || file.UID == "" || file.Namespace == "" || file.Name == "") {
-		err = errors.New("it is not of version 1, or names no claim")
+	file := saved{path: path, modified: info.ModTime()}
+	if err := json.Unmarshal(content, &file); err != nil {
+		return saved{}, err
 	}
-	file.path, file.modified = path, info.ModTime()
-	return file, err
+	namesClaim := file.UID != "" && file.Namespace != "" && file.Name != ""
+	if file.Version != 1 || !namesClaim {
+		return saved{}, errors.New("it is not of version 1, or names no claim")
+	}
+	return file, nil
 }
 
 // migrateSaved moves files into records, and removes them. It returns those that must be tried again.
-func migrateSaved(s *Store, files []saved) (left []saved) {
+func (s *Store) migrateSaved(files []saved) (left []saved) {
 	for _, file := range files {
 		claim := &cluster.Claim{UID: file.UID, Namespace: file.Namespace, Name: file.Name}
 		_, err := s.migrate(s.ctx, Ref{Claim: claim})

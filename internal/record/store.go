@@ -52,7 +52,7 @@ type entry struct {
 	edits     []*Edit
 	// flushing has one slot, so that edits are written in their order.
 	flushing chan struct{}
-	// written and migrated are when this node last did so.
+	// written and migrated are when this node last wrote the queued edits, and last migrated the record.
 	written, migrated time.Time
 	// lastUpdateFailed says that a write may have been made of which neither a reply nor the watch has told yet.
 	lastUpdateFailed bool
@@ -84,7 +84,7 @@ func NewStore(ctx context.Context, config StoreConfig) *Store {
 	return &Store{StoreConfig: config, ctx: ctx, queue: queue, entries: map[key]*entry{}, startErr: cluster.ErrLoading}
 }
 
-// Start begins to write queued edits, and takes up what the node's last agent has left.
+// Start begins to write queued edits, and to clean up after the node's last agent.
 func (s *Store) Start() {
 	for range writers {
 		s.writers.Go(s.writeQueued)
@@ -206,9 +206,13 @@ func (s *Store) remember(ref Ref, record stored) {
 	}
 }
 
+// isNewer reports whether a is a later version than b. Any record is newer than none.
 func isNewer(a, b stored) bool {
+	if a.object != nil && b.object == nil {
+		return true
+	}
 	order, err := resourceversion.CompareResourceVersion(a.version(), b.version())
-	return err == nil && order > 0 || a.object != nil && b.object == nil
+	return err == nil && order > 0
 }
 
 // current returns the newest that is known of a record, or why nothing is.
@@ -217,8 +221,8 @@ func (e *entry) current() (stored, error) {
 		return stored{}, cluster.ErrLoading
 	}
 	status := e.informer.Status()
-	// While the watch is broken, it will bring nothing newer.
-	if e.fetched.object != nil && (time.Since(e.fetchedAt) < watchLag || status.Err != nil || !status.Synced) {
+	watchIsBroken := status.Err != nil || !status.Synced // It will bring nothing newer.
+	if e.fetched.object != nil && (time.Since(e.fetchedAt) < watchLag || watchIsBroken) {
 		return e.fetched, e.fetched.err
 	}
 	if err := status.Unanswered(); err != nil {

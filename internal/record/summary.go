@@ -132,7 +132,7 @@ func (s Status) pending() Standing {
 	return standing
 }
 
-// atRest is the standing, and Ready's reason, when nothing is pending and no Warning holds.
+// atRest returns the standing, and Ready's reason, when nothing is pending and no Warning holds.
 func (s Status) atRest(claim *cluster.Claim) (Standing, string) {
 	const undone = "its changes were undone, so the agent leaves it alone until a rescan is requested, " +
 		"its group or owner annotation changes, or a pod of another group starts"
@@ -169,5 +169,5 @@ func about(subPath, cause string) string {
 
 // Summarized returns the records with the standing and the condition Ready that an agent would write. Those from Migrated lack them.
 func (r Records) Summarized(claim *cluster.Claim, now time.Time) Records {
-	return each(r, func(s Status) Status { return s.summarized(claim, now) })
+	return mapped(r, func(s Status) Status { return s.summarized(claim, now) })
 }

@@ -1,6 +1,7 @@
 package record
 
 import (
+	"cmp"
 	"fmt"
 	"io/fs"
 	"slices"
@@ -76,13 +77,14 @@ func PutHolds(holds ...Hold) Edit {
 // Release ends that very hold, and not one that a later undo has set. An undo there is then no longer resumed.
 func Release(hold Hold) Edit {
 	return Edit{"release " + hold.SubPath, func(s *Status) {
-		if current := s.HoldOn(hold.SubPath); current != nil && current.At.Equal(hold.At) {
-			s.Holds = without(s.Holds, func(h Hold) bool { return h.SubPath == hold.SubPath })
-			s.IncompleteUndos = without(s.IncompleteUndos, func(u IncompleteUndo) bool { return Within(u.SubPath, hold.SubPath) })
-			for i, wider := range s.IncompleteUndos {
-				if wider.Shortfall == "" && Within(hold.SubPath, wider.SubPath) {
-					s.IncompleteUndos[i].Shortfall = "a hold in it was ended before the undo was"
-				}
+		if current := s.HoldOn(hold.SubPath); current == nil || !current.At.Equal(hold.At) {
+			return
+		}
+		s.Holds = without(s.Holds, func(h Hold) bool { return h.SubPath == hold.SubPath })
+		s.IncompleteUndos = without(s.IncompleteUndos, func(u IncompleteUndo) bool { return Within(u.SubPath, hold.SubPath) })
+		for i, wider := range s.IncompleteUndos {
+			if wider.Shortfall == "" && Within(hold.SubPath, wider.SubPath) {
+				s.IncompleteUndos[i].Shortfall = "a hold in it was ended before the undo was"
 			}
 		}
 	}}
@@ -113,7 +115,7 @@ func NoteUndo(undo IncompleteUndo) Edit {
 	}}
 }
 
-// DropUndos strikes off the undos of the subPaths that match: they are whole, or a pass is overruling them.
+// DropUndos removes the incomplete undos of the subPaths that match: they have completed, or a pass is overruling them.
 func DropUndos(match func(subPath string) bool) Edit {
 	return Edit{"undos dropped", func(s *Status) {
 		s.IncompleteUndos = without(s.IncompleteUndos, func(u IncompleteUndo) bool { return match(u.SubPath) })
@@ -190,12 +192,9 @@ func (t EmptyTop) Change() (change perms.Change, err error) {
 	if t.Born != 0 {
 		change.Born = time.Unix(0, t.Born)
 	}
-	if change.Before, err = t.Before.parse(); err != nil {
-		return change, err
-	}
-	if change.After, err = t.After.parse(); err != nil {
-		return change, err
-	}
+	var beforeErr, afterErr error
+	change.Before, beforeErr = t.Before.parse()
+	change.After, afterErr = t.After.parse()
 	change.Inode, err = strconv.ParseUint(t.Inode, 10, 64)
-	return change, err
+	return change, cmp.Or(beforeErr, afterErr, err)
 }

@@ -113,7 +113,7 @@ func (s *Store) enqueue(e *entry, edit Edit) {
 	}
 }
 
-// writeQueued is one writer's life.
+// writeQueued migrates and writes the records in the queue, until that is shut down.
 func (s *Store) writeQueued() {
 	for {
 		key, shutDown := s.queue.Get()
