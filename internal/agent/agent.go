@@ -84,7 +84,7 @@ type Agent struct {
 	board      status.Board
 	announcer  status.Announcer
 	gate       status.Gate
-	requests   requests
+	requests   *requests
 	readiness  readiness
 
 	scopes   map[inventory.Key]*tracked // The worker's alone.
@@ -93,7 +93,10 @@ type Agent struct {
 
 // New returns an Agent, which follows the API until ctx ends.
 func New(ctx context.Context, cfg Config) *Agent {
-	a := &Agent{Config: cfg, alive: ctx, queue: workqueue.NewTypedDelayingQueue[inventory.Key](), scopes: map[inventory.Key]*tracked{}}
+	a := &Agent{
+		Config: cfg, alive: ctx, queue: workqueue.NewTypedDelayingQueue[inventory.Key](),
+		requests: newRequests(), scopes: map[inventory.Key]*tracked{},
+	}
 	a.lastSync.Store(new(time.Now()))
 	a.readiness.err = cluster.ErrLoading
 	apiFailed := a.Metrics.APIErrors.Inc
@@ -137,7 +140,7 @@ func New(ctx context.Context, cfg Config) *Agent {
 // Run works until ctx ends. It then releases the Leases and sends the last
 // Events and records, and does not wait for calls that hang.
 func (a *Agent) Run(ctx context.Context) {
-	// Those need a context that outlasts ctx a little.
+	// The last requests need a context that outlasts ctx, by exitGrace.
 	exit, endExit := context.WithCancel(context.WithoutCancel(ctx))
 	defer endExit()
 	var workers, senders sync.WaitGroup

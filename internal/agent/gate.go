@@ -33,7 +33,8 @@ func (a *Agent) gateState() control.GateState {
 	}
 }
 
-// release makes one try, since kubelet's own comes within 15 s. On a cluster before 1.30 the agent lacks the right.
+// release has kubelet retry a pod's held container at once. It makes one try, since kubelet retries
+// by itself within 15 s. On a cluster before 1.30 the agent lacks the right to do so.
 func (a *Agent) release(pod *cluster.Pod) {
 	go func() {
 		if err := a.Client.Release(a.alive, pod, time.Now()); err != nil && a.alive.Err() == nil {

@@ -34,7 +34,8 @@ func (a *Agent) Ready() error {
 	return a.readiness.err
 }
 
-// checkReadinessIfInDoubt leaves a ready agent that lacks no right to the resync, since a check goes through all pods.
+// checkReadinessIfInDoubt is called at each change of the inventory. checkReadiness goes through
+// all pods, so an agent that is ready and has all its rights waits for the resync.
 func (a *Agent) checkReadinessIfInDoubt() {
 	if a.Ready() != nil || a.inventory.Cache.MissingRight() != nil {
 		a.checkReadiness()

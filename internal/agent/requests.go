@@ -8,12 +8,13 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/executor"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
 )
 
-// requests holds what other goroutines ask of the scopes. The zero value is ready for use.
+// requests holds what other goroutines ask of the scopes.
 type requests struct {
 	mu sync.Mutex
 	// changes has the time of each scope's latest change, until its next sync.
@@ -21,8 +22,18 @@ type requests struct {
 	// A scope gets a routine probe unless it has had any since probeBefore.
 	probeBefore time.Time
 	undos       map[inventory.Key]*pendingUndo
-	// undoneClaims holds those that an undo is at work on, as types.NamespacedName.
-	undoneClaims sync.Map
+	// lockedClaims are those that an undo is at work on.
+	lockedClaims sets.Set[types.NamespacedName]
+}
+
+var errUndoAtWork = errors.New("another undo is at work on it")
+
+func newRequests() *requests {
+	return &requests{
+		changes:      map[inventory.Key]time.Time{},
+		undos:        map[inventory.Key]*pendingUndo{},
+		lockedClaims: sets.New[types.NamespacedName](),
+	}
 }
 
 type pendingUndo struct {
@@ -58,17 +69,23 @@ func (r *requests) askProbesBefore(at time.Time) {
 func (r *requests) askProbe(key inventory.Key) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.changes == nil {
-		r.changes = map[inventory.Key]time.Time{}
-	}
 	r.changes[key] = time.Now()
 }
 
 // lockClaim lets one undo at a time work on a claim.
 func (r *requests) lockClaim(namespace, name string) (unlock func(), locked bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
 	claim := types.NamespacedName{Namespace: namespace, Name: name}
-	_, taken := r.undoneClaims.LoadOrStore(claim, true)
-	return func() { r.undoneClaims.Delete(claim) }, !taken
+	if r.lockedClaims.Has(claim) {
+		return nil, false
+	}
+	r.lockedClaims.Insert(claim)
+	return func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.lockedClaims.Delete(claim)
+	}, true
 }
 
 // askUndo returns where the undo's result will come, and a function that withdraws the request if it still stands.
@@ -76,10 +93,7 @@ func (r *requests) askUndo(key inventory.Key, request *executor.UndoRequest) (_ 
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.undos[key] != nil {
-		return nil, nil, errors.New("another undo is at work on it")
-	}
-	if r.undos == nil {
-		r.undos = map[inventory.Key]*pendingUndo{}
+		return nil, nil, errUndoAtWork
 	}
 	answer := make(chan executor.Report, 1)
 	r.undos[key] = &pendingUndo{request: request, answer: answer}

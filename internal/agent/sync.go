@@ -21,9 +21,22 @@ type tracked struct {
 	memory              scope.Memory
 	atTop, below, check *run
 	followed            map[types.UID]followed // By claim.
-	// changedAt is as in scope.Facts, and probedAt is when the last probe began. probeWanted says that the former came later.
+	// changedAt is as in scope.Facts, and probedAt is when the last probe began.
 	changedAt, probedAt time.Time
-	probeWanted         bool
+	// probeWanted says that something has changed since that probe began.
+	probeWanted bool
+}
+
+// slotFor returns the field that holds a running operation of that kind.
+func (t *tracked) slotFor(kind executor.Kind) **run {
+	switch {
+	case kind.AtTop():
+		return &t.atTop
+	case kind == executor.Check:
+		return &t.check
+	default:
+		return &t.below
+	}
 }
 
 type run struct {
@@ -146,32 +159,28 @@ func (a *Agent) collect(key inventory.Key, r *run, mounts []inventory.PodMount) 
 	return running, nil
 }
 
-// act reports whether it has started or stopped anything. At the exit, nothing more is started.
+// act starts or stops an operation, and reports whether the scope must be synced again. At the exit, nothing more is started.
 func (a *Agent) act(ctx context.Context, key inventory.Key, t *tracked, action scope.Action) bool {
-	slotOf := func(op *executor.Operation) **run {
-		switch {
-		case op.Kind.AtTop():
-			return &t.atTop
-		case op.Kind == executor.Check:
-			return &t.check
-		default:
-			return &t.below
-		}
-	}
-	switch op := action.Start; {
-	case action.Stop != nil:
-		r := *slotOf(action.Stop)
+	if action.Stop != nil {
+		r := *t.slotFor(action.Stop.Kind)
 		r.Stop(action.Because)
 		r.stopped = true
-	case op == nil, ctx.Err() != nil:
-		return false
-	case op.Kind == executor.Undo && !a.requests.beginUndo(key, op.Undo):
-	default:
-		if op.Kind == executor.Probe {
-			t.probedAt, t.probeWanted = op.Began, false
-		}
-		*slotOf(op) = &run{Run: a.executor.Start(ctx, op)}
+		return true
 	}
+	op := action.Start
+	if op == nil || ctx.Err() != nil {
+		return false
+	}
+	switch op.Kind {
+	case executor.Undo:
+		if stillWanted := a.requests.beginUndo(key, op.Undo); !stillWanted {
+			return true
+		}
+	case executor.Probe:
+		t.probedAt, t.probeWanted = op.Began, false
+	default:
+	}
+	*t.slotFor(op.Kind) = &run{Run: a.executor.Start(ctx, op)}
 	return true
 }
 
@@ -211,16 +220,14 @@ func (a *Agent) collectLastResults(ctx context.Context) {
 	moment, cancel := context.WithTimeout(context.WithoutCancel(ctx), 50*time.Millisecond)
 	defer cancel()
 	for key, t := range a.scopes {
-		for _, r := range []*run{t.atTop, t.below, t.check} {
-			if r == nil {
-				continue
-			}
+		running := slices.DeleteFunc([]*run{t.atTop, t.below, t.check}, func(r *run) bool { return r == nil })
+		for _, r := range running {
 			select {
 			case <-r.Done():
 			case <-moment.Done():
 			}
 		}
-		if t.atTop != nil || t.below != nil || t.check != nil {
+		if len(running) > 0 {
 			a.sync(ctx, key)
 		}
 	}

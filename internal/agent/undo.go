@@ -54,7 +54,7 @@ func (a *Agent) Undo(ctx context.Context, asked control.UndoRequest, observer co
 	u.request = executor.UndoRequest{Namespace: asked.Namespace, Claim: asked.Claim, SubPath: asked.SubPath, DryRun: asked.DryRun}
 	unlock, locked := a.requests.lockClaim(asked.Namespace, asked.Claim)
 	if !locked {
-		return nil, errors.New("another undo is at work on it")
+		return nil, errUndoAtWork
 	}
 	defer unlock()
 	return u.run(ctx)
@@ -85,7 +85,8 @@ func (u *undoing) run(ctx context.Context) (reports []control.UndoReport, err er
 		u.agent.Log.Info("An undo ended", "namespace", u.request.Namespace, "claim", u.request.Claim, "subPath", u.request.SubPath,
 			"dryRun", u.request.DryRun, "resumed", u.resumed, "error", err)
 	}()
-	if u.mounts = u.agent.mountsFor(&u.request); u.mounts == nil {
+	u.mounts = u.agent.mountsFor(&u.request)
+	if u.mounts == nil {
 		return nil, u.request.NotMounted(u.agent.Node)
 	}
 	passes, steps, err := u.prepare(ctx)
@@ -138,10 +139,11 @@ func mayHaveRestored(undo executor.Report) bool {
 // conclude finds out what is left, puts that on record, and returns it.
 func (u *undoing) conclude(ctx context.Context, changed, interrupted bool) error {
 	isCancelled := ctx.Err() != nil && u.agent.alive.Err() == nil
+	isResumable := interrupted && !u.request.DryRun
 	switch {
 	case isCancelled:
 		return errors.Join(context.Cause(ctx), u.end(ctx, changed, "it was cancelled"))
-	case interrupted && (changed || u.isOnRecord()) && !u.request.DryRun:
+	case isResumable && (changed || u.isOnRecord()):
 		return errors.New("the undo was interrupted, and goes on by itself when a pod on this node mounts the claim")
 	}
 	_, steps, err := u.plan(ctx)
@@ -241,6 +243,7 @@ func describeLeft(steps []history.Step) string {
 	return strings.Join(named, "; ")
 }
 
+// advice says what to do about the passes that are left, if anything can be done.
 func (u *undoing) advice(steps []history.Step) string {
 	if at := slices.IndexFunc(steps, func(step history.Step) bool { return step.Obstacle == history.NeedsNode }); at >= 0 {
 		return fmt.Sprintf(". Run the same command on node %s first. `kubectl rwx-fsgroup undo` goes to each node by itself", steps[at].Node)
@@ -260,7 +263,8 @@ func (u *undoing) note(passes history.Passes, mount inventory.PodMount) string {
 	var repaired, unlisted bool
 	for _, status := range u.claims[0].records {
 		if record.Overlap(status.SubPath, record.Name(mount.Key.SubPath)) {
-			repaired, unlisted = repaired || status.Repaired, unlisted || status.JournalsIncomplete
+			repaired = repaired || status.Repaired
+			unlisted = unlisted || status.JournalsIncomplete
 		}
 	}
 	for subPath, sum := range passes.DroppedByScope() {

@@ -26,7 +26,7 @@ import (
 // endTimeout is how long an undo that was cancelled tries to say so.
 const endTimeout = 30 * time.Second
 
-// begin comes before the first change. The holds stop the passes of every node. An undo that can restore nothing writes nothing.
+// begin writes the holds, which stop the passes of every node, before the first change. An undo that can restore nothing writes nothing.
 func (u *undoing) begin(ctx context.Context, groupsByDir map[string][]uint32) error {
 	if u.request.DryRun || len(groupsByDir) == 0 {
 		return nil
@@ -37,7 +37,7 @@ func (u *undoing) begin(ctx context.Context, groupsByDir map[string][]uint32) er
 			claim.holds = u.holdsFor(claim, groupsByDir)
 			u.request.Held = append(u.request.Held, history.ClaimOf(claim.Claim))
 		}
-		root, err := u.agent.records.Update(ctx, record.Ref{Claim: claim.Claim}, record.PutHolds(claim.holds...), u.noted(""))
+		root, err := u.agent.records.Update(ctx, record.Ref{Claim: claim.Claim}, record.PutHolds(claim.holds...), u.noteUndo(""))
 		if err != nil && !errors.Is(err, cluster.ErrClaimGone) {
 			return err
 		}
@@ -45,10 +45,10 @@ func (u *undoing) begin(ctx context.Context, groupsByDir map[string][]uint32) er
 			return fmt.Errorf("claim %s has reached the limit of %d holds; undo it whole", claim.Claim.Name, record.MaxHolds)
 		}
 	}
-	return u.updateRecords(ctx, u.noted(""))
+	return u.updateRecords(ctx, u.noteUndo(""))
 }
 
-func (u *undoing) noted(shortfall string) record.Edit {
+func (u *undoing) noteUndo(shortfall string) record.Edit {
 	return record.NoteUndo(record.IncompleteUndo{Dir: record.DirOf(u.request.SubPath), Node: u.agent.Node, Shortfall: shortfall})
 }
 
@@ -57,7 +57,8 @@ func (u *undoing) noted(shortfall string) record.Edit {
 func (u *undoing) dirsToHold(steps []history.Step) map[string][]uint32 {
 	groupsByDir := map[string][]uint32{}
 	for _, step := range steps {
-		if step.Obstacle != history.NoObstacle && (step.Obstacle != history.NeedsNode || !step.Ended.IsZero()) {
+		runsOnAnotherNode := step.Obstacle == history.NeedsNode && step.Ended.IsZero()
+		if step.Obstacle != history.NoObstacle && !runsOnAnotherNode {
 			continue
 		}
 		dir := record.Inner(step.Path(), u.request.SubPath)
@@ -100,9 +101,10 @@ func (u *undoing) holdsFor(claim *undoneClaim, groupsByDir map[string][]uint32) 
 	root, now := claim.records.Of(""), metav1.Now()
 	for _, dir := range slices.Sorted(maps.Keys(groupsByDir)) {
 		groups := groupsByDir[dir]
-		if earlier := root.HoldOn(record.Name(dir)); earlier != nil && u.resumed {
-			continue // A new one would take a rescan that was requested meanwhile for an old one.
-		} else if earlier != nil {
+		if earlier := root.HoldOn(record.Name(dir)); earlier != nil {
+			if u.resumed { // A new hold would copy the annotation rescan, and so ignore one that was requested meanwhile.
+				continue
+			}
 			groups = slices.Concat(groups, earlier.Groups)
 		}
 		holds = append(holds, executor.HoldFor(claim.Request, dir, groups, now))
@@ -145,7 +147,7 @@ func (u *undoing) end(ctx context.Context, changed bool, shortfall string) error
 	}
 	edit := record.DropUndos(u.covers)
 	if shortfall != "" && (changed || u.isOnRecord()) {
-		edit = u.noted(shortfall)
+		edit = u.noteUndo(shortfall)
 	}
 	if err := errors.Join(append(errs, u.updateRecords(ctx, edit))...); err != nil {
 		return fmt.Errorf("the undo's end cannot be put on record: %w", err)

@@ -22,7 +22,7 @@ const (
 	leaseWait = cluster.LeaseDuration + 5*time.Second
 )
 
-// undoScope waits for another node's Lease.
+// undoScope has one scope undone. While another node has its Lease, it tries again for up to leaseWait.
 func (u *undoing) undoScope(ctx context.Context, mount inventory.PodMount) executor.Report {
 	request := u.request
 	for deadline := time.Now().Add(leaseWait); ; {
@@ -40,7 +40,7 @@ func (u *undoing) undoScope(ctx context.Context, mount inventory.PodMount) execu
 	}
 }
 
-// relay passes on the scope's progress until the request is answered.
+// relay makes one try: it hands the request to the scope, and passes on the progress until the answer comes.
 func (u *undoing) relay(ctx context.Context, mount inventory.PodMount, request executor.UndoRequest) executor.Report {
 	a, restored := u.agent, make(chan perms.Change)
 	request.Restored = restored
