@@ -41,7 +41,8 @@ func (p *pod) cannotUseTop() bool { return p.lacks(0o1, p.top) || !p.readOnly &&
 func (p *pod) cannotRead(e *entry) bool { return p.lacks(0o4, e) || e.isDir() && p.lacks(0o1, e) }
 
 func (p *pod) canUseEverything() bool {
-	return !p.cannotUseTop() && !p.top.holdsAny(func(e *entry) bool { return p.cannotRead(e) || !p.readOnly && p.lacks(0o2, e) })
+	isDenied := func(e *entry) bool { return p.cannotRead(e) || !p.readOnly && p.lacks(0o2, e) }
+	return !p.cannotUseTop() && !p.top.holdsAny(isDenied)
 }
 
 // denial returns the top if the pod cannot use it, or else an entry of root's that it cannot read, or nil.
@@ -83,7 +84,8 @@ func (p *pod) mustBeFound(e *entry) bool {
 }
 
 func (p *pod) hasIdentityOf(other *pod) bool {
-	return p.volume == other.volume && p.subPath == other.subPath && p.user == other.user && p.fsGroup == other.fsGroup && p.readOnly == other.readOnly
+	sameMount := p.volume == other.volume && p.subPath == other.subPath && p.readOnly == other.readOnly
+	return sameMount && p.user == other.user && p.fsGroup == other.fsGroup
 }
 
 // isSwitchedOff includes the mode Audit, in which a pod that a pass would let in gets only a Normal Event.
@@ -96,7 +98,8 @@ func (w *world) noteFailure(p *pod, cause *entry) {
 	v := p.volume
 	isSteady := later(later(p.top.changed, cause.changed), later(cause.born, v.termsChanged())).Before(p.created)
 	hadTime := time.Duration(len(p.top.names())+10)*v.latency < time.Since(p.mounted)
-	if !isSteady || !hadTime || !v.allWellSince(p.created.Add(-time.Nanosecond)) || !p.mustBeFound(cause) {
+	isUndisturbed := isSteady && v.allWellSince(p.created.Add(-time.Nanosecond))
+	if !isUndisturbed || !hadTime || !p.mustBeFound(cause) {
 		return
 	}
 	var state policy.State
@@ -110,7 +113,8 @@ func (w *world) noteFailure(p *pod, cause *entry) {
 func (w *world) untrueOfAccess() (promise, string) {
 	for _, p := range w.runningPods() {
 		e := p.denial()
-		if e == nil || p.helper || !p.mustBeFound(e) || !p.volume.tampered.IsZero() {
+		mustBeTold := e != nil && !p.helper && p.mustBeFound(e)
+		if !mustBeTold || !p.volume.tampered.IsZero() {
 			continue
 		}
 		if !isSwitchedOff(p.status().State) && p.record().unreadyFor() == "" {
@@ -122,9 +126,12 @@ func (w *world) untrueOfAccess() (promise, string) {
 		isLaterPeer := func(other *pod) bool {
 			wasClean := other.failed.IsZero() && (other.ended.IsZero() || other.ended.After(p.failed))
 			wasChanged := p.top.changed.After(p.created) || p.top.holdsAny(func(e *entry) bool { return e.changed.After(p.created) })
-			return other.hasIdentityOf(p) && (wasClean && wasChanged || other.host == p.host && !other.deleted.IsZero() && !p.host.wellSince(p.created))
+			provesCure := wasClean && wasChanged
+			tookWarningAlong := other.host == p.host && !other.deleted.IsZero() && !p.host.wellSince(p.created)
+			return other.hasIdentityOf(p) && (provesCure || tookWarningAlong)
 		}
-		if p.deleted.IsZero() && p.volume.tampered.IsZero() && !slices.ContainsFunc(w.pods, isLaterPeer) && p.record().unreadyFor() == "" {
+		warningLasts := p.deleted.IsZero() && p.volume.tampered.IsZero() && !slices.ContainsFunc(w.pods, isLaterPeer)
+		if warningLasts && p.record().unreadyFor() == "" {
 			return remembersFailures, fmt.Sprintf("pod %s was denied and has failed, and the record is %s", p.name, p.record())
 		}
 	}
@@ -149,9 +156,13 @@ func (w *world) outlivesItsCause(warning record.Warning) promise {
 	switch {
 	case w.isGone(warning.Node): // Only a node that follows the record takes such a Warning back.
 		return ""
-	case warning.FailedAs != "" && (p.failed.IsZero() || !p.deleted.IsZero() || slices.ContainsFunc(w.runningPods(), isCleanPeer)):
+	case warning.FailedAs != "" && (p.failed.IsZero() || !p.deleted.IsZero()):
 		return forgetsFailures
-	case warning.FailedAs == "" && warning.Reason == policy.NoAccess && (!p.runs() || p.canUseEverything()):
+	case warning.FailedAs != "" && slices.ContainsFunc(w.runningPods(), isCleanPeer):
+		return forgetsFailures
+	case warning.FailedAs != "", warning.Reason != policy.NoAccess:
+		return ""
+	case !p.runs(), p.canUseEverything():
 		return raisesNoFalseAlarm
 	default:
 		return ""
@@ -162,7 +173,9 @@ func (w *world) outlivesItsCause(warning record.Warning) promise {
 func (o *operation) fightsKubelet(e *entry, to perms.Attrs) bool {
 	v := o.volume()
 	knowsOfWalk := !v.walked.IsZero() && v.walked.Before(o.created)
-	return o.kind != executor.Undo && (o.mount.pod.isWalked || knowsOfWalk && to.GID != e.GID && to.GID != v.root.GID)
+	givesOtherGroup := to.GID != e.GID && to.GID != v.root.GID
+	overrulesWalk := knowsOfWalk && givesOtherGroup
+	return o.kind != executor.Undo && (o.mount.pod.isWalked || overrulesWalk)
 }
 
 // checkPaceOfChecks takes those of one quietPeriod, in which pauses that double from a second allow seven.

@@ -19,7 +19,8 @@ func (o *operation) isCure() bool { return o.kind == executor.Check }
 func (v *volume) beyondCheck(e *entry) bool { return v.large && e.parent.path == "deep" }
 
 func (o *operation) isLeft(e *entry, options perms.Options) bool {
-	return o.leaves(e) || e.isDir() && options.Leave != nil && options.Leave(o.top().pathTo(e))
+	isLeftByOption := e.isDir() && options.Leave != nil && options.Leave(o.top().pathTo(e))
+	return o.leaves(e) || isLeftByOption
 }
 
 // AccessAs is the server's own answer.
@@ -90,7 +91,8 @@ func (o *operation) Check(ctx context.Context, target perms.Target, options perm
 func (o *operation) noteFinding(e *entry, finding perms.Finding) {
 	o.hasFindings = o.hasFindings || finding.Want != finding.Attrs
 	for _, p := range o.world.pods {
-		if p.host != o.process.node || p.top != o.top() || !p.mounted.Before(o.created) || !p.found[e].IsZero() {
+		isForPod := p.host == o.process.node && p.top == o.top() && p.mounted.Before(o.created)
+		if !isForPod || !p.found[e].IsZero() {
 			continue
 		}
 		if p.found == nil {

@@ -4,7 +4,7 @@
 // A history is a few volumes and a list of steps: pods come and go, people change
 // annotations and files, and parts fail for a while. Each change that an agent
 // makes is checked as it happens. After the last step the faults end, and all that
-// is owed must get done.
+// is due must get done.
 //
 //	world_test.go        the clock, the lock and the trace
 //	node_test.go         kubelet's mounts, and the agent's process
@@ -19,7 +19,7 @@
 //	undo_test.go         `nodeagent undo`, and what pkg/perms does in one
 //	repairs_test.go      what internal/maintain does with a pod's writes
 //	mandate_test.go      what the manual allows, written apart from internal/policy
-//	ledger_test.go       the model's own account of what is owed, held or closed
+//	expected_test.go     the model's own account of what is due, held or closed
 //	invariants_test.go   the promises
 //	staying_test.go      the promises about owners, repairs, drift, denials and the plugin's pods
 //	undone_test.go       the promises about journals and undos
@@ -29,7 +29,7 @@
 //	random_test.go       random histories, which rapid shrinks if they fail
 //	scenarios_test.go    scripted histories
 //	safe_test.go         scripted histories of closed tops, other groups and pods that run as root
-//	upkeep_test.go       scripted histories of volumes that stay in use, and of owners
+//	maintain_test.go     scripted histories of volumes that stay in use, and of owners
 //	due_test.go          scripted histories of when a pass is due, and of the pauses
 //	norecord_test.go     scripted histories in which a record cannot be read
 //	scale_test.go        scripted histories of many subPaths, and what they cost the API

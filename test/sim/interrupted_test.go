@@ -134,7 +134,7 @@ func TestAnInterruptedRescanIsCompleted(t *testing.T) {
 	afterEachInterruption(t, setUp, annotate(onClaim, "data", "rescan", "1"), expectFullPass)
 }
 
-func TestOwedWorkOutlastsItsPodAndItsNode(t *testing.T) {
+func TestDueWorkOutlastsItsPodAndItsNode(t *testing.T) {
 	always := member("p", 1, "data")
 	always.always = true
 	for name, cause := range map[string]step{"Always": startPod(always), "rescan": annotate(onClaim, "data", "rescan", "1")} {

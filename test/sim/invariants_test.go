@@ -41,13 +41,13 @@ const (
 	tellsTheDenied      promise = "a pod that is denied is told why"
 	blocksNoPod         promise = "it blocks no pod"
 	exitsCleanly        promise = "it exits at once, and leaves no Lease"
-	finishesItsWork     promise = "what is owed gets done"
+	finishesItsWork     promise = "what is due gets done"
 	oneWalker           promise = "one node walks a scope at a time, and none walks inside it or around it"
 	marksTruly          promise = "no directory looks finished before all in it is"
 	sparesBystanders    promise = "no bystander loses access unless a pin or the rule Kubelet says so, and then it is warned"
 	respectsOwners      promise = "a top that its owner has closed stays closed until a pod starts"
 	staysUndone         promise = "what was undone stays undone"
-	readyIsTrue         promise = "Ready is never true while work is owed"
+	readyIsTrue         promise = "Ready is never true while work is due"
 	boundsPasses        promise = "no tenant causes passes without bound"
 	takesOnlyAsAsked    promise = "an entry gets another owner only as the annotation owner says"
 	helpersAreInert     promise = "a pod of the plugin causes no change that nobody requested, and gets no Event"
@@ -81,7 +81,7 @@ func (w *world) checkChange(o *operation, e *entry, to perms.Attrs) {
 		w.broke(leavesGroupToKubelet, "%s", change)
 	case w.isHeld(o, e):
 		w.broke(staysUndone, "%s, and nobody has asked for that since the undo", change)
-	case e == p.top && openTo(to, e.GID) && !openTo(o.found.Attrs, e.GID) && w.staysClosed(o):
+	case e == p.top && o.opens(to, e.GID) && w.staysClosed(o):
 		w.broke(respectsOwners, "%s", change)
 	case to.UID != e.UID && !w.mayTake(o, e, to.UID):
 		w.broke(takesOnlyAsAsked, "%s", change)
@@ -96,7 +96,7 @@ func (w *world) checkChange(o *operation, e *entry, to perms.Attrs) {
 }
 
 // isOnlyForRoot reports whether a pass has no other cause than a pod that runs as root. Such
-// a pod does lend its mount to complete a pass, and for a rescan that is owed for another reason.
+// a pod does lend its mount to complete a pass, and for a rescan that is due for another reason.
 func (w *world) isOnlyForRoot(o *operation) bool {
 	v, mandates := o.volume(), o.mount.pod.knownMandates()
 	if len(mandates) == 0 || slices.ContainsFunc(mandates, func(m mandate) bool { return !m.needsNothing }) || !v.tampered.IsZero() {
@@ -106,33 +106,42 @@ func (w *world) isOnlyForRoot(o *operation) bool {
 		return false
 	}
 	completes := slices.ContainsFunc(w.passes, func(other *operation) bool {
-		return other != o && other.top() == o.top() && other.kind == executor.Walk && other.target.Group == o.target.Group && !other.completed
+		isUnfinishedWalk := other != o && other.kind == executor.Walk && !other.completed
+		return isUnfinishedWalk && other.top() == o.top() && other.target.Group == o.target.Group
 	})
 	startedUnderAlways := slices.ContainsFunc(w.pods, func(p *pod) bool {
-		return p.top == o.top() && p.always && (p.user != 0 || p.mayPassForNonRoot() || v.wasAnnotated("group"))
+		needsPass := p.user != 0 || p.mayPassForNonRoot() || v.wasAnnotated("group")
+		return p.top == o.top() && p.always && needsPass
 	})
 	filledDuringFix := slices.ContainsFunc(w.passes, func(fix *operation) bool {
 		return fix.top() == o.top() && fix.kind == executor.FixEmpty && o.top().holdsAny(func(e *entry) bool { return !e.born.After(fix.ended) })
 	})
-	rescanIsOwed := startedUnderAlways || filledDuringFix || v.wasAnnotated("rescan") || v.wasAnnotated("maintain")
+	wasAsked := v.wasAnnotated("rescan") || v.wasAnnotated("maintain")
+	rescanIsDue := startedUnderAlways || filledDuringFix || wasAsked
 	begunForOtherTerms := o.kind == executor.Walk && v.termsChanged().After(o.began)
-	return !completes && !begunForOtherTerms && (!finishedFor(o.found.Attrs, o.target.Group) || !rescanIsOwed)
+	isDueRescan := finishedFor(o.found.Attrs, o.target.Group) && rescanIsDue
+	return !completes && !begunForOtherTerms && !isDueRescan
 }
 
 func (w *world) checkMandate(o *operation, change string) {
 	p, broken := o.mount.pod, obeys
 	for _, m := range p.knownMandates() {
-		asksForMore := m.pinned || m.handsOver && !o.repair && !o.isCure() // A repair or a cure knows of no bystander to spare.
+		knowsBystanders := !o.repair && !o.isCure()
+		asksForMore := m.pinned || m.handsOver && knowsBystanders
 		if m.group != o.target.Group || m.rule != o.target.Rule || asksForMore != o.target.Pinned {
 			continue
 		}
-		if m.follows && !finishedFor(o.found.Attrs, m.group) && !o.repair || o.repair && !m.maintain {
+		if o.repair && !m.maintain {
+			continue
+		}
+		if !o.repair && m.follows && !finishedFor(o.found.Attrs, m.group) {
 			continue
 		}
 		// A root that was empty needs no more consent to be finished than to be begun.
-		m.consent = m.consent || o.top() == p.volume.root && !o.found.HoldsData && o.found.UID == 0 && o.found.GID == m.group
+		wasEmptyRoot := o.top() == p.volume.root && !o.found.HoldsData && o.found.UID == 0
+		m.consent = m.consent || wasEmptyRoot && o.found.GID == m.group
 		var forbidden bool
-		if broken, forbidden = m.forbids(p, o.found, w.mayServeAStart(o)); !forbidden {
+		if broken, forbidden = m.forbids(p, o.found, w.mayBeForAStart(o)); !forbidden {
 			return
 		}
 	}
@@ -144,7 +153,8 @@ func (w *world) checkBystanders(o *operation, e *entry, to perms.Attrs, change s
 	if !o.found.HoldsData && o.found.Mode&setgid == 0 {
 		return
 	}
-	newSubPath := o.mount.pod.subPath != "" && !o.found.HoldsData && o.found.UID == 0 && o.found.GID == o.found.VolumeGroup
+	isAsKubeletMadeIt := !o.found.HoldsData && o.found.UID == 0 && o.found.GID == o.found.VolumeGroup
+	newSubPath := o.mount.pod.subPath != "" && isAsKubeletMadeIt
 	overrules := slices.ContainsFunc(o.mount.pod.knownMandates(), mandate.overrulesBystanders)
 	for _, p := range w.pods {
 		switch {
@@ -162,11 +172,14 @@ func (w *world) checkBystanders(o *operation, e *entry, to perms.Attrs, change s
 // checkWalk is called as a walk begins. A preview is no reason for one.
 func (w *world) checkWalk(o *operation) {
 	v := o.volume()
-	asked := v.wasAnnotated("rescan") || v.wasAnnotated("maintain") || v.wasAnnotated("owner") || v.annotatedSince(time.Time{}, "group") ||
-		slices.ContainsFunc(w.pods, func(p *pod) bool { return p.top == o.top() && p.always }) ||
-		slices.ContainsFunc(w.passes, func(other *operation) bool { return other.top() == o.top() && other.kind == executor.FixEmpty }) ||
-		o.reached != nil || w.resumesFromTheTop(o) // A first pass may stop after its mark.
-	if o.kind == executor.Walk && finishedFor(o.found.Attrs, o.target.Group) && !asked && !w.mayRescanAfterStart(o) && v.tampered.IsZero() {
+	switch {
+	case o.kind != executor.Walk, !finishedFor(o.found.Attrs, o.target.Group), !v.tampered.IsZero():
+	case v.wasAnnotated("rescan"), v.wasAnnotated("maintain"), v.wasAnnotated("owner"), v.annotatedSince(time.Time{}, "group"):
+	case slices.ContainsFunc(w.pods, func(p *pod) bool { return p.top == o.top() && p.always }):
+	case slices.ContainsFunc(w.passes, func(other *operation) bool { return other.top() == o.top() && other.kind == executor.FixEmpty }):
+	case o.reached != nil, w.resumesFromTheTop(o): // A first pass may stop after its mark.
+	case w.mayRescanAfterStart(o):
+	default:
 		w.broke(writesOnlyWhatIsDue, "%s is a rescan that nobody asked for", o)
 	}
 }
@@ -207,9 +220,12 @@ func (w *world) checkStart(p *pod) {
 	m, entitled := p.entitled()
 	undisturbed := p.host.wellSince(p.created) && v.wellSince(p.created.Add(-resync)) && v.termsChanged().Before(p.created)
 	rival := func(other *pod) bool {
-		return other != p && other.volume == v && (other.fsGroup != p.fsGroup || v.resets)
+		mayChangeTop := other.fsGroup != p.fsGroup || v.resets
+		return other != p && other.volume == v && mayChangeTop
 	}
-	if entitled && undisturbed && !p.top.holdsData() && v.latency <= time.Millisecond && !slices.ContainsFunc(w.pods, rival) && !finishedFor(p.top.Attrs, m.group) {
+	isEasy := !p.top.holdsData() && v.latency <= time.Millisecond && !slices.ContainsFunc(w.pods, rival)
+	mustBeFixed := entitled && undisturbed && isEasy
+	if mustBeFixed && !finishedFor(p.top.Attrs, m.group) {
 		w.broke(servesEmptyAtOnce, "pod %s starts on %s", p.name, p.top.Attrs)
 	}
 }
@@ -218,8 +234,8 @@ func (w *world) checkStart(p *pod) {
 func (w *world) watchReady() {
 	w.after(time.Second, w.watchReady)
 	for _, p := range w.runningPods() {
-		if owed := w.knownDebt(p); owed != "" && p.record().isReady() {
-			w.broke(readyIsTrue, "%s\nThe record says: %s", owed, p.record())
+		if due := w.workOnRecordFor(p); due != "" && p.record().isReady() {
+			w.broke(readyIsTrue, "%s\nThe record says: %s", due, p.record())
 		}
 	}
 	for _, v := range w.volumes {
@@ -233,7 +249,9 @@ func (w *world) watchReady() {
 // checkTurn is called as a walk or an undo goes on to another entry.
 func (w *world) checkTurn(o *operation) {
 	for _, other := range w.passes[slices.Index(w.passes, o)+1:] {
-		if (other.kind == executor.Walk || other.kind == executor.Undo) && !o.dryRun && !o.isCure() && (other.top().holds(o.top()) || o.top().holds(other.top())) {
+		bothTakeLeases := (other.kind == executor.Walk || other.kind == executor.Undo) && !o.isCure()
+		overlap := other.top().holds(o.top()) || o.top().holds(other.top())
+		if bothTakeLeases && overlap && !o.dryRun {
 			w.broke(oneWalker, "%s goes on, though %s has begun", o, other)
 		}
 	}
@@ -244,7 +262,8 @@ func (w *world) checkTurn(o *operation) {
 func (w *world) checkPace(o *operation) {
 	v := o.volume()
 	for _, last := range w.passes {
-		if last == o || o.kind != executor.Walk || !last.isCompletedWalkOf(o.top()) || last.volume() != v {
+		isEarlierWalk := last != o && last.isCompletedWalkOf(o.top()) && last.volume() == v
+		if o.kind != executor.Walk || !isEarlierWalk {
 			continue
 		}
 		isOnRecord := v.tampered.Before(last.created) && last.began.After(last.process.node.caughtUp) && !last.process.dead
@@ -271,7 +290,8 @@ func (o *operation) mayBeRequested(earlier *operation) bool {
 
 // checkBusyMount is called when kubelet cannot unmount a pod's volume. Only a call that is slow excuses that.
 func (w *world) checkBusyMount(p *pod) {
-	if p.host.knownFrom().After(p.ended) && p.ended.After(p.host.caughtUp) && p.volume.wellSince(p.ended) && time.Since(p.ended) > 4*p.volume.latency {
+	agentKnows := p.host.knownFrom().After(p.ended) && p.ended.After(p.host.caughtUp)
+	if agentKnows && p.volume.wellSince(p.ended) && time.Since(p.ended) > 4*p.volume.latency {
 		w.broke(blocksNoPod, "the volume of pod %s is busy, %s after the pod ended", p.name, time.Since(p.ended))
 	}
 }
@@ -341,7 +361,8 @@ func (w *world) takeWrites() (writes []fakeapi.Request) {
 func (w *world) checkRest() {
 	for _, p := range w.pods {
 		fixedIt := func(o *operation) bool {
-			return o.kind != executor.Undo && o.top() == p.top && o.completed && o.counts.Changed > 0
+			isCompletedPass := o.kind != executor.Undo && o.completed
+			return isCompletedPass && o.top() == p.top && o.counts.Changed > 0
 		}
 		if len(w.events(p, report.Fixed)) > 0 && !slices.ContainsFunc(w.passes, fixedIt) {
 			w.broke(reportsTruly, "pod %s has the Event %s, and no pass has completed a change", p.name, report.Fixed)
@@ -360,12 +381,14 @@ func (w *world) checkRest() {
 		}
 		w.checkDenial(p)
 		w.checkExpiryWarning(p)
-		if allowed && p.status().State != policy.Disabled && !p.readOnly && !p.canWrite(p.top) && !w.warned(p) {
+		needsToWrite := allowed && p.status().State != policy.Disabled && !p.readOnly
+		if needsToWrite && !p.canWrite(p.top) && !w.warned(p) {
 			w.broke(tellsTheDenied, "pod %s cannot write to %s, and has no Warning. The agents say: %s", p.name, p.top.Attrs, w.describeStates())
 		}
 	}
 	for _, l := range w.losses {
-		if l.pod.runs() && l.to.completed && l.to.process.node.wellSince(l.to.created) && !w.warned(l.pod) {
+		wasSeenThrough := l.to.completed && l.to.process.node.wellSince(l.to.created)
+		if wasSeenThrough && l.pod.runs() && !w.warned(l.pod) {
 			w.broke(sparesBystanders, "pod %s lost access in %s, and has no Warning", l.pod.name, l.to)
 		}
 	}
@@ -414,10 +437,11 @@ func (w *world) checkRestart() {
 		// A new pin or rule causes no check, though it makes drift of what the last pass has left.
 		asksForMoreSince := m.overrulesBystanders() && p.volume.termsChanged().After(checked)
 		return !checked.IsZero() && p.top.holdsAny(func(e *entry) bool {
-			return (asksForMoreSince || later(e.born, e.changed).After(checked)) && (e.Mode&0o020 == 0 || e.GID != p.top.GID)
+			isWrong := e.Mode&0o020 == 0 || e.GID != p.top.GID
+			return isWrong && (asksForMoreSince || later(e.born, e.changed).After(checked))
 		})
 	})
-	forgets := slices.ContainsFunc(w.runningPods(), func(p *pod) bool { return p.hasUnrecordedAnswer() || p.hasUnservedStart() })
+	forgets := slices.ContainsFunc(w.runningPods(), func(p *pod) bool { return p.hasUnrecordedAnswer() || p.hasUnansweredStart() })
 	w.log("", "all is at rest, and every agent restarts")
 	w.noteRecords()
 	for _, n := range w.nodes {
@@ -483,4 +507,9 @@ func (w *world) events(p *pod, reasons ...report.Reason) []*corev1.Event {
 
 func (w *world) warned(p *pod) bool {
 	return slices.ContainsFunc(w.events(p), func(e *corev1.Event) bool { return e.Type == corev1.EventTypeWarning })
+}
+
+// opens reports whether a change of the top opens it to a group that the operation found it closed to.
+func (o *operation) opens(to perms.Attrs, group uint32) bool {
+	return openTo(to, group) && !openTo(o.found.Attrs, group)
 }

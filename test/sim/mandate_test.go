@@ -61,8 +61,11 @@ func mandateOf(p *pod, settings config.Settings, pv, claim annotations) (mandate
 	m.maintain, m.owner, m.switchedOn = cmp.Or(pv["maintain"], claim["maintain"]) == "true", cmp.Or(pv["owner"], claim["owner"]), allowed && !off
 	namesOwner := m.owner != "" && m.owner != "runAsUser"
 	isRoot, asked := p.user == 0, group != "" || namesOwner || m.maintain
-	m.needsNothing, m.needsOnlyRescan = isRoot && !asked && m.rescan == "", isRoot && !asked && m.rescan != ""
-	return m, m.switchedOn && (!p.readOnly || m.pinned) && m.group != 0 && !p.helper
+	if isRoot && !asked {
+		m.needsNothing, m.needsOnlyRescan = m.rescan == "", m.rescan != ""
+	}
+	causesPasses := !p.helper && (!p.readOnly || m.pinned)
+	return m, m.switchedOn && causesPasses && m.group != 0
 }
 
 // mandate returns the pod's present one.
@@ -106,21 +109,27 @@ func (v *volume) termsChanged() time.Time {
 // Only for a pod that is starting is a scope handed over.
 func (m mandate) forbids(p *pod, top policy.Observation, starting bool) (promise, bool) {
 	provisioned := !top.HoldsData && top.UID == 0
-	inherited := provisioned && (top.GID == 0 || top.Mode&0o020 == 0 || p.subPath != "" && top.GID == top.VolumeGroup)
-	claimed := top.Mode&setgid != 0 && !inherited || top.HoldsData && (top.GID != 0 || top.Mode&0o022 == 0o020)
+	hasVolumesGroup := p.subPath != "" && top.GID == top.VolumeGroup
+	groupIsNoClaim := top.GID == 0 || top.Mode&0o020 == 0 || hasVolumesGroup
+	claimedBySetgid := top.Mode&setgid != 0 && (!provisioned || !groupIsNoClaim)
+	claimedByData := top.HoldsData && (top.GID != 0 || top.Mode&0o022 == 0o020)
+	claimed := claimedBySetgid || claimedByData
 	private := top.Private || slices.Contains(strings.Split(p.subPath, "/"), ".ssh")
 	closed := top.Mode&0o077 == 0
 	if top.UID != 0 {
 		closed = !groupCanRead(top.Attrs, true, m.group)
 	}
+	mayTake := m.pinned || m.handsOver && starting
+	opensClosed := m.rule != perms.Safe || m.pinned || m.handsOver
+	isNewVolume := provisioned && top.GID == 0 && p.subPath == ""
 	switch {
-	case claimed && top.GID != m.group && !m.pinned && (!m.handsOver || !starting):
+	case claimed && top.GID != m.group && !mayTake:
 		return keepsClaims, true
 	case private && m.rule == perms.Safe:
 		return opensNothingPrivate, true
-	case closed && top.HoldsData && m.rule == perms.Safe && !m.pinned && !m.handsOver:
+	case closed && top.HoldsData && !opensClosed:
 		return opensNothingClosed, true
-	case !m.consent && (!provisioned || top.GID != 0 || p.subPath != ""):
+	case !m.consent && !isNewVolume:
 		return needsConsent, true
 	default:
 		return "", false
@@ -139,12 +148,14 @@ func (p *pod) entitled() (mandate, bool) {
 	needsNothing := m.needsNothing || m.needsOnlyRescan && p.rescanWasMade()
 	// A restart is no start for a pod that can use the top as it is.
 	starting := top.changed.Before(p.created) && (!p.predatesAgent() || !p.canWrite(top))
-	if _, forbidden := m.forbids(p, observe(p.volume, top), starting); forbidden || !allowed || needsNothing && top.holdsData() {
+	causesPass := allowed && (!needsNothing || !top.holdsData())
+	if _, forbidden := m.forbids(p, observe(p.volume, top), starting); forbidden || !causesPass {
 		return m, false
 	}
 	closed := top.GID == m.group && !openTo(top.Attrs, m.group)
-	hadItsStart := top.touched.After(p.created) || p.predatesAgent() && p.host.world.hasCompletedPass(top)
-	mayOpen := m.pinned || m.maintain || !closed || !hadItsStart
+	closedSinceStart := top.touched.After(p.created) || p.predatesAgent() && p.host.world.hasCompletedPass(top)
+	staysClosed := closed && closedSinceStart
+	mayOpen := m.pinned || m.maintain || !staysClosed
 	mustWait := p.waitsForBystander() || p.heldOnRecord(m) || p.volume.isUnreadable()
 	return m, mayOpen && !mustWait
 }
@@ -154,7 +165,8 @@ func (p *pod) rescanWasMade() bool {
 	return slices.ContainsFunc(p.host.world.passes, func(o *operation) bool {
 		coversScope := o.top() == p.top || o.top() == p.volume.root
 		knewIt := !p.volume.annotatedSince(o.origin, "rescan") || p.volume.repeatsValue(o.origin, "rescan")
-		return o.completed && !o.dryRun && !o.isCure() && coversScope && knewIt
+		isWholePass := o.completed && !o.dryRun && !o.isCure()
+		return isWholePass && coversScope && knewIt
 	})
 }
 

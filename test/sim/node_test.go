@@ -270,7 +270,8 @@ func (n *node) knownFrom() time.Time {
 // wellSince reports whether one agent has run from a time on, and has heard of everything at once.
 func (n *node) wellSince(from time.Time) bool {
 	p := n.running()
-	return p != nil && !from.Before(p.started.Add(agentStartup)) && from.After(n.caughtUp) && from.After(n.deafUntil.Add(resync))
+	hadStarted := p != nil && !from.Before(p.started.Add(agentStartup))
+	return hadStarted && from.After(n.caughtUp) && from.After(n.deafUntil.Add(resync))
 }
 
 // mount mounts a pod's volume or, given that mount, a directory of it.

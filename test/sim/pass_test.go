@@ -31,8 +31,12 @@ func (o *operation) pass(ctx context.Context, kind executor.Kind, target perms.T
 		if top.GID != o.found.GID && top.GID != target.Group {
 			return perms.ErrTopChanged
 		}
-		if err := fix(top); err != nil || kind == executor.OpenTop || o.isCure() || !target.Owner.Takes(top.UID) {
+		keepsOwner := kind == executor.OpenTop || o.isCure()
+		if err := fix(top); err != nil || keepsOwner {
 			return err
+		}
+		if !target.Owner.Takes(top.UID) {
+			return nil
 		}
 		owned := perms.Attrs{UID: target.Owner.UID, GID: top.GID, Mode: top.Mode} // That is a mark, so it comes last.
 		if err := o.announce(top, owned); err != nil {
@@ -201,7 +205,8 @@ func (o *operation) walkEntry(ctx context.Context, e *entry, options perms.Optio
 	if err == nil && enter {
 		err = o.walkBelow(ctx, e, options)
 	}
-	if err == nil && needsMark && e.GID == o.target.Group && !o.leaves(e) {
+	isInPass := e.GID == o.target.Group && !o.leaves(e)
+	if err == nil && needsMark && isInPass {
 		err = o.fix(ctx, e, o.want(e).Mode)
 	}
 	return err
@@ -285,12 +290,15 @@ func (o *operation) leaves(e *entry) bool {
 	servesItsGroup := handsDownOther || e.Mode>>3&^e.Mode&0o7 != 0
 	spared := e.GID != t.Group && servesItsGroup && slices.Contains(t.SparedGroups, e.GID)
 	needsPin := handsDownOther || !groupCanRead(e.Attrs, e.isDir(), t.Group)
-	return t.Rule == perms.Safe && (e.private(false) || spared || needsPin && !t.Pinned)
+	lacksPin := needsPin && !t.Pinned
+	isLeft := e.private(false) || spared || lacksPin
+	return t.Rule == perms.Safe && isLeft
 }
 
 // checkpoint is opaque to the agent. Like a real one, it is good for one target and tree.
 func (o *operation) checkpoint() perms.Checkpoint {
-	if o.reached == nil || o.completed || o.dryRun || o.isCure() {
+	isResumable := !o.dryRun && !o.isCure()
+	if o.reached == nil || o.completed || !isResumable {
 		return ""
 	}
 	return perms.Checkpoint(fmt.Sprintf("%s%d %s", o.fingerprint(), o.origin.UnixNano(), o.reached))

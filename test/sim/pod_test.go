@@ -95,12 +95,12 @@ type pod struct {
 	failed, deleted time.Time
 	// isWalked says that kubelet's walk for it is under way.
 	isWalked bool
-	// served is a time by which its agent had surely seen the top open to it, or zero.
-	served time.Time
+	// seenOpen is a time by which its agent had surely seen the top open to it, or zero.
+	seenOpen time.Time
 	// foundEmpty says that it has a subPath, which held no data when it was bound.
 	foundEmpty bool
-	// owedSince is since when it has needed a pass, or zero.
-	owedSince time.Time
+	// dueSince is since when it has needed a pass, or zero.
+	dueSince time.Time
 	startup
 }
 
@@ -190,7 +190,7 @@ func (p *pod) endMount() {
 
 func (p *pod) resetRoot() {
 	root := p.volume.root
-	p.host.world.noteServedStarts(root)
+	p.host.world.noteSeenOpen(root)
 	root.Mode, root.changed, root.touched, root.closed = 0o755, time.Now(), p.created, false
 	root.meddled = time.Now()
 	p.host.world.note("the driver resets %s/ to %s", p.claim, root.Attrs)
@@ -340,7 +340,8 @@ func (p *pod) inGroup(group uint32) bool {
 // loses reports whether a change takes access from the pod, or the group from what is created in a directory.
 func (p *pod) loses(from, to perms.Attrs) bool {
 	inherits := from.Mode&setgid != 0 && p.inGroup(from.GID)
-	return p.user != 0 && !p.helper && !p.inGroup(to.GID) && (inherits || p.access(from)&^p.access(to) != 0)
+	isOutsider := p.user != 0 && !p.helper && !p.inGroup(to.GID)
+	return isOutsider && (inherits || p.access(from)&^p.access(to) != 0)
 }
 
 // reaches is true before the pod has its mount, too.
@@ -354,7 +355,8 @@ func (p *pod) canWrite(dir *entry) bool { return !p.readOnly && p.access(dir.Att
 // create makes a file in the pod's top or, if the name ends in a slash, a directory.
 func (p *pod) create(name string, umask perms.Mode) {
 	name, dir := strings.CutSuffix(name, "/")
-	if !p.runs() || p.helper || !p.canWrite(p.top) || p.top.children[name] != nil {
+	writes := p.runs() && !p.helper && p.canWrite(p.top)
+	if !writes || p.top.children[name] != nil {
 		return
 	}
 	mode := perms.Mode(0o666)
@@ -370,7 +372,8 @@ func (p *pod) create(name string, umask perms.Mode) {
 
 // chmodTop needs the top's owner, or root.
 func (p *pod) chmodTop(mode perms.Mode) {
-	if p.runs() && !p.readOnly && !p.helper && (p.user == 0 || p.user == p.top.UID) {
+	writes := p.runs() && !p.readOnly && !p.helper
+	if writes && (p.user == 0 || p.user == p.top.UID) {
 		p.host.world.noteChmod(p.volume, p.top, mode)
 		p.top.Mode, p.top.changed, p.top.touched, p.top.meddled = mode, time.Now(), time.Now(), time.Now()
 		p.host.world.note("%s%s is now %s", p.claim, p.top, p.top.Attrs)

@@ -22,13 +22,13 @@ func TestRandomHistories(t *testing.T) {
 	setDefaultFlags(t, map[string]string{"rapid.seed": "1", "rapid.checks": "25", "rapid.nofailfile": "true"})
 	// Faults that all come together mostly hide each other, so some kinds have histories of their own.
 	for name, kinds := range map[string][]stepKind{
-		"tenants": slices.Concat(podSteps(), startSteps(), startSteps(), containerSteps(), gateSteps(), jobSteps()),
-		"admins":  slices.Concat(podSteps(), containerSteps(), adminSteps()),
-		"records": slices.Concat(podSteps(), containerSteps(), recordSteps(), recordSteps()),
-		"faults":  slices.Concat(podSteps(), faultSteps(), jobSteps()),
-		"upkeep":  slices.Concat(podSteps(), containerSteps(), upkeepSteps(), upkeepSteps(), recordSteps()[:2], faultSteps()[2:]),
-		"undos":   slices.Concat(podSteps(), podSteps(), undoSteps(), undoSteps(), recordSteps()[:1], adminSteps()[1:2], faultSteps()[1:]),
-		"all":     slices.Concat(podSteps(), podSteps(), containerSteps(), adminSteps(), recordSteps(), faultSteps(), upkeepSteps(), undoSteps(), startSteps(), gateSteps()),
+		"tenants":  slices.Concat(podSteps(), startSteps(), startSteps(), containerSteps(), gateSteps(), jobSteps()),
+		"admins":   slices.Concat(podSteps(), containerSteps(), adminSteps()),
+		"records":  slices.Concat(podSteps(), containerSteps(), recordSteps(), recordSteps()),
+		"faults":   slices.Concat(podSteps(), faultSteps(), jobSteps()),
+		"maintain": slices.Concat(podSteps(), containerSteps(), maintainSteps(), maintainSteps(), recordSteps()[:2], faultSteps()[2:]),
+		"undos":    slices.Concat(podSteps(), podSteps(), undoSteps(), undoSteps(), recordSteps()[:1], adminSteps()[1:2], faultSteps()[1:]),
+		"all":      slices.Concat(podSteps(), podSteps(), containerSteps(), adminSteps(), recordSteps(), faultSteps(), maintainSteps(), undoSteps(), startSteps(), gateSteps()),
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -209,7 +209,7 @@ func undoSteps() []stepKind {
 	}
 }
 
-func upkeepSteps() []stepKind {
+func maintainSteps() []stepKind {
 	return []stepKind{
 		func(d dice) step { return annotate(onClaim, d.volume(), "maintain", oneOf(d.T, "true", "true", "")) },
 		func(d dice) step { return createEntry(d.pod(), oneOf(d.T, "w", "x", "y/", "z"), 0o022) },

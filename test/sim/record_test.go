@@ -97,7 +97,9 @@ func (p *pod) heldOnRecord(m mandate) bool {
 	return slices.ContainsFunc(p.volume.record().Holds, func(h record.Hold) bool {
 		otherGroup := h.Groups != nil && !slices.Contains(h.Groups, m.group)
 		newcomer := p.created.After(h.At.Add(2*time.Second)) && p.host.wellSince(p.created)
-		overruled := m.rescan != "" && m.rescan != h.Rescan || otherGroup && (newcomer || h.SubPath != p.subPath)
+		newRescan := m.rescan != "" && m.rescan != h.Rescan
+		goesToOtherGroup := otherGroup && (newcomer || h.SubPath != p.subPath)
+		overruled := newRescan || goesToOtherGroup
 		return record.Within(p.subPath, h.SubPath) && !overruled
 	})
 }
@@ -106,7 +108,8 @@ func (p *pod) heldOnRecord(m mandate) bool {
 func (v *volume) hadUndoSince(from time.Time) bool {
 	const longestUndo = 2 * time.Minute
 	wasAtWork := func(o *operation) bool { // One that is resumed may come long after.
-		return o.kind == executor.Undo && o.volume().root == v.root && (o.ended.IsZero() || o.ended.After(from))
+		isUndoOfStorage := o.kind == executor.Undo && o.volume().root == v.root
+		return isUndoOfStorage && (o.ended.IsZero() || o.ended.After(from))
 	}
 	return slices.ContainsFunc(v.world.passes, wasAtWork) || slices.ContainsFunc(v.world.nodes, func(n *node) bool {
 		return slices.ContainsFunc(n.undos, func(u *undoRequest) bool {

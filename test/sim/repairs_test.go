@@ -12,6 +12,7 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/inventory"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/maintain"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/scope"
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
 const (
@@ -108,7 +109,7 @@ func (m *maintainer) repair(s *maintained, p *pod, e *entry) (done bool) {
 	if o.found = observe(p.volume, o.top()); !o.found.Finished(o.target) {
 		return false
 	}
-	if leave := allowed.Leave(); o.leaves(e) || e.isDir() && leave != nil && leave(o.top().pathTo(e)) {
+	if o.isLeft(e, perms.Options{Leave: allowed.Leave()}) {
 		return true
 	}
 	if o.want(e) != e.Attrs {

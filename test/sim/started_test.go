@@ -28,14 +28,16 @@ func (p *pod) mayPassForNonRoot() bool {
 }
 
 func (p *pod) mayCauseCure() bool {
-	return (p.user != 0 || p.mayPassForNonRoot()) && !p.onRootMismatch && !p.helper
+	mayBeDenied := p.user != 0 || p.mayPassForNonRoot()
+	return mayBeDenied && !p.onRootMismatch && !p.helper
 }
 
 // isUndisturbed reports whether a pod has started behind the gate, with no fault and no change of the terms.
 func (p *pod) isUndisturbed() bool {
 	v, n := p.volume, p.host
-	noFault := v.allWellSince(p.created) && v.wellSince(p.created.Add(-resync)) && v.tampered.IsZero() && !n.lacksJournals
-	return n.gatedSince(p.created) && noFault && v.termsChanged().Before(p.created) && !v.hadUndoSince(time.Time{})
+	noFault := v.allWellSince(p.created) && v.wellSince(p.created.Add(-resync)) && !n.lacksJournals
+	noChange := v.tampered.IsZero() && v.termsChanged().Before(p.created) && !v.hadUndoSince(time.Time{})
+	return n.gatedSince(p.created) && noFault && noChange
 }
 
 // startsOn returns the pods of an operation's node and scope that may have caused it.
@@ -65,7 +67,11 @@ func (w *world) mayRescanAfterStart(o *operation) bool {
 // checkFirstInstruction leaves out a top that something else has changed during the start, or that two groups want.
 func (w *world) checkFirstInstruction(p *pod) {
 	m, entitled := p.entitled()
-	if !entitled || !m.consent || p.user == 0 || p.readOnly || !p.isUndisturbed() || p.holdHasExpired() {
+	if !entitled || !m.consent {
+		return
+	}
+	needsGroup := p.user != 0 && !p.readOnly
+	if !needsGroup || !p.isUndisturbed() || p.holdHasExpired() {
 		return
 	}
 	isRival := func(other *pod) bool { return other.volume.root == p.volume.root && other.fsGroup != p.fsGroup }
@@ -102,7 +108,8 @@ func (p *pod) deniedIn(dir *entry, pass *operation) *entry {
 		}
 		wasThere := !later(e.born, e.changed).After(later(p.mounted, p.initEnded))
 		wasFound := !p.found[e].IsZero() && p.found[e].Before(p.admitted.Add(-time.Millisecond))
-		if wasThere && (isQuick || wasFound) && p.access(pass.want(e))&^p.access(e.Attrs) != 0 {
+		mustBeKnown := wasThere && (isQuick || wasFound)
+		if mustBeKnown && p.access(pass.want(e))&^p.access(e.Attrs) != 0 {
 			return e
 		}
 		if below := p.deniedIn(e, pass); below != nil {
@@ -129,10 +136,18 @@ func (w *world) hasCauseToHold(p *pod) bool {
 	}
 	isAtWork := func(o *operation) bool {
 		isFirstPass := o.kind != executor.Probe && !o.isCure() && !finishedFor(o.found.Attrs, m.group)
-		return o.process == p.host.agent && o.top() == p.top && o.isOpen() && (o.hasFindings || isFirstPass)
+		runsHere := o.process == p.host.agent && o.top() == p.top && o.isOpen()
+		return runsHere && (o.hasFindings || isFirstPass)
 	}
 	isUnfinished := !finishedFor(p.top.Attrs, m.group) || m.owner != ""
-	return isUnfinished || !slices.ContainsFunc(w.pods, sawTop) || slices.ContainsFunc(w.checks, isAtWork) || slices.ContainsFunc(w.passes, isAtWork) || p.awaitsKnownCure() || p.awaitsCheck()
+	switch {
+	case isUnfinished, !slices.ContainsFunc(w.pods, sawTop):
+		return true
+	case slices.ContainsFunc(w.checks, isAtWork), slices.ContainsFunc(w.passes, isAtWork):
+		return true
+	default:
+		return p.awaitsKnownCure() || p.awaitsCheck()
+	}
 }
 
 // awaitsCheck reports whether its node is reading the scope, or is about to. The model's passes do not count a large one's entries.
@@ -146,7 +161,8 @@ func (p *pod) awaitsCheck() bool {
 func (p *pod) awaitsKnownCure() bool {
 	checks := func(o *operation) bool { return o.process == p.host.agent && o.top() == p.top && o.isOpen() }
 	probes := time.Since(p.requested) < gateWait+6*p.volume.latency
-	return p.userFromImage && len(p.found) > 0 && (probes || slices.ContainsFunc(p.host.world.checks, checks))
+	mayBeChecking := probes || slices.ContainsFunc(p.host.world.checks, checks)
+	return p.userFromImage && len(p.found) > 0 && mayBeChecking
 }
 
 // checkRefusal is called when the gate has turned back a request that was made at a time.
@@ -162,7 +178,8 @@ func (w *world) checkRefusal(p *pod, asked time.Time) {
 		w.broke(holdsOnlyForPass, "pod %s is turned back from a top that is %s", p.name, p.top.Attrs)
 	}
 	for _, o := range w.checks {
-		if o.isCure() && o.ended.IsZero() && o.process == p.host.agent && o.top() == p.top && o.created.After(p.requested) {
+		isForPod := o.process == p.host.agent && o.top() == p.top && o.created.After(p.requested)
+		if isForPod && o.isCure() && o.ended.IsZero() {
 			p.heldFor[o] = true
 		}
 	}
@@ -200,9 +217,12 @@ func finishedElsewhere(p *pod) bool {
 func (w *world) checkAdmission(p *pod, asked time.Time) {
 	m, entitled := p.entitled()
 	isWalked := slices.ContainsFunc(w.passes, func(o *operation) bool {
-		return o.kind == executor.Walk && o.top() == p.top && o.ended.IsZero() && o.began.Before(asked) && o.target.Group == m.group
+		stillWalks := o.kind == executor.Walk && o.ended.IsZero() && o.began.Before(asked)
+		return stillWalks && o.top() == p.top && o.target.Group == m.group
 	})
-	if p.refusals == 0 || !p.holdHasExpired() || !entitled || !isWalked || finishedFor(p.top.Attrs, m.group) {
+	wasHeldToTheLimit := p.refusals > 0 && p.holdHasExpired()
+	awaitsFirstPass := entitled && isWalked && !finishedFor(p.top.Attrs, m.group)
+	if !wasHeldToTheLimit || !awaitsFirstPass {
 		return
 	}
 	p.next(recordLag, func() {

@@ -19,9 +19,14 @@ import (
 func (w *world) mayTake(o *operation, e *entry, user uint32) (may bool) {
 	p := o.mount.pod
 	p.eachKnownMandate(func(m mandate, _ bool) {
-		toPod := user == p.user && !p.helper && (o.found.UID == 0 || o.found.UID == user)
+		mayTakeTop := o.found.UID == 0 || o.found.UID == user
+		toPod := user == p.user && !p.helper && mayTakeTop
 		toTopsOwner := user == o.found.UID && (m.maintain || p.helper)
-		may = may || m.switchedOn && (m.owner == strconv.Itoa(int(user)) || m.owner == "runAsUser" && e.UID == 0 && (toPod || toTopsOwner))
+		asRunAsUser := m.owner == "runAsUser" && e.UID == 0
+		isNamed, isDerived := m.owner == strconv.Itoa(int(user)), asRunAsUser && (toPod || toTopsOwner)
+		if m.switchedOn && (isNamed || isDerived) {
+			may = true
+		}
 	})
 	return may
 }
@@ -30,7 +35,9 @@ func (w *world) mayTake(o *operation, e *entry, user uint32) (may bool) {
 func (p *pod) lacksGroupWrite(suits func(*entry) bool) *entry {
 	for _, e := range p.top.list() {
 		ownScope := slices.ContainsFunc(p.host.world.pods, func(other *pod) bool { return other.top == e })
-		if e.GID == p.top.GID && e.Mode&0o220 == 0o200 && groupCanRead(e.Attrs, e.isDir(), e.GID) && !e.private(false) && !ownScope && suits(e) {
+		lacksGroupWrite := e.GID == p.top.GID && e.Mode&0o220 == 0o200
+		isForPass := groupCanRead(e.Attrs, e.isDir(), e.GID) && !e.private(false) && !ownScope
+		if lacksGroupWrite && isForPass && suits(e) {
 			return e
 		}
 	}
@@ -41,7 +48,8 @@ func (p *pod) lacksGroupWrite(suits func(*entry) bool) *entry {
 // No fault excuses that, nor that maintain was switched on only afterwards.
 func (w *world) unrepaired(p *pod) string {
 	m, entitled := p.entitled()
-	if !entitled || !m.maintain || !m.consent || !p.volume.tampered.IsZero() || len(p.volume.record().Holds) > 0 {
+	isMaintained := entitled && m.maintain && m.consent
+	if !isMaintained || !p.volume.tampered.IsZero() || len(p.volume.record().Holds) > 0 {
 		return ""
 	}
 	mustKnow := func(e *entry) bool {
@@ -62,7 +70,10 @@ func (w *world) unrepaired(p *pod) string {
 // A pod is told of one cause at a time, so NoAccess will do.
 func (w *world) untoldDrift(p *pod) string {
 	m, entitled := p.entitled()
-	if !entitled || m.maintain || p.readOnly || !p.inGroup(m.group) || p.status().State != policy.UpToDate || !p.volume.tampered.IsZero() {
+	if !entitled || m.maintain || !p.volume.tampered.IsZero() {
+		return ""
+	}
+	if p.readOnly || !p.inGroup(m.group) || p.status().State != policy.UpToDate {
 		return ""
 	}
 	denies := func(e *entry) bool { return p.access(e.Attrs)&0o2 == 0 && e.born.After(e.visited) }
@@ -91,10 +102,11 @@ func (w *world) staleWarning(v *volume, r scopeRecord) string {
 		}
 	}
 	isOfAccess := reason == string(policy.NoAccess) || slices.ContainsFunc(r.Warnings, func(warning record.Warning) bool { return warning.FailedAs != "" })
-	isWarning := reason != "" && !isOfAccess && reason != passIsPending && reason != record.ReasonUndoIncomplete
+	isWarning := !isOfAccess && !slices.Contains([]string{"", passIsPending, record.ReasonUndoIncomplete}, reason)
 	// Only its own node takes a Warning back.
 	outlivesItsNode := slices.ContainsFunc(r.Warnings, func(warning record.Warning) bool { return w.isGone(warning.Node) })
-	if !isWarning || outlivesItsNode || v.isUnreadable() || slices.ContainsFunc(w.runningPods(), givesCause) {
+	cannotEnd := outlivesItsNode || v.isUnreadable()
+	if !isWarning || cannotEnd || slices.ContainsFunc(w.runningPods(), givesCause) {
 		return ""
 	}
 	return fmt.Sprintf("no running pod gives cause for the Warning in the record %s", r)
@@ -116,7 +128,8 @@ func (w *world) checkDenial(p *pod) {
 	}
 	told := slices.ContainsFunc(w.events(p, report.NoAccess), func(e *corev1.Event) bool { return e.Type == corev1.EventTypeWarning })
 	isDenied := p.access(p.top.Attrs)&needs != needs
-	if isDenied && (!told || p.record().isReady() && p.volume.tampered.IsZero()) {
+	isWronglyReady := p.record().isReady() && p.volume.tampered.IsZero()
+	if isDenied && (!told || isWronglyReady) {
 		w.broke(tellsTheDenied, "pod %s is %s and denied by %s. Event: %t. Record: %s", p.name, state, p.top.Attrs, told, p.record())
 	}
 }

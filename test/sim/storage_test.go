@@ -107,13 +107,14 @@ func (o *operation) change(ctx context.Context, e *entry, to perms.Attrs) error 
 	if o.dryRun {
 		return nil
 	}
-	o.world.noteServedStarts(e)
+	o.world.noteSeenOpen(e)
 	o.world.checkChange(o, e, to)
 	from := e.Attrs
 	defer func() {
 		if e.Attrs != from {
 			o.world.note("%s: %s from %s to %s", o, e, from, e.Attrs)
-			if e.changed, e.closed = time.Now(), false; o.kind == executor.Undo || e != o.top() {
+			e.changed, e.closed = time.Now(), false
+			if o.kind == executor.Undo || e != o.top() {
 				e.touched = time.Now()
 			}
 			if !o.isUndoable() && o.kind != executor.Undo {

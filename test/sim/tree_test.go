@@ -33,7 +33,7 @@ type entry struct {
 
 	// changed is when its attributes last did. touched is when anything but a pass over this very directory changed them.
 	changed, touched time.Time
-	// closed says that its owner has taken bits from the group, with no pod's start left to serve.
+	// closed says that its owner has taken bits from the group, with no starting pod that it would be opened for.
 	closed bool
 
 	// visited is when a pass last saw to it, and skipped says that the pass did not enter it.
@@ -148,7 +148,8 @@ func groupCanRead(a perms.Attrs, isDir bool, group uint32) bool {
 		return ofGroup&read == read
 	}
 	ownersOwn := a.GID == a.UID && a.GID != 0
-	return ofOthers&read == read && (ofGroup == ofOthers || ownersOwn && ofGroup&ofOthers == ofOthers)
+	groupLosesNothing := ofGroup == ofOthers || ownersOwn && ofGroup&ofOthers == ofOthers
+	return ofOthers&read == read && groupLosesNothing
 }
 
 func openTo(a perms.Attrs, group uint32) bool { return a.GID == group && a.Mode&shared == shared }

@@ -53,8 +53,10 @@ type reversal struct {
 
 // explains reports whether attributes are those that the change left, or lie halfway, as after a kill.
 func (r reversal) explains(now perms.Attrs) bool {
-	return (now.UID == r.Before.UID || now.UID == r.After.UID) && (now.GID == r.Before.GID || now.GID == r.After.GID) &&
-		(now.Mode|setgid == r.Before.Mode|setgid || now.Mode|setgid == r.After.Mode|setgid)
+	knownOwner := now.UID == r.Before.UID || now.UID == r.After.UID
+	knownGroup := now.GID == r.Before.GID || now.GID == r.After.GID
+	knownMode := now.Mode|setgid == r.Before.Mode|setgid || now.Mode|setgid == r.After.Mode|setgid
+	return knownOwner && knownGroup && knownMode
 }
 
 func (o *operation) Undo(ctx context.Context, records []perms.Record, options perms.UndoOptions) (result perms.UndoResult, err error) {

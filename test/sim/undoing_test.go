@@ -45,7 +45,10 @@ func (w *world) expectOriginal() {
 func (w *world) expectUndo(node int, failure string) {
 	undos := w.node(node).undos
 	u := undos[len(undos)-1]
-	asExpected := failure == "" && u.err == nil || failure != "" && u.err != nil && strings.Contains(u.err.Error(), failure)
+	asExpected := u.err == nil
+	if failure != "" {
+		asExpected = u.err != nil && strings.Contains(u.err.Error(), failure)
+	}
 	w.expect(u.ended && asExpected, "the undo on node%d stands at %+v, want the error %q", node, *u, failure)
 }
 

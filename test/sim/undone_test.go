@@ -29,7 +29,9 @@ type passOver struct {
 
 // isUndoable is false for repairs, for tops that are restored or opened, and for empty subPaths.
 func (o *operation) isUndoable() bool {
-	return o.kind == executor.Walk && !o.repair || o.isCure() || o.kind == executor.FixEmpty && o.top() == o.volume().root
+	walks := o.kind == executor.Walk && !o.repair
+	fixesEmptyVolume := o.kind == executor.FixEmpty && o.top() == o.volume().root
+	return walks || o.isCure() || fixesEmptyVolume
 }
 
 func (e *entry) notePass(o *operation) {
@@ -45,7 +47,8 @@ func (p passOver) isOnRecordBy(at time.Time) bool {
 	}
 	due := p.ended.Add(recordLag)
 	outlivedIt := p.process.stopped.IsZero() || p.process.stopped.After(due)
-	return !p.ended.IsZero() && due.Before(at) && outlivedIt && p.process.node.caughtUp.Before(p.began) && p.volume().tampered.IsZero()
+	hadTime := !p.ended.IsZero() && due.Before(at) && outlivedIt
+	return hadTime && p.process.node.caughtUp.Before(p.began) && p.volume().tampered.IsZero()
 }
 
 // unrestored describes an entry in a directory that an undo which began at a time has yet to restore. It is empty if there is none.
@@ -56,17 +59,17 @@ func (e *entry) unrestored(began time.Time) string {
 		}
 	}
 	// The undo owes what the entry had before the first of these. It may also get further back.
-	owed := len(e.passes)
-	for owed > 0 && e.passes[owed-1].began.After(e.meddled) && e.passes[owed-1].isOnRecordBy(began) {
-		owed--
+	oldest := len(e.passes)
+	for oldest > 0 && e.passes[oldest-1].began.After(e.meddled) && e.passes[oldest-1].isOnRecordBy(began) {
+		oldest--
 	}
-	if owed == len(e.passes) || !e.passes[len(e.passes)-1].began.Before(began) {
+	if oldest == len(e.passes) || !e.passes[len(e.passes)-1].began.Before(began) {
 		return ""
 	}
-	if slices.ContainsFunc(e.passes[:owed+1], func(p passOver) bool { return p.before == e.Attrs }) {
+	if slices.ContainsFunc(e.passes[:oldest+1], func(p passOver) bool { return p.before == e.Attrs }) {
 		return ""
 	}
-	return fmt.Sprintf("%s is %s, and was %s before %s", e, e.Attrs, e.passes[owed].before, e.passes[owed].operation)
+	return fmt.Sprintf("%s is %s, and was %s before %s", e, e.Attrs, e.passes[oldest].before, e.passes[oldest].operation)
 }
 
 // strikeOff forgets the passes that an undo has taken back.
@@ -129,12 +132,14 @@ func (w *world) storedPasses() (passes []storedPass) {
 
 // isJournaled looks, at a walk's first change, for its object and for its journal on the node.
 func (w *world) isJournaled(o *operation) bool {
-	if o.kind != executor.Walk && !o.isCure() || o.repair || o.hasObject || o.process.dead {
+	needsObject := (o.kind == executor.Walk || o.isCure()) && !o.repair
+	if !needsObject || o.hasObject || o.process.dead {
 		return true
 	}
 	n := o.process.node
 	o.hasObject = slices.ContainsFunc(w.storedPasses(), func(pass storedPass) bool {
-		if pass.Node != n.name || pass.Claim.Name != o.volume().name || pass.Path() != o.top().path || !pass.Ended.IsZero() {
+		isOfScope := pass.Claim.Name == o.volume().name && pass.Path() == o.top().path
+		if !isOfScope || pass.Node != n.name || !pass.Ended.IsZero() {
 			return false
 		}
 		_, _, err := journal.Locate(n.journalDir(), pass.name)
@@ -168,7 +173,8 @@ func (w *world) checkUndoneIsTrue(v *volume) {
 func (w *world) unresumedUndo() string {
 	for _, p := range w.runningPods() {
 		for _, undo := range p.volume.record().IncompleteUndos {
-			if undo.Shortfall == "" && undo.Node == p.host.name && !p.readOnly && record.Overlap(undo.SubPath, p.subPath) {
+			isReached := !p.readOnly && record.Overlap(undo.SubPath, p.subPath)
+			if undo.Shortfall == "" && undo.Node == p.host.name && isReached {
 				return fmt.Sprintf("pod %s mounts %s, whose record says: %s", p.name, p.claim, p.volume.record())
 			}
 		}
@@ -181,7 +187,8 @@ func (w *world) checkHolds(v *volume) {
 	root := v.record()
 	restored := slices.ContainsFunc(w.passes, func(o *operation) bool { return o.kind == executor.Undo && o.volume().root == v.root })
 	lackedAPI := slices.ContainsFunc(w.nodes, func(n *node) bool { return len(n.undos) > 0 && n.caughtUp.After(n.undos[0].asked) })
-	if len(root.Holds) > 0 && len(root.IncompleteUndos) == 0 && !restored && !lackedAPI {
+	claimsWholeUndo := len(root.Holds) > 0 && len(root.IncompleteUndos) == 0
+	if claimsWholeUndo && !restored && !lackedAPI {
 		w.broke(holdsOnlyIfUndone, "the record of %s says: %s", v.name, root)
 	}
 }

@@ -27,17 +27,17 @@ type world struct {
 	began time.Time
 	dir   string // Holds the agents' state directories.
 
-	api      *fakeapi.Server
-	settings timeline[config.Settings]
-	nodes    []*node
-	volumes  []*volume
-	pods     []*pod // Those that have ended, too.
-	passes   []*operation
-	checks   []*operation
-	debts    []debt
-	holds    []hold
-	losses   []loss
-	// failures are the failed pods whose Warning is owed.
+	api        *fakeapi.Server
+	settings   timeline[config.Settings]
+	nodes      []*node
+	volumes    []*volume
+	pods       []*pod // Those that have ended, too.
+	passes     []*operation
+	checks     []*operation
+	dueRescans []dueRescan
+	holds      []hold
+	losses     []loss
+	// failures are the failed pods whose Warning is due.
 	failures []*pod
 
 	// afterProbe, if set, lets a script act before the agent has a probe's result.

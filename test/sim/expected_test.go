@@ -13,7 +13,7 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
-// The ledger is the model's own account of what the agents owe, and of what they
+// This file is the model's own account of what the agents must do, and of what they
 // must leave. Where an agent may not have heard of something, it gives that agent
 // the benefit of the doubt.
 
@@ -31,8 +31,8 @@ func (v *volume) allWellSince(from time.Time) bool {
 	})
 }
 
-// debt is a pass that a scope is owed, whether or not its top is finished.
-type debt struct {
+// dueRescan is a rescan that a scope must get, whether or not its top is finished.
+type dueRescan struct {
 	top   *entry
 	since time.Time
 	// rescan is the annotation's value that asks for it, or empty for a start under Always.
@@ -48,8 +48,10 @@ func (w *world) noteStart(p *pod) {
 	}
 	p.next(v.reactionTime(), func() {
 		_, entitled := p.entitled()
-		if entitled && p.host.wellSince(p.created) && v.wellSince(p.created.Add(-resync)) && v.termsChanged().Before(p.created) && p.top.touched.Before(p.mounted) {
-			w.debts = append(w.debts, debt{top: p.top, since: p.mounted, cause: fmt.Sprintf("pod %s started under Always", p.name)})
+		noFault := p.host.wellSince(p.created) && v.wellSince(p.created.Add(-resync))
+		noChange := v.termsChanged().Before(p.created) && p.top.touched.Before(p.mounted)
+		if entitled && noFault && noChange {
+			w.dueRescans = append(w.dueRescans, dueRescan{top: p.top, since: p.mounted, cause: fmt.Sprintf("pod %s started under Always", p.name)})
 		}
 	})
 }
@@ -63,8 +65,9 @@ func (w *world) noteRequests(v *volume) {
 			continue
 		}
 		p.next(v.reactionTime(), func() {
-			if _, entitled := p.entitled(); entitled && p.host.wellSince(asked) && v.wellSince(p.created) && v.termsChanged().Equal(asked) {
-				w.debts = append(w.debts, debt{p.top, asked, m.rescan, "the rescan " + m.rescan + " was asked for"})
+			noFault := p.host.wellSince(asked) && v.wellSince(p.created)
+			if _, entitled := p.entitled(); entitled && noFault && v.termsChanged().Equal(asked) {
+				w.dueRescans = append(w.dueRescans, dueRescan{p.top, asked, m.rescan, "the rescan " + m.rescan + " was asked for"})
 			}
 		})
 	}
@@ -80,11 +83,11 @@ func (v *volume) isNewRescan(value string) bool {
 	changedNow := func(on object) bool {
 		return v.annotations[on].changed().Equal(time.Now()) && v.annotations[on].now()["rescan"] == value
 	}
-	return value != "" && uses == 1 && (changedNow(onClaim) || changedNow(onPV))
+	return value != "" && uses == 1 && slices.ContainsFunc([]object{onClaim, onPV}, changedNow)
 }
 
-// owedTo describes work that is owed, and that the pod allows. It is empty if there is none.
-func (w *world) owedTo(p *pod) string {
+// workDueFor describes work that is due, and that the pod allows. It is empty if there is none.
+func (w *world) workDueFor(p *pod) string {
 	m, entitled := p.entitled()
 	if !entitled {
 		return ""
@@ -92,8 +95,10 @@ func (w *world) owedTo(p *pod) string {
 	if !finishedFor(p.top.Attrs, m.group) {
 		return fmt.Sprintf("pod %s needs %s%s for group %d, and it is %s", p.name, p.claim, p.top, m.group, p.top.Attrs)
 	}
-	for _, d := range w.debts {
-		lapsed := p.volume.hadUndoSince(d.since) || d.rescan == "" && !p.volume.tampered.Before(d.since) || d.rescan != "" && d.rescan != m.rescan
+	for _, d := range w.dueRescans {
+		tokenWasLost := d.rescan == "" && !p.volume.tampered.Before(d.since)
+		wasWithdrawn := d.rescan != "" && d.rescan != m.rescan
+		lapsed := p.volume.hadUndoSince(d.since) || tokenWasLost || wasWithdrawn
 		if missed := p.top.unvisited(d.since); d.top == p.top && !lapsed && missed != nil {
 			return fmt.Sprintf("%s, and no pass has reached %s%s since", d.cause, p.claim, missed)
 		}
@@ -101,15 +106,15 @@ func (w *world) owedTo(p *pod) string {
 	return ""
 }
 
-// knownDebt describes work for a pod that has been owed for long enough to be on record.
-func (w *world) knownDebt(p *pod) string {
+// workOnRecordFor describes work for a pod that has been due for long enough to be on record.
+func (w *world) workOnRecordFor(p *pod) string {
 	from := time.Now().Add(-p.volume.reactionTime())
-	switch work := w.owedTo(p); {
+	switch work := w.workDueFor(p); {
 	case work == "":
-		p.owedSince = time.Time{}
-	case p.owedSince.IsZero():
-		p.owedSince = time.Now()
-	case p.owedSince.Before(from) && p.volume.allWellSince(from.Add(-resync)) && !w.mayNotKnow(p, from):
+		p.dueSince = time.Time{}
+	case p.dueSince.IsZero():
+		p.dueSince = time.Now()
+	case p.dueSince.Before(from) && p.volume.allWellSince(from.Add(-resync)) && !w.mayNotKnow(p, from):
 		return work
 	}
 	return ""
@@ -118,7 +123,8 @@ func (w *world) knownDebt(p *pod) string {
 // isKnownUnfinished is for a first pass that is unfinished, with or without a pod, and that lasted long enough to be on record.
 func (o *operation) isKnownUnfinished() bool {
 	v, top := o.volume(), o.top()
-	unfinished := o.kind == executor.Walk && !o.completed && top.changed.After(o.began) && !finishedFor(top.Attrs, o.target.Group)
+	leftTopUnfinished := top.changed.After(o.began) && !finishedFor(top.Attrs, o.target.Group)
+	unfinished := o.kind == executor.Walk && !o.completed && leftTopUnfinished
 	lasted := cmp.Or(o.ended, time.Now()).Sub(o.began)
 	isOnRecord := lasted > v.reactionTime() && o.began.After(o.process.node.caughtUp) && v.tampered.Before(o.created)
 	return unfinished && isOnRecord && !v.hadUndoSince(o.began)
@@ -136,8 +142,8 @@ func (w *world) mayNotKnow(p *pod, at time.Time) bool {
 // outstanding describes anything that is still to do before the world is at rest.
 func (w *world) outstanding() string {
 	for _, p := range w.runningPods() {
-		if owed := w.owedTo(p); owed != "" {
-			return owed
+		if due := w.workDueFor(p); due != "" {
+			return due
 		}
 		m, entitled := p.entitled()
 		if !entitled || !p.volume.tampered.IsZero() {
@@ -174,9 +180,9 @@ func (p *pod) hasUnrecordedAnswer() bool {
 	return p.foundEmpty && (lacksRescan || lacksPreview)
 }
 
-// hasUnservedStart is for a pod whose start would open a closed top, but for a lack of consent or
+// hasUnansweredStart is for a pod whose start would open a closed top, but for a lack of consent or
 // its being private. An agent's restart is no start, so the top then counts as closed on purpose.
-func (p *pod) hasUnservedStart() bool {
+func (p *pod) hasUnansweredStart() bool {
 	m, _ := p.mandate()
 	closed := p.top.GID == m.group && !openTo(p.top.Attrs, m.group) && p.host.world.hasCompletedPass(p.top)
 	return closed && slices.Contains([]policy.State{policy.NeedsConsent, policy.WouldFix, policy.Private}, p.status().State)
@@ -204,8 +210,8 @@ func (v *volume) repeatsValue(at time.Time, key string) bool {
 	return now == cmp.Or(before(onPV), before(onClaim))
 }
 
-// noteServedStarts is called before an entry changes. If it is a top that has been open for long, its agents have seen that.
-func (w *world) noteServedStarts(e *entry) {
+// noteSeenOpen is called before an entry changes. If it is a top that has been open for long, its agents have seen that.
+func (w *world) noteSeenOpen(e *entry) {
 	for _, p := range w.runningPods() {
 		if m, allowed := p.mandate(); p.top == e && allowed && openTo(e.Attrs, m.group) {
 			from := time.Now().Add(-p.volume.reactionTime())
@@ -213,37 +219,43 @@ func (w *world) noteServedStarts(e *entry) {
 				from = from.Add(-resync) // Another node's work gives no signal.
 			}
 			steady := later(later(e.changed, p.started), p.volume.termsChanged()).Before(from)
-			if p.served.IsZero() && steady && p.volume.allWellSince(from) {
-				p.served = time.Now()
+			if p.seenOpen.IsZero() && steady && p.volume.allWellSince(from) {
+				p.seenOpen = time.Now()
 			}
 		}
 	}
 }
 
-// mayServeAStart reports whether an operation may be for a pod's start.
-func (w *world) mayServeAStart(o *operation) bool {
+// mayBeForAStart reports whether an operation may be for a pod's start.
+func (w *world) mayBeForAStart(o *operation) bool {
 	v, top := o.volume(), o.top()
 	starting := func(p *pod) bool {
 		m, allowed := p.mandate()
 		present := p.ended.IsZero() || p.ended.After(o.process.node.knownFrom()) || p.ended.After(o.created)
-		return p.top == top && present && allowed && m.group == o.target.Group && (p.served.IsZero() || p.served.After(o.created))
+		needsThisPass := p.top == top && allowed && m.group == o.target.Group
+		hadSeenItOpen := !p.seenOpen.IsZero() && !p.seenOpen.After(o.created)
+		return present && needsThisPass && !hadSeenItOpen
 	}
 	// Any pod's mount has a closed top opened again, since its driver may have closed it.
 	mountedSince := func(p *pod) bool { return p.volume == v && p.created.After(top.touched.Add(-v.reactionTime())) }
-	return !v.tampered.IsZero() || slices.ContainsFunc(w.pods, starting) || top.closed && slices.ContainsFunc(w.pods, mountedSince)
+	mayBeReset := top.closed && slices.ContainsFunc(w.pods, mountedSince)
+	return !v.tampered.IsZero() || slices.ContainsFunc(w.pods, starting) || mayBeReset
 }
 
 // noteChmod is called before an owner's chmod.
 func (w *world) noteChmod(v *volume, e *entry, mode perms.Mode) {
-	w.noteServedStarts(e)
-	e.closed = mode&0o070 != 0o070 && (e.closed || finishedFor(e.Attrs, e.GID) && v.recordOf(e.path).unreadyFor() != passIsPending)
+	w.noteSeenOpen(e)
+	wasReady := finishedFor(e.Attrs, e.GID) && v.recordOf(e.path).unreadyFor() != passIsPending
+	e.closed = mode&0o070 != 0o070 && (e.closed || wasReady)
 }
 
 // staysClosed reports whether the top is closed, with nothing that would let an operation open it.
 func (w *world) staysClosed(o *operation) bool {
 	top := o.top()
 	pinned := slices.ContainsFunc(o.mount.pod.knownMandates(), func(m mandate) bool { return m.pinned || m.maintain })
-	return top.closed && top.touched.Before(o.created) && !pinned && !w.mayServeAStart(o) && o.volume().termsChanged().Before(top.touched.Add(-resync))
+	wasClosedBefore := top.closed && top.touched.Before(o.created)
+	mayBeAsked := pinned || !o.volume().termsChanged().Before(top.touched.Add(-resync))
+	return wasClosedBefore && !mayBeAsked && !w.mayBeForAStart(o)
 }
 
 // hold is an undo that was made while the agent was switched on.
@@ -269,9 +281,11 @@ func (w *world) isHeld(o *operation, e *entry) bool {
 			return p.volume == v && allowed && m.group != h.mandate.group
 		}
 		// A walk or a cure has just asked the API. The fix of an empty scope must not wait for it.
-		heard := o.kind == executor.Walk || o.isCure() || o.kind != executor.FixEmpty && o.process.node.knownFrom().After(h.undo.began)
-		return h.undo.undone.holds(e) && o.created.After(h.undo.began) && heard &&
-			v.tampered.Before(from) && v.termsChanged().Before(from) && !slices.ContainsFunc(w.pods, otherGroup)
+		hasAsked := o.kind == executor.Walk || o.isCure()
+		heard := hasAsked || o.kind != executor.FixEmpty && o.process.node.knownFrom().After(h.undo.began)
+		followsUndo := h.undo.undone.holds(e) && o.created.After(h.undo.began)
+		holdStands := v.tampered.Before(from) && v.termsChanged().Before(from) && !slices.ContainsFunc(w.pods, otherGroup)
+		return followsUndo && heard && holdStands
 	})
 }
 

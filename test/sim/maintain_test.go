@@ -294,7 +294,7 @@ func TestEachMaintainedVolumeGetsOneRescanInEachInterval(t *testing.T) {
 	})
 }
 
-func TestUpkeepMakesWayForARequestedRescan(t *testing.T) {
+func TestABackgroundRescanMakesWayForARequestedRescan(t *testing.T) {
 	scenario(t, 1, func(w *world) {
 		w.do(seeded("data", 300, 100*time.Millisecond), startPod(member("p", 1, "data")))
 		w.sleep(8 * time.Minute) // The first pass, and the pause after it.
