@@ -262,3 +262,29 @@ func TestDriftAtEachStartKeepsAMaintainedVolumeMostlyIdle(t *testing.T) {
 		w.expect(busy > 0 && busy < starts*apart/4, "rescans took %s of %s", busy, starts*apart)
 	})
 }
+
+// Node 2 sees the top closed under its running pod, and cannot tell the driver's chmod from an owner's.
+func TestAPodThatStartsWhileItsAgentIsDownDoesNotReopenATopInMidPass(t *testing.T) {
+	scenario(t, 2, func(w *world) {
+		w.do(seeded("data", 10, 900*time.Millisecond), startPod(member("first", 1, "data")))
+		w.sleep(time.Second)
+		w.do(startPod(member("running", 2, "data")))
+		w.sleep(10 * time.Second)
+		w.expectEntry("data", "", "0775 0:100")
+
+		w.volume("data").resets = true
+		w.do(stopAgent(1, 20*time.Second), deletePod("first"), startPod(member("unseen", 1, "data")))
+		w.sleep(3 * resync)
+		w.expectEntry("data", "", "0755 0:100")
+		w.expectState("unseen", policy.Private)
+		w.expect(w.warned(w.pod("running")), "the pod that has lost access has no Warning")
+		w.expectReady("data", false)
+		w.expect(w.outstanding() == "", "the model expects more: %s", w.outstanding())
+
+		w.volume("data").resets = false
+		w.do(startPod(member("next", 1, "data")))
+		w.sleep(3 * resync)
+		w.expectEntry("data", "", "2775 0:100")
+		w.expectEntry("data", "f009", "0664 0:100")
+	})
+}

@@ -214,6 +214,9 @@ func (v *volume) repeatsValue(at time.Time, key string) bool {
 func (w *world) noteSeenOpen(e *entry) {
 	for _, p := range w.runningPods() {
 		if m, allowed := p.mandate(); p.top == e && allowed && openTo(e.Attrs, m.group) {
+			if p.host.running() != nil {
+				e.wasOpenToPod = true
+			}
 			from := time.Now().Add(-p.volume.reactionTime())
 			if e.changed.After(p.created) && slices.ContainsFunc(w.passes, func(o *operation) bool { return o.top().holds(e) && o.mount.pod.host != p.host }) {
 				from = from.Add(-resync) // Another node's work gives no signal.

@@ -153,7 +153,10 @@ func (p *pod) entitled() (mandate, bool) {
 		return m, false
 	}
 	closed := top.GID == m.group && !openTo(top.Attrs, m.group)
-	closedSinceStart := top.touched.After(p.created) || p.predatesAgent() && p.host.world.hasCompletedPass(top)
+	// The agent's restart is no start. So a top stays closed if the record may say that it was open once:
+	// after a completed pass, or because an agent has seen it closed under a running pod, also in mid-pass.
+	wasOpenOnce := p.host.world.hasCompletedPass(top) || top.wasOpenToPod
+	closedSinceStart := top.touched.After(p.created) || p.predatesAgent() && wasOpenOnce
 	staysClosed := closed && closedSinceStart
 	mayOpen := m.pinned || m.maintain || !staysClosed
 	mustWait := p.waitsForBystander() || p.heldOnRecord(m) || p.volume.isUnreadable()

@@ -113,7 +113,7 @@ func (o *operation) change(ctx context.Context, e *entry, to perms.Attrs) error 
 	defer func() {
 		if e.Attrs != from {
 			o.world.note("%s: %s from %s to %s", o, e, from, e.Attrs)
-			e.changed, e.closed = time.Now(), false
+			e.changed, e.closed, e.wasOpenToPod = time.Now(), false, false
 			if o.kind == executor.Undo || e != o.top() {
 				e.touched = time.Now()
 			}

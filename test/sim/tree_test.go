@@ -35,6 +35,8 @@ type entry struct {
 	changed, touched time.Time
 	// closed says that its owner has taken bits from the group, with no starting pod that it would be opened for.
 	closed bool
+	// wasOpenToPod says that it has been open to a running pod of a live agent, and that no agent has changed it since.
+	wasOpenToPod bool
 
 	// visited is when a pass last saw to it, and skipped says that the pass did not enter it.
 	visited time.Time
