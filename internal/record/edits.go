@@ -50,19 +50,19 @@ func WarnOfFailedPod(warning Warning) Edit {
 	}}
 }
 
-// EndFailedPodWarning is for an identity that is no longer denied.
+// EndFailedPodWarning removes the Warnings of the pods that have failed with an identity which is no longer denied.
 func EndFailedPodWarning(identity string) Edit {
 	return Edit{"cured for " + identity, func(s *Status) {
 		s.Warnings = without(s.Warnings, func(w Warning) bool { return w.FailedAs == identity })
 	}}
 }
 
-// ReplaceFailedPod is for a failed pod that is deleted. If the record has its Warning, heir takes its place, unless that is nil.
-func ReplaceFailedPod(pod string, heir *Warning) Edit {
+// ReplaceFailedPod removes the Warning of a failed pod that is deleted. If there was one, successor takes its place, unless it is nil.
+func ReplaceFailedPod(pod string, successor *Warning) Edit {
 	return Edit{"deleted " + pod, func(s *Status) {
 		rest := without(s.Warnings, func(w Warning) bool { return w.FailedAs != "" && w.Pod == pod })
-		if wasListed := len(rest) < len(s.Warnings); wasListed && heir != nil {
-			rest = append(rest, *heir)
+		if wasListed := len(rest) < len(s.Warnings); wasListed && successor != nil {
+			rest = append(rest, *successor)
 		}
 		s.Warnings = rest
 	}}
@@ -73,7 +73,8 @@ func NewToken(node string, now time.Time) string {
 	return node + " " + now.UTC().Format(time.RFC3339Nano)
 }
 
-// MarkStale makes a rescan due. One that someone waits for stays that, even if maintain asks for it too.
+// MarkStale makes a rescan due. If one is due already, a background cause does not replace
+// its cause, so that a rescan which a pod waits for keeps its priority.
 func MarkStale(stale Stale) Edit {
 	return Edit{"stale " + string(stale.Cause), func(s *Status) {
 		next := stale

@@ -35,15 +35,15 @@ func TestEachNodeHasOneFailedPodForAnIdentity(t *testing.T) {
 		edit Edit
 		want []string
 	}{
-		"the next try":            {WarnOfFailedPod(failure("a", "next", "1")), []string{"runs", "q", "next"}},
-		"another identity":        {WarnOfFailedPod(failure("a", "other", "2")), []string{"runs", "p", "q", "other"}},
-		"the running pod leaves":  {Warn("a", nil), []string{"p", "q"}},
-		"a cure":                  {EndFailedPodWarning("1"), []string{"runs"}},
-		"another identity's cure": {EndFailedPodWarning("2"), []string{"runs", "p", "q"}},
-		"a deletion":              {ReplaceFailedPod("p", nil), []string{"runs", "q"}},
-		"a deletion with an heir": {ReplaceFailedPod("p", new(failure("a", "heir", "1"))), []string{"runs", "q", "heir"}},
-		"an unlisted pod's heir":  {ReplaceFailedPod("older", new(failure("a", "heir", "1"))), []string{"runs", "p", "q"}},
-		"a running namesake":      {ReplaceFailedPod("runs", nil), []string{"runs", "p", "q"}},
+		"the next try":                 {WarnOfFailedPod(failure("a", "next", "1")), []string{"runs", "q", "next"}},
+		"another identity":             {WarnOfFailedPod(failure("a", "other", "2")), []string{"runs", "p", "q", "other"}},
+		"the running pod leaves":       {Warn("a", nil), []string{"p", "q"}},
+		"a cure":                       {EndFailedPodWarning("1"), []string{"runs"}},
+		"another identity's cure":      {EndFailedPodWarning("2"), []string{"runs", "p", "q"}},
+		"a deletion":                   {ReplaceFailedPod("p", nil), []string{"runs", "q"}},
+		"a deletion with an successor": {ReplaceFailedPod("p", new(failure("a", "successor", "1"))), []string{"runs", "q", "successor"}},
+		"an unlisted pod's successor":  {ReplaceFailedPod("older", new(failure("a", "successor", "1"))), []string{"runs", "p", "q"}},
+		"a running namesake":           {ReplaceFailedPod("runs", nil), []string{"runs", "p", "q"}},
 	} {
 		if got := warnedPods(before.With(c.edit)); !slices.Equal(got, c.want) {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)

@@ -241,13 +241,14 @@ func (r Records) Migrated() Records {
 	return migrated
 }
 
-// forgetCompleted is for a first pass or an undo, after which no later migration may bring the completed pass back.
+// forgetCompleted drops the completed pass when a first pass or an undo begins. It also drops an
+// older agent's entry for it, or the next migration would bring it back.
 func (s *Status) forgetCompleted() {
 	s.Completed = nil
 	s.Served = without(s.Served, func(served LegacyServed) bool { return served.SubPath == "" })
 }
 
-// dropLegacy is for the whole volume's record, once all scopes have absorbed their part.
+// dropLegacy clears the legacy fields of the whole volume's record, once all scopes have absorbed their part.
 // Served stays, or the older agents of a rollout would make their passes again.
 func dropLegacy() Edit {
 	return Edit{"migrated", func(s *Status) {

@@ -35,7 +35,7 @@ func (j LegacyJournal) Began() time.Time {
 	return j.Since.Time
 }
 
-// DropLegacyJournals is for entries that have become VolumeOwnershipPasses.
+// DropLegacyJournals removes the entries that an undo has turned into VolumeOwnershipPasses.
 func DropLegacyJournals(moved []LegacyJournal) Edit {
 	wasMoved := func(j LegacyJournal) bool {
 		return slices.ContainsFunc(moved, func(m LegacyJournal) bool {

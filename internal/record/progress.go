@@ -64,7 +64,7 @@ func (p Plan) resumes(s Status) bool {
 	return p.TopFinished && !newRequest
 }
 
-// Begin is for before a pass's first change, under its Lease.
+// Begin records a pass as in progress. It is written under the Lease, before the first change.
 func Begin(plan Plan, progress InProgress) Edit {
 	return Edit{"pass", func(s *Status) {
 		switch {
@@ -77,7 +77,7 @@ func Begin(plan Plan, progress InProgress) Edit {
 	}}
 }
 
-// TakeFrom is for the records of the scopes around a pass and inside it, as the pass begins.
+// TakeFrom updates the record of a scope that lies around a pass or inside it, as the pass begins.
 // What they say of an undo, or of another group's passes over the same entries, no longer holds.
 func TakeFrom(group uint32, inside bool) Edit {
 	return Edit{"taken", func(s *Status) {

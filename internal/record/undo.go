@@ -90,7 +90,7 @@ func Release(hold Hold) Edit {
 	}}
 }
 
-// ForgetPasses is for before an undo's first change, in each scope that it restores. No pass counts as completed or pending there.
+// ForgetPasses leaves a scope with no pass completed or pending. An undo writes it to each scope that it restores, before its first change.
 func ForgetPasses() Edit {
 	return Edit{"undo", func(s *Status) {
 		s.forgetCompleted()
@@ -177,7 +177,7 @@ func NoteEmptyTop(node string, at time.Time, change perms.Change) Edit {
 	}}
 }
 
-// DropEmptyTop is for a change that has become a VolumeOwnershipPass.
+// DropEmptyTop removes EmptyTop once an undo has turned it into a VolumeOwnershipPass.
 func DropEmptyTop(moved EmptyTop) Edit {
 	return Edit{"empty top", func(s *Status) {
 		if s.EmptyTop != nil && s.EmptyTop.At.Equal(&moved.At) {

@@ -156,6 +156,7 @@ func curedForAny(pods []*pod) func(perms.Finding) bool {
 	}
 }
 
+// cureTarget is what a check through a pod's mount gives to the entries that it cures.
 func cureTarget(s *state, via *pod) perms.Target {
 	target := via.decision.RepairTarget()
 	// Some storage shows that it has no ACLs only when one is set, and its top would look unfinished.
@@ -279,6 +280,7 @@ func routineCheckMustWait(s *state) bool {
 	return s.Below != nil || len(duePasses(s)) > 0 || s.anyPod(func(p *pod) bool { return awaitsCheck(s, p) })
 }
 
+// reasonToStopCheck returns why a running check must stop, or nil.
 func reasonToStopCheck(s *state, run *Running, via *pod) error {
 	isRoutine := len(run.Check.Starts) == 0
 	// The gate waits only 150 ms, which must not go on entries that were read before the container's start.

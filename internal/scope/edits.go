@@ -15,8 +15,8 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/report"
 )
 
-// This file is what a node says in the records outside a pass. Most of it is worked out again
-// at each Sync, for as long as the record does not show it.
+// This file has the changes that a node makes to the records outside a pass. Most of them are
+// worked out again at each Sync, for as long as the record does not show them.
 
 // previewWait is how long a node that may not make a preview leaves it to one that may.
 const previewWait = 3 * time.Second
@@ -130,7 +130,8 @@ func podEdits(s *state, p *pod) (edits []record.Edit) {
 	return edits
 }
 
-// answersForSingleFile is for a subPath such as app.conf. It gets no pass, but the kubectl plugin waits for each scope's answer.
+// answersForSingleFile answers the requests for a subPath that is a file, such as app.conf.
+// It gets no pass, but the kubectl plugin waits for an answer from each scope.
 func answersForSingleFile(s *state, p *pod) (edits []record.Edit) {
 	nothingToDo := skippedPass(s, p, report.PassFixed)
 	if p.hasNewRescan() {

@@ -56,7 +56,8 @@ func updateFailedPods(s *state) map[string]failedPod {
 	return failed
 }
 
-// judgeFailure goes by what is still known of the scope, since the pod's mount is on its way out.
+// judgeFailure decides whether a pod that has failed was denied. It uses only what is already
+// known of the scope, since the pod's mount is on its way out.
 func judgeFailure(s *state, p *pod) failedPod {
 	if p.isDecided() {
 		withPod := *s // Its start may still have been pending.

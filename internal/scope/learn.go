@@ -37,6 +37,7 @@ func learn(facts Facts, m Memory, run *Running) Memory {
 	return m
 }
 
+// storageFailed reports whether an operation has ended with an error of the storage, and not of the API or by being stopped.
 func storageFailed(run *Running) bool {
 	return run.Err != nil && !run.Interrupted() && !run.LackedAPI()
 }
@@ -60,7 +61,7 @@ func learnProbe(s *state, probe *Running) top {
 	return t
 }
 
-// learnPass is for every operation that fixes the scope or its top, and for a preview.
+// learnPass returns the memory after a preview, or after any operation that fixes the scope or its top.
 func learnPass(facts Facts, m Memory, run *Running) Memory {
 	m.top = topAfterPass(facts, m.top, run)
 	switch {

@@ -73,6 +73,7 @@ func nextPasses(s *state) (topFix, walk *executor.Operation) {
 	return topFix, walk
 }
 
+// mayBegin reports whether nothing holds the pass back: no undo, no missing facts and no pause.
 func (d duePass) mayBegin(s *state) bool {
 	switch {
 	case s.Undo != nil, s.Below.is(executor.Undo):

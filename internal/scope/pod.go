@@ -84,7 +84,11 @@ func decide(facts Facts, memory Memory) *state {
 	}
 	s.failedPods = updateFailedPods(s)
 	// What is known of a top that nobody probes any more would be out of date for the next pod that needs it.
-	awaitsJudgement := slices.ContainsFunc(s.Departed, func(m inventory.PodMount) bool { _, judged := memory.failed[m.PodUID]; return !judged })
+	// A pod that has left keeps it until the API tells whether that pod has failed.
+	awaitsJudgement := slices.ContainsFunc(s.Departed, func(m inventory.PodMount) bool {
+		_, judged := memory.failed[m.PodUID]
+		return !judged
+	})
 	if !awaitsJudgement && !s.anyPod(func(p *pod) bool { return probesTop(s, p) || p.mayResetVolumeTop() }) {
 		s.top, s.check = top{}, check{}
 	}

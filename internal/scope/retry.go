@@ -35,10 +35,10 @@ func (s backoff) retryAt(first, longest time.Duration) time.Time {
 	return s.at.Add(s.pause(first, longest))
 }
 
-// failure is the passes in a row that the storage has refused or failed. Nil is none.
+// failure describes the passes in a row that the storage has refused or failed. Nil is none.
 type failure struct {
 	backoff
-	// result is the last one's.
+	// result is what the last of them had done when it stopped.
 	result perms.Result
 	// settings and annotations are as they were then, the latter by PersistentVolume.
 	// Whoever changes them may have cured the cause, and need not wait.

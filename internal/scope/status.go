@@ -67,7 +67,7 @@ type MountStatus struct {
 	HasRecord bool
 	// AwaitsUser says that a first pass is due unless the runtime names root as the pod's user.
 	AwaitsUser bool
-	// Elsewhere says that another node is making that pass, and Brief that it is of the top alone.
+	// Elsewhere says that another node is making the first pass, and Brief that this pass changes only the top.
 	Elsewhere, Brief bool
 }
 

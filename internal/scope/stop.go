@@ -51,7 +51,8 @@ func reasonToStop(s *state, run *Running) error {
 	}
 }
 
-// reasonToStopPass asks the decision table about the top as it was, since the pass itself has changed it.
+// reasonToStopPass returns why a running pass must stop, or nil. It decides again with the present
+// annotations and settings, but with the top as it was before, since the pass itself has changed that.
 func reasonToStopPass(s *state, run *Running, via *pod) error {
 	request, then := via.Request, run.Via.Request
 	request.Rescan, request.Served, request.FoundUntouched = then.Rescan, then.Served, then.FoundUntouched

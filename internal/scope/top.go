@@ -32,7 +32,7 @@ type top struct {
 	failures        backoff
 }
 
-// err is set from the second failure in a row: a mount on its way out gives one.
+// err returns why the top cannot be read. A single failure does not count, since a mount that is being unmounted gives one.
 func (t top) err() error {
 	if t.failures.count < 2 {
 		return nil
