@@ -1,15 +1,14 @@
 package perms
 
-import "iter"
+import (
+	"iter"
 
-// Seal is what it takes to give a file back its privileges, which chown drops.
-type Seal struct {
-	// Digest is the SHA-256 of its contents. It is empty if they were too large
-	// or could not be read, and the privileges are then not restored.
-	Digest []byte
-	// Capabilities is its security.capability attribute, if it has one.
-	Capabilities []byte
-}
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms/internal/undo"
+)
+
+// Seal is what it takes to give a file back its privileges, which chown drops: the
+// Digest of its contents, and its Capabilities.
+type Seal = undo.Seal
 
 // Record is what one pass gave to [Options.BeforeChange], in that order.
 type Record struct {
@@ -56,28 +55,28 @@ type UndoOptions struct {
 }
 
 // UndoCause is why an entry is not as it was before the pass.
-type UndoCause string
+type UndoCause = undo.Cause
 
 const (
 	// UndoChanged is for an entry whose owner, group, mode or default ACL is no
 	// longer what the pass left.
-	UndoChanged UndoCause = "changed since"
+	UndoChanged = undo.CauseChanged
 	// UndoReplaced is for a name that now leads to another inode, or to a mount.
-	UndoReplaced UndoCause = "replaced"
+	UndoReplaced = undo.CauseReplaced
 	// UndoGone is for an entry that was deleted or renamed, or whose directory is not found.
-	UndoGone UndoCause = "deleted or renamed"
+	UndoGone = undo.CauseGone
 	// UndoPrivileges is for a file that gets back its group and access bits, but
 	// not all its set-ID bits and capabilities: someone has removed them, or its
 	// contents may have changed, or may yet be changed.
-	UndoPrivileges UndoCause = "privileges withheld"
+	UndoPrivileges = undo.CausePrivileges
 	// UndoCapabilities is for a file that gets back all but its capabilities,
 	// which takes CAP_SETFCAP.
-	UndoCapabilities UndoCause = "capabilities lost"
+	UndoCapabilities = undo.CauseCapabilities
 	// UndoUnmapped is for an entry on NFSv4 whose old group was [Unmapped], and so
 	// may have been any. It gets back its access bits, and keeps the pass's group.
-	UndoUnmapped UndoCause = "old group unknown (NFSv4 ID mapping)"
+	UndoUnmapped = undo.CauseUnmapped
 	// UndoUnmappedOwner is the same for its old owner. It keeps the pass's owner.
-	UndoUnmappedOwner UndoCause = "old owner unknown (NFSv4 ID mapping)"
+	UndoUnmappedOwner = undo.CauseUnmappedOwner
 )
 
 // UndoResult is what an undo did, however it ended. An entry below the top

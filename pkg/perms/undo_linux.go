@@ -53,7 +53,7 @@ func (t *Tree) undo(ctx context.Context, passes []Record, opts UndoOptions, isNF
 	err = undo.Run(ctx, top, records, undo.Options{
 		DryRun:          opts.DryRun,
 		Within:          opts.Within,
-		Unknowable:      func(id uint32) bool { return mapsIDs && Unmapped(id) },
+		MapsIDs:         mapsIDs,
 		Begin:           tally.begin,
 		Expect:          tally.expect,
 		Done:            tally.done,
@@ -80,7 +80,7 @@ func (c Change) raw() undo.Change {
 	return undo.Change{
 		Path: c.Path, Inode: c.Inode, Type: c.Type, Born: c.Born,
 		Before: c.Before.raw(), After: c.After.raw(),
-		AddedACL: c.AddedACL, RemovedACL: fd.Mode(c.RemovedACL), Seal: (*undo.Seal)(c.Seal),
+		AddedACL: c.AddedACL, RemovedACL: fd.Mode(c.RemovedACL), Seal: c.Seal,
 	}
 }
 
@@ -88,18 +88,6 @@ func undoneChange(c undo.Change) Change {
 	return Change{
 		Path: c.Path, Inode: c.Inode, Type: c.Type, Born: c.Born,
 		Before: attrsOf(c.Before), After: attrsOf(c.After),
-		AddedACL: c.AddedACL, RemovedACL: Mode(c.RemovedACL), Seal: (*Seal)(c.Seal),
+		AddedACL: c.AddedACL, RemovedACL: Mode(c.RemovedACL), Seal: c.Seal,
 	}
-}
-
-func undoCauseOf(cause undo.Cause) UndoCause {
-	return [...]UndoCause{
-		undo.CauseChanged:       UndoChanged,
-		undo.CauseReplaced:      UndoReplaced,
-		undo.CauseGone:          UndoGone,
-		undo.CausePrivileges:    UndoPrivileges,
-		undo.CauseCapabilities:  UndoCapabilities,
-		undo.CauseUnmapped:      UndoUnmapped,
-		undo.CauseUnmappedOwner: UndoUnmappedOwner,
-	}[cause]
 }

@@ -26,19 +26,20 @@ func (t *undoTally) alreadyRestored() {
 	t.result.AlreadyRestored++
 }
 
-func (t *undoTally) done(done undo.Change, why undo.Cause) {
+func (t *undoTally) done(done undo.Change, cause UndoCause) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.opts.OnRestore != nil && (why == undo.None || done.Before != done.After || done.AddedACL || done.RemovedACL != 0) {
+	// An entry that is left may still have been restored in part.
+	changed := done.Before != done.After || done.AddedACL || done.RemovedACL != 0
+	if t.opts.OnRestore != nil && (cause == undo.None || changed) {
 		t.opts.OnRestore(undoneChange(done))
 	}
 	r := &t.result
-	if why == undo.None {
+	if cause == undo.None {
 		t.opts.Progress.changed.Add(1)
 		r.Restored++
 		return
 	}
-	cause := undoCauseOf(why)
 	t.opts.Progress.left.Add(1)
 	r.Left++
 	r.LeftBy[cause]++

@@ -1,6 +1,7 @@
 package undo
 
 import (
+	"cmp"
 	"errors"
 
 	"golang.org/x/sys/unix"
@@ -8,13 +9,14 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms/internal/fd"
 )
 
-// defaultACL is a directory's default ACL. One that a pass can have made is the
-// mode that it hands down. Where a pass has touched none, undo sees none.
+// defaultACL is a directory's default ACL. One that a pass can have made is given as the
+// mode that it hands down, such as 0770. Where a pass has touched none, undo reads none.
 type defaultACL fd.Mode
 
 const (
-	noACL     defaultACL = 0
-	othersACL defaultACL = 1
+	noACL defaultACL = 0
+	// foreignACL is any that a pass cannot have made.
+	foreignACL defaultACL = 1
 )
 
 func (c Change) touchesACL() bool { return c.AddedACL || c.RemovedACL != 0 }
@@ -30,31 +32,26 @@ func (c Change) explainsACL(acl defaultACL) bool {
 	return !c.touchesACL() || acl == c.aclBefore() || acl == after
 }
 
-// withACLs returns c, reporting that a default ACL went from found to left.
+// withACLs returns c for the report of an undo that took a default ACL from found to left.
+// AddedACL and RemovedACL then say what the pass did that is now taken back.
 func (c Change) withACLs(found, left defaultACL) Change {
-	c.AddedACL, c.RemovedACL = found != left && left == noACL, 0
+	c.AddedACL, c.RemovedACL = false, 0
 	if found != left {
-		c.RemovedACL = fd.Mode(left)
+		c.AddedACL, c.RemovedACL = left == noACL, fd.Mode(left)
 	}
 	return c
 }
 
-func readACL(dir fd.Handle) (defaultACL, error) {
+// readACL returns noACL without a call unless a pass has touched the directory's ACL.
+func readACL(dir fd.Handle, touched bool) (defaultACL, error) {
+	if !touched {
+		return noACL, nil
+	}
 	value, err := dir.DefaultACL()
 	if value == nil {
 		return noACL, err
 	}
-	if mode := fd.ModeOfOwnACL(value); mode != 0 {
-		return defaultACL(mode), nil
-	}
-	return othersACL, nil
-}
-
-func aclOf(h fd.Handle, c Change) (defaultACL, error) {
-	if !c.touchesACL() {
-		return noACL, nil
-	}
-	return readACL(h)
+	return cmp.Or(defaultACL(fd.ModeOfOwnACL(value)), foreignACL), nil
 }
 
 func revertACL(dir fd.Handle, now, want defaultACL) error {

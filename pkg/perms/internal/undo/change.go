@@ -2,7 +2,6 @@ package undo
 
 import (
 	"io/fs"
-	"iter"
 	"time"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms/internal/fd"
@@ -20,27 +19,32 @@ type Change struct {
 	Seal          *Seal
 }
 
-// Seal is what it takes to give a file back its privileges. See perms.Seal.
-type Seal struct{ Digest, Capabilities []byte }
-
-// Record is the changes of one pass. See perms.Record.
-type Record struct {
-	At        string
-	Except    []string
-	Untrusted bool
-	Top       []Change
-	Entries   iter.Seq2[Change, error]
-	Count     int64
-	Unended   bool
+// Seal is what it takes to give a file back its privileges, which chown drops.
+type Seal struct {
+	// Digest is the SHA-256 of its contents. It is empty if they were too large
+	// or could not be read, and the privileges are then not restored.
+	Digest []byte
+	// Capabilities is its security.capability attribute, if it has one.
+	Capabilities []byte
 }
 
-// tookUp reports whether r found the top as the earlier pass had left it, unfinished.
-func (r Record) tookUp(earlier Record) bool {
-	if len(r.Top) == 0 || len(earlier.Top) == 0 {
+func (c Change) changesOwner() bool { return c.Before.UID != c.After.UID }
+
+func (c Change) changesGroup() bool { return c.Before.GID != c.After.GID }
+
+// wasMadeTo reports whether st is the inode that c was made to. It ignores the device,
+// which differs from one mount of a network volume to the next. It compares the birth
+// time, since most storage gives a deleted inode's number to a new one.
+func (c Change) wasMadeTo(st fd.Status) bool {
+	if st.Automount { // The root of another file system, even before it is entered.
 		return false
 	}
-	found := r.Top[0].Before
-	return !found.Mode.Has(fd.Setgid) && found.GID == earlier.Top[0].After.GID
+	return st.Number == c.Inode && st.Kind == c.Type && !bornAfter(st, c.Born)
+}
+
+// bornAfter reports whether st is known to be newer than a recorded birth time, which may be zero.
+func bornAfter(st fd.Status, recorded time.Time) bool {
+	return !recorded.IsZero() && st.Born.After(recorded)
 }
 
 // unprivilegedMode is the mode that the entry had before, as chown leaves it.
@@ -56,26 +60,33 @@ func (c Change) unprivilegedMode() fd.Mode {
 // the mode, then changes the group, then adds privileges, and so goes back
 // through the very states that the pass went through.
 func (c Change) explains(now fd.Attrs) bool {
-	if now.UID == c.After.UID { // The owner may change in a call of its own.
-		now.UID = c.Before.UID
-	}
-	c.After.UID = c.Before.UID
-	switch {
-	case now == c.After, now == c.Before:
-		return true
-	case c.goesWithoutSetgid() && !now.Mode.Has(fd.Setgid) && c.explains(fd.Attrs{UID: now.UID, GID: now.GID, Mode: now.Mode | fd.Setgid}):
-		return true
-	case now.UID != c.Before.UID, now.GID != c.After.GID && now.GID != c.Before.GID, c.Type == fs.ModeSymlink:
+	// The owner may change in a call of its own, so either one fits any group and mode.
+	if now.UID != c.Before.UID && now.UID != c.After.UID {
 		return false
 	}
-	// Some of the old mode's privileges may be gone, and nothing else differs.
-	return now.Mode&^c.Before.Mode == 0 && now.Mode.Has(c.unprivilegedMode())
+	if c.lacksSetgidDuringPass() && c.explainsGroupAndMode(now.GID, now.Mode|fd.Setgid) {
+		return true
+	}
+	return c.explainsGroupAndMode(now.GID, now.Mode)
 }
 
-// goesWithoutSetgid reports whether c is to a directory that lacks setgid for as
-// long as the pass is inside it.
-func (c Change) goesWithoutSetgid() bool {
-	return c.Type.IsDir() && (c.Before.GID != c.After.GID || !c.Before.Mode.Has(fd.Setgid))
+func (c Change) explainsGroupAndMode(gid uint32, mode fd.Mode) bool {
+	switch {
+	case gid == c.Before.GID && mode == c.Before.Mode, gid == c.After.GID && mode == c.After.Mode:
+		return true
+	case gid != c.Before.GID && gid != c.After.GID:
+		return false
+	case c.Type == fs.ModeSymlink: // It gets no chmod, so there is no state in between.
+		return false
+	}
+	// Between the chown and the chmod it has the old mode, perhaps less some set-ID bits.
+	return c.Before.Mode.Has(mode) && mode.Has(c.unprivilegedMode())
+}
+
+// lacksSetgidDuringPass reports whether c is to a directory that gets setgid only
+// when the pass has finished all that is in it.
+func (c Change) lacksSetgidDuringPass() bool {
+	return c.Type.IsDir() && (c.changesGroup() || !c.Before.Mode.Has(fd.Setgid))
 }
 
 // lostOnlyPrivileges reports whether a file is as the pass left it but for some
@@ -88,9 +99,11 @@ func (c Change) lostOnlyPrivileges(now fd.Attrs) bool {
 // explainsTop is explains for the top, which goes without setgid for as long
 // as a pass or an undo is at work.
 func (c Change) explainsTop(now fd.Attrs) bool {
-	c.Type = fs.ModeDir
-	c.Before.Mode &^= fd.Setgid
-	c.After.Mode &^= fd.Setgid
-	now.Mode &^= fd.Setgid
-	return c.explains(now)
+	top := Change{Type: fs.ModeDir, Before: withoutSetgid(c.Before), After: withoutSetgid(c.After)}
+	return top.explains(withoutSetgid(now))
+}
+
+func withoutSetgid(a fd.Attrs) fd.Attrs {
+	a.Mode &^= fd.Setgid
+	return a
 }

@@ -1,6 +1,11 @@
 package undo
 
-import "strings"
+import (
+	"fmt"
+	"strings"
+
+	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
+)
 
 // The paths here are clean and relative, and a top's is empty.
 
@@ -17,8 +22,8 @@ func split(path string) (dir, name string) {
 	return path[:max(slash, 0)], path[slash+1:]
 }
 
-// from returns path as seen from dir, and whether it is dir or lies below it.
-func from(dir, path string) (string, bool) {
+// relative returns path as seen from dir, and whether it is dir or lies below it.
+func relative(dir, path string) (string, bool) {
 	rest, ok := strings.CutPrefix(path, dir)
 	if dir == "" || !ok || rest == "" {
 		return rest, ok
@@ -28,6 +33,11 @@ func from(dir, path string) (string, bool) {
 
 // covers reports whether path is dir, or lies below it.
 func covers(dir, path string) bool {
-	_, ok := from(dir, path)
+	_, ok := relative(dir, path)
 	return ok
 }
+
+// overlap reports whether one of two directories covers the other.
+func overlap(a, b string) bool { return covers(a, b) || covers(b, a) }
+
+func errorAt(path string, err error) error { return fmt.Errorf("%s: %w", text.Quote(path), err) }

@@ -13,12 +13,21 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms/internal/fd"
 )
 
-// Only directories are looked for. A file is known by its name too, since an inode
-// number alone says little: NFS tells no birth time, and uses a number again at once.
+// A pass records paths, so one renamed directory makes all the entries below it go missing.
+// findRenames builds the tree of those old directories, and lists the volume for their new paths:
+//
+//   - A directory that the pass changed is found by its recorded inode number. Since a new directory
+//     may have got that number, it is restored only once a birth time, or an entry in it, proves it.
+//   - Any other is found by its files: it is the one that has most of their names and inode numbers.
+//
+// Renamed files are not looked for. An inode number without a name says too little: NFS
+// tells no birth time, and uses a number again at once.
 
 const (
 	// maxRenamesBytes bounds the memory of a renames.
 	maxRenamesBytes = 16 << 20
+	// maxOldDirsBytes is the part of it for oldDirs and clues. The rest is kept for the new paths.
+	maxOldDirsBytes = maxRenamesBytes / 4 * 3
 	// oldDirOverhead is about what an oldDir or a clue takes besides its name.
 	oldDirOverhead = 256
 	// maxClues is how many of its files may lead to a directory that the pass did not change.
@@ -30,9 +39,10 @@ type renames struct {
 	top      *oldDir
 	children map[childOf]*oldDir
 	// wanted holds the recorded directories that are yet to be found.
-	wanted map[inodeOn]*oldDir
-	clues  map[inodeOn]clue
-	bytes  int
+	wanted map[inodeKey]*oldDir
+	clues  map[inodeKey]clue
+	// bytes counts against maxRenamesBytes.
+	bytes int
 	// err says why a directory that was not found may be there all the same.
 	err error
 }
@@ -42,8 +52,10 @@ type childOf struct {
 	name   string
 }
 
-// inodeOn has the device, since a btrfs snapshot has the numbers and births of its original.
-type inodeOn struct{ device, number uint64 }
+// inodeKey has the device, since a btrfs snapshot has the numbers and births of its original.
+type inodeKey struct{ device, number uint64 }
+
+func keyOf(st fd.Status) inodeKey { return inodeKey{st.Device, st.Number} }
 
 // oldDir is a directory by the path that it had in the pass.
 type oldDir struct {
@@ -80,35 +92,36 @@ type clue struct {
 // nothing if they are all in their places. The directory at the path replaced, if
 // that is set, is known to be another than in the pass. An error is from missing or ctx.
 func findRenames(ctx context.Context, top fd.Handle, missing iter.Seq2[Change, error], replaced string) (*renames, error) {
-	m := &renames{top: new(oldDir), children: map[childOf]*oldDir{}, wanted: map[inodeOn]*oldDir{}, clues: map[inodeOn]clue{}}
-	f := finder{top: top}
-	defer f.close()
-	_, st, err := f.statDir(ctx, "")
+	m := &renames{top: new(oldDir), children: map[childOf]*oldDir{}, wanted: map[inodeKey]*oldDir{}, clues: map[inodeKey]clue{}}
+	paths := resolver{top: top}
+	defer paths.close()
+	_, st, err := paths.statDir(ctx, "")
 	m.top.device, m.err = st.Device, err
-	if dir, err := m.add(ctx, &f, replaced); err != nil {
+	if dir, err := m.add(ctx, &paths, replaced); err != nil {
 		m.err = err
 	} else if replaced != "" {
 		dir.missing = true
 	}
 
 	// Directories come first: a file is a clue only to one that is not on record.
-	for _, dirs := range []bool{true, false} {
+	for _, readingDirs := range []bool{true, false} {
 		for c, err := range missing {
 			if err = cmp.Or(err, ctx.Err()); err != nil {
 				return nil, err
 			}
-			if dirs && c.Type.IsDir() {
-				m.err = cmp.Or(m.err, m.want(ctx, &f, c))
-			} else if !dirs && !c.Type.IsDir() {
-				m.err = cmp.Or(m.err, m.addClue(ctx, &f, c))
+			switch {
+			case c.Type.IsDir() != readingDirs:
+			case readingDirs:
+				m.note(m.want(ctx, &paths, c))
+			default:
+				m.note(m.addClue(ctx, &paths, c))
 			}
 		}
 	}
-	f.close()
+	paths.close()
 	s := search[*newDir]{enter: m.enter, listed: m.listed, done: func() bool { return len(m.wanted)+len(m.clues) == 0 }}
 	if !s.done() {
-		err := s.run(ctx, top)
-		m.err = cmp.Or(m.err, err)
+		m.note(s.run(ctx, top))
 	}
 	if m.err != nil {
 		m.err = fmt.Errorf("looking for renamed directories: %w", m.err)
@@ -116,12 +129,11 @@ func findRenames(ctx context.Context, top fd.Handle, missing iter.Seq2[Change, e
 	return m, ctx.Err()
 }
 
-// take reserves memory, of which the missing directories may have three quarters.
-func (m *renames) take(bytes int, forPath bool) error {
-	limit := maxRenamesBytes
-	if !forPath {
-		limit -= limit / 4
-	}
+// note keeps the first error.
+func (m *renames) note(err error) { m.err = cmp.Or(m.err, err) }
+
+// reserve counts more memory, unless the sum would then be over the limit.
+func (m *renames) reserve(bytes, limit int) error {
 	if m.bytes+bytes > limit {
 		return errSearchLimit
 	}
@@ -129,9 +141,10 @@ func (m *renames) take(bytes int, forPath bool) error {
 	return nil
 }
 
-func (m *renames) want(ctx context.Context, f *finder, c Change) error {
+// want has the search look for a missing directory that the pass changed.
+func (m *renames) want(ctx context.Context, paths *resolver, c Change) error {
 	parentPath, name := split(c.Path)
-	parent, err := m.add(ctx, f, parentPath)
+	parent, err := m.add(ctx, paths, parentPath)
 	if err != nil {
 		return err
 	}
@@ -140,40 +153,51 @@ func (m *renames) want(ctx context.Context, f *finder, c Change) error {
 		return err
 	}
 	dir.device, dir.missing, dir.recorded, dir.born = parent.device, true, true, c.Born
-	m.wanted[inodeOn{dir.device, c.Inode}] = dir
+	m.wanted[inodeKey{dir.device, c.Inode}] = dir
 	return nil
 }
 
-func (m *renames) addClue(ctx context.Context, f *finder, c Change) error {
+// addClue has the search look for a missing file, if that can lead to its directory.
+func (m *renames) addClue(ctx context.Context, paths *resolver, c Change) error {
 	path, name := split(c.Path)
+	if path == "" {
+		return nil
+	}
 	dir := m.lookup(path)
-	if path == "" || dir != nil && (dir.recorded || dir.clues == maxClues) {
+	if dir != nil && (dir.recorded || dir.clues == maxClues) {
 		return nil
 	}
 	if dir == nil || !dir.missing {
-		_, st, err := f.statDir(ctx, path)
-		mayBeNew := err == nil && !c.Born.IsZero() && st.Born.After(c.Born)
+		// If the directory is in its place, only the file is gone. But one that is
+		// younger than the file may have taken the place of the real one.
+		_, st, err := paths.statDir(ctx, path)
+		mayBeNew := err == nil && bornAfter(st, c.Born)
 		if !mayBeNew && !isMissing(err) {
 			return err
 		}
 	}
-	dir, err := m.add(ctx, f, path)
-	if err == nil {
-		err = m.take(len(name)+oldDirOverhead, false)
+	dir, err := m.add(ctx, paths, path)
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		dir.clues++
-		m.clues[inodeOn{dir.device, c.Inode}] = clue{in: dir, name: strings.Clone(name), kind: c.Type, born: c.Born}
+	if err := m.reserve(len(name)+oldDirOverhead, maxOldDirsBytes); err != nil {
+		return err
 	}
-	return err
+	dir.clues++
+	m.clues[inodeKey{dir.device, c.Inode}] = clue{in: dir, name: strings.Clone(name), kind: c.Type, born: c.Born}
+	return nil
 }
 
 // names yields each name of a path, after the size of the path up to that name's end.
 func names(path string) iter.Seq2[int, string] {
 	return func(yield func(int, string) bool) {
+		if path == "" {
+			return
+		}
 		end := -1
 		for name := range strings.SplitSeq(path, "/") {
-			if end += 1 + len(name); path == "" || !yield(end, name) {
+			end += 1 + len(name)
+			if !yield(end, name) {
 				return
 			}
 		}
@@ -191,7 +215,7 @@ func (m *renames) lookup(path string) *oldDir {
 }
 
 // add returns the directory of a path, and looks at each on the way that is new to m.
-func (m *renames) add(ctx context.Context, f *finder, path string) (*oldDir, error) {
+func (m *renames) add(ctx context.Context, paths *resolver, path string) (*oldDir, error) {
 	dir := m.top
 	for end, name := range names(path) {
 		if known := m.children[childOf{dir, name}]; known != nil {
@@ -205,7 +229,7 @@ func (m *renames) add(ctx context.Context, f *finder, path string) (*oldDir, err
 		if dir.missing {
 			continue
 		}
-		switch _, st, err := f.statDir(ctx, path[:end]); {
+		switch _, st, err := paths.statDir(ctx, path[:end]); {
 		case err == nil:
 			dir.device = st.Device
 		case isMissing(err):
@@ -221,7 +245,7 @@ func (m *renames) addChild(parent *oldDir, name string) (*oldDir, error) {
 	if known := m.children[childOf{parent, name}]; known != nil {
 		return known, nil
 	}
-	if err := m.take(len(name)+oldDirOverhead, false); err != nil {
+	if err := m.reserve(len(name)+oldDirOverhead, maxOldDirsBytes); err != nil {
 		return nil, err
 	}
 	dir := &oldDir{parent: parent, device: parent.device, missing: parent.missing}
@@ -238,33 +262,37 @@ type newDir struct {
 	hits map[*oldDir]int
 }
 
+// enter works out which old directory, if any, the search has come to.
 func (m *renames) enter(path string, st fd.Status, parent *newDir) *newDir {
 	if parent == nil {
 		return &newDir{device: st.Device, was: m.top}
 	}
 	_, name := split(path)
-	namesake, inode := m.children[childOf{parent.was, name}], inodeOn{st.Device, st.Number}
-	dir := m.wanted[inode]
-	if dir == nil || !dir.born.IsZero() && st.Born.After(dir.born) {
-		if namesake != nil && namesake.recorded {
-			namesake = nil
-		} else if namesake != nil {
-			namesake.sameParent = true
+	namesake := m.children[childOf{parent.was, name}]
+	dir := m.wanted[keyOf(st)]
+	if dir == nil || bornAfter(st, dir.born) {
+		// The name counts only for a directory whose inode number is not on record.
+		if namesake == nil || namesake.recorded {
+			return &newDir{device: st.Device}
 		}
+		namesake.sameParent = true
 		return &newDir{device: st.Device, was: namesake}
 	}
-	delete(m.wanted, inode)
-	dir.renamed, dir.sameParent = dir != namesake, parent.was != nil && parent.was == dir.parent
+	delete(m.wanted, keyOf(st))
+	dir.renamed = dir != namesake
+	dir.sameParent = parent.was != nil && parent.was == dir.parent
 	dir.proven.Store(!dir.born.IsZero() && !st.Born.IsZero())
+	// The path of one that is still in its recorded parent follows from the parent's, and takes no memory.
 	if dir.renamed || !parent.was.recorded {
 		m.place(dir, path)
 	}
 	return &newDir{device: st.Device, was: dir}
 }
 
-// listed takes the directory with the most of an old one's files for that one.
+// listed counts a clue that the search has found. The directory with most of an old one's
+// clues is taken for it; in a tie, the one that has its name and parent.
 func (m *renames) listed(h fd.Handle, path string, dir *newDir, entry fd.Listed) error {
-	c, ok := m.clues[inodeOn{dir.device, entry.Number}]
+	c, ok := m.clues[inodeKey{dir.device, entry.Number}]
 	if !ok || c.name != entry.Name || path == "" {
 		return nil
 	}
@@ -276,8 +304,9 @@ func (m *renames) listed(h fd.Handle, path string, dir *newDir, entry fd.Listed)
 		dir.hits = map[*oldDir]int{}
 	}
 	dir.hits[c.in]++
-	if hits := dir.hits[c.in]; hits > c.in.hits || hits == c.in.hits && dir.was == c.in {
-		c.in.hits, c.in.renamed = hits, dir.was != c.in
+	hits, isNamesake := dir.hits[c.in], dir.was == c.in
+	if hits > c.in.hits || (hits == c.in.hits && isNamesake) {
+		c.in.hits, c.in.renamed = hits, !isNamesake
 		m.place(c.in, path)
 	}
 	return nil
@@ -287,49 +316,50 @@ func (m *renames) place(dir *oldDir, path string) {
 	if dir.path == path {
 		return
 	}
-	if err := m.take(len(path), true); err != nil {
-		m.err = cmp.Or(m.err, err)
+	if err := m.reserve(len(path), maxRenamesBytes); err != nil {
+		m.note(err)
 		return
 	}
 	dir.path = strings.Clone(path)
 }
 
-// whereabouts is where to look for a missing entry.
-type whereabouts struct {
-	path string
-	// renamed is the nearest renamed directory on the way there, if there is one.
+// location says how an entry's path differs from the recorded one. It is zero if no rename is on the way.
+type location struct {
+	// renamed is the nearest renamed directory on the way.
 	renamed *oldDir
 	// isRenamed says that the entry itself is that directory.
 	isRenamed bool
 }
 
 // unproven reports whether the entry is a directory that only has the right inode number so far.
-func (w whereabouts) unproven() bool { return w.isRenamed && !w.renamed.proven.Load() }
+func (l location) unproven() bool { return l.isRenamed && !l.renamed.proven.Load() }
 
-// matched notes that the entry is there as the pass left it, which proves the
-// directory that it is in. That in turn proves its parent, if it is still in it.
-func (w whereabouts) matched() {
-	dir := w.renamed
-	for dir != nil && !dir.proven.Swap(true) && dir.sameParent {
-		dir = dir.parent
+// prove is for an entry that is there as the pass left it. That proves the renamed
+// directory that it is in, which in turn proves its parent, if it is still in it.
+func (l location) prove() {
+	for dir := l.renamed; dir != nil; dir = dir.parent {
+		wasProven := dir.proven.Swap(true)
+		if wasProven || !dir.sameParent {
+			return
+		}
 	}
 }
 
-func (m *renames) where(c Change) whereabouts {
-	var w whereabouts
+// where returns the path at which to look for a missing entry.
+func (m *renames) where(c Change) (path string, at location) {
 	dir, base, rest := m.top, "", c.Path
 	for end, name := range names(c.Path) {
-		last := end == len(c.Path)
-		if dir = m.children[childOf{dir, name}]; dir == nil || last && !dir.recorded {
+		isLast := end == len(c.Path)
+		dir = m.children[childOf{dir, name}]
+		if dir == nil || (isLast && !dir.recorded) {
 			break
 		}
 		if dir.path != "" {
 			base, rest = dir.path, c.Path[end:]
 		}
 		if dir.renamed {
-			w.renamed, w.isRenamed = dir, last
+			at = location{renamed: dir, isRenamed: isLast}
 		}
 	}
-	w.path = base + rest
-	return w
+	return base + rest, at
 }

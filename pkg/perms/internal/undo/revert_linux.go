@@ -21,8 +21,12 @@ func revert(h fd.Handle, now, want fd.Attrs) error {
 		}
 	}
 	st, err := h.Stat()
-	if err == nil && (st.GID != want.GID || st.Mode != want.Mode || now.UID != want.UID && st.UID != want.UID) {
-		err = fmt.Errorf("%w: it is %s, not %s", fd.ErrIgnored, st.Attrs, want)
+	if err != nil {
+		return err
 	}
-	return err
+	ownerIgnored := now.UID != want.UID && st.UID != want.UID
+	if ownerIgnored || st.GID != want.GID || st.Mode != want.Mode {
+		return fmt.Errorf("%w: it is %s, not %s", fd.ErrIgnored, st.Attrs, want)
+	}
+	return nil
 }

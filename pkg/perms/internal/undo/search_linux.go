@@ -4,9 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms/internal/fd"
 )
 
@@ -30,9 +28,10 @@ type search[T any] struct {
 	// done reports whether the search can end early.
 	done func() bool
 
-	finder  finder
-	buf     []byte
-	levels  []level[T]
+	resolver resolver
+	buf      []byte
+	levels   []level[T]
+	// waiting is the bytes that count against maxWaitingBytes.
 	waiting int
 }
 
@@ -42,14 +41,15 @@ type level[T any] struct {
 	pathSize int
 	entered  T
 	subdirs  []string
+	// position is where its listing goes on, unless that is finished.
 	position int64
 	finished bool
 }
 
 // run goes on after an error, such as a directory that may not be listed, and returns the first.
 func (s *search[T]) run(ctx context.Context, top fd.Handle) error {
-	s.finder, s.buf = finder{top: top}, make([]byte, 32<<10)
-	defer s.finder.close()
+	s.resolver, s.buf = resolver{top: top}, make([]byte, 32<<10)
+	defer s.resolver.close()
 	var path string
 	var none T
 	first := s.descend(ctx, path, none)
@@ -72,16 +72,17 @@ func (s *search[T]) run(ctx context.Context, top fd.Handle) error {
 			s.waiting -= waitingOverhead
 		default:
 			err = s.list(ctx, path, at)
+			at.finished = at.finished || err != nil
 		}
 		if first == nil && err != nil && !isMissing(err) {
-			first = fmt.Errorf("%s: %w", text.Quote(cmp.Or(path, ".")), err)
+			first = errorAt(cmp.Or(path, "."), err)
 		}
 	}
 	return first
 }
 
 func (s *search[T]) descend(ctx context.Context, path string, parent T) error {
-	_, st, err := s.finder.statDir(ctx, path)
+	_, st, err := s.resolver.statDir(ctx, path)
 	if err == nil {
 		s.levels = append(s.levels, level[T]{pathSize: len(path), entered: s.enter(path, st, parent)})
 		s.waiting += waitingOverhead
@@ -89,10 +90,9 @@ func (s *search[T]) descend(ctx context.Context, path string, parent T) error {
 	return err
 }
 
-// list goes on with a directory's listing. After an error, the listing is finished.
-func (s *search[T]) list(ctx context.Context, path string, at *level[T]) (err error) {
-	defer func() { at.finished = at.finished || err != nil }()
-	dir, err := s.finder.enter(ctx, path)
+// list goes on with a directory's listing, until its end or subdirsAtOnce.
+func (s *search[T]) list(ctx context.Context, path string, at *level[T]) error {
+	dir, err := s.resolver.enter(ctx, path)
 	if err != nil {
 		return err
 	}

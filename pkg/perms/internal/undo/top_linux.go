@@ -11,9 +11,10 @@ type topPlan struct {
 	found, want       fd.Attrs
 	foundACL, wantACL defaultACL
 	touchesACL        bool
-	// recorded says that some pass changed the top; explained, that one of them
-	// left it as it was found.
-	recorded, explained bool
+	// recorded says that some pass changed the top.
+	recorded bool
+	// explained says that one of them, or its undo, can have left it as it was found.
+	explained bool
 	// cause is why want is less than the top was.
 	cause Cause
 }
@@ -25,85 +26,93 @@ func (p topPlan) halfway() bool {
 	return p.explained && p.found != p.want && !p.found.Mode.Has(fd.Setgid)
 }
 
-// planTop follows the top back through the passes, which come newest first.
-func (u *undoing) planTop(top fd.Status, passes []Record) (topPlan, error) {
+// planTop follows the top back through the passes, which are given oldest first.
+func (u *scopeUndo) planTop(top fd.Status, passes []Record) (topPlan, error) {
 	var changes []Change
 	for _, pass := range passes {
-		for _, c := range slices.Backward(pass.Top) {
-			changes = append(changes, c)
-		}
+		changes = append(changes, pass.Top...)
 	}
-	plan := topPlan{recorded: len(changes) > 0, touchesACL: slices.ContainsFunc(changes, Change.touchesACL)}
-	now := condition{Attrs: top.Attrs}
-	if plan.touchesACL {
-		var err error
-		if now.acl, err = readACL(u.top); err != nil {
-			return plan, fd.TopError(err)
-		}
+	touchesACL := slices.ContainsFunc(changes, Change.touchesACL)
+	acl, err := readACL(u.top, touchesACL)
+	if err != nil {
+		return topPlan{}, fd.TopError(err)
 	}
-	now = u.pretences.apply(top, now, plan.touchesACL)
+	now := u.dryRun.stateOf(top, state{Attrs: top.Attrs, acl: acl}, touchesACL)
 	found := now.Attrs
-	plan.found, plan.want, plan.foundACL, plan.wantACL = found, found, now.acl, now.acl
-	marked := false
-	for i, c := range changes {
-		marked = marked || isMarked(found, c.After.GID) && !isMarked(c.Before, c.After.GID)
-		if !c.explainsTopAfterUndo(plan.want, changes[i+1:]) {
-			continue
-		}
-		switch {
-		case c.touchesACL() && c.explainsACL(plan.wantACL):
-			plan.wantACL = c.aclBefore()
-		case c.touchesACL() && !slices.ContainsFunc(changes[i+1:], func(older Change) bool { return older.aclBefore() == plan.wantACL }):
-			continue
-		}
-		plan.want, plan.explained = c.Before, true
+	plan := topPlan{found: found, want: found, foundACL: now.acl, wantACL: now.acl, touchesACL: touchesACL, recorded: len(changes) > 0}
+	for i, c := range slices.Backward(changes) {
+		plan.takeBack(c, changes[:i])
 	}
-	if u.cannotGiveBack(found, plan.want) {
+	if u.oldOwnerUnknown(found, plan.want) {
 		plan.want.UID, plan.cause = found.UID, CauseUnmappedOwner
 	}
-	if u.cannotRegroup(found, plan.want) {
-		plan.want.GID, plan.want.Mode, plan.cause = found.GID, plan.want.Mode&^fd.Setgid, CauseUnmapped
+	if u.oldGroupUnknown(found, plan.want) {
+		plan.want.GID, plan.cause = found.GID, CauseUnmapped
+		plan.want = withoutSetgid(plan.want)
 	}
-	// Someone's later change stands, but the pass's own mark would now be a lie.
-	if !plan.explained && marked {
-		plan.want.Mode &^= fd.Setgid
+	// Someone's later change stands. But if it is a pass that made the top look finished,
+	// its setgid must go, since the tree below will no longer have that group.
+	finishedTop := func(c Change) bool { return looksFinished(found, c.After.GID) && !looksFinished(c.Before, c.After.GID) }
+	if !plan.explained && slices.ContainsFunc(changes, finishedTop) {
+		plan.want = withoutSetgid(plan.want)
 	}
 	return plan, nil
+}
+
+// takeBack adds c to the plan, if c explains the top as it is with the newer changes taken back.
+func (p *topPlan) takeBack(c Change, older []Change) {
+	if !c.explainsTopAfterUndo(p.want, older) {
+		return
+	}
+	switch {
+	case !c.touchesACL():
+	case c.explainsACL(p.wantACL):
+		p.wantACL = c.aclBefore()
+	case slices.ContainsFunc(older, func(o Change) bool { return o.aclBefore() == p.wantACL }):
+		// A stopped undo has already put back the ACL from before an older pass.
+	default:
+		return
+	}
+	p.want, p.explained = c.Before, true
 }
 
 // explainsTopAfterUndo is explainsTop, if an undo of the older changes too may have
 // been stopped. That leaves c's group with the owner, and perhaps the mode, of one of them.
 func (c Change) explainsTopAfterUndo(now fd.Attrs, older []Change) bool {
-	if slices.ContainsFunc(older, func(o Change) bool { return o.Before.UID != o.After.UID && o.Before.UID == now.UID }) {
+	if slices.ContainsFunc(older, func(o Change) bool { return o.changesOwner() && o.Before.UID == now.UID }) {
 		now.UID = c.After.UID
 	}
-	return c.explainsTop(now) || now.GID == c.After.GID && slices.ContainsFunc(older, func(o Change) bool {
-		o.Before.UID = c.Before.UID
-		return Change{Before: o.Before, After: c.After}.explainsTop(now)
+	if c.explainsTop(now) {
+		return true
+	}
+	return now.GID == c.After.GID && slices.ContainsFunc(older, func(o Change) bool {
+		both := Change{Before: o.Before, After: c.After}
+		both.Before.UID = c.Before.UID
+		return both.explainsTop(now)
 	})
 }
 
-// unmarkTop takes from the top all that says that a pass has completed: setgid,
+// unfinishTop takes from the top all that says that a pass has completed: setgid,
 // its new owner, and the lack of a default ACL.
-func (u *undoing) unmarkTop(plan topPlan) error {
+func (u *scopeUndo) unfinishTop(plan topPlan) error {
 	if u.opts.DryRun || !plan.changes() {
 		return nil
 	}
-	unmarked := fd.Attrs{UID: plan.want.UID, GID: plan.found.GID, Mode: plan.found.Mode &^ fd.Setgid}
-	var err error
-	if unmarked != plan.found {
-		err = revert(u.top, plan.found, unmarked)
+	unfinished := withoutSetgid(plan.found)
+	unfinished.UID = plan.want.UID
+	if unfinished != plan.found {
+		if err := revert(u.top, plan.found, unfinished); err != nil {
+			return err
+		}
 	}
-	if err == nil && plan.wantACL != noACL {
-		err = revertACL(u.top, plan.foundACL, plan.wantACL)
+	if plan.wantACL == noACL {
+		return nil
 	}
-	if err != nil {
-		return fd.TopError(err)
-	}
-	return nil
+	return revertACL(u.top, plan.foundACL, plan.wantACL)
 }
 
-func (u *undoing) restoreTop(plan topPlan) error {
+// restoreTop does the rest of the plan, after the entries, and counts the top.
+func (u *scopeUndo) restoreTop(plan topPlan) error {
 	done := Change{Path: ".", Before: plan.found, After: plan.want}.withACLs(plan.foundACL, plan.wantACL)
 	switch {
 	case !plan.recorded:
@@ -120,35 +129,31 @@ func (u *undoing) restoreTop(plan topPlan) error {
 	}
 	st, err := u.top.Stat()
 	if err != nil {
-		return fd.TopError(err)
+		return err
 	}
-	if !done.explainsTop(st.Attrs) {
+	if !done.explainsTop(st.Attrs) { // Someone has changed it during the undo.
 		u.opts.Done(Change{Path: "."}, CauseChanged)
 		return nil
 	}
-	// Setgid waits for the old group, and for a tree that is all back.
-	unmarked := plan.want
-	unmarked.Mode &^= fd.Setgid
 	if plan.wantACL == noACL {
-		err = revertACL(u.top, plan.foundACL, noACL)
+		if err := revertACL(u.top, plan.foundACL, noACL); err != nil {
+			return err
+		}
 	}
-	if err == nil {
-		err = revert(u.top, st.Attrs, unmarked)
+	// Setgid comes last, when the top has its old group. After a failure below,
+	// it does not come at all if the top would then look finished.
+	unfinished := withoutSetgid(plan.want)
+	if err := revert(u.top, st.Attrs, unfinished); err != nil {
+		return err
 	}
-	if u.failures.any() && plan.want.Mode.Has(fd.Setgid|0o770) {
-		done.After = unmarked
+	if u.failures.any() && looksFinished(plan.want, plan.want.GID) {
+		done.After = unfinished
 	}
-	if err == nil && done.After != unmarked {
-		err = revert(u.top, unmarked, done.After)
-	}
-	if err != nil {
-		return fd.TopError(err)
+	if done.After != unfinished {
+		if err := revert(u.top, unfinished, done.After); err != nil {
+			return err
+		}
 	}
 	u.opts.Done(done, plan.cause)
 	return nil
-}
-
-// isMarked reports whether a top looks finished for the group.
-func isMarked(top fd.Attrs, group uint32) bool {
-	return top.GID == group && top.Mode.Has(fd.Setgid|0o770)
 }

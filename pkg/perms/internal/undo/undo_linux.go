@@ -3,73 +3,73 @@ package undo
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"sync/atomic"
 
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms/internal/fd"
 )
 
 // Run takes back passes, which are given oldest first. See perms.Tree.Undo.
 func Run(ctx context.Context, tree fd.Handle, passes []Record, opts Options) error {
-	own, err := locateAll(ctx, tree, passes, opts.Within)
+	todo, err := locateAll(ctx, tree, passes, opts.Within)
 	if err != nil {
 		return err
 	}
-	opts.Begin(len(own), len(passes)-len(own))
-	pretences := &pretences{severalPasses: len(own) > 1}
+	opts.Begin(len(todo), len(passes)-len(todo))
+	dry := &dryRun{severalPasses: len(todo) > 1}
 	var failedIn []string
-	for len(own) > 0 {
+	for len(todo) > 0 {
 		// Passes that follow each other in one directory share the steps at its top.
-		newest, first := own[len(own)-1], len(own)-1
-		for first > 0 && newest.sharesTopWith(own[first-1]) {
+		first := len(todo) - 1
+		newest := todo[first]
+		for first > 0 && newest.sharesTopWith(todo[first-1]) {
 			first--
 		}
-		u := &undoing{opts: opts, pretences: pretences}
-		if slices.ContainsFunc(failedIn, func(dir string) bool { return covers(dir, newest.path) || covers(newest.path, dir) }) {
+		u := &scopeUndo{opts: opts, dryRun: dry}
+		if slices.ContainsFunc(failedIn, func(dir string) bool { return overlap(dir, newest.path) }) {
 			u.failures.addAnywhere()
 		}
-		if err := u.run(ctx, tree, own[first:]); err != nil {
+		if err := u.run(ctx, tree, todo[first:]); err != nil {
 			return err
 		}
 		if u.failures.any() {
 			failedIn = append(failedIn, newest.path)
 		}
-		own = own[:first]
+		todo = todo[:first]
 	}
 	return ctx.Err()
 }
 
-// undoing takes back passes that were made over one directory.
-type undoing struct {
+// scopeUndo takes back passes that were made over one directory.
+type scopeUndo struct {
 	// scope is that directory. So is top, unless opts.Within lies below it.
 	scope, top fd.Handle
 	opts       Options
-	pretences  *pretences
+	dryRun     *dryRun
 	// resumed says that the top was found as a stopped pass or undo leaves it.
 	resumed bool
-	// owesPrivileges says that an error may have left a file without them. The
-	// top then stays halfway, which tells the next undo to give them back.
-	owesPrivileges atomic.Bool
-	failures       failures
+	// privilegesPending says that an error may have left a file without its privileges.
+	// The top then stays halfway, which tells the next undo to give them back.
+	privilegesPending atomic.Bool
+	failures          failures
 }
 
-// cannotRegroup reports whether a chown from now to old would write a group
-// that may only have stood for the real one.
-func (u *undoing) cannotRegroup(now, old fd.Attrs) bool {
-	return now.GID != old.GID && u.opts.Unknowable(old.GID)
+// oldGroupUnknown reports whether a chown from now to old would write a group
+// that may only have stood for the real one. See Options.MapsIDs.
+func (u *scopeUndo) oldGroupUnknown(now, old fd.Attrs) bool {
+	return u.opts.MapsIDs && now.GID != old.GID && slices.Contains(fd.NobodyIDs(), old.GID)
 }
 
-// cannotGiveBack is cannotRegroup for the owner.
-func (u *undoing) cannotGiveBack(now, old fd.Attrs) bool {
-	return now.UID != old.UID && u.opts.Unknowable(old.UID)
+// oldOwnerUnknown is oldGroupUnknown for the owner.
+func (u *scopeUndo) oldOwnerUnknown(now, old fd.Attrs) bool {
+	return u.opts.MapsIDs && now.UID != old.UID && slices.Contains(fd.NobodyIDs(), old.UID)
 }
 
-func (u *undoing) run(ctx context.Context, tree fd.Handle, located []located) error {
+// run takes back passes that share their top, and are given oldest first.
+func (u *scopeUndo) run(ctx context.Context, tree fd.Handle, located []locatedPass) error {
 	place := located[0]
 	switch {
-	case place.outOfReach:
+	case place.skipped:
 		return nil
 	case place.gone:
 		return u.reportGone(ctx, place)
@@ -82,18 +82,18 @@ func (u *undoing) run(ctx context.Context, tree fd.Handle, located []located) er
 		}
 	}
 
-	scopeFinder := finder{top: tree}
-	defer scopeFinder.close()
-	scope, found, err := scopeFinder.statDir(ctx, place.path)
+	paths := resolver{top: tree}
+	defer paths.close()
+	scope, found, err := paths.statDir(ctx, place.path)
 	if err == nil && found.Identity() != place.identity {
 		err = errOtherInode
 	}
 	if err != nil {
-		return fmt.Errorf("%s: %w", text.Quote(cmp.Or(place.path, ".")), err)
+		return errorAt(cmp.Or(place.path, "."), err)
 	}
 	u.scope, u.top = scope, scope
 	u.reportFrom(place.path)
-	if below, ok := from(place.At, u.opts.Within); ok && below != "" {
+	if below, ok := relative(place.At, u.opts.Within); ok && below != "" {
 		if found, passes, err = u.narrow(ctx, below, passes); err != nil {
 			return err
 		}
@@ -102,36 +102,37 @@ func (u *undoing) run(ctx context.Context, tree fd.Handle, located []located) er
 	for _, pass := range passes {
 		u.opts.Expect(pass.Count)
 	}
-	slices.Reverse(passes)
 	return u.restoreTree(ctx, found, passes)
 }
 
-// restoreTree takes the passes newest first.
-func (u *undoing) restoreTree(ctx context.Context, top fd.Status, passes []Record) error {
+func (u *scopeUndo) restoreTree(ctx context.Context, top fd.Status, passes []Record) error {
 	plan, err := u.planTop(top, passes)
 	if err != nil {
 		return err
 	}
 	u.resumed = plan.halfway()
-	if err := u.unmarkTop(plan); err != nil {
-		return err
+	if err := u.unfinishTop(plan); err != nil {
+		return fd.TopError(err)
 	}
-	for i, pass := range passes {
-		if err := u.restorePass(ctx, pass, pass.Unended || i > 0 && passes[i-1].tookUp(pass)); err != nil {
+	for i, pass := range slices.Backward(passes) {
+		if err := u.restorePass(ctx, pass, wasInterrupted(passes, i)); err != nil {
 			return err
 		}
 	}
-	if err := ctx.Err(); err != nil || u.owesPrivileges.Load() {
+	if err := ctx.Err(); err != nil || u.privilegesPending.Load() {
 		return err
 	}
 	if u.opts.DryRun && plan.changes() {
-		u.pretences.remember(top, condition{Attrs: plan.want, acl: plan.wantACL}, plan.touchesACL)
+		u.dryRun.remember(top, state{Attrs: plan.want, acl: plan.wantACL}, plan.touchesACL)
 	}
-	return u.restoreTop(plan)
+	if err := u.restoreTop(plan); err != nil {
+		return fd.TopError(err)
+	}
+	return nil
 }
 
 // reportFrom puts dir before each path that is reported from now on.
-func (u *undoing) reportFrom(dir string) {
+func (u *scopeUndo) reportFrom(dir string) {
 	if dir == "" {
 		return
 	}
@@ -149,8 +150,8 @@ func (u *undoing) reportFrom(dir string) {
 	u.opts.Failed = func(path string, err error) error { return failed(full(path), err) }
 }
 
-// reportGone counts the entries of a pass whose directory is not to be had.
-func (u *undoing) reportGone(ctx context.Context, pass located) error {
+// reportGone counts the entries of a pass whose directory was not found.
+func (u *scopeUndo) reportGone(ctx context.Context, pass locatedPass) error {
 	if pass.err != nil {
 		return u.opts.Failed(pass.At, pass.err)
 	}

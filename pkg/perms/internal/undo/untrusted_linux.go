@@ -24,34 +24,35 @@ var (
 // linkCounts is how many names some files have in a pass's directory.
 type linkCounts struct {
 	mu    sync.Mutex
-	names map[inodeOn]uint32
+	names map[inodeKey]uint32
 	// counted is set once the names are, and err if some may have been missed.
 	counted bool
 	err     error
 }
 
+// want asks for the names of a file to be counted.
 func (l *linkCounts) want(st fd.Status) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.names == nil {
-		l.names = map[inodeOn]uint32{}
+		l.names = map[inodeKey]uint32{}
 	}
 	if len(l.names) < maxLinkedFiles {
-		l.names[inodeOn{st.Device, st.Number}] = 0
+		l.names[keyOf(st)] = 0
 	}
 }
 
-// count must not run beside any other method.
+// count lists the whole scope. It must not run beside any other method.
 func (l *linkCounts) count(ctx context.Context, scope fd.Handle) {
 	s := search[uint64]{
 		enter: func(_ string, st fd.Status, _ uint64) uint64 { return st.Device },
 		listed: func(dir fd.Handle, _ string, device uint64, entry fd.Listed) error {
-			inode := inodeOn{device, entry.Number}
+			inode := inodeKey{device, entry.Number}
 			if _, wanted := l.names[inode]; !wanted {
 				return nil
 			}
 			st, err := statEntry(dir, entry.Name)
-			if err == nil && inode == (inodeOn{st.Device, st.Number}) {
+			if err == nil && inode == keyOf(st) {
 				l.names[inode]++
 			}
 			return err
@@ -68,7 +69,7 @@ func (l *linkCounts) checkContained(st fd.Status) error {
 	switch {
 	case st.Kind&fs.ModeDevice != 0:
 		return errDevice
-	case !hasSeveralNames(st), l.names[inodeOn{st.Device, st.Number}] == st.Links:
+	case !hasSeveralNames(st), l.names[keyOf(st)] == st.Links:
 		return nil
 	case l.err != nil:
 		return fmt.Errorf("counting its hard links: %w", l.err)

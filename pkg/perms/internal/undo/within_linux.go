@@ -1,25 +1,21 @@
 package undo
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms/internal/fd"
 )
 
 // narrow makes the directory within the undo's top, so that it too loses
 // setgid first and is restored last. It returns what the passes did from there
 // down. Without an error, the caller must close u.top.
-func (u *undoing) narrow(ctx context.Context, within string, passes []Record) (fd.Status, []Record, error) {
+func (u *scopeUndo) narrow(ctx context.Context, within string, passes []Record) (fd.Status, []Record, error) {
 	dir, st, err := openWithin(ctx, u.top, within)
 	if err != nil {
-		return st, nil, fmt.Errorf("%s: %w", text.Quote(u.opts.Within), err)
+		return st, nil, errorAt(u.opts.Within, err)
 	}
 	narrowed := make([]Record, len(passes))
 	for i, pass := range passes {
@@ -31,8 +27,8 @@ func (u *undoing) narrow(ctx context.Context, within string, passes []Record) (f
 		if replaced {
 			u.opts.Done(Change{Path: within}, CauseReplaced)
 		}
-		// Only the real top shows that a pass was cut short.
-		narrowed[i].Unended = pass.Unended || i+1 < len(passes) && passes[i+1].tookUp(pass)
+		// Only the changes to the real top show that a pass was interrupted.
+		narrowed[i].Unended = wasInterrupted(passes, i)
 	}
 
 	u.top = dir
@@ -42,10 +38,11 @@ func (u *undoing) narrow(ctx context.Context, within string, passes []Record) (f
 
 var errLeavesTree = errors.New("it leads through a link, a file or another mount")
 
+// openWithin opens the directory of Options.Within, which the caller must close.
 func openWithin(ctx context.Context, top fd.Handle, within string) (fd.Handle, fd.Status, error) {
-	f := finder{top: top}
-	defer f.close()
-	dir, err := f.open(ctx, within)
+	paths := resolver{top: top}
+	defer paths.close()
+	dir, err := paths.open(ctx, within)
 	if leadsElsewhere(err) {
 		err = errLeavesTree
 	}
@@ -64,34 +61,4 @@ func openWithin(ctx context.Context, top fd.Handle, within string) (fd.Handle, f
 	}
 	dir.Close()
 	return fd.Handle{}, st, err
-}
-
-// within returns r as if the pass had been made over its directory dir alone,
-// and whether it changed another inode of that name than st.
-func (r Record) within(ctx context.Context, dir string, st fd.Status) (part Record, replaced bool, err error) {
-	prefix := dir + "/"
-	part.Untrusted = r.Untrusted
-	for c, err := range r.Entries {
-		if err = cmp.Or(err, ctx.Err()); err != nil {
-			return part, false, err
-		}
-		switch {
-		case c.Path == dir && c.wasMadeTo(st):
-			part.Top = append(part.Top, c)
-		case c.Path == dir:
-			replaced = true
-		case !strings.HasPrefix(c.Path, prefix):
-			continue
-		}
-		part.Count++
-	}
-	part.Entries = func(yield func(Change, error) bool) {
-		for c, err := range r.Entries {
-			var below bool
-			if c.Path, below = strings.CutPrefix(c.Path, prefix); (below || err != nil) && !yield(c, err) {
-				return
-			}
-		}
-	}
-	return part, replaced, nil
 }

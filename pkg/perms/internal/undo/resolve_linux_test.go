@@ -19,7 +19,7 @@ func TestAnAutomountPointIsAnotherMount(t *testing.T) {
 // A btrfs snapshot has the inode numbers and births of its original, on another device.
 func TestARenamedDirectoryIsOnTheSameDevice(t *testing.T) {
 	old := &oldDir{device: 1, recorded: true}
-	m := &renames{top: new(oldDir), wanted: map[inodeOn]*oldDir{{device: 1, number: 300}: old}}
+	m := &renames{top: new(oldDir), wanted: map[inodeKey]*oldDir{{device: 1, number: 300}: old}}
 	top := m.enter("", fd.Status{Device: 1, Number: 256}, nil)
 	m.enter("snapshot", fd.Status{Device: 2, Number: 300}, top)
 	m.enter("renamed", fd.Status{Device: 1, Number: 300}, top)
