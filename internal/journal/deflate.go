@@ -46,25 +46,26 @@ func (p *packers) pack(user *encoder, plain []byte) []byte {
 	return bytes.TrimSuffix(z.out.Bytes(), []byte(flushMark))
 }
 
+// take returns user's compressor, or a new one, or else the one that was used least recently.
 func (p *packers) take(user *encoder) *packer {
-	i := slices.IndexFunc(p.lent, func(z *packer) bool { return z.user == user })
-	if i < 0 && len(p.lent) < maxPackers {
-		z := &packer{user: user}
+	var z *packer
+	switch i := slices.IndexFunc(p.lent, func(z *packer) bool { return z.user == user }); {
+	case i >= 0:
+		z = p.lent[i]
+	case len(p.lent) < maxPackers:
+		z = &packer{user: user}
 		z.zip, _ = flate.NewWriter(&z.out, packLevel) // Fails only for an unknown level.
-		p.lent = append(p.lent, z)
-		return z
+	default:
+		z = p.lent[0]
+		z.user = user
+		z.zip.Reset(&z.out)
 	}
-	if i < 0 {
-		i = 0
-		p.lent[i].user = user
-		p.lent[i].zip.Reset(&p.lent[i].out)
-	}
-	z := p.lent[i]
-	p.lent = append(slices.Delete(p.lent, i, i+1), z)
+	p.release(user)
+	p.lent = append(p.lent, z)
 	return z
 }
 
-// release frees the compressor of a pass that has ended.
+// release drops user's compressor, if it has one.
 func (p *packers) release(user *encoder) {
 	p.lent = slices.DeleteFunc(p.lent, func(z *packer) bool { return z.user == user })
 }

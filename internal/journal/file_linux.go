@@ -28,13 +28,13 @@ func OpenFile(ctx context.Context, path string) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &File{log: passLog{file: file}}
-	if f.log.size, err = resume(ctx, file); err != nil {
+	size, err := resume(ctx, file)
+	if err != nil {
 		_ = file.Close()
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	syncDir(filepath.Dir(path))
-	return f, nil
+	return &File{log: passLog{file: file, size: size}}, nil
 }
 
 // resume readies a file for another pass, and returns its size.
@@ -46,7 +46,8 @@ func resume(ctx context.Context, file *os.File) (int64, error) {
 	if err := file.Chmod(0o600); err != nil {
 		return 0, err
 	}
-	// An older program is to refuse the file for its version, and not take it for damaged.
+	// The file may be of version 1. With the new header, a program that knows only that
+	// version refuses it as too new, and does not report the new pass as damage.
 	if end > 0 {
 		if _, err := file.WriteAt([]byte(header), 0); err != nil {
 			return 0, err

@@ -85,8 +85,9 @@ func checkHeader(file io.ReaderAt) error {
 		return errNotJournal
 	case n < len(got):
 		return io.EOF
-	case version(got[len(magic)]) != version1 && version(got[len(magic)]) != version2:
-		return fmt.Errorf("%w: its format has version %d, and only versions 1 and 2 are known here", errNotJournal, got[len(magic)])
+	}
+	if v := version(got[len(magic)]); v != version1 && v != version2 {
+		return fmt.Errorf("%w: its format has version %d, and only versions 1 and 2 are known here", errNotJournal, v)
 	}
 	return nil
 }
@@ -145,7 +146,8 @@ func (r *frameReader) skipZeros() error {
 	chunk := make([]byte, 64<<10)
 	for zeros := frameHeadSize; zeros <= maxZeros; {
 		n, err := r.in.Read(chunk)
-		switch zeros += n; {
+		zeros += n
+		switch {
 		case bytes.Count(chunk[:n], []byte{0}) < n:
 			return damagedAt(r.offset, "a frame is blank")
 		case errors.Is(err, io.EOF):

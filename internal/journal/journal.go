@@ -45,7 +45,7 @@ func (j *Journal) add(passes []pass) {
 	}
 }
 
-// Close lets go of the files, after which the Records cannot be read.
+// Close closes the files, after which the Records cannot be read.
 func (j *Journal) Close() {
 	for _, file := range j.files {
 		_ = file.Close()
@@ -88,11 +88,12 @@ func (j *Journal) Unended() (count int) {
 	return count
 }
 
-// CutOff is the cause for which EndsBeforeItsPass tests.
+// CutOff is what to tell the user if EndsBeforeItsPass is true.
 const CutOff = "the journal is cut off: its last pass finished the top directory, and has no end in it"
 
-// EndsBeforeItsPass tells a journal that was cut from that of a pass that was killed, where nothing
-// else says how long it was. A pass gives its top setgid last, so a killed one has not.
+// EndsBeforeItsPass reports whether the journal has lost its end, given the top directory as it is now.
+// The journal of a killed pass has no end frame either. But a pass gives its top setgid last, so if
+// the top is as the pass was to leave it, the pass went on beyond what is recorded.
 func (j *Journal) EndsBeforeItsPass(top perms.Attrs) bool {
 	if len(j.Records) == 0 {
 		return false

@@ -31,13 +31,14 @@ func legacyGap(suffix string) string {
 
 // LegacyFiles are such an agent's journals of one scope.
 type LegacyFiles struct {
-	// Paths has the oldest first. It has those that are undone only if all are.
+	// Paths has the oldest first. Journals that are marked as undone are left out, unless all are.
 	Paths []string
 	// Gap says why some of the scope's changes are in none of them, if that is known.
 	Gap string
 	// FirstNotUndone is when the oldest that is not undone was last written, or a gap was noted. It is zero without either.
 	FirstNotUndone time.Time
 
+	// markers are the files without a change that Gap comes from.
 	markers []string
 }
 
@@ -63,15 +64,19 @@ func FindLegacy(dir string, scopeIDs []string, from, until time.Time) (found Leg
 			return found, err
 		}
 		const tick = 10 * time.Millisecond // A file's time may lag the clock by one tick of the kernel's.
-		written, path, suffix := info.ModTime().Add(tick), filepath.Join(dir, entry.Name()), filepath.Ext(entry.Name())
+		written := info.ModTime().Add(tick)
 		isInRange := written.After(from) && (until.IsZero() || !written.After(until))
+		path, suffix := filepath.Join(dir, entry.Name()), filepath.Ext(entry.Name())
+		isJournal := suffix == suffixLegacy || suffix == suffixLegacyUpkeep || suffix == suffixUndone
 		switch {
 		case legacyGap(suffix) != "":
-			found.Gap, found.markers = legacyGap(suffix), append(found.markers, path)
-		case !isInRange, !slices.Contains([]string{suffixLegacy, suffixLegacyUpkeep, suffixUndone}, suffix):
+			found.Gap = legacyGap(suffix)
+			found.markers = append(found.markers, path)
+		case !isInRange, !isJournal:
 			continue
 		case info.Size() <= int64(len(header)):
-			found.Gap, found.markers = "a journal is empty", append(found.markers, path)
+			found.Gap = "a journal is empty"
+			found.markers = append(found.markers, path)
 		default:
 			found.Paths = append(found.Paths, path)
 		}
@@ -96,8 +101,8 @@ func splitLegacyName(name string) (scope string, serial uint64) {
 // Dir returns the store's directory.
 func (s *Store) Dir() string { return s.dir }
 
-// RetireLegacy is for files whose pass is undone, or on record as lost. It leaves
-// a journal under a former ID as it is, since that may be another volume's.
+// RetireLegacy marks as undone the files of a pass that is undone, or on record as lost. It leaves
+// a journal whose name has another ID than scopeID as it is, since that may be another volume's.
 func (s *Store) RetireLegacy(files LegacyFiles, scopeID string) {
 	for _, path := range files.Paths {
 		if name := filepath.Base(path); strings.HasPrefix(name, scopeID+".") {

@@ -33,6 +33,7 @@ type passLog struct {
 	broken  bool
 	encoder encoder
 
+	// syncDue says that a timer will sync the file. Its first error is kept in syncErr.
 	syncDue atomic.Bool
 	syncErr atomic.Pointer[error]
 }
@@ -98,7 +99,7 @@ func (l *passLog) sync() {
 // end marks the pass as recorded in full, if it is.
 func (l *passLog) end() {
 	if l.begun && !l.broken {
-		// The mark is only a courtesy: every change can be undone without it.
+		// An error is ignored, since every change can be undone without the end frame.
 		n, _ := l.file.Write(l.appendFrame(nil, frameEnd, nil))
 		l.size += int64(n)
 	}
@@ -115,7 +116,7 @@ func (l *passLog) close() error {
 	return closeErr
 }
 
-// syncDir makes a new file's name last. Not every file system can.
+// syncDir makes a new file's name survive a crash. It ignores errors, since not every file system can.
 func syncDir(path string) {
 	if dir, err := os.Open(path); err == nil {
 		_ = dir.Sync()

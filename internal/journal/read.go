@@ -32,96 +32,121 @@ type pass struct {
 // Passes without a change are left out, but for two that have no end, which may
 // be all that shows a cut: the first such pass, and the last of the file.
 func scan(ctx context.Context, file io.ReaderAt) ([]pass, int64, error) {
-	return scanWithin(ctx, file, &allowance{passes: math.MaxInt64, changes: math.MaxInt64, pathBytes: math.MaxInt64, longestPath: maxPath})
+	s := scanner{file: file, left: limits{passes: math.MaxInt64, changes: math.MaxInt64, pathBytes: math.MaxInt64, longestPath: maxPath}}
+	return s.run(ctx)
 }
 
 // scanUntrusted is scan for a journal that anyone may have written. DEFLATE and shared
 // prefixes let 256 KiB stand for 50 million paths of 2 MiB, so it returns errTooLarge
 // for one that unpacks to far more than a real pass of that size.
 func scanUntrusted(ctx context.Context, journal []byte) ([]pass, error) {
-	passes, _, err := scanWithin(ctx, bytes.NewReader(journal), &allowance{passes: 16, changes: 500_000, pathBytes: 64 << 20, longestPath: 16 << 10})
+	s := scanner{file: bytes.NewReader(journal), left: limits{passes: 16, changes: 500_000, pathBytes: 64 << 20, longestPath: 16 << 10}}
+	passes, _, err := s.run(ctx)
 	return passes, err
 }
 
 var errTooLarge = errors.New("the journal unpacks to more than is accepted from the API")
 
-// allowance is what the rest of a journal may hold.
-type allowance struct {
+// limits is what the rest of a journal may hold.
+type limits struct {
 	passes, changes, pathBytes int64
 	longestPath                int
 }
 
-func (a *allowance) take(c perms.Change, startsPass bool) error {
+func (l *limits) take(c perms.Change, startsPass bool) error {
 	if startsPass {
-		a.passes--
+		l.passes--
 	}
-	a.changes--
-	a.pathBytes -= int64(len(c.Path))
-	if min(a.passes, a.changes, a.pathBytes) < 0 || len(c.Path) > a.longestPath {
+	l.changes--
+	l.pathBytes -= int64(len(c.Path))
+	if min(l.passes, l.changes, l.pathBytes) < 0 || len(c.Path) > l.longestPath {
 		return errTooLarge
 	}
 	return nil
 }
 
-func scanWithin(ctx context.Context, file io.ReaderAt, allowed *allowance) ([]pass, int64, error) {
-	if err := checkHeader(file); errors.Is(err, io.EOF) {
+// scanner splits a file into passes.
+type scanner struct {
+	file    io.ReaderAt
+	left    limits
+	records recordReader
+	passes  []pass
+	// current is the last of passes, or nil after an end frame.
+	current *pass
+	// keptEmpty says that passes has one with neither a change nor an end.
+	keptEmpty bool
+}
+
+func (s *scanner) run(ctx context.Context) ([]pass, int64, error) {
+	if err := checkHeader(s.file); errors.Is(err, io.EOF) {
 		return nil, 0, nil
 	} else if err != nil {
 		return nil, 0, err
 	}
-	var passes []pass
-	var records recordReader
-	keptEmpty := false
-	frames := newFrameReader(file, int64(len(header)), math.MaxInt64)
+	frames := newFrameReader(s.file, int64(len(header)), math.MaxInt64)
 	for ctx.Err() == nil {
-		at := frames.offset
+		start := frames.offset
 		kind, payload, err := frames.next()
-		switch {
-		case errors.Is(err, io.EOF):
-			if last := len(passes) - 1; last >= 0 && passes[last].count == 0 && passes[last].ended {
-				passes = passes[:last]
-			}
-			return passes, at, nil
-		case err != nil:
+		if errors.Is(err, io.EOF) {
+			return s.passes, start, nil
+		}
+		if err != nil {
 			return nil, 0, err
-		case kind == frameBegin, kind == frameBegin1:
-			if last := len(passes) - 1; last >= 0 && passes[last].count == 0 {
-				if passes[last].ended || keptEmpty {
-					passes = passes[:last]
-				} else {
-					keptEmpty = true
-				}
-			}
-			p := pass{file: file, version: version2, from: frames.offset, to: frames.offset}
-			if kind == frameBegin1 {
-				p.version = version1
-			}
-			passes = append(passes, p)
-			records.reset(p.version)
-		case len(passes) == 0 || passes[len(passes)-1].ended:
-			return nil, 0, damagedAt(at, "a frame belongs to no pass")
-		case kind == frameEnd:
-			passes[len(passes)-1].ended = true
-		case kind == frameChanges:
-			if err := passes[len(passes)-1].add(records.in(payload), frames.offset, allowed); errors.Is(err, errTooLarge) {
-				return nil, 0, err
-			} else if err != nil {
-				return nil, 0, damagedAt(at, err.Error())
-			}
-		default:
-			return nil, 0, damagedAt(at, "a frame is of an unknown kind")
+		}
+		if err := s.addFrame(kind, payload, frames.offset); errors.Is(err, errTooLarge) {
+			return nil, 0, err
+		} else if err != nil {
+			return nil, 0, damagedAt(start, err.Error())
 		}
 	}
 	return nil, 0, context.Cause(ctx)
 }
 
-// add takes in a frame that ends at the given offset.
-func (p *pass) add(changes iter.Seq2[perms.Change, error], end int64, allowed *allowance) error {
-	for change, err := range changes {
-		if err == nil {
-			err = allowed.take(change, p.count == 0)
+// addFrame takes in a frame that ends at the given offset.
+func (s *scanner) addFrame(kind frameKind, payload []byte, end int64) error {
+	switch {
+	case kind == frameBegin:
+		s.begin(version2, end)
+	case kind == frameBegin1:
+		s.begin(version1, end)
+	case s.current == nil:
+		return errors.New("a frame belongs to no pass")
+	case kind == frameEnd:
+		s.current.ended = true
+		if s.current.count == 0 {
+			s.dropCurrent()
 		}
+		s.current = nil
+	case kind == frameChanges:
+		s.current.to = end
+		return s.addChanges(payload)
+	default:
+		return errors.New("a frame is of an unknown kind")
+	}
+	return nil
+}
+
+func (s *scanner) begin(v version, offset int64) {
+	if s.current != nil && s.current.count == 0 {
+		if s.keptEmpty {
+			s.dropCurrent()
+		}
+		s.keptEmpty = true
+	}
+	s.passes = append(s.passes, pass{file: s.file, version: v, from: offset, to: offset})
+	s.current = &s.passes[len(s.passes)-1]
+	s.records.reset(v)
+}
+
+func (s *scanner) dropCurrent() { s.passes = s.passes[:len(s.passes)-1] }
+
+func (s *scanner) addChanges(payload []byte) error {
+	p := s.current
+	for change, err := range s.records.in(payload) {
 		if err != nil {
+			return err
+		}
+		if err := s.left.take(change, p.count == 0); err != nil {
 			return err
 		}
 		p.count++
@@ -133,7 +158,6 @@ func (p *pass) add(changes iter.Seq2[perms.Change, error], end int64, allowed *a
 		}
 		p.top = append(p.top, change)
 	}
-	p.to = end
 	return nil
 }
 
@@ -176,11 +200,12 @@ func (r *recordReader) reset(v version) {
 // in yields the changes in the pass's next frame. An error is the last.
 func (r *recordReader) in(payload []byte) iter.Seq2[perms.Change, error] {
 	return func(yield func(perms.Change, error) bool) {
-		var err error
-		if r.decoder.rest, err = r.unpacker.unpack(payload); err != nil {
+		records, err := r.unpacker.unpack(payload)
+		if err != nil {
 			yield(perms.Change{}, err)
 			return
 		}
+		r.decoder.rest = records
 		for len(r.decoder.rest) > 0 {
 			if change, err := r.decoder.next(); !yield(change, err) || err != nil {
 				return

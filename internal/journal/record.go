@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -45,7 +46,7 @@ type previous struct {
 	path   string
 	inode  uint64
 	owners owners
-	// modes is kept for each type, since files and directories take turns.
+	// modes is kept for each type, since files and directories alternate.
 	modes [typeMask + 1]modes
 	// born is in nanoseconds since 1970, or 0 if the storage reports none.
 	born int64
@@ -62,7 +63,7 @@ type encoder struct {
 // as well: a file that gets one of their inode numbers is born after it.
 func (e *encoder) prepare(batch []perms.Change) {
 	if e.newest > time.Now().UnixNano() {
-		e.newest = 0 // A birth in the future must not blunt the test for later batches.
+		e.newest = 0 // A birth time in the future would let any new file pass for one of a later batch.
 	}
 	for _, change := range batch {
 		if change.Path != topPath {
@@ -79,12 +80,9 @@ func nanoseconds(t time.Time) int64 {
 }
 
 func (e *encoder) append(out []byte, c perms.Change) []byte {
-	var kind, flags byte
-	for number, entryType := range entryTypes() {
-		if entryType == c.Type {
-			kind = byte(number)
-		}
-	}
+	var flags byte
+	types := entryTypes()
+	kind := byte(max(0, slices.Index(types[:], c.Type)))
 	shared := 0
 	for shared < min(len(c.Path), len(e.path)) && c.Path[shared] == e.path[shared] {
 		shared++
@@ -137,12 +135,15 @@ func checkPath(path string) error { return checkPathAfter(path, 0) }
 
 // checkPathAfter is checkPath for a path that shares its first bytes with one that was accepted.
 func checkPathAfter(path string, shared int) error {
+	if path == topPath {
+		return nil
+	}
 	if len(path) > maxPath {
 		return fmt.Errorf("the path %s is longer than %d bytes", text.Quote(path), maxPath)
 	}
 	unchecked := path[strings.LastIndexByte(path[:shared], '/')+1:]
 	for name := range strings.SplitSeq(unchecked, "/") {
-		if name == "" || name == ".." || name == "." && path != topPath {
+		if name == "" || name == "." || name == ".." {
 			return fmt.Errorf("%s is not a path below the top", text.Quote(path))
 		}
 	}
@@ -215,7 +216,9 @@ func (d *decoder) removedACL() perms.Mode {
 	}
 	acl := perms.Mode(d.number(maxMode))
 	// A pass's ACLs differ only in whether others may read and search.
-	d.bad = d.bad || acl != 0 && acl&^0o005 != 0o770
+	if acl != 0 && acl&^0o005 != 0o770 {
+		d.bad = true
+	}
 	return acl
 }
 
@@ -241,7 +244,10 @@ func (d *decoder) difference() int64 {
 
 func (d *decoder) name() string {
 	name, rest, found := bytes.Cut(d.rest, []byte{0})
-	d.rest, d.bad = rest, d.bad || !found
+	if !found {
+		d.bad = true
+	}
+	d.rest = rest
 	return string(name)
 }
 

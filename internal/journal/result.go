@@ -26,25 +26,33 @@ const maxExamples = 5
 
 // Add counts in what the undo of one more pass has done.
 func (r *UndoResult) Add(other perms.UndoResult) {
-	few := func(a, b []string) []string {
-		return slices.Concat(a, b)[:min(len(a)+len(b), max(len(a), len(b), maxExamples))]
-	}
-	r.Passes, r.OtherPasses = r.Passes+other.Passes, r.OtherPasses+other.OtherPasses
-	r.Restored, r.AlreadyRestored = r.Restored+other.Restored, r.AlreadyRestored+other.AlreadyRestored
-	r.Left, r.Failed, r.Failures = r.Left+other.Left, r.Failed+other.Failed, few(r.Failures, other.Failures)
+	r.Passes += other.Passes
+	r.OtherPasses += other.OtherPasses
+	r.Restored += other.Restored
+	r.AlreadyRestored += other.AlreadyRestored
+	r.Left += other.Left
+	r.Failed += other.Failed
+	r.Failures = joinExamples(r.Failures, other.Failures)
 	if r.LeftBy == nil {
 		r.LeftBy, r.Examples = map[perms.UndoCause]int64{}, map[perms.UndoCause][]string{}
 	}
 	for cause, count := range other.LeftBy {
 		r.LeftBy[cause] += count
-		r.Examples[cause] = few(r.Examples[cause], other.Examples[cause])
+		r.Examples[cause] = joinExamples(r.Examples[cause], other.Examples[cause])
 	}
+}
+
+// joinExamples returns the first maxExamples of a and b, or as many as the longer of them has.
+func joinExamples(a, b []string) []string {
+	all, limit := slices.Concat(a, b), max(len(a), len(b), maxExamples)
+	return all[:min(len(all), limit)]
 }
 
 // Lacks adds a cause to Incomplete, which keeps the first.
 func (r *UndoResult) Lacks(cause string) { r.Incomplete = cmp.Or(r.Incomplete, cause) }
 
-// NotWhole counts the entries that nobody may have changed since, and that an undo has restored only in part.
+// NotWhole counts the entries that an undo has restored only in part. Those that
+// it left because a user changed, replaced or deleted them do not count.
 func NotWhole(result perms.UndoResult) (count int64) {
 	for _, cause := range []perms.UndoCause{perms.UndoPrivileges, perms.UndoCapabilities, perms.UndoUnmapped, perms.UndoUnmappedOwner} {
 		count += result.LeftBy[cause]

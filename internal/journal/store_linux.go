@@ -19,7 +19,7 @@ var ErrNoJournal = errors.New("no journal on this node")
 // A journal's file has the name of its pass, and one of these suffixes.
 const (
 	suffixPass = ".pass"
-	// The others mark a journal that nobody needs this node for. It is the first to make room.
+	// The others mark a journal that nobody needs this node for. Those are dropped first when space is short.
 	suffixCopied = ".copied"
 	suffixUndone = ".undone"
 )
@@ -113,8 +113,8 @@ func (s *Store) IsOff() bool {
 	return s.maxSize == 0
 }
 
-// Dropped gets a signal when the only copy of some journal has had to make room, and when
-// three quarters of the space have filled, so that this may come soon.
+// Dropped gets a signal when the only copy of a journal has been dropped to make room. It also
+// gets one when three quarters of the space have filled, in time to mark journals that are not needed.
 func (s *Store) Dropped() <-chan struct{} { return s.dropped }
 
 // Needed names the passes that have ended, and whose journals are marked neither as copied nor as undone.
@@ -129,7 +129,7 @@ func (s *Store) Needed() (passes []string) {
 	return passes
 }
 
-// Size asks the disk for the size of a pass's journal. The error may be ErrNoJournal.
+// Size returns the size of a pass's journal. The error may be ErrNoJournal.
 func (s *Store) Size(pass string) (int64, error) {
 	_, size, err := s.find(pass)
 	return size, err
@@ -190,7 +190,7 @@ func (s *Store) rename(from, to string) {
 	}
 }
 
-// Remove deletes a pass's journal, if the store has it. One that will not go is dropped in its turn.
+// Remove deletes a pass's journal, if the store has it. If that fails, it is dropped when space is short.
 func (s *Store) Remove(pass string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

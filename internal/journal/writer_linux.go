@@ -31,8 +31,8 @@ type Writer struct {
 	err error
 }
 
-// Begin returns the writer for a pass, which creates nothing until its first batch. earlier is
-// what the journals of the same pass's interrupted parts take, or each retry would get half of the space again.
+// Begin returns the writer for a pass, which creates nothing until its first batch. A pass may fill half
+// of the store. earlier is the size of its journals from before an interruption, which counts towards that half.
 func (s *Store) Begin(pass string, earlier int64) *Writer {
 	return &Writer{store: s, pass: pass, earlier: earlier, err: checkName(pass)}
 }
@@ -62,6 +62,7 @@ func (w *Writer) record(batch []perms.Change) error {
 	return w.log.write(frames)
 }
 
+// growTo reserves space in the store, and creates the file if this is the first batch.
 func (w *Writer) growTo(size int64) error {
 	s, growth := w.store, size
 	if w.file != nil {
@@ -83,14 +84,16 @@ func (w *Writer) growTo(size int64) error {
 	return nil
 }
 
-func (w *Writer) create() (err error) {
+func (w *Writer) create() error {
 	s, name := w.store, w.pass+suffixPass
 	if err := s.makeDir(); err != nil {
 		return err
 	}
-	if w.log.file, err = os.OpenFile(s.path(name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err != nil {
+	file, err := os.OpenFile(s.path(name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
 		return err
 	}
+	w.log.file = file
 	w.file = &storedFile{name: name, writing: true}
 	s.files = append(s.files, w.file)
 	return nil
