@@ -30,7 +30,7 @@ type KeeperConfig struct {
 	Failed func()
 }
 
-// Keeper keeps the objects of one node's passes true to its journals.
+// Keeper keeps the VolumeOwnershipPasses of one node in step with the journals on that node.
 type Keeper struct {
 	KeeperConfig
 	queue workqueue.TypedRateLimitingInterface[struct{}]
@@ -56,7 +56,8 @@ func NewKeeper(config KeeperConfig) *Keeper {
 	return &Keeper{KeeperConfig: config, queue: workqueue.NewTypedRateLimitingQueue(retries), unended: map[string]*ending{}}
 }
 
-// Run calls Sync until ctx ends: at the start, for an end that could not be written, and when the journals' space is short. It calls synced after each.
+// Run calls Sync until ctx ends: at the start, when the end of a pass could not be written,
+// and when the journals' space is short. It calls synced after each.
 func (k *Keeper) Run(ctx context.Context, synced func()) {
 	go func() {
 		defer k.queue.ShutDown()
@@ -124,41 +125,45 @@ func (k *Keeper) Sync(ctx context.Context) error {
 	return err
 }
 
+// syncPass ends a pass that an earlier process left running, or notes that its journal is lost.
 func (k *Keeper) syncPass(ctx context.Context, pass Pass) error {
 	k.mu.Lock()
-	_, isOwn := k.unended[pass.Name]
+	_, isOfThisProcess := k.unended[pass.Name]
 	k.mu.Unlock()
 	switch {
-	case isOwn:
+	case isOfThisProcess:
 		return nil
 	case pass.Ended.IsZero():
 		return k.end(ctx, ending{pass: pass, Outcome: Outcome{Result: string(report.PassInterrupted)}, at: time.Now()})
+	case pass.Journal.Location != OnNode:
+		return nil
 	}
-	if _, _, err := k.ownFiles(pass); pass.Journal.Location != OnNode || !errors.Is(err, journal.ErrNoJournal) {
+	if _, _, err := k.ownFiles(pass); !errors.Is(err, journal.ErrNoJournal) {
 		return nil
 	}
 	k.Log.Warn("The journal of a pass is lost", "pass", pass.Name, "namespace", pass.Claim.Namespace, "claim", pass.Claim.Name)
 	return k.Update(ctx, pass, func(s *Status) { s.Journal.Location = Lost })
 }
 
-// end writes a pass's end, with the copy of its journal, and drops the scope's passes that are too many.
-func (k *Keeper) end(ctx context.Context, end ending) error {
-	pass := end.pass
-	var err error
+// end deletes a pass that changed nothing, and writes the end of any other.
+func (k *Keeper) end(ctx context.Context, end ending) (err error) {
 	if end.changedNothing {
-		err = k.drop(ctx, Passes{pass})
+		err = k.drop(ctx, Passes{end.pass})
 	} else {
-		err = k.writeEnd(ctx, pass, end)
+		err = k.writeEnd(ctx, end)
 	}
-	if err == nil {
-		k.mu.Lock()
-		defer k.mu.Unlock()
-		delete(k.unended, pass.Name)
+	if err != nil {
+		return err
 	}
-	return err
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	delete(k.unended, end.pass.Name)
+	return nil
 }
 
-func (k *Keeper) writeEnd(ctx context.Context, pass Pass, end ending) error {
+// writeEnd writes a pass's outcome with the copy of its journal, and drops the scope's passes that are too many.
+func (k *Keeper) writeEnd(ctx context.Context, end ending) error {
+	pass := end.pass
 	ofScope, err := k.List(ctx, scopeLabel+"="+pass.meta.Labels[scopeLabel])
 	if err != nil {
 		return err
@@ -178,7 +183,8 @@ func (k *Keeper) writeEnd(ctx context.Context, pass Pass, end ending) error {
 		dropped := ofScope.DroppedByScope()[pass.Path()].plus(excess)
 		err = k.Update(ctx, current, func(s *Status) {
 			if s.Ended.IsZero() {
-				s.Ended, s.Outcome, s.Journal, s.Dropped = metav1.NewTime(end.at), end.Outcome, kept, dropped
+				s.Ended, s.Outcome = metav1.NewTime(end.at), end.Outcome
+				s.Journal, s.Dropped = kept, dropped
 			}
 		})
 		if err != nil {
@@ -212,14 +218,18 @@ func (k *Keeper) finalJournal(ctx context.Context, pass Pass) (Journal, error) {
 	return Journal{Location: Copied, Size: size, Copy: data, Privileged: privileged}, nil
 }
 
+// hasPrivileges reports whether a journal has a device, or a file with set-ID bits or capabilities.
 func hasPrivileges(ctx context.Context, data []byte) (bool, error) {
 	decoded, err := journal.Decode(ctx, data)
 	if err != nil {
 		return false, err
 	}
 	for change, err := range decoded.Changes() {
-		if err != nil || change.Seal != nil || change.Type&fs.ModeDevice != 0 {
-			return err == nil, err
+		if err != nil {
+			return false, err
+		}
+		if change.Seal != nil || change.Type&fs.ModeDevice != 0 {
+			return true, nil
 		}
 	}
 	return false, nil

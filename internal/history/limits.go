@@ -23,6 +23,7 @@ const (
 	maxParts = 32
 )
 
+// roomFor returns how much of claimRoom a copy takes.
 func roomFor(copySize int64) int64 {
 	if copySize <= freeCopy {
 		return 0
@@ -33,8 +34,11 @@ func roomFor(copySize int64) int64 {
 // hasRoom reports whether a pass's journal may be copied. Passes that end at one moment may each take the last room.
 func (s Store) hasRoom(ctx context.Context, pass Pass, size int64) (bool, error) {
 	used := roomFor(size)
-	if size > maxCopy || used == 0 {
-		return used == 0, nil
+	if used == 0 {
+		return true, nil
+	}
+	if size > maxCopy {
+		return false, nil
 	}
 	copies, err := s.Client.PassMetadata(ctx, s.Namespace, copySizeLabel+","+PersistentVolumeLabel+"="+pass.meta.Labels[PersistentVolumeLabel])
 	for _, other := range copies {
@@ -56,9 +60,10 @@ func (ps Passes) wholePasses() (groups []Passes) {
 	return groups
 }
 
-// excess returns which of a scope's passes are to be dropped. The newest stays, and so does the first that
-// is not undone. Of the others the undone go first, and last those that changed the top: without a
-// pass that gave the volume to another group, an undo would find all entries changed since the first.
+// excess returns which of a scope's passes are to be dropped. The newest stays, and so does the first
+// that is not undone. Of the others, the undone ones go first, and those that changed the top go last.
+// Such a pass may have given the volume to another group: without it, an undo of the first pass
+// would find every entry changed since.
 func (ps Passes) excess() (dropped Passes) {
 	isPending := func(parts Passes) bool { return slices.ContainsFunc(parts, func(p Pass) bool { return !p.Undo.Done }) }
 	worth := func(parts Passes) int {
@@ -95,6 +100,7 @@ func (ps Passes) DroppedByScope() map[string]Dropped {
 	return sums
 }
 
+// plus adds those of passes that are not undone.
 func (d Dropped) plus(passes Passes) Dropped {
 	pending := passes.where(func(p Pass) bool { return !p.Undo.Done })
 	d.Passes += len(pending.wholePasses())

@@ -39,17 +39,9 @@ func (s Storage) FromRecords(records record.Records, mounted []string) (passes P
 		var order int64 // The list's order stands, whatever the nodes' clocks say.
 		for i, entry := range status.Journals {
 			order = max(order+1, entry.Began().UnixMicro())
-			subPath := entry.SubPath
-			if at := slices.IndexFunc(mounted, func(m string) bool { return record.Name(m) == subPath }); at >= 0 {
-				subPath = mounted[at]
-			}
-			pass := s.LegacyPass(entry.Node, subPath, entry.Began())
-			pass.Order, pass.Journal.Legacy.Gap = order, entry.Lost
+			pass := s.fromLegacyJournal(entry, mounted)
+			pass.Order = order
 			pass.Journal.Legacy.From, pass.Journal.Legacy.Until = boundsOf(status.Journals, i)
-			pass.ChangesTop, pass.Journal.Legacy.Tried = !entry.Upkeep, entry.Tried != nil
-			for _, dir := range entry.Undone {
-				pass.Undo.Within = append(pass.Undo.Within, record.Dir{SubPath: dir})
-			}
 			if err := pass.check(); err != nil {
 				return nil, fmt.Errorf("the journals of VolumeOwnership %s are unreadable: %w", record.Ref{Claim: s.Claim, SubPath: status.SubPath}.ObjectName(), err)
 			}
@@ -57,6 +49,21 @@ func (s Storage) FromRecords(records record.Records, mounted []string) (passes P
 		}
 	}
 	return passes.Sorted(), nil
+}
+
+func (s Storage) fromLegacyJournal(entry record.LegacyJournal, mounted []string) Pass {
+	subPath := entry.SubPath
+	if at := slices.IndexFunc(mounted, func(m string) bool { return record.Name(m) == subPath }); at >= 0 {
+		subPath = mounted[at]
+	}
+	pass := s.LegacyPass(entry.Node, subPath, entry.Began())
+	pass.ChangesTop = !entry.Upkeep
+	pass.Journal.Legacy.Gap = entry.Lost
+	pass.Journal.Legacy.Tried = entry.Tried != nil
+	for _, dir := range entry.Undone {
+		pass.Undo.Within = append(pass.Undo.Within, record.Dir{SubPath: dir})
+	}
+	return pass
 }
 
 // LegacyPass stands for all of an older agent's journals of a scope.
@@ -72,13 +79,15 @@ func (s Storage) LegacyPass(node, subPath string, began time.Time) Pass {
 	return pass
 }
 
+// scopeIDs returns the scope's ID, and the one that the oldest agents gave it, if that differs.
 func (s Storage) scopeIDs(subPath string) []string {
 	former := inventory.Volume{Driver: s.Key.Driver, Handle: s.Handle}
 	return slices.Compact([]string{inventory.Key{Volume: s.Key, SubPath: subPath}.ID(), inventory.Key{Volume: former, SubPath: subPath}.ID()})
 }
 
-// boundsOf sets an entry's journals apart from those of the same node's other entries.
-// The oldest also stands for passes from before the record.
+// boundsOf returns the times between which the journals of entries[i] were written, to tell them from
+// those of the same node and subPath's other entries. The oldest entry has no lower bound, since it
+// also stands for passes from before the record.
 func boundsOf(entries []record.LegacyJournal, i int) (from, until metav1.MicroTime) {
 	entry := entries[i]
 	isSibling := func(other record.LegacyJournal) bool {
@@ -98,7 +107,8 @@ func boundsOf(entries []record.LegacyJournal, i int) (from, until metav1.MicroTi
 
 func (s Storage) fromEmptyTop(top record.EmptyTop) (Pass, error) {
 	pass := NewPass(inventory.Key{Volume: s.Key}, s.Claim, s.Volume, fmt.Sprint("empty ", top.At.UnixMicro()))
-	pass.Node, pass.Order, pass.Cause, pass.ChangesTop = top.Node, top.At.UnixMicro(), record.CauseFirstPass, true
+	pass.Node, pass.Order = top.Node, top.At.UnixMicro()
+	pass.Cause, pass.ChangesTop = record.CauseFirstPass, true
 	pass.Started, pass.Ended = metav1.NewTime(top.At.Time), metav1.NewTime(top.At.Time)
 	pass.Group, pass.Changed = &top.After.GID, 1
 	change, err := top.Change()

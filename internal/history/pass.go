@@ -94,3 +94,6 @@ func (p Pass) UndoneDirs() []record.Dir {
 
 // NeedsItsNode reports whether only the node that made the pass can undo it whole.
 func (p Pass) NeedsItsNode() bool { return p.Journal.Location == OnNode || p.Journal.Privileged }
+
+// needsNodesJournal reports whether that node must still keep its file of the journal.
+func (p Pass) needsNodesJournal() bool { return p.NeedsItsNode() && !p.Undo.Done }

@@ -22,13 +22,18 @@ type Site struct {
 // Obstacle is why an undo leaves changes of a pass.
 type Obstacle string
 
-// The obstacles. The first three can be removed, and keep the older passes over the same entries waiting.
+// The obstacles. A pass that has NeedsNode, NeedsMount or OutOfTurn can still be undone, so the older
+// passes over the same entries wait for it.
 const (
 	NoObstacle Obstacle = ""
-	NeedsNode  Obstacle = "NeedsNode"
+	// NeedsNode is for a pass that only the journal on its own node can undo whole.
+	NeedsNode Obstacle = "NeedsNode"
+	// NeedsMount is for a pass whose scope is not mounted writable at the Site.
 	NeedsMount Obstacle = "NeedsMount"
-	OutOfTurn  Obstacle = "OutOfTurn"
-	// NoJournal holds up no older pass, whose undo leaves what this one has changed as "changed since".
+	// OutOfTurn is for a pass that waits for a newer one.
+	OutOfTurn Obstacle = "OutOfTurn"
+	// NoJournal is for a pass that can never be undone. Older passes do not wait for it:
+	// their undo leaves what it has changed as "changed since".
 	NoJournal Obstacle = "NoJournal"
 	// FellShort is for a pass that an undo has gone through, and could not restore whole.
 	FellShort Obstacle = "FellShort"
@@ -42,40 +47,41 @@ type Step struct {
 
 // Plan returns, newest first, the passes that have left changes in a directory of the volume.
 func (ps Passes) Plan(dir string, site Site) (steps []Step) {
-	waiting := sets.New[string]() // The scopes of the newer passes that cannot be undone here.
+	var waiting []string // The scopes of the newer passes that cannot be undone here.
 	for _, p := range slices.Backward(ps) {
 		step := Step{Pass: p}
-		nodeIsGone := site.GoneNodes.Has(p.Node)
-		isMounted := slices.ContainsFunc(site.Mounts, func(mount string) bool { return record.Within(p.Path(), mount) })
 		switch {
-		case !p.IsPendingIn(dir) && (p.Undo.Shortfall == "" || !record.Overlap(p.Path(), dir)):
-			continue
-		case !p.IsPendingIn(dir):
+		case p.IsPendingIn(dir):
+			step.Obstacle = site.obstacleTo(p, waiting)
+		case p.Undo.Shortfall != "" && record.Overlap(p.Path(), dir):
 			step.Obstacle = FellShort
-		case p.Journal.Location == Lost, p.Journal.Location == None, p.Journal.Location == OnNode && nodeIsGone:
-			step.Obstacle = NoJournal
-		case p.NeedsItsNode() && p.Node != site.Node && !nodeIsGone:
-			step.Obstacle = NeedsNode
-		case !isMounted:
-			step.Obstacle = NeedsMount
-		case overlapsAny(waiting, p.Path()):
-			step.Obstacle = OutOfTurn
+		default:
+			continue
 		}
 		if step.Waits() {
-			waiting.Insert(p.Path())
+			waiting = append(waiting, p.Path())
 		}
 		steps = append(steps, step)
 	}
 	return steps
 }
 
-func overlapsAny(subPaths sets.Set[string], subPath string) bool {
-	for other := range subPaths {
-		if record.Overlap(other, subPath) {
-			return true
-		}
+// obstacleTo says why a pass that is yet to be undone cannot be undone here and now.
+func (s Site) obstacleTo(p Pass, waiting []string) Obstacle {
+	location, nodeIsGone := p.Journal.Location, s.GoneNodes.Has(p.Node)
+	switch {
+	case location == Lost, location == None:
+		return NoJournal
+	case location == OnNode && nodeIsGone:
+		return NoJournal
+	case p.NeedsItsNode() && p.Node != s.Node && !nodeIsGone: // If it is gone, the copy restores what it can.
+		return NeedsNode
+	case !slices.ContainsFunc(s.Mounts, func(mount string) bool { return record.Within(p.Path(), mount) }):
+		return NeedsMount
+	case slices.ContainsFunc(waiting, func(scope string) bool { return record.Overlap(scope, p.Path()) }):
+		return OutOfTurn
 	}
-	return false
+	return NoObstacle
 }
 
 // Waits reports whether the pass can be undone, but not here and now.

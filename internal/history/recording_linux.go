@@ -20,10 +20,12 @@ type Recording struct {
 	asked, created bool
 }
 
-// Begin is for a pass that comes after the given ones, which are all that overlap its scope.
+// Begin starts to record a pass. earlier is all the passes that overlap its scope.
 func (k *Keeper) Begin(pass Pass, earlier Passes) *Recording {
 	now := time.Now()
-	pass.Node, pass.Started, pass.Order, pass.Journal.Location = k.Node, metav1.NewTime(now), max(pass.Order, earlier.nextOrder(now)), None
+	pass.Node, pass.Started = k.Node, metav1.NewTime(now)
+	pass.Order = max(pass.Order, earlier.nextOrder(now))
+	pass.Journal.Location = None
 	r := &Recording{keeper: k, pass: pass}
 	if !k.Journals.IsOff() {
 		r.pass.Journal.Location = OnNode
@@ -32,7 +34,8 @@ func (k *Keeper) Begin(pass Pass, earlier Passes) *Recording {
 	return r
 }
 
-// sizeOfEarlierParts sums up what the last of a scope's passes has on this node, but for what is copied.
+// sizeOfEarlierParts returns the disk space of the journals of the interrupted passes that the
+// last of ofScope resumes. Those that are copied do not count, since the store may drop them.
 func (k *Keeper) sizeOfEarlierParts(ofScope Passes) (size int64) {
 	groups := ofScope.wholePasses()
 	for _, part := range groups[len(groups)-1] {
@@ -43,7 +46,7 @@ func (k *Keeper) sizeOfEarlierParts(ofScope Passes) (size int64) {
 	return size
 }
 
-// Append writes a batch of changes ahead. The error wraps journal.ErrUnwritten.
+// Append writes a batch of changes to the journal, before they are made. The error wraps journal.ErrUnwritten.
 func (r *Recording) Append(batch []perms.Change) error {
 	if r.writer == nil {
 		return nil
@@ -54,7 +57,7 @@ func (r *Recording) Append(batch []perms.Change) error {
 // HasObject reports whether Create has succeeded.
 func (r *Recording) HasObject() bool { return r.created }
 
-// Create is for between the first Append and the first change.
+// Create makes the pass's object. It is called between the first Append and the first change.
 func (r *Recording) Create(ctx context.Context) error {
 	k := r.keeper
 	k.mu.Lock()
@@ -73,14 +76,14 @@ func (r *Recording) Close() error {
 	return r.writer.Close()
 }
 
-// End comes after Close. If the API does not answer, the Keeper goes on trying.
+// End writes the outcome to the API, after Close. If the API does not answer, the Keeper goes on trying.
 func (r *Recording) End(ctx context.Context, outcome Outcome, changedNothing bool) {
 	k := r.keeper
 	if !r.asked {
 		k.Journals.Remove(r.pass.Name)
 		return
 	}
-	end := ending{r.pass, outcome, time.Now(), changedNothing || !r.created}
+	end := ending{pass: r.pass, Outcome: outcome, at: time.Now(), changedNothing: changedNothing || !r.created}
 	if err := k.end(ctx, end); err != nil {
 		k.mu.Lock()
 		k.unended[r.pass.Name] = &end

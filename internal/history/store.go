@@ -32,7 +32,7 @@ const (
 	copySizeLabel = cluster.AnnotationPrefix + "copy-size"
 )
 
-// Store is the way to the passes in the API. It keeps nothing.
+// Store reads and writes the passes in the API. It caches nothing.
 type Store struct {
 	Client *cluster.Client
 	// Namespace is the agent's.
@@ -138,7 +138,7 @@ func (s Store) put(ctx context.Context, pass Pass) error {
 	maps.Copy(raw.Labels, pass.meta.Labels)
 	delete(raw.Labels, nodeLabel)
 	delete(raw.Labels, copySizeLabel)
-	if needsFile := pass.NeedsItsNode() && !pass.Undo.Done; needsFile || pass.Ended.IsZero() {
+	if pass.needsNodesJournal() || pass.Ended.IsZero() {
 		raw.Labels[nodeLabel] = record.ShortHash(pass.Node)
 	}
 	if size := roomFor(int64(len(pass.Journal.Copy))); size > 0 {
@@ -151,7 +151,7 @@ func (s Store) put(ctx context.Context, pass Pass) error {
 func (s Store) GoneNodes(ctx context.Context, passes Passes) (sets.Set[string], error) {
 	asked, gone := sets.New[string](), sets.New[string]()
 	for _, pass := range passes {
-		if !pass.NeedsItsNode() || pass.Undo.Done || asked.Has(pass.Node) {
+		if !pass.needsNodesJournal() || asked.Has(pass.Node) {
 			continue
 		}
 		asked.Insert(pass.Node)

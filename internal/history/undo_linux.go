@@ -2,12 +2,9 @@ package history
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -24,21 +21,20 @@ type Source struct {
 	legacy journal.LegacyFiles
 }
 
-// Open prefers the node's own file, from which alone privileges come back, and takes the copy if that is
-// not whole. The Records are for a tree whose top is the subPath mount. The caller closes the Source.
+// Open returns the journal of a pass, for a tree whose top is the subPath mount. It prefers the
+// node's own file, since the copy restores no set-ID bits or capabilities. It takes the copy if
+// that file is missing, damaged or cut off. The caller closes the Source.
 func (k *Keeper) Open(ctx context.Context, pass Pass, mount string) (*Source, error) {
 	if !record.Within(pass.Path(), mount) {
 		return nil, fmt.Errorf("pass %s lies outside the mount", pass.Name)
 	}
 	source, err := k.openOwn(ctx, pass)
-	if isWhole := err == nil && source.Gap == ""; !isWhole && pass.Journal.Location == Copied {
+	isWhole := err == nil && source.Gap == ""
+	if !isWhole && pass.Journal.Location == Copied {
 		if err == nil {
 			source.Close()
 		}
-		source = &Source{}
-		if source.Journal, err = journal.Decode(ctx, pass.Journal.Copy); err == nil {
-			source.Gap = gapOf(pass, source.Journal, int64(len(pass.Journal.Copy)))
-		}
+		source, err = openCopy(ctx, pass)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("pass %s: %w", pass.Name, err)
@@ -53,26 +49,36 @@ func (k *Keeper) Open(ctx context.Context, pass Pass, mount string) (*Source, er
 	return source, nil
 }
 
-func (k *Keeper) openOwn(ctx context.Context, pass Pass) (*Source, error) {
-	paths, legacy, err := k.ownFiles(pass)
+func openCopy(ctx context.Context, pass Pass) (*Source, error) {
+	decoded, err := journal.Decode(ctx, pass.Journal.Copy)
 	if err != nil {
 		return nil, err
 	}
-	if listed := pass.Journal.Legacy; listed != nil && !listed.Tried && legacy.FirstNotUndone.IsZero() {
-		paths = nil // The older agent has undone them itself, during the rollout.
-	}
-	source := &Source{Gap: legacy.Gap, legacy: legacy}
-	if source.Journal, err = journal.Open(ctx, paths...); err != nil {
+	return &Source{Journal: decoded, Gap: gapOf(pass, decoded, int64(len(pass.Journal.Copy)))}, nil
+}
+
+func (k *Keeper) openOwn(ctx context.Context, pass Pass) (*Source, error) {
+	paths, files, err := k.ownFiles(pass)
+	if err != nil {
 		return nil, err
 	}
-	switch listed := pass.Journal.Legacy; {
-	case listed == nil:
+	legacy := pass.Journal.Legacy
+	if legacy != nil && !legacy.Tried && files.FirstNotUndone.IsZero() {
+		paths = nil // The older agent has undone them itself, during the rollout.
+	}
+	opened, err := journal.Open(ctx, paths...)
+	if err != nil {
+		return nil, err
+	}
+	source := &Source{Journal: opened, Gap: files.Gap, legacy: files}
+	switch {
+	case legacy == nil:
 		var size int64
 		if info, err := os.Stat(paths[0]); err == nil {
 			size = info.Size()
 		}
-		source.Gap = gapOf(pass, source.Journal, size)
-	case listed.Gap && source.Gap == "":
+		source.Gap = gapOf(pass, opened, size)
+	case legacy.Gap && source.Gap == "":
 		source.Gap = "a pass could not write all of its journal"
 	}
 	return source, nil
@@ -94,6 +100,7 @@ func (k *Keeper) ownFiles(pass Pass) (paths []string, legacy journal.LegacyFiles
 	return []string{path}, legacy, err
 }
 
+// gapOf says what a journal of the given size lacks, by what the pass's object has noted. It is empty for a whole one.
 func gapOf(pass Pass, found *journal.Journal, size int64) string {
 	counts := fmt.Sprintf("has %d changes where the pass made %d", found.Count(), pass.Changed)
 	lacksEnd := len(found.Records) == 0 || found.Unended() > 0
@@ -106,10 +113,11 @@ func gapOf(pass Pass, found *journal.Journal, size int64) string {
 	return ""
 }
 
-// Undone is an undo's way through one pass.
+// Undone is what one undo has done with a pass.
 type Undone struct {
 	// Dir is the directory of the volume that it was limited to.
-	Dir       string
+	Dir string
+	// Shortfall and Held are as in [Undo].
 	Shortfall string
 	Held      []Claim
 }
@@ -131,60 +139,13 @@ func (k *Keeper) MarkUndone(ctx context.Context, pass Pass, source *Source, undo
 			s.Journal.Location, s.Journal.Copy = OnNode, nil
 		}
 	})
-	switch legacy := pass.Journal.Legacy; {
-	case err != nil, !isDone:
-	case legacy != nil && len(legacy.ScopeIDs) > 0:
+	if err != nil || !isDone {
+		return err
+	}
+	if legacy := pass.Journal.Legacy; legacy != nil && len(legacy.ScopeIDs) > 0 {
 		k.Journals.RetireLegacy(source.legacy, legacy.ScopeIDs[0])
-	default:
+	} else {
 		k.Journals.MarkUndone(pass.Name)
 	}
-	return err
-}
-
-// Adopt makes objects of the passes that only a claim's records know of, and strikes them off there.
-func (k *Keeper) Adopt(ctx context.Context, storage Storage, store *record.Store, records record.Records, mounted []string) error {
-	passes, err := storage.FromRecords(records, mounted)
-	for _, pass := range passes {
-		if err == nil {
-			err = k.Create(ctx, pass)
-		}
-	}
-	if err != nil {
-		return err
-	}
-	if top := records.Of("").EmptyTop; top != nil {
-		_, err = store.Update(ctx, record.Ref{Claim: storage.Claim}, record.DropEmptyTop(*top))
-	}
-	return errors.Join(err, store.UpdateEach(ctx, storage.Claim, records, func(s record.Status) record.Edit { return record.DropLegacyJournals(s.Journals) }))
-}
-
-// AdoptUnlisted makes an object of an older agent's journals of a scope that no record lists, as when that was
-// deleted. It does so once, or a pass whose object is dropped or deleted would come back.
-func (k *Keeper) AdoptUnlisted(ctx context.Context, storage Storage, subPath string, known Passes) (err error) {
-	scopeIDs := storage.scopeIDs(subPath)
-	marker := filepath.Join(k.Journals.Dir(), scopeIDs[0]+".adopted")
-	if _, err := os.Lstat(marker); err == nil {
-		return nil
-	}
-	files, err := journal.FindLegacy(k.Journals.Dir(), scopeIDs, time.Time{}, time.Time{})
-	if err != nil || files.FirstNotUndone.IsZero() {
-		return err
-	}
-	defer func() {
-		if err == nil {
-			_ = os.WriteFile(marker, nil, 0o600) // Without it, the object still counts for as long as it is kept.
-		}
-	}()
-	if slices.ContainsFunc(known.Of(subPath), func(p Pass) bool { return p.Node == k.Node && p.Journal.Legacy != nil }) {
-		return nil
-	}
-	pass := storage.LegacyPass(k.Node, subPath, files.FirstNotUndone)
-	if len(files.Paths) > 0 {
-		return k.Create(ctx, pass)
-	}
-	pass.Journal.Location = Lost
-	if err = k.Create(ctx, pass); err == nil {
-		k.Journals.RetireLegacy(files, scopeIDs[0])
-	}
-	return err
+	return nil
 }
