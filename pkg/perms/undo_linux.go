@@ -36,21 +36,17 @@ func (t *Tree) undo(ctx context.Context, passes []Record, opts UndoOptions, isNF
 	if err := ctx.Err(); err != nil {
 		return tally.result, err
 	}
-	top := t.actingAs(opts.ActAsOwner).top.CountedIn(&opts.Progress.calls)
-	nfs4, err := isNFS4(top)
+	acting := t.actingAs(opts.ActAsOwner)
+	acting.CountIn(opts.Progress)
+	mapsIDs, err := acting.mapsIDs(isNFS4)
 	if err != nil {
 		return tally.result, fd.TopError(err)
 	}
-	st, err := top.Stat()
-	if err != nil {
-		return tally.result, fd.TopError(err)
-	}
-	mapsIDs := nfs4 && t.exports.ofTop(top, inodeOf(st.Inode)) != ExportRootIsOwner
 	records := make([]undo.Record, len(passes))
 	for i, pass := range passes {
 		records[i] = pass.raw()
 	}
-	err = undo.Run(ctx, top, records, undo.Options{
+	err = undo.Run(ctx, acting.top, records, undo.Options{
 		DryRun:          opts.DryRun,
 		Within:          opts.Within,
 		MapsIDs:         mapsIDs,
@@ -61,6 +57,16 @@ func (t *Tree) undo(ctx context.Context, passes []Record, opts UndoOptions, isNF
 		Failed:          tally.failed,
 	})
 	return tally.result, err
+}
+
+// mapsIDs reports whether an owner or group that is [Unmapped] may stand for any ID. That
+// is so on NFSv4, unless the server squashes root to the top's owner, whose ID is then real.
+func (t *Tree) mapsIDs(isNFS4 func(fd.Handle) (bool, error)) (bool, error) {
+	if nfs4, err := isNFS4(t.top); err != nil || !nfs4 {
+		return false, err
+	}
+	_, export, err := t.statWithExport()
+	return export != ExportRootIsOwner, err
 }
 
 func (r Record) raw() undo.Record {
