@@ -36,24 +36,20 @@ func (t *Tree) undo(ctx context.Context, passes []Record, opts UndoOptions, isNF
 	if err := ctx.Err(); err != nil {
 		return tally.result, err
 	}
-	top := t.actingAs(opts.ActAsOwner).top.CountedIn(&opts.Progress.calls)
-	nfs4, err := isNFS4(top)
+	acting := t.actingAs(opts.ActAsOwner)
+	acting.CountIn(opts.Progress)
+	mapsIDs, err := acting.mapsIDs(isNFS4)
 	if err != nil {
 		return tally.result, fd.TopError(err)
 	}
-	st, err := top.Stat()
-	if err != nil {
-		return tally.result, fd.TopError(err)
-	}
-	mapsIDs := nfs4 && t.exports.ofTop(top, inodeOf(st.Inode)) != ExportRootIsOwner
 	records := make([]undo.Record, len(passes))
 	for i, pass := range passes {
 		records[i] = pass.raw()
 	}
-	err = undo.Run(ctx, top, records, undo.Options{
+	err = undo.Run(ctx, acting.top, records, undo.Options{
 		DryRun:          opts.DryRun,
 		Within:          opts.Within,
-		Unknowable:      func(id uint32) bool { return mapsIDs && Unmapped(id) },
+		MapsIDs:         mapsIDs,
 		Begin:           tally.begin,
 		Expect:          tally.expect,
 		Done:            tally.done,
@@ -61,6 +57,16 @@ func (t *Tree) undo(ctx context.Context, passes []Record, opts UndoOptions, isNF
 		Failed:          tally.failed,
 	})
 	return tally.result, err
+}
+
+// mapsIDs reports whether an owner or group that is [Unmapped] may stand for any ID. That
+// is so on NFSv4, unless the server squashes root to the top's owner, whose ID is then real.
+func (t *Tree) mapsIDs(isNFS4 func(fd.Handle) (bool, error)) (bool, error) {
+	if nfs4, err := isNFS4(t.top); err != nil || !nfs4 {
+		return false, err
+	}
+	_, export, err := t.statWithExport()
+	return export != ExportRootIsOwner, err
 }
 
 func (r Record) raw() undo.Record {
@@ -80,7 +86,7 @@ func (c Change) raw() undo.Change {
 	return undo.Change{
 		Path: c.Path, Inode: c.Inode, Type: c.Type, Born: c.Born,
 		Before: c.Before.raw(), After: c.After.raw(),
-		AddedACL: c.AddedACL, RemovedACL: fd.Mode(c.RemovedACL), Seal: (*undo.Seal)(c.Seal),
+		AddedACL: c.AddedACL, RemovedACL: fd.Mode(c.RemovedACL), Seal: c.Seal,
 	}
 }
 
@@ -88,18 +94,6 @@ func undoneChange(c undo.Change) Change {
 	return Change{
 		Path: c.Path, Inode: c.Inode, Type: c.Type, Born: c.Born,
 		Before: attrsOf(c.Before), After: attrsOf(c.After),
-		AddedACL: c.AddedACL, RemovedACL: Mode(c.RemovedACL), Seal: (*Seal)(c.Seal),
+		AddedACL: c.AddedACL, RemovedACL: Mode(c.RemovedACL), Seal: c.Seal,
 	}
-}
-
-func undoCauseOf(cause undo.Cause) UndoCause {
-	return [...]UndoCause{
-		undo.CauseChanged:       UndoChanged,
-		undo.CauseReplaced:      UndoReplaced,
-		undo.CauseGone:          UndoGone,
-		undo.CausePrivileges:    UndoPrivileges,
-		undo.CauseCapabilities:  UndoCapabilities,
-		undo.CauseUnmapped:      UndoUnmapped,
-		undo.CauseUnmappedOwner: UndoUnmappedOwner,
-	}[cause]
 }
