@@ -60,14 +60,17 @@ func resume(ctx context.Context, file *os.File) (int64, error) {
 	return file.Seek(end, io.SeekStart)
 }
 
-// Append fits [perms.Options.BeforeChange]. An error stops the pass, so that
-// nothing is changed that is not on record.
+// Append fits [perms.Options.BeforeChange], and returns once the batch is on the disk.
+// An error stops the pass, so that nothing is changed that is not on record.
 func (f *File) Append(batch []perms.Change) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	frames, err := f.log.build(&f.packers, batch)
 	if err == nil {
 		err = f.log.write(frames)
+	}
+	if err == nil {
+		err = f.log.file.Sync()
 	}
 	if err != nil {
 		return fmt.Errorf("writing the journal: %w", err)

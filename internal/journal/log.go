@@ -6,7 +6,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
@@ -16,10 +15,6 @@ const (
 	// frameGoal is how many bytes of records make a frame full.
 	frameGoal    = 128 << 10
 	endFrameSize = frameHeadSize + frameTailSize
-	// syncDelay is how long a frame may wait in the page cache. That outlives
-	// the process, so only a crash of the machine can lose what is there, and a
-	// pass need not wait for the disk at every batch.
-	syncDelay = time.Second
 )
 
 // passLog appends one pass to a file. It is not safe for concurrent use.
@@ -32,10 +27,6 @@ type passLog struct {
 	// broken says that frames were built and not written, so none may follow.
 	broken  bool
 	encoder encoder
-
-	// syncDue says that a timer will sync the file. Its first error is kept in syncErr.
-	syncDue atomic.Bool
-	syncErr atomic.Pointer[error]
 }
 
 // build returns the bytes that record batch, for write.
@@ -72,28 +63,13 @@ func (l *passLog) appendFrame(out []byte, kind frameKind, payload []byte) []byte
 }
 
 func (l *passLog) write(frames []byte) error {
-	if err := l.syncErr.Load(); err != nil {
-		return *err
-	}
 	n, err := l.file.Write(frames)
 	l.size += int64(n)
 	if err != nil {
 		return err
 	}
 	l.begun, l.broken = true, false
-	if l.syncDue.CompareAndSwap(false, true) {
-		time.AfterFunc(syncDelay, func() {
-			l.syncDue.Store(false)
-			l.sync()
-		})
-	}
 	return nil
-}
-
-func (l *passLog) sync() {
-	if err := l.file.Sync(); err != nil && !errors.Is(err, os.ErrClosed) {
-		l.syncErr.CompareAndSwap(nil, &err)
-	}
 }
 
 // end marks the pass as recorded in full, if it is.
@@ -107,14 +83,7 @@ func (l *passLog) end() {
 }
 
 // close waits for the disk.
-func (l *passLog) close() error {
-	l.sync()
-	closeErr := l.file.Close()
-	if err := l.syncErr.Load(); err != nil {
-		return *err
-	}
-	return closeErr
-}
+func (l *passLog) close() error { return errors.Join(l.file.Sync(), l.file.Close()) }
 
 // syncDir makes a new file's name survive a crash. It ignores errors, since not every file system can.
 func syncDir(path string) {

@@ -18,13 +18,13 @@ var (
 	errFull     = fmt.Errorf("%w: the passes that are running have filled it", ErrOutgrown)
 )
 
-// Writer records one pass in a store.
+// Writer records one pass in a store. It is not safe for concurrent use.
 type Writer struct {
 	store   *Store
 	pass    string
 	earlier int64
 
-	// The store's lock guards the rest.
+	// The store's lock guards the log's encoder, which another pass may take, and the file's size.
 	log  passLog
 	file *storedFile
 	// err ends the recording, since a later frame would refer back to the one that was not written.
@@ -37,12 +37,19 @@ func (s *Store) Begin(pass string, earlier int64) *Writer {
 	return &Writer{store: s, pass: pass, earlier: earlier, err: checkName(pass)}
 }
 
-// Append fits [perms.Options.BeforeChange]. Its error stops the pass, so that nothing is changed that is not on record.
+// Append fits [perms.Options.BeforeChange]. It returns once the batch is on the disk, since the
+// volume's server keeps the changes if this node loses power. Its error stops the pass, so that
+// nothing is changed that is not on record.
 func (w *Writer) Append(batch []perms.Change) error {
-	w.store.mu.Lock()
-	defer w.store.mu.Unlock()
 	if w.err == nil && len(batch) > 0 {
+		isFirst := !w.log.begun
 		w.err = w.record(batch)
+		if w.err == nil {
+			w.err = w.log.file.Sync() // The store is not locked, so other passes need not wait.
+		}
+		if w.err == nil && isFirst {
+			syncDir(w.store.dir)
+		}
 	}
 	if w.err != nil {
 		return fmt.Errorf("%w: %w", ErrUnwritten, w.err)
@@ -51,6 +58,8 @@ func (w *Writer) Append(batch []perms.Change) error {
 }
 
 func (w *Writer) record(batch []perms.Change) error {
+	w.store.mu.Lock()
+	defer w.store.mu.Unlock()
 	frames, err := w.log.build(&w.store.packers, batch)
 	if err == nil {
 		err = w.growTo(OnDisk(w.log.size + int64(len(frames)) + endFrameSize))
@@ -102,8 +111,8 @@ func (w *Writer) create() error {
 // Close ends the pass, and waits for the disk. It is called once.
 func (w *Writer) Close() error {
 	s := w.store
-	s.mu.Lock()
 	w.err = os.ErrClosed
+	s.mu.Lock()
 	s.packers.release(&w.log.encoder)
 	s.mu.Unlock()
 	if w.file == nil {
@@ -112,7 +121,6 @@ func (w *Writer) Close() error {
 
 	w.log.end()
 	err := w.log.close()
-	syncDir(s.dir)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	w.file.writing = false

@@ -89,7 +89,7 @@ cluster() {
 	local programs=(etcd kube-apiserver kube-controller-manager kube-scheduler kubelet kubectl) jobs=() job
 	have "${programs[@]}" || have micromamba || die "needs micromamba (https://mamba.readthedocs.io), or these on PATH: ${programs[*]}"
 	# The downloads run beside the compiler.
-	from_debian runc containernetworking-plugins busybox-static iproute2 openssl buildah \
+	from_debian runc containernetworking-plugins busybox-static iproute2 openssl buildah e2fsprogs \
 		ceph-mon ceph-osd ceph-mds ceph-fuse ceph-common &
 	jobs+=($!)
 	have "${programs[@]}" || from_conda kubernetes "${programs[*]}" kubernetes-{server,node,client}=$kubernetes etcd &
