@@ -120,7 +120,7 @@ func New(ctx context.Context, cfg Config) *Agent {
 	})
 	a.announcer = status.Announcer{
 		Events: report.NewEvents(report.EventsConfig{
-			Node: a.Node, Create: a.Client.CreateEvent, Metrics: a.Metrics.Metrics, Log: a.Log, Failed: apiFailed,
+			Node: a.Node, Create: a.Client.CreateEvent, Metrics: a.Metrics.Events, Log: a.Log, Failed: apiFailed,
 		}),
 		Log: a.Log,
 	}

@@ -12,15 +12,15 @@ import (
 )
 
 const (
-	maxMounters = 5000
-	// maxMounterBytes bounds their subPaths and groups, whose length a tenant chooses.
-	maxMounterBytes = 4 << 20
-	// maxPodRefs bounds the pods that all Mounters name together. Each still names its first.
+	maxConsumers = 5000
+	// maxConsumerBytes bounds their subPaths and groups, whose length a tenant chooses.
+	maxConsumerBytes = 4 << 20
+	// maxPodRefs bounds the pods that all Consumers name together. Each still names its first.
 	maxPodRefs = 200
 )
 
-// Mounter is one way in which pods mount a claim: where, and as whom.
-type Mounter struct {
+// Consumer is one way in which pods mount a claim: where, and as whom.
+type Consumer struct {
 	// SubPath is empty for the whole volume. A subPathExpr is expanded as far as the
 	// pod's own fields allow, and else cut to its known leading directories.
 	SubPath  string
@@ -42,17 +42,17 @@ type PodRef struct {
 	UID  types.UID
 }
 
-// Mounters are the distinct ways in which a claim is mounted.
-type Mounters []Mounter
+// Consumers are the distinct ways in which a claim is mounted.
+type Consumers []Consumer
 
-// Mounters lists the pods of a claim's namespace, on all nodes, and returns how
+// Consumers lists the pods of a claim's namespace, on all nodes, and returns how
 // those that have not ended mount the claim. Helpers do not count.
-func (c *Client) Mounters(ctx context.Context, claim *Claim, volume *Volume) (Mounters, error) {
-	found := mounterSet{index: map[mounterKey]int{}}
+func (c *Client) Consumers(ctx context.Context, claim *Claim, volume *Volume) (Consumers, error) {
+	found := consumerSet{index: map[consumerKey]int{}}
 	q := Query{Client: c.Core, Resource: "pods", Namespace: claim.Namespace, FieldSelector: "status.phase!=Succeeded,status.phase!=Failed"}
 	err := each(ctx, q, func(pod *corev1.Pod) error {
-		for _, mounter := range mountersOf(pod, claim, volume) {
-			if err := found.add(mounter, PodRef{pod.Name, pod.UID}); err != nil {
+		for _, consumer := range consumersOf(pod, claim, volume) {
+			if err := found.add(consumer, PodRef{pod.Name, pod.UID}); err != nil {
 				return fmt.Errorf("the pods that mount claim %s have %w", claim.Name, err)
 			}
 		}
@@ -64,27 +64,27 @@ func (c *Client) Mounters(ctx context.Context, claim *Claim, volume *Volume) (Mo
 	return found.trimmed(), nil
 }
 
-// mounterKey is a Mounter without its Pods, in a form that can be compared.
-type mounterKey struct {
+// consumerKey is a Consumer without its Pods, in a form that can be compared.
+type consumerKey struct {
 	subPath, identity       string
 	readOnly, userNamespace bool
 }
 
-func (m Mounter) key() mounterKey {
+func (m Consumer) key() consumerKey {
 	const unknown = ^uint32(0)
 	identity := fmt.Sprint(ptr.Deref(m.UID, unknown), m.GID, ptr.Deref(m.FSGroup, unknown), m.Groups)
-	return mounterKey{m.SubPath, identity, m.ReadOnly, m.UserNamespace}
+	return consumerKey{m.SubPath, identity, m.ReadOnly, m.UserNamespace}
 }
 
-// mounterSet collects distinct Mounters, within the limits.
-type mounterSet struct {
-	all       Mounters
-	index     map[mounterKey]int // Into all.
+// consumerSet collects distinct Consumers, within the limits.
+type consumerSet struct {
+	all       Consumers
+	index     map[consumerKey]int // Into all.
 	bytes     int
-	extraPods int // Those that are not the first of their Mounter.
+	extraPods int // Those that are not the first of their Consumer.
 }
 
-func (s *mounterSet) add(m Mounter, pod PodRef) error {
+func (s *consumerSet) add(m Consumer, pod PodRef) error {
 	key := m.key()
 	if i, known := s.index[key]; known {
 		if s.extraPods < maxPodRefs && !slices.Contains(s.all[i].Pods, pod) {
@@ -93,12 +93,12 @@ func (s *mounterSet) add(m Mounter, pod PodRef) error {
 		}
 		return nil
 	}
-	if len(s.all) == maxMounters {
-		return fmt.Errorf("more than the limit of %d combinations of subPath, user and groups", maxMounters)
+	if len(s.all) == maxConsumers {
+		return fmt.Errorf("more than the limit of %d combinations of subPath, user and groups", maxConsumers)
 	}
 	s.bytes += len(key.subPath) + len(key.identity)
-	if s.bytes > maxMounterBytes {
-		return fmt.Errorf("more than the limit of %d MiB of subPaths and groups", maxMounterBytes>>20)
+	if s.bytes > maxConsumerBytes {
+		return fmt.Errorf("more than the limit of %d MiB of subPaths and groups", maxConsumerBytes>>20)
 	}
 	m.Pods = []PodRef{pod}
 	s.index[key] = len(s.all)
@@ -106,8 +106,8 @@ func (s *mounterSet) add(m Mounter, pod PodRef) error {
 	return nil
 }
 
-// trimmed returns the Mounters, each with its first pod, and with as many extra pods as maxPodRefs then allows.
-func (s *mounterSet) trimmed() Mounters {
+// trimmed returns the Consumers, each with its first pod, and with as many extra pods as maxPodRefs then allows.
+func (s *consumerSet) trimmed() Consumers {
 	room := max(0, maxPodRefs-len(s.all))
 	for i, m := range s.all {
 		extra := min(room, len(m.Pods)-1)
@@ -117,22 +117,22 @@ func (s *mounterSet) trimmed() Mounters {
 	return s.all
 }
 
-// mountersOf returns a Mounter, without Pods, for each mount of a claim that a pod may still use.
-func mountersOf(pod *corev1.Pod, claim *Claim, volume *Volume) (mounters []Mounter) {
+// consumersOf returns a Consumer, without Pods, for each mount of a claim that a pod may still use.
+func consumersOf(pod *corev1.Pod, claim *Claim, volume *Volume) (consumers []Consumer) {
 	if hasTerminated(pod) || isHelper(pod) {
 		return nil
 	}
 	for _, mount := range claimMounts(pod) {
 		if mount.Claim == claim.Name && !mount.Done {
-			mounters = append(mounters, newMounter(pod, mount, volume))
+			consumers = append(consumers, newConsumer(pod, mount, volume))
 		}
 	}
-	return mounters
+	return consumers
 }
 
-func newMounter(pod *corev1.Pod, mount ClaimMount, volume *Volume) Mounter {
+func newConsumer(pod *corev1.Pod, mount ClaimMount, volume *Volume) Consumer {
 	security := podSecurity(pod)
-	m := Mounter{
+	m := Consumer{
 		SubPath:       knownSubPath(pod, mount),
 		ReadOnly:      mount.ReadOnly,
 		UID:           mount.User,

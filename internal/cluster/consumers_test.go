@@ -14,9 +14,9 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/fakeapi"
 )
 
-func mounters(tb testing.TB, api *fakeapi.Server) (Mounters, error) {
+func consumers(tb testing.TB, api *fakeapi.Server) (Consumers, error) {
 	client, _ := connect(tb, api)
-	return client.Mounters(tb.Context(), &Claim{Namespace: "team", Name: "data"}, &Volume{ExtraGroup: new(uint32(7))})
+	return client.Consumers(tb.Context(), &Claim{Namespace: "team", Name: "data"}, &Volume{ExtraGroup: new(uint32(7))})
 }
 
 func mounting(name, subPath string) *corev1.Pod {
@@ -58,7 +58,7 @@ func TestWhoMountsAClaim(t *testing.T) {
 			t.Fatal(err)
 		}
 		api.Put(pod)
-		found, err := mounters(t, api)
+		found, err := consumers(t, api)
 		var got string
 		for _, m := range found {
 			user := "?"
@@ -98,28 +98,28 @@ func TestASubPathExprIsExpandedAsFarAsItIsKnown(t *testing.T) {
 	}
 }
 
-func TestMountersAreBounded(t *testing.T) {
+func TestConsumersAreBounded(t *testing.T) {
 	api := fakeapi.New()
 	for i := range 600 {
 		api.Put(mounting(fmt.Sprint(i), fmt.Sprint(i%3)))
 	}
 	api.Put(mounting("last", "last"))
-	found, err := mounters(t, api)
+	found, err := consumers(t, api)
 	named := 0
 	for _, m := range found {
 		named += len(m.Pods)
 	}
 	if err != nil || len(found) != 4 || named != maxPodRefs || found[3].Pods[0].Name != "last" {
-		t.Errorf("%d mounters name %d pods: %v", len(found), named, err)
+		t.Errorf("%d consumers name %d pods: %v", len(found), named, err)
 	}
 
 	for limit, prefix := range map[string]string{"limit of 5000": "", "limit of 4 MiB": strings.Repeat("x", 2000)} {
 		pod := mounting("many", "")
-		for i := range maxMounters {
+		for i := range maxConsumers {
 			pod.Spec.Containers[0].VolumeMounts = append(pod.Spec.Containers[0].VolumeMounts, corev1.VolumeMount{Name: "v", SubPath: fmt.Sprint(prefix, "/", i)})
 		}
 		api.Put(pod)
-		if _, err := mounters(t, api); !strings.Contains(fmt.Sprint(err), limit) {
+		if _, err := consumers(t, api); !strings.Contains(fmt.Sprint(err), limit) {
 			t.Errorf("want the %s: %v", limit, err)
 		}
 	}
@@ -153,8 +153,8 @@ func TestVolumesWithTheSameHandle(t *testing.T) {
 	}
 }
 
-// BenchmarkMounters reports the largest live heap as a page arrives, beyond the server's own, for pods of 4 KB.
-func BenchmarkMounters(b *testing.B) {
+// BenchmarkConsumers reports the largest live heap as a page arrives, beyond the server's own, for pods of 4 KB.
+func BenchmarkConsumers(b *testing.B) {
 	live := func() float64 {
 		var stats runtime.MemStats
 		runtime.GC()
@@ -173,7 +173,7 @@ func BenchmarkMounters(b *testing.B) {
 			before, peak := live(), 0.0
 			client.Core.Client.Transport = afterEachReply{client.Core.Client.Transport, func() { peak = max(peak, live()) }}
 			for b.Loop() {
-				if _, err := client.Mounters(b.Context(), &Claim{Namespace: "team", Name: "data"}, &Volume{}); err != nil {
+				if _, err := client.Consumers(b.Context(), &Claim{Namespace: "team", Name: "data"}, &Volume{}); err != nil {
 					b.Fatal(err)
 				}
 			}
@@ -197,7 +197,7 @@ func TestAPodInAUserNamespaceMountsInAWayOfItsOwn(t *testing.T) {
 	mapped.Spec.HostUsers = new(false)
 	api.Put(mapped)
 	api.Put(mounting("plain", ""))
-	got, err := mounters(t, api)
+	got, err := consumers(t, api)
 	if err != nil || len(got) != 2 {
 		t.Fatalf("got %+v, %v", got, err)
 	}

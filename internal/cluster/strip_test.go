@@ -155,7 +155,7 @@ status:
   conditions: [{type: AllContainersRestarting, status: %q}]
   initContainerStatuses: [{name: watcher, state: {terminated: {exitCode: 88}}}]
   containerStatuses: [{name: main, state: {terminated: {exitCode: 137}}}]`, test.phase, test.restarting))
-		got, mounts := NewPod(pod), len(mountersOf(pod, &Claim{Name: "data"}, &Volume{})) > 0
+		got, mounts := NewPod(pod), len(consumersOf(pod, &Claim{Name: "data"}, &Volume{})) > 0
 		if got.Ended != test.ended || got.Failed != test.ended || mounts == test.ended {
 			t.Errorf("%+v: ended %t, failed %t, mounts the claim %t", test, got.Ended, got.Failed, mounts)
 		}

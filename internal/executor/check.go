@@ -142,7 +142,7 @@ func (r *Run) cure(ctx context.Context, paths []string) error {
 	if err := r.confirmAnnotations(ctx); err != nil {
 		return err
 	}
-	if err := r.listNeighbours(ctx); err != nil {
+	if err := r.listOtherUsers(ctx); err != nil {
 		return err
 	}
 	earlier, err := r.syncHolds(ctx, records)

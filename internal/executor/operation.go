@@ -28,7 +28,7 @@ const (
 // These end an operation before it has changed anything, for want of the API.
 var (
 	ErrNoLease      = errors.New("this node could not take the Lease that keeps two nodes from changing it at once")
-	ErrNoNeighbours = errors.New("nothing was changed, because the agent cannot tell who else uses the volume")
+	ErrNoOtherUsers = errors.New("nothing was changed, because the agent cannot tell who else uses the volume")
 	ErrNoClaim      = errors.New("nothing was changed, because its claim or PersistentVolume cannot be read")
 	ErrNoRecord     = errors.New("nothing was changed, because its VolumeOwnership cannot be read or written")
 	ErrNoHistory    = errors.New("its VolumeOwnershipPasses cannot be read or written")

@@ -73,7 +73,7 @@ overrides:
 		op := &Operation{Via: inventory.PodMount{Request: request}, Top: top, Target: policy.Decide(request, &top).Target}
 		run := &Run{watchdog: new(watchdog), executor: New(Config{Client: client}), op: op}
 		var got policy.State
-		if err = run.listNeighbours(t.Context()); err == nil {
+		if err = run.listOtherUsers(t.Context()); err == nil {
 			got = run.decide(&top).State
 		}
 		if got != c.want {

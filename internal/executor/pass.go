@@ -16,7 +16,7 @@ func (r *Run) atTop(ctx context.Context) error {
 	r.leaseReleased()
 	defer r.volume.leave()
 	if r.op.Kind == FixEmpty {
-		if err := r.listNeighbours(ctx); err != nil {
+		if err := r.listOtherUsers(ctx); err != nil {
 			return err
 		}
 	}
@@ -61,15 +61,15 @@ func (r *Run) probe(ctx context.Context) error {
 	return err
 }
 
-// listNeighbours finds the scope's other pods and volumes, as far as the pass can take anything from them.
-func (r *Run) listNeighbours(ctx context.Context) error {
+// listOtherUsers finds the scope's other pods and volumes, as far as the pass can take anything from them.
+func (r *Run) listOtherUsers(ctx context.Context) error {
 	request, client := r.op.Via.Request, r.executor.Client
 	if !policy.NeedsPods(r.op.Top, r.op.Target) {
 		return nil
 	}
-	return r.askAPI(ErrNoNeighbours, func() (err error) {
-		var found policy.Neighbours
-		found.Mounters, err = client.Mounters(ctx, request.Claim, request.Volume)
+	return r.askAPI(ErrNoOtherUsers, func() (err error) {
+		var found policy.OtherUsers
+		found.Consumers, err = client.Consumers(ctx, request.Claim, request.Volume)
 		if err != nil {
 			return err
 		}
@@ -84,15 +84,15 @@ func (r *Run) listNeighbours(ctx context.Context) error {
 				return err
 			}
 		}
-		r.result.Neighbours = &found
+		r.result.OtherUsers = &found
 		return nil
 	})
 }
 
-// decide asks the decision table again, with the neighbours that were listed.
+// decide asks the decision table again, with the other users that were listed.
 func (r *Run) decide(top *policy.Observation) policy.Decision {
 	request := r.op.Via.Request
-	request.Neighbours = r.result.Neighbours
+	request.OtherUsers = r.result.OtherUsers
 	return policy.Decide(request, top)
 }
 
@@ -105,7 +105,7 @@ func (r *Run) confirm(ctx context.Context) (perms.Target, error) {
 	top := r.result.Top
 	decision := r.decide(top)
 	hasGroup := top.GID == r.op.Target.Group
-	knowsPods := r.result.Neighbours != nil || !policy.NeedsPods(*top, decision.Target)
+	knowsPods := r.result.OtherUsers != nil || !policy.NeedsPods(*top, decision.Target)
 	suits := knowsPods
 	switch r.op.Kind {
 	case FixEmpty:

@@ -43,9 +43,9 @@ type Report struct {
 	// Ended says that the operation is over, and that the rest is filled in.
 	Ended bool
 	Err   error
-	// Top and Neighbours are as the operation found them, or nil.
+	// Top and OtherUsers are as the operation found them, or nil.
 	Top        *policy.Observation
-	Neighbours *policy.Neighbours
+	OtherUsers *policy.OtherUsers
 	// Modified is the top's modification time. Findings are those of a check that has read all that it was to, as they are after its pass.
 	Modified time.Time
 	Findings *perms.Findings
@@ -65,7 +65,7 @@ func (r Report) Hung() bool { return r.Silence >= HungAfter }
 
 // LackedAPI reports whether an operation ended before it began, for want of an answer or of the Lease.
 func (r Report) LackedAPI() bool {
-	return isAny(r.Err, ErrNoLease, ErrNoNeighbours, ErrNoClaim, ErrNoRecord, ErrNoHistory)
+	return isAny(r.Err, ErrNoLease, ErrNoOtherUsers, ErrNoClaim, ErrNoRecord, ErrNoHistory)
 }
 
 // Interrupted reports whether an operation ended early, through no fault of the storage.

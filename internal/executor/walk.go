@@ -31,8 +31,8 @@ func (r *Run) walk(ctx context.Context) error {
 		return err
 	}
 	release()
-	if r.op.WasBlocked { // The wait for a bystander may last for weeks, and must cost no write.
-		if err := r.listNeighbours(ctx); err != nil {
+	if r.op.WasBlocked { // The wait for another pod may last for weeks, and must cost no write.
+		if err := r.listOtherUsers(ctx); err != nil {
 			return err
 		}
 		if !r.op.Kind.AllowedIn(r.decide(&r.op.Top).State) {
@@ -54,7 +54,7 @@ func (r *Run) walkUnderLease(ctx context.Context) error {
 	if err := r.confirmAnnotations(ctx); err != nil {
 		return err
 	}
-	if err := r.listNeighbours(ctx); err != nil {
+	if err := r.listOtherUsers(ctx); err != nil {
 		return err
 	}
 	target, err := r.confirm(ctx)

@@ -45,7 +45,7 @@ func (t Trace) AgentOnDisk(Step) Agent {
 	agent := Agent{
 		Target: target,
 		Request: policy.Request{
-			Settings: new(config.Default()), Pod: pod, Served: true, FileSystem: t.Mount.Type,
+			Settings: new(config.Default()), Pod: pod, StartIsOver: true, FileSystem: t.Mount.Type,
 			Claim:  &cluster.Claim{Namespace: namespace, Name: claim},
 			Volume: &cluster.Volume{Name: "VOLUME", AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteMany}},
 		},

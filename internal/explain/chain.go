@@ -65,7 +65,7 @@ func (c chain) predict(target perms.Target) prediction {
 	if len(c.entries) == 0 {
 		return prediction{Verdict: perms.Verdict{Want: c.top.Attrs}} // An unfinished top is an Obstacle.
 	}
-	verdicts := target.Foresee(c.top, c.entries)
+	verdicts := target.Predict(c.top, c.entries)
 	last := len(c.entries) - 1
 	var relative string
 	for i, entry := range c.entries {

@@ -23,8 +23,8 @@ func (s *session) agentOf(ctx context.Context, c claim, m containerMount, seen e
 		pod.Mounts = slices.DeleteFunc(pod.Mounts, func(other cluster.ClaimMount) bool { return other.Container != m.Container })
 	}
 	request, unread := s.request(ctx, c, pod)
-	if mounters, err := s.cluster.Mounters(ctx, c.Claim, c.volume); err == nil {
-		request.Neighbours = &policy.Neighbours{Mounters: mounters}
+	if consumers, err := s.cluster.Consumers(ctx, c.Claim, c.volume); err == nil {
+		request.OtherUsers = &policy.OtherUsers{Consumers: consumers}
 	} else {
 		unread = append(unread, "the other pods")
 	}
@@ -48,7 +48,7 @@ func judgeAgent(request policy.Request, records record.Records, subPath string, 
 		// The scope is then the whole volume, whose top the helper has not seen.
 		request.SubPath, agent.Below, top = "", subPath, nil
 	}
-	request.Rescan, request.Served, request.KubeletDone = true, !request.Pod.Starting, true
+	request.Rescan, request.StartIsOver, request.KubeletDone = true, !request.Pod.Starting, true
 	request.FileSystem = seen.Type
 	scope := records.Of(record.Name(request.SubPath))
 	if scope.Completed != nil {
@@ -138,8 +138,8 @@ func obstacleToPass(request policy.Request, decision policy.Decision, scope reco
 // awaitsPass reports whether a pass is due or running. The routine ones of maintain
 // do not count, since they say nothing of why an entry is wrong.
 func awaitsPass(scope record.Status) bool {
-	isDue := scope.IsStale() && !scope.Stale.Cause.IsUpkeep()
-	isRunning := scope.InProgress != nil && !scope.InProgress.Cause.IsUpkeep()
+	isDue := scope.IsStale() && !scope.Stale.Cause.IsBackground()
+	isRunning := scope.InProgress != nil && !scope.InProgress.Cause.IsBackground()
 	return isDue || isRunning
 }
 

@@ -129,6 +129,6 @@ func (r Request) AccessDigest() string {
 	// JSON follows pointers, where fmt would print addresses. It cannot fail on these types.
 	encoded, _ := json.Marshal(Request{Pod: &pod, Claim: r.Claim, Volume: r.Volume, Namespace: r.Namespace})
 	facts := fmt.Appendf(encoded, "%p", r.Settings)
-	sum := sha256.Sum256(fmt.Append(facts, r.DriverPolicy, r.MountReadOnly, r.FileSystem, r.TopRefused, r.Served, r.FoundUntouched, r.PassBegun, r.RescanRequested, r.KubeletDone))
+	sum := sha256.Sum256(fmt.Append(facts, r.DriverPolicy, r.MountReadOnly, r.FileSystem, r.TopRefused, r.StartIsOver, r.FoundUntouched, r.PassBegun, r.RescanRequested, r.KubeletDone))
 	return string(sum[:])
 }

@@ -243,14 +243,14 @@ func (e *evaluation) mayTakeFromGroup() bool {
 		return true
 	}
 	completesForKubelet := e.kubeletWasRefused() && e.top.HasRootsGroup()
-	return !e.Served && (e.opts.handsOver() || completesForKubelet)
+	return !e.StartIsOver && (e.opts.handsOver() || completesForKubelet)
 }
 
 // mayReopen reports whether a pass may go ahead on a top that has the right group, but was closed to it, as by chmod 700.
 // Once the pod has started, its program may have done that on purpose, so it takes an option that asks for a pass.
 func (e *evaluation) mayReopen() bool {
 	switch {
-	case !e.Served, e.target.Owner != nil:
+	case !e.StartIsOver, e.target.Owner != nil:
 		return true
 	case e.opts.owner != nil:
 		return false

@@ -161,7 +161,7 @@ func TestTheFirstRemedyIsTheLeastThatWorks(t *testing.T) {
 		"the image's user":     {[]edit{deniedWriter, noUser, reported(5, 0, 6)}, "fsGroup to 6", claim + "group=6`"},
 		"a private top":        {[]edit{top(0o700, 5, 0), private}, "as its owner, user 5", volume + "rwx-fsgroup/rule=Kubelet`"},
 		"root's private top":   {[]edit{top(0o700, 0, 0), data}, claim + "group=100`", claim + "owner=runAsUser`"},
-		"closed after a start": {[]edit{top(0o2750, 0, 100), data, func(s *scene) { s.Served = true }}, "Delete the pod", ""},
+		"closed after a start": {[]edit{top(0o2750, 0, 100), data, func(s *scene) { s.StartIsOver = true }}, "Delete the pod", ""},
 		"without consent":      {[]edit{static, data, runAsGroup(7)}, volume + "rwx-fsgroup/enabled=true`", ""},
 		"in Audit":             {[]edit{deniedWriter, mode(config.ModeAudit)}, "must also end the agent's Audit mode", ""},
 	} {

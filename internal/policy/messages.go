@@ -147,7 +147,7 @@ func (e *evaluation) groupConflict() Verdict {
 	return Verdict{State: GroupConflict, Cause: cause, Key: causeKey("claimed", e.top.GID, e.target.Group)}
 }
 
-func (e *evaluation) inUse(loser cluster.Mounter) Verdict {
+func (e *evaluation) inUse(loser cluster.Consumer) Verdict {
 	pod := e.Claim.Namespace + "/" + loser.Pods[0].Name
 	if e.writesWithoutMapping(loser, e.target.Group) {
 		return Verdict{

@@ -25,7 +25,7 @@ func refusedTop(s *scene) { top(0o777, 0, 0)(s); export(perms.ExportUnknown)(s);
 
 func TestDecisionsOnNFS(t *testing.T) {
 	readerInGroup0 := func(s *scene) {
-		s.Neighbours = &Neighbours{Mounters: cluster.Mounters{{UID: new(uint32(7)), Pods: []cluster.PodRef{{Name: "reader"}}}}}
+		s.OtherUsers = &OtherUsers{Consumers: cluster.Consumers{{UID: new(uint32(7)), Pods: []cluster.PodRef{{Name: "reader"}}}}}
 	}
 	once := modes(corev1.ReadWriteOnce)
 	for name, c := range map[string]struct {
@@ -43,7 +43,7 @@ func TestDecisionsOnNFS(t *testing.T) {
 		"finished for nobody's group":      {[]edit{provisioners(0o2775), data}, GroupConflict},
 		"a static volume, as provisioned":  {[]edit{provisioners(0o755), static}, Fixing},
 		"kubelet's chown has failed":       {[]edit{provisioners(0o2775), data, underFile}, Fixing},
-		"for another pod than this":        {[]edit{provisioners(0o2775), data, underFile, func(s *scene) { s.Served = true }}, GroupConflict},
+		"for another pod than this":        {[]edit{provisioners(0o2775), data, underFile, func(s *scene) { s.StartIsOver = true }}, GroupConflict},
 		"kubelet's chmod has taken setgid": {[]edit{top(0o775, nobody, 100), export(perms.ExportRootIsOwner), data, underFile}, Fixing},
 		"kubelet's chown has worked":       {[]edit{top(0o2775, nobody, 200), export(perms.ExportRootIsOwner), data, underFile}, UpToDate},
 		"every user is the owner":          {[]edit{top(0o755, nobody, nobody), export(perms.ExportSquashesAll), data}, LeftToDriver},

@@ -10,10 +10,10 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
 
-// Neighbours has the other pods and PersistentVolumes that use a scope's storage, on any node.
-type Neighbours struct {
-	// Mounters are the other pods.
-	Mounters cluster.Mounters
+// OtherUsers has the other pods and PersistentVolumes that use a scope's storage, on any node.
+type OtherUsers struct {
+	// Consumers are the other pods.
+	Consumers cluster.Consumers
 	// Bindings are other PersistentVolumes that lead to the same storage.
 	Bindings []cluster.Binding
 }
@@ -31,12 +31,12 @@ func (r Request) reach(subPath string) (within string, reaches bool) {
 }
 
 // otherPods returns the other pods whose mounts reach into the scope.
-func (r Request) otherPods(top *Observation) (pods cluster.Mounters) {
-	if r.Neighbours == nil || top == nil {
+func (r Request) otherPods(top *Observation) (pods cluster.Consumers) {
+	if r.OtherUsers == nil || top == nil {
 		return nil
 	}
 	isNew := r.isNewSubPath(top)
-	for _, m := range r.Neighbours.Mounters {
+	for _, m := range r.OtherUsers.Consumers {
 		within, reaches := r.reach(m.SubPath)
 		// Kubelet has just made a new subPath for this pod, so one that mounts a directory above it has nothing to lose there.
 		mountsAbove := within == "" && m.SubPath != r.SubPath
@@ -47,18 +47,18 @@ func (r Request) otherPods(top *Observation) (pods cluster.Mounters) {
 	return pods
 }
 
-func identityOf(m cluster.Mounter) perms.Identity {
+func identityOf(m cluster.Consumer) perms.Identity {
 	return perms.Identity{UID: m.UID, GID: m.GID, Groups: m.Groups}
 }
 
 // seesTop reports whether another pod's mount shows the scope's top, and not only a subPath below it.
-func (r Request) seesTop(m cluster.Mounter) bool {
+func (r Request) seesTop(m cluster.Consumer) bool {
 	within, _ := r.reach(m.SubPath)
 	return within == ""
 }
 
 // loserOfTop returns another pod that would lose access to the top if it got the target's group, or nil.
-func (r Request) loserOfTop(top *Observation, target perms.Target) *cluster.Mounter {
+func (r Request) loserOfTop(top *Observation, target perms.Target) *cluster.Consumer {
 	for _, m := range r.otherPods(top) {
 		losesByMode := r.seesTop(m) && target.TakesTopFrom(asServerSees(identityOf(m), top.Top), top.Attrs)
 		losesByMapping := leavesDefaultMap(*top, target) && r.writesWithoutMapping(m, target.Group)
@@ -115,7 +115,7 @@ func takesFromUser(top Observation, target perms.Target) bool {
 
 // Losers returns the other pods that a pass has taken access from, as it was asked to.
 // It does not know in which subPath a change below the top was made.
-func (r Request) Losers(top *Observation, target perms.Target, pass perms.Result) (losers cluster.Mounters) {
+func (r Request) Losers(top *Observation, target perms.Target, pass perms.Result) (losers cluster.Consumers) {
 	if !mayLockOutOthers(target) {
 		return nil
 	}
@@ -135,10 +135,10 @@ func (r Request) Losers(top *Observation, target perms.Target, pass perms.Result
 // otherVolume returns another PersistentVolume for the same storage whose option, the pin or the owner,
 // is set to id, or nil. If the top has that ID, two passes would take it from each other for ever.
 func (r Request) otherVolume(option func(options) *uint32, id uint32) *cluster.Volume {
-	if r.Neighbours == nil {
+	if r.OtherUsers == nil {
 		return nil
 	}
-	for _, other := range r.ThroughOthers(r.Neighbours.Bindings) {
+	for _, other := range r.ThroughOthers(r.OtherUsers.Bindings) {
 		if opts := other.effective(); !isFalse(opts.enabled) && ptr.Equal(option(opts.options), &id) {
 			return other.Volume
 		}

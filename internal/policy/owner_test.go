@@ -62,7 +62,7 @@ func TestOwner(t *testing.T) {
 	outcomes{
 		"Fixing: user 1000 and group 100": {
 			"a new volume":                   {ownedByPod},
-			"finished for the group":         {ownedByPod, top(0o2770, 0, 100), data, served},
+			"finished for the group":         {ownedByPod, top(0o2770, 0, 100), data, startIsOver},
 			"beside a root init container":   {ownedByPod, sidecar(0)},
 			"the runAsGroup":                 {ownedByPod, noFSGroup, runAsGroup(100)},
 			"the fsGroup before that":        {ownedByPod, runAsGroup(7)},
@@ -138,11 +138,11 @@ func TestMaintain(t *testing.T) {
 		"Fixing: group 200":            {"its rescan, whatever its runAsGroup": {maintained, noFSGroup, runAsGroup(7), finished, rescan}},
 		"Fixing: user 5 and group 200": {"a root Job, for the top's owner": {maintained, ownedByPod, noFSGroup, runAs(0), runAsGroup(0), top(0o2770, 5, 200), rescan}},
 		"Fixing: user 5 and group 100": {"a teammate, for the top's owner": {maintained, ownedByPod, top(0o2770, 5, 100), rescan}},
-		"Fixing: group 100":            {"a closed top is reopened": {maintained, top(0o755, 0, 100), data, served}},
+		"Fixing: group 100":            {"a closed top is reopened": {maintained, top(0o755, 0, 100), data, startIsOver}},
 		"Private": {
-			"but not without maintain": {top(0o755, 0, 100), data, served},
-			"nor a private one":        {maintained, top(0o700, 5, 100), private, served},
-			"nor under owner":          {maintained, ownedByPod, runAs(0), top(0o755, 0, 100), data, served},
+			"but not without maintain": {top(0o755, 0, 100), data, startIsOver},
+			"nor a private one":        {maintained, top(0o700, 5, 100), private, startIsOver},
+			"nor under owner":          {maintained, ownedByPod, runAs(0), top(0o755, 0, 100), data, startIsOver},
 		},
 		"NoGroup": {
 			"no first pass":             {maintained, noFSGroup, data, rescan},
@@ -220,7 +220,7 @@ func TestWhatAFinishedScopeStillLacks(t *testing.T) {
 
 func TestAUserIDMakesBystandersOfTheGroupToo(t *testing.T) {
 	teammate := func(s *scene) {
-		s.Neighbours = &Neighbours{Mounters: cluster.Mounters{{UID: new(uint32(5)), GID: 100}}}
+		s.OtherUsers = &OtherUsers{Consumers: cluster.Consumers{{UID: new(uint32(5)), GID: 100}}}
 	}
 	before, after := perms.Attrs{Mode: 0o600, UID: 5, GID: 100}, perms.Attrs{Mode: 0o600, UID: 26, GID: 100}
 	if newScene(teammate, data, onVolume("owner", "26")).losers(before, after) != 1 {

@@ -104,9 +104,9 @@ func (s site) startPod() {
 	if s.kubeletWalks() && !s.top.Finished(perms.Target{Group: *s.Pod.FSGroup}) {
 		s.pass(perms.Target{Group: *s.Pod.FSGroup, Rule: perms.Kubelet})
 	}
-	s.KubeletDone, s.Served = true, false
+	s.KubeletDone, s.StartIsOver = true, false
 	s.sync(s.Request)
-	s.Served = true
+	s.StartIsOver = true
 }
 
 func (s site) check() (c Checked) {
@@ -251,7 +251,7 @@ func randomSite(t *testing.T, parent string, seed uint64) (site, string) {
 	if random.IntN(3) == 0 {
 		s.startPod()
 	}
-	s.KubeletDone, s.Served = true, true // Otherwise the tree became so after the pod's start.
+	s.KubeletDone, s.StartIsOver = true, true // Otherwise the tree became so after the pod's start.
 	s.sync(s.Request)
 	return s, described
 }

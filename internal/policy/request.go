@@ -29,8 +29,8 @@ type Request struct {
 	FileSystem string
 	// Rescan asks whether a pass is allowed although the top is finished.
 	Rescan bool
-	// Served says that the pod's start is over: its containers have run while the top was open to its group.
-	Served bool
+	// StartIsOver says that the pod's containers have run while the top was open to its group.
+	StartIsOver bool
 	// FoundUntouched says that the pod's start found the scope Untouched.
 	FoundUntouched bool
 	// PassBegun says that a pass over the scope has begun for this pod's group, and has not completed.
@@ -41,8 +41,8 @@ type Request struct {
 	KubeletDone bool
 	// TopRefused says that the server did not let a pass change the top, and that the pass went on below it.
 	TopRefused bool
-	// Neighbours has the other pods and PersistentVolumes. It is nil until they have been looked up.
-	Neighbours *Neighbours
+	// OtherUsers has the other pods and PersistentVolumes. It is nil until they have been looked up.
+	OtherUsers *OtherUsers
 }
 
 // A pass gives a top directory setgid and shared.

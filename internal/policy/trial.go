@@ -109,7 +109,7 @@ func (s remedySearch) applying(c candidate, t extraSteps) Request {
 		pod.Groups = append(pod.Groups, *extra)
 	}
 	c.newPod(&pod)
-	after.Pod, after.Served = &pod, false
+	after.Pod, after.StartIsOver = &pod, false
 	return after
 }
 

@@ -37,7 +37,7 @@ func leavesDefaultMap(top Observation, target perms.Target) bool {
 // writesWithoutMapping reports whether another pod writes from a user namespace that does not map a group, and so could
 // write to nothing that has it. The API does not show the namespace's size. It is taken to be the default or this
 // pod's, whichever is larger, unless the other pod is in the group itself.
-func (r Request) writesWithoutMapping(m cluster.Mounter, group uint32) bool {
+func (r Request) writesWithoutMapping(m cluster.Consumer, group uint32) bool {
 	mapsGroup := group < max(cluster.DefaultMappedIDs, r.Pod.MappedIDs) || identityOf(m).InGroup(group)
 	return m.UserNamespace && !m.ReadOnly && !mapsGroup
 }

@@ -74,14 +74,14 @@ func TestAPodIsToldOfEntriesWhoseIDsAreNotMapped(t *testing.T) {
 }
 
 func TestNoWriterGetsAGroupThatItsUserNamespaceLacks(t *testing.T) {
-	writer := func(change func(*cluster.Mounter)) edit {
+	writer := func(change func(*cluster.Consumer)) edit {
 		return func(s *scene) {
-			neighbour("", new(uint32(1000)), 1000)(s)
-			s.Neighbours.Mounters[0].UserNamespace = true
-			change(&s.Neighbours.Mounters[0])
+			otherPod("", new(uint32(1000)), 1000)(s)
+			s.OtherUsers.Consumers[0].UserNamespace = true
+			change(&s.OtherUsers.Consumers[0])
 		}
 	}
-	plain := writer(func(*cluster.Mounter) {})
+	plain := writer(func(*cluster.Consumer) {})
 	for name, c := range map[string]struct {
 		edits []edit
 		want  State
@@ -89,10 +89,10 @@ func TestNoWriterGetsAGroupThatItsUserNamespaceLacks(t *testing.T) {
 	}{
 		"a writer":           {[]edit{data, plain}, GroupConflict, true},
 		"of an empty top":    {[]edit{plain}, GroupConflict, true},
-		"of a subPath":       {[]edit{data, writer(func(m *cluster.Mounter) { m.SubPath = "a" })}, GroupConflict, true},
-		"a reader":           {[]edit{data, writer(func(m *cluster.Mounter) { m.ReadOnly = true })}, Fixing, true},
-		"the host's users":   {[]edit{data, writer(func(m *cluster.Mounter) { m.UserNamespace = false })}, Fixing, true},
-		"one in that group":  {[]edit{data, writer(func(m *cluster.Mounter) { m.GID = 100000 })}, Fixing, true},
+		"of a subPath":       {[]edit{data, writer(func(m *cluster.Consumer) { m.SubPath = "a" })}, GroupConflict, true},
+		"a reader":           {[]edit{data, writer(func(m *cluster.Consumer) { m.ReadOnly = true })}, Fixing, true},
+		"the host's users":   {[]edit{data, writer(func(m *cluster.Consumer) { m.UserNamespace = false })}, Fixing, true},
+		"one in that group":  {[]edit{data, writer(func(m *cluster.Consumer) { m.GID = 100000 })}, Fixing, true},
 		"the nodes map more": {[]edit{data, plain, widerMap}, Fixing, true},
 		"an ordinary group":  {[]edit{data, plain, withFSGroup(65535)}, Fixing, false},
 	} {

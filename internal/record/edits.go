@@ -78,7 +78,7 @@ func NewToken(node string, now time.Time) string {
 func MarkStale(stale Stale) Edit {
 	return Edit{"stale " + string(stale.Cause), func(s *Status) {
 		next := stale
-		if s.IsStale() && next.Cause.IsUpkeep() {
+		if s.IsStale() && next.Cause.IsBackground() {
 			next.Cause = s.Stale.Cause
 		}
 		s.Stale = next

@@ -176,8 +176,8 @@ const (
 	CauseStart Cause = "Start"
 )
 
-// IsUpkeep reports whether the pass is one that nobody has asked for, or waits for.
-func (c Cause) IsUpkeep() bool { return c == CauseMissedRepairs || c == CausePeriodic }
+// IsBackground reports whether the pass is one that nobody has asked for, or waits for.
+func (c Cause) IsBackground() bool { return c == CauseMissedRepairs || c == CausePeriodic }
 
 // InProgress is what it takes to resume a pass, on any node.
 type InProgress struct {

@@ -169,5 +169,5 @@ func wasClosedInMidPass(s *state, p *pod) bool {
 	openedByRecord := p.record.InProgressFor(group) && (progress.Entries > 0 || progress.Checkpoint != "")
 	closed := s.top.GID == group && !s.top.OpenTo(group) && !s.top.KeepsMode(p.decision.Target)
 	wasOpened := openedHere || openedByRecord
-	return wasOpened && closed && !p.Request.Served
+	return wasOpened && closed && !p.Request.StartIsOver
 }

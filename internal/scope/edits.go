@@ -210,7 +210,7 @@ func refusesPreview(s *state, p *pod) bool {
 func refusedPreview(s *state, p *pod) record.Pass {
 	verdict := p.rescan
 	if p.blocked {
-		verdict = withNeighbours(s, p)
+		verdict = withOtherUsers(s, p)
 	}
 	refusal := skippedPass(s, p, report.PassRefused)
 	refusal.Request = p.decision.Annotated.Preview

@@ -70,7 +70,7 @@ func judgeFailure(s *state, p *pod) failedPod {
 	case p.access.Warns():
 		status.Notice = p.access.Notice
 	case p.blocked && !p.Request.HasAccess(s.top.Top):
-		status.Notice.Verdict = withNeighbours(s, p)
+		status.Notice.Verdict = withOtherUsers(s, p)
 	}
 	return failedPod{status: status, identity: p.Request.IdentityDigest()}
 }

@@ -103,7 +103,7 @@ func topAfterPass(facts Facts, t top, run *Running) top {
 
 // wasBlocked reports whether a pass was called off only because it would take access from the scope's other pods or volumes.
 func wasBlocked(run *Running) bool {
-	if !errors.Is(run.Err, executor.ErrOutdated) || run.Neighbours == nil {
+	if !errors.Is(run.Err, executor.ErrOutdated) || run.OtherUsers == nil {
 		return false
 	}
 	top, request := &run.Operation.Top, run.Via.Request
@@ -111,7 +111,7 @@ func wasBlocked(run *Running) bool {
 		top = run.Report.Top
 	}
 	allowedAlone := run.Kind.AllowedIn(policy.Decide(request, top).State)
-	request.Neighbours = run.Neighbours
+	request.OtherUsers = run.OtherUsers
 	return allowedAlone && !run.Kind.AllowedIn(policy.Decide(request, top).State)
 }
 

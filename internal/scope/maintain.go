@@ -110,7 +110,7 @@ func maintenanceFor(s *state, p *pod) *Maintenance {
 		top.Mode |= 0o2770
 	}
 	request := p.Request
-	request.Served, request.Rescan = true, true
+	request.StartIsOver, request.Rescan = true, true
 	if p.is(policy.GroupConflict) || p.is(policy.RunsAsRoot) {
 		groupless := *request.Pod
 		groupless.FSGroup = nil

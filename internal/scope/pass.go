@@ -106,7 +106,7 @@ func (d duePass) notBefore(s *state) time.Time {
 func (d duePass) pauseEnds(s *state) time.Time {
 	if d.kind.AtTop() {
 		// A starting pod needs only a few calls at the top, and needs them now. Kubelet paces starts.
-		if d.via.is(policy.Fixing) && !d.via.Request.Served {
+		if d.via.is(policy.Fixing) && !d.via.Request.StartIsOver {
 			return time.Time{}
 		}
 		return s.lastTopFix.Add(record.ShortestPause)

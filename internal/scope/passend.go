@@ -20,8 +20,8 @@ type PassEnd struct {
 	Reason  report.Reason
 	Message policy.Verdict
 	For     []policy.Request
-	// Overruled are the bystanders who have lost access, on whichever node.
-	Overruled cluster.Mounters
+	// Overruled are the other pods that have lost access, on whichever node.
+	Overruled cluster.Consumers
 	// Writable holds how long each new pod waited for its empty scope.
 	Writable []time.Duration
 }
@@ -43,7 +43,7 @@ func passEnds(s *state, run *Running) []PassEnd {
 
 	switch result := run.Result(); {
 	case run.Pass.Changed == 0:
-	case result == report.PassFixed && !run.Plan.Cause.IsUpkeep():
+	case result == report.PassFixed && !run.Plan.Cause.IsBackground():
 		end.Reason, end.Message, end.For = report.Fixed, fixedVerdict(s, run), waitingFor(s, run)
 	case result == report.PassInterrupted && isGivenUp(s, run):
 		end.Reason, end.Message, end.For = report.Failed, givenUpVerdict(run.Report), []policy.Request{run.Via.Request}
@@ -51,9 +51,9 @@ func passEnds(s *state, run *Running) []PassEnd {
 	return []PassEnd{end}
 }
 
-func overruledBy(run *Running) cluster.Mounters {
+func overruledBy(run *Running) cluster.Consumers {
 	request := run.Via.Request
-	request.Neighbours = run.Neighbours
+	request.OtherUsers = run.OtherUsers
 	return request.Losers(run.Report.Top, run.Target, run.Pass)
 }
 

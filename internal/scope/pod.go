@@ -148,7 +148,7 @@ func newPod(s *state, mount inventory.PodMount) *pod {
 // decideWithTop completes the decision for a pod, once the top has been read since its mount.
 func decideWithTop(s *state, p *pod) {
 	top := &s.top.Observation
-	p.Request.Served = p.onlyLendsMount || !startIsPending(s, p.group())
+	p.Request.StartIsOver = p.onlyLendsMount || !startIsPending(s, p.group())
 	p.Request.FoundUntouched = p.found.untouched && !p.sawOpen
 	p.decision = policy.Decide(p.Request, top)
 	if isHeld(s, p) {
@@ -162,16 +162,16 @@ func decideWithTop(s *state, p *pod) {
 		p.rescan = policy.Decide(request, top).Verdict
 	}
 	p.due = whyDue(s, p)
-	p.blocked = p.is(policy.Fixing) && withNeighbours(s, p).State != policy.Fixing
+	p.blocked = p.is(policy.Fixing) && withOtherUsers(s, p).State != policy.Fixing
 }
 
-// withNeighbours is the verdict on a pod with the other pods that the last try at a pass has found, if they stood in its way.
-func withNeighbours(s *state, p *pod) policy.Verdict {
-	if s.obstacle == nil || s.obstacle.neighbours == nil {
+// withOtherUsers is the verdict on a pod with the other pods that the last try at a pass has found, if they stood in its way.
+func withOtherUsers(s *state, p *pod) policy.Verdict {
+	if s.obstacle == nil || s.obstacle.otherUsers == nil {
 		return p.decision.Verdict
 	}
 	request := p.Request
-	request.Neighbours = s.obstacle.neighbours
+	request.OtherUsers = s.obstacle.otherUsers
 	return policy.Decide(request, &s.top.Observation).Verdict
 }
 

@@ -104,16 +104,16 @@ func anythingIsDue(s *state) bool {
 // obstacle is what has kept the last passes from beginning: another node's Lease, the API, or other pods. Nil is none.
 type obstacle struct {
 	backoff
-	// neighbours is set if they stood in the way. No watch tells when they leave, so each try lists them again.
-	neighbours *policy.Neighbours
+	// otherUsers is set if they stood in the way. No watch tells when they leave, so each try lists them again.
+	otherUsers *policy.OtherUsers
 }
 
 func (o *obstacle) plus(run *Running, now time.Time) *obstacle {
 	next := &obstacle{}
 	if !run.LackedAPI() {
-		next.neighbours = run.Neighbours
+		next.otherUsers = run.OtherUsers
 	}
-	if o != nil && (o.neighbours == nil) == (next.neighbours == nil) {
+	if o != nil && (o.otherUsers == nil) == (next.otherUsers == nil) {
 		next.backoff = o.backoff
 	}
 	next.backoff = next.backoff.plus(run.Err, now)
@@ -125,10 +125,10 @@ func (o *obstacle) retryAt(s *state, d duePass) time.Time {
 	switch {
 	case o == nil:
 		return time.Time{}
-	case o.neighbours == nil && (d.kind.Walks() || policy.NeedsPods(s.top.Observation, d.via.decision.Target)):
+	case o.otherUsers == nil && (d.kind.Walks() || policy.NeedsPods(s.top.Observation, d.via.decision.Target)):
 		pause := o.pause(500*time.Millisecond, 8*time.Second)
 		return o.at.Add(pause + jitter(pause, s.Node, o.at))
-	case o.neighbours == nil:
+	case o.otherUsers == nil:
 		return time.Time{}
 	case d.via.blocked && d.via.Since.After(o.at): // A new pod may have replaced the one that stood in the way.
 		return time.Time{}
@@ -157,7 +157,7 @@ func (o *obstacle) leaseHeld() *cluster.HeldError {
 
 // apiErr returns the error, if it is the API that has failed.
 func (o *obstacle) apiErr() error {
-	if o == nil || o.neighbours != nil || o.leaseHeld() != nil {
+	if o == nil || o.otherUsers != nil || o.leaseHeld() != nil {
 		return nil
 	}
 	return o.err
@@ -171,7 +171,7 @@ func (o *obstacle) unlessOver(s *state) *obstacle {
 	previewIsDue := s.anyPod(func(p *pod) bool { return p.isDecided() && p.hasNewPreview() })
 	walkHasBegun := s.Below != nil && s.Below.Kind.Walks() && s.Below.Writing
 	// The Lease and the API are in every walk's way. Other pods are only in the way of the walk that they have blocked.
-	gotPast := walkHasBegun && (o.neighbours == nil || s.Below.WasBlocked)
+	gotPast := walkHasBegun && (o.otherUsers == nil || s.Below.WasBlocked)
 	if gotPast || !anythingIsDue(s) && !previewIsDue {
 		return nil
 	}

@@ -215,7 +215,7 @@ func verdict(s *state, p *pod) policy.Verdict {
 	case awaitsUserForPass(p):
 		return policy.Verdict{State: policy.Pending, Cause: "its data is not changed until the container runtime has named the pod's user"}
 	case p.blocked:
-		return withNeighbours(s, p)
+		return withOtherUsers(s, p)
 	case isDue && s.obstacle.apiErr() != nil:
 		return apiVerdict(s.obstacle.apiErr())
 	case topIsUnfinished && s.obstacle.leaseHeld() != nil:
@@ -289,7 +289,7 @@ func progressNotice(s *state, p *pod, verdict policy.Verdict) Notice {
 	switch pass := writingPass(s); {
 	case !isInPass(s, p), waitsForCure(s, p):
 		return Notice{}
-	case pass.Plan.Cause.IsUpkeep(): // To the pod, nothing has changed.
+	case pass.Plan.Cause.IsBackground(): // To the pod, nothing has changed.
 		return accessNotice(s, p)
 	case s.Now.Sub(pass.Began) < longPass || pass.Progress.Changed == 0:
 		return Notice{}

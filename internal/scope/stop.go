@@ -55,7 +55,7 @@ func reasonToStop(s *state, run *Running) error {
 // annotations and settings, but with the top as it was before, since the pass itself has changed that.
 func reasonToStopPass(s *state, run *Running, via *pod) error {
 	request, then := via.Request, run.Via.Request
-	request.Rescan, request.Served, request.FoundUntouched = then.Rescan, then.Served, then.FoundUntouched
+	request.Rescan, request.StartIsOver, request.FoundUntouched = then.Rescan, then.StartIsOver, then.FoundUntouched
 	request.PassBegun, request.RescanRequested = then.PassBegun || run.Writing, then.RescanRequested
 	decision := policy.Decide(request, &run.Operation.Top)
 	if isHeld(s, via) {

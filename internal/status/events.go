@@ -49,8 +49,8 @@ func (a *Announcer) logPass(end scope.PassEnd) {
 	if owner := end.Pass.Target.Owner; owner != nil {
 		log = log.With("owner", owner.UID)
 	}
-	if end.Pass.Plan.Cause.IsUpkeep() {
-		log = log.With("upkeep", true)
+	if end.Pass.Plan.Cause.IsBackground() {
+		log = log.With("background", true)
 	}
 	what := "A pass ended"
 	switch end.Pass.Kind {

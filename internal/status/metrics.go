@@ -16,8 +16,8 @@ import (
 // Metrics is the agent's registry of metrics. Except for claim_warning,
 // every series exists from the start, and no label holds a name that a tenant chose.
 type Metrics struct {
-	// Metrics is the counters of Events, for [report.EventsConfig].
-	Metrics   *report.Metrics
+	// Events has the counters of Events, for [report.EventsConfig].
+	Events    *report.Metrics
 	APIErrors prometheus.Counter
 
 	registry                          *prometheus.Registry
@@ -33,7 +33,7 @@ type Metrics struct {
 func NewMetrics(version string) *Metrics {
 	m := &Metrics{registry: prometheus.NewRegistry()}
 	m.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	m.Metrics = report.NewMetrics(m.Registerer())
+	m.Events = report.NewMetrics(m.Registerer())
 	factory := promauto.With(m.Registerer())
 	gauge := func(name, help string) prometheus.Gauge {
 		return factory.NewGauge(prometheus.GaugeOpts{Name: name, Help: help})

@@ -25,7 +25,7 @@ func (t *Tree) AccessAs(ctx context.Context, id Identity) (Mode, error) {
 		credentials.UID = *id.UID
 	}
 	granted, err := top.AccessAs(credentials)
-	return Mode(granted), err
+	return granted, err
 }
 
 // strangerTo returns a user who is not root, not the owner, and not the one that servers squash to.

@@ -84,7 +84,7 @@ func (p *pass) change(e entry) (walk.Mark, error) {
 func (p *pass) apply(e entry) error {
 	needsChmod := e.Mode != e.want.Mode
 	if e.needsChown() {
-		if err := e.handle.ChownBetween(e.raw(), e.want.raw()); err != nil {
+		if err := e.handle.ChownBetween(e.Attrs, e.want); err != nil {
 			return err
 		}
 		if e.Mode&e.want.Mode&privileges != 0 { // The chown may have dropped them, and no later pass would know.
@@ -99,7 +99,7 @@ func (p *pass) apply(e entry) error {
 		return err
 	}
 	if needsChmod {
-		if err := e.handle.Chmod(fd.Mode(e.want.Mode)); err != nil {
+		if err := e.handle.Chmod(e.want.Mode); err != nil {
 			return err
 		}
 		if err := e.readBack(&p.tally.verifiedChmods, e.want.Mode&^e.Mode); err != nil {
@@ -126,7 +126,7 @@ func (p *pass) checkChown(e *entry) error {
 
 func (p *pass) applyACL(e *entry) error {
 	if e.addACL {
-		err := e.handle.SetDefaultACL(fd.DefaultACLFor(fd.Mode(e.want.Mode)))
+		err := e.handle.SetDefaultACL(fd.DefaultACLFor(e.want.Mode))
 		if errors.Is(err, unix.EOPNOTSUPP) {
 			p.tally.aclUnsupported.Store(true)
 		} else if err != nil {
@@ -160,8 +160,8 @@ func (e *entry) readBack(verified *atomic.Int32, added Mode) error {
 		return err
 	}
 	ownerIgnored := e.changesOwner() && st.UID != e.want.UID
-	if st.GID != e.want.GID || ownerIgnored || !Mode(st.Mode).has(added) {
-		return fmt.Errorf("%w: it is %s, not %s", ErrIgnored, attrsOf(st.Attrs), e.want)
+	if st.GID != e.want.GID || ownerIgnored || !st.Mode.Has(added) {
+		return fmt.Errorf("%w: it is %s, not %s", ErrIgnored, st.Attrs, e.want)
 	}
 	verified.Add(1)
 	return nil

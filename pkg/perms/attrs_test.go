@@ -15,17 +15,17 @@ func TestFinished(t *testing.T) {
 		target Target
 		want   bool
 	}{
-		{Top{Attrs: Attrs{0, 100, 0o2770}}, plain, true},
-		{Top{Attrs: Attrs{7, 100, 0o3777}}, plain, true},
-		{Top{Attrs: Attrs{0, 100, 0o0770}}, plain, false},
-		{Top{Attrs: Attrs{0, 100, 0o2750}}, plain, false},
-		{Top{Attrs: Attrs{0, 100, 0o2570}}, plain, false},
-		{Top{Attrs: Attrs{0, 101, 0o2770}}, plain, false},
-		{Top{Attrs: Attrs{0, 0, 0o2770}}, Target{}, true},
-		{Top{Attrs: Attrs{0, 100, 0o2770}}, withACL, false},
-		{Top{Attrs: Attrs{0, 100, 0o2770}, DefaultACL: ACLPresent}, withACL, true},
-		{Top{Attrs: Attrs{0, 100, 0o2770}, DefaultACL: ACLUnsupported}, withACL, true},
-		{Top{Attrs: Attrs{0, 100, 0o0770}, DefaultACL: ACLPresent}, withACL, false},
+		{Top{Attrs: Attrs{UID: 0, GID: 100, Mode: 0o2770}}, plain, true},
+		{Top{Attrs: Attrs{UID: 7, GID: 100, Mode: 0o3777}}, plain, true},
+		{Top{Attrs: Attrs{UID: 0, GID: 100, Mode: 0o0770}}, plain, false},
+		{Top{Attrs: Attrs{UID: 0, GID: 100, Mode: 0o2750}}, plain, false},
+		{Top{Attrs: Attrs{UID: 0, GID: 100, Mode: 0o2570}}, plain, false},
+		{Top{Attrs: Attrs{UID: 0, GID: 101, Mode: 0o2770}}, plain, false},
+		{Top{Attrs: Attrs{UID: 0, GID: 0, Mode: 0o2770}}, Target{}, true},
+		{Top{Attrs: Attrs{UID: 0, GID: 100, Mode: 0o2770}}, withACL, false},
+		{Top{Attrs: Attrs{UID: 0, GID: 100, Mode: 0o2770}, DefaultACL: ACLPresent}, withACL, true},
+		{Top{Attrs: Attrs{UID: 0, GID: 100, Mode: 0o2770}, DefaultACL: ACLUnsupported}, withACL, true},
+		{Top{Attrs: Attrs{UID: 0, GID: 100, Mode: 0o0770}, DefaultACL: ACLPresent}, withACL, false},
 	} {
 		if got := c.top.Finished(c.target); got != c.want {
 			t.Errorf("%v with ACL state %d, for %+v: finished is %v", c.top, c.top.DefaultACL, c.target, got)
@@ -38,13 +38,13 @@ func TestClaimed(t *testing.T) {
 		attrs           Attrs
 		holdsData, want bool
 	}{
-		{Attrs{0, 0, 0o755}, true, false},
-		{Attrs{0, 0, 0o777}, true, false},
-		{Attrs{0, 0, 0o775}, true, true},
-		{Attrs{0, 0, 0o775}, false, false},
-		{Attrs{0, 500, 0o755}, true, true},
-		{Attrs{0, 500, 0o755}, false, false},
-		{Attrs{0, 0, 0o2755}, false, true},
+		{Attrs{UID: 0, GID: 0, Mode: 0o755}, true, false},
+		{Attrs{UID: 0, GID: 0, Mode: 0o777}, true, false},
+		{Attrs{UID: 0, GID: 0, Mode: 0o775}, true, true},
+		{Attrs{UID: 0, GID: 0, Mode: 0o775}, false, false},
+		{Attrs{UID: 0, GID: 500, Mode: 0o755}, true, true},
+		{Attrs{UID: 0, GID: 500, Mode: 0o755}, false, false},
+		{Attrs{UID: 0, GID: 0, Mode: 0o2755}, false, true},
 	} {
 		if got := (Top{Attrs: c.attrs, HoldsData: c.holdsData}).Claimed(); got != c.want {
 			t.Errorf("%v, holding data %v: claimed is %v", c.attrs, c.holdsData, got)

@@ -78,7 +78,7 @@ func (f Finding) After(target Target) Attrs {
 		path = append(path, e.Entry)
 	}
 	slices.Reverse(path)
-	return target.Foresee(*seen.top, path)[len(path)-1].Want
+	return target.Predict(*seen.top, path)[len(path)-1].Want
 }
 
 // assumed returns what a check would have seen of a Finding that is a literal.
@@ -92,7 +92,7 @@ func (f Finding) assumed(group uint32) *seenEntry {
 	e.Attrs, e.Type, e.Export = f.Attrs, f.Type, f.Export
 	e.ExtendedACL = f.ExtendedACL || f.Left == CauseACL
 	e.Capabilities = f.Left == CauseCapabilities
-	e.PrivateMarker = f.Left == CausePrivate && !f.Mode.ownerOnly()
+	e.PrivateMarker = f.Left == CausePrivate && !f.Mode.OwnerOnly()
 	if f.Left == CauseHardLink {
 		e.Links = 2
 	}

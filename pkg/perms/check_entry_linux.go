@@ -44,7 +44,7 @@ func (c *checker) examine(d *checkedDir, name fd.Name) error {
 }
 
 func (c *checker) matters(in fd.Inode) bool {
-	return in.Kind != fs.ModeSymlink && c.opts.Matters != nil && c.opts.Matters(in.Kind, attrsOf(in.Attrs))
+	return in.Kind != fs.ModeSymlink && c.opts.Matters != nil && c.opts.Matters(in.Kind, in.Attrs)
 }
 
 // read returns an entry's type, and its finding if it is one. A directory joins the queue.

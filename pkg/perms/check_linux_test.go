@@ -21,7 +21,7 @@ import (
 
 func everything(fs.FileMode, Attrs) bool { return true }
 
-func deniesTeam(_ fs.FileMode, a Attrs) bool { return !Identity{GID: team}.Access(a).has(0o6) }
+func deniesTeam(_ fs.FileMode, a Attrs) bool { return !Identity{GID: team}.Access(a).Has(0o6) }
 
 func mustCheck(t *testing.T, root string, target Target, opts CheckOptions) (found Findings, lines []string) {
 	t.Helper()
@@ -242,7 +242,7 @@ func TestACheckReadsBelowALeftDirectoryOnlyIfAskedAndWantsNothingThere(t *testin
 	root := newVolume(t)
 	build(t, root, "./ 2775 0:100", "m/ 0750 0:1000", "m/model 0600 0:0", "m/d/ 0755 0:0", "m/d/f 0644 0:0",
 		"home/ 0755 1000:1000", "home/.bashrc 0600 0:0", "shut/ 0750 0:0", "shut/key 0600 0:0")
-	entersAsReader := func(dir Attrs) bool { return user(1000, 1000).Access(dir).has(0o1) }
+	entersAsReader := func(dir Attrs) bool { return user(1000, 1000).Access(dir).Has(0o1) }
 	found, err := openTreeAt(t, root).Check(t.Context(), Target{Group: team}, CheckOptions{Size: 100, Matters: deniesTeam, Enters: entersAsReader})
 	must(t, err)
 	var paths []string

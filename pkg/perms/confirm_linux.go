@@ -79,5 +79,5 @@ func (e *entry) confirmAfterChown() error {
 	if sameOwner && sameMode && now.hasSeveralNames() == e.hasSeveralNames() {
 		return nil
 	}
-	return cmp.Or(h.ChownBetween(e.want.raw(), e.raw()), errChangedMeanwhile)
+	return cmp.Or(h.ChownBetween(e.want, e.Attrs), errChangedMeanwhile)
 }

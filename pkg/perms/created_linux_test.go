@@ -203,7 +203,7 @@ func TestWhatIsCreatedUnderSetgidIsJudgedAsItIs(t *testing.T) {
 func afterFinishing(t *testing.T, root string, f func(done string)) Options {
 	return Options{Workers: 1, CreatorGroups: []uint32{7}, BeforeChange: func([]Change) error {
 		for _, dir := range []string{"a", "b"} {
-			if f != nil && stateOf(t, filepath.Join(root, dir)).Mode.has(setgid) {
+			if f != nil && stateOf(t, filepath.Join(root, dir)).Mode.Has(setgid) {
 				f(filepath.Join(root, dir))
 				f = nil
 			}

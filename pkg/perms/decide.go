@@ -253,7 +253,7 @@ func (r *rules) withholdGroup(s *subject, d *decision, cause Cause) {
 		}
 	case CauseClosed, CauseOtherGroup, CauseInUse, CauseHardLink:
 		// A setgid directory may be another team's subPath, which only Owner.All takes.
-		mayBeOtherTeams := s.kind.IsDir() && s.handsDownGroup() && !s.limits.has(private)
+		mayBeOtherTeams := s.kind.IsDir() && handsDownGroup(s.Attrs) && !s.limits.has(private)
 		if !owner.is(d.want.UID) || (mayBeOtherTeams && !owner.All) {
 			d.left = true
 			return

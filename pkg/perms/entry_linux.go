@@ -82,9 +82,5 @@ func (e *entry) close() {
 }
 
 func inodeOf(in fd.Inode) inode {
-	return inode{Attrs: attrsOf(in.Attrs), kind: in.Kind, links: in.Links}
+	return inode{Attrs: in.Attrs, kind: in.Kind, links: in.Links}
 }
-
-func attrsOf(a fd.Attrs) Attrs { return Attrs{UID: a.UID, GID: a.GID, Mode: Mode(a.Mode)} }
-
-func (a Attrs) raw() fd.Attrs { return fd.Attrs{UID: a.UID, GID: a.GID, Mode: fd.Mode(a.Mode)} }

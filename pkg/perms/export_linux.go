@@ -57,12 +57,12 @@ func (in inode) showsExport() bool {
 //
 // Where the entry's group and mode cannot show that, the difference does not matter, and the answer is true.
 func squashesRootsGroup(h fd.Handle, a Attrs) bool {
-	groupOnlyBits := a.Mode.ofGroup() &^ a.Mode.ofOthers()
+	groupOnlyBits := a.Mode.OfGroup() &^ a.Mode.OfOthers()
 	if groupOnlyBits == 0 || !ExportRootIsOwner.isRootsGroup(a.GID) {
 		return true
 	}
 	granted, err := h.AccessAs(fd.Credentials{UID: strangerTo(a.UID), GID: 0})
-	isInGroup := Mode(granted).has(groupOnlyBits)
+	isInGroup := granted.Has(groupOnlyBits)
 	return err == nil && isInGroup != (a.GID == 0)
 }
 
@@ -71,7 +71,7 @@ func squashesRootsGroup(h fd.Handle, a Attrs) bool {
 // It takes 0777 65534:65534, which provisioners make and which gives no answer, for squashed root's.
 // If that is wrong no one loses by it: all keep the top, and the rule is stricter with root's entries than with a user's.
 func (x *exports) ofTop(h fd.Handle, in inode) Export {
-	if h.IsNFS() && Unmapped(in.UID) && in.Mode.ofOthers() == rwx {
+	if h.IsNFS() && Unmapped(in.UID) && in.Mode.OfOthers() == rwx {
 		return ExportRootIsOwner
 	}
 	export := askExport(h, in)
@@ -116,7 +116,7 @@ func (x *exports) of(h fd.Handle, in inode) Export {
 	}
 	// Under ID mapping, nobody stands for many owners. A Warning depends on whether a
 	// closed entry is root's, so such an entry is always asked about.
-	if Unmapped(in.UID) && !in.readableWith(in.Mode.ofOthers()) {
+	if Unmapped(in.UID) && !in.readableWith(in.Mode.OfOthers()) {
 		return askExport(h, in)
 	}
 	export := x.known(in.UID)

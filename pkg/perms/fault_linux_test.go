@@ -96,7 +96,7 @@ func TestStorageThatRefusesOrIgnoresTheTop(t *testing.T) {
 }
 
 func TestStorageThatFailsEveryChangeIsNotWalkedToItsEnd(t *testing.T) {
-	const files = 4 * patience
+	const files = 4 * maxErrors
 	fs := faultfs.New(t)
 	fill(t, fs.Backing, files)
 	for _, c := range []struct {
@@ -111,7 +111,7 @@ func TestStorageThatFailsEveryChangeIsNotWalkedToItsEnd(t *testing.T) {
 		build(t, fs.Backing, "./ 0775 0:100")
 		must(t, errors.Join(fs.Set(c.faults), fs.ResetStats()))
 		_, err := openTreeAt(t, fs.Dir).Fix(t.Context(), Target{Group: team}, Options{})
-		if calls := statsOf(t, fs).Calls; !errors.Is(err, c.want) || calls[faultfs.Chown] > patience+DefaultWorkers || calls[faultfs.Chmod] > 0 {
+		if calls := statsOf(t, fs).Calls; !errors.Is(err, c.want) || calls[faultfs.Chown] > maxErrors+DefaultWorkers || calls[faultfs.Chmod] > 0 {
 			t.Errorf("%v after the calls %v, want %v", err, calls, c.want)
 		}
 		expect(t, fs.Backing, "./ 0775 0:100")
@@ -187,7 +187,7 @@ func TestAStaleEntryThatIsGoneIsNoFailure(t *testing.T) {
 func TestEntriesThatRefuseForGoodDoNotHoldTheTopBack(t *testing.T) {
 	root := newVolume(t)
 	build(t, root, "frozen/ 0755 7:0")
-	fill(t, root, 2*patience)
+	fill(t, root, 2*maxErrors)
 	for path := range snapshot(t, root) {
 		if path == "frozen" {
 			build(t, root, "frozen/free 0644 7:0")
@@ -198,7 +198,7 @@ func TestEntriesThatRefuseForGoodDoNotHoldTheTopBack(t *testing.T) {
 	}
 	r := mustFix(t, root, Target{Group: team}, Options{Workers: 1})
 	expect(t, root, "./ 2775 0:100", "file0 0644 1000:0", "frozen 0755 7:0", "frozen/free 0664 7:100")
-	if r.Counts != (Counts{Changed: 2, Failed: 2*patience + 1}) || len(r.Failures) != maxFailures || !errors.Is(r.Failures[0], unix.EPERM) {
+	if r.Counts != (Counts{Changed: 2, Failed: 2*maxErrors + 1}) || len(r.Failures) != maxFailures || !errors.Is(r.Failures[0], unix.EPERM) {
 		t.Errorf("counts are %+v, and the failures %v", r.Counts, r.Failures)
 	}
 }

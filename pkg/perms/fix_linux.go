@@ -160,7 +160,7 @@ func (p *pass) fix(ctx context.Context) error {
 // snapshotTop notes what the top holds, before it is opened. A pod that waits for that creates
 // its first file before the walk's own listing, in which the file would look like an old one.
 func (p *pass) snapshotTop(ctx context.Context) {
-	opensWithoutSetgid := !p.before.Mode.has(setgid) && !p.limits.has(keepGroup)
+	opensWithoutSetgid := !p.before.Mode.Has(setgid) && !p.limits.has(keepGroup)
 	if opensWithoutSetgid && len(p.opts.CreatorGroups) > 0 {
 		p.walker.SnapshotSmallTop(ctx)
 	}
@@ -185,7 +185,7 @@ func (p *pass) restoreTopAccess(ctx context.Context) error {
 	if p.before.GID != p.topGroup() {
 		return topChangedTo(p.before.Attrs)
 	}
-	closed := !p.before.Mode.has(shared) && !p.before.KeepsMode(p.target)
+	closed := !p.before.Mode.Has(shared) && !p.before.KeepsMode(p.target)
 	if closed {
 		if p.mustNotOpen(p.before) {
 			return errTopPrivate

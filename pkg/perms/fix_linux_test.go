@@ -167,7 +167,7 @@ func TestABatchThatCannotBeAnnouncedIsNotChanged(t *testing.T) {
 			}
 			return nil
 		}})
-		if now := stateOf(t, filepath.Join(root, path)); !errors.Is(err, full) || now != was || r.After.Mode.has(setgid) {
+		if now := stateOf(t, filepath.Join(root, path)); !errors.Is(err, full) || now != was || r.After.Mode.Has(setgid) {
 			t.Errorf("%q is %v and the top %v, after %v", path, now, r.After, err)
 		}
 	}

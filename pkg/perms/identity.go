@@ -24,11 +24,11 @@ func (id Identity) Access(a Attrs) Mode {
 	case id.isUser(0):
 		return rwx
 	case id.isUser(a.UID):
-		return a.Mode.ofOwner()
+		return a.Mode.OfOwner()
 	case id.InGroup(a.GID):
-		return a.Mode.ofGroup()
+		return a.Mode.OfGroup()
 	}
-	return a.Mode.ofOthers()
+	return a.Mode.OfOthers()
 }
 
 // Loses reports whether a change to an entry takes any access away. That includes
@@ -39,6 +39,6 @@ func (id Identity) Loses(before, after Attrs) bool {
 		return false
 	}
 	losesBits := id.Access(before)&^id.Access(after) != 0
-	losesNewFiles := before.handsDownGroup() && id.InGroup(before.GID) && !id.InGroup(after.GID)
+	losesNewFiles := handsDownGroup(before) && id.InGroup(before.GID) && !id.InGroup(after.GID)
 	return losesBits || losesNewFiles
 }

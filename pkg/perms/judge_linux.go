@@ -82,7 +82,7 @@ func (p *pass) createdMeanwhile(e *entry, mayBeMovedIn bool) (bool, error) {
 		return false, nil
 	}
 	// An init container's mkdir, chown 999:999 and chmod 750 would have closed it under setgid too.
-	if !e.readableWith(e.Mode.ofOthers()) && !p.hasCreatorsGroup(e) {
+	if !e.readableWith(e.Mode.OfOthers()) && !p.hasCreatorsGroup(e) {
 		return false, nil
 	}
 	st := e.status
@@ -118,7 +118,7 @@ func (p *pass) limitsIn(d *walk.Dir) limits { return p.limits | limits(d.Tag) }
 
 // isRight reports whether a stat shows a file in d to need nothing.
 func (p *pass) isRight(d *walk.Dir, in fd.Inode) bool {
-	return !in.Kind.IsDir() && p.target.wantWithin(inodeOf(in), p.limitsIn(d)).raw() == in.Attrs
+	return !in.Kind.IsDir() && p.target.wantWithin(inodeOf(in), p.limitsIn(d)) == in.Attrs
 }
 
 // noteLoss records who may have lost access by e's chown.

@@ -93,7 +93,7 @@ func TestTakesTopFromIsWhatTheKernelShows(t *testing.T) {
 		before := kernelGrants(t, root, ids...)
 		mustDrawFix(t, root, target, Options{})
 		for i, after := range kernelGrants(t, root, ids...) {
-			lostSetgid := top.Mode.has(setgid) && top.GID != 0 && ids[i].InGroup(top.GID)
+			lostSetgid := top.Mode.Has(setgid) && top.GID != 0 && ids[i].InGroup(top.GID)
 			if lost := before[i]["."]&^after["."] != 0 || lostSetgid; lost != target.TakesTopFrom(ids[i], top) {
 				t.Fatalf("whether %s loses %v: the kernel shows %t", describe(ids[i]), top, lost)
 			}

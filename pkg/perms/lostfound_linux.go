@@ -45,8 +45,8 @@ func (p *pass) isUnusedLostAndFound(ctx context.Context, e *entry) (bool, error)
 		return false, err
 	}
 	// A pin also takes the one that an earlier pass has opened to another group.
-	takenByPin := p.target.Pinned && e.GID != p.target.Group && e.Mode.ofOthers() == 0
-	closed := e.Mode.ownerOnly() || takenByPin
+	takenByPin := p.target.Pinned && e.GID != p.target.Group && e.Mode.OfOthers() == 0
+	closed := e.Mode.OwnerOnly() || takenByPin
 	if !e.kind.IsDir() || e.UID != 0 || !closed {
 		return false, nil
 	}

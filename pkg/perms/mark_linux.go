@@ -29,7 +29,7 @@ func (e *entry) interim() Attrs {
 	return interim
 }
 
-func (e *entry) handsDownWantedGroup() bool { return e.GID == e.want.GID && e.Mode.has(setgid) }
+func (e *entry) handsDownWantedGroup() bool { return e.GID == e.want.GID && e.Mode.Has(setgid) }
 
 // shareDir makes the first step.
 func (p *pass) shareDir(e entry) error {
@@ -39,23 +39,23 @@ func (p *pass) shareDir(e entry) error {
 			return nil
 		}
 		// Only a write shows a read-only snapshot, which is not to be entered.
-		return e.handle.Chmod(fd.Mode(e.Mode))
+		return e.handle.Chmod(e.Mode)
 	}
-	if e.GID == e.want.GID || !e.Mode.has(setgid|shared) {
+	if e.GID == e.want.GID || !e.Mode.Has(setgid|shared) {
 		return p.apply(e)
 	}
 	// It is finished for another group, as 2775 0:200 is. The chown alone would make it look finished for this one.
 	marked := e.Attrs
 	e.Mode &^= setgid
-	if err := e.handle.Chmod(fd.Mode(e.Mode)); err != nil {
+	if err := e.handle.Chmod(e.Mode); err != nil {
 		return err
 	}
 	// If the chown fails, the old group gets its setgid back, even once the context has ended.
 	e.handle = e.handle.Uninterrupted()
 	err := p.apply(e)
 	if err != nil {
-		if st, statErr := e.handle.Stat(); statErr == nil && st.Attrs == e.raw() {
-			err = errors.Join(err, e.handle.Chmod(fd.Mode(marked.Mode)))
+		if st, statErr := e.handle.Stat(); statErr == nil && st.Attrs == e.Attrs {
+			err = errors.Join(err, e.handle.Chmod(marked.Mode))
 		}
 	}
 	return err

@@ -306,8 +306,8 @@ func TestUndoOfAFileThatOnePassChangedUnderTwoNames(t *testing.T) {
 	must(t, os.Link(filepath.Join(root, "public"), filepath.Join(root, "private/link")))
 	number := inodeNumber(t, filepath.Join(root, "public"))
 	result := mustUndo(t, root, recordOf([]Change{
-		{Path: "private/link", Inode: number, Before: Attrs{0, 0, 0o644}, After: Attrs{alice, 0, 0o644}},
-		{Path: "public", Inode: number, Before: Attrs{alice, 0, 0o644}, After: Attrs{alice, team, 0o664}},
+		{Path: "private/link", Inode: number, Before: Attrs{UID: 0, GID: 0, Mode: 0o644}, After: Attrs{UID: alice, GID: 0, Mode: 0o644}},
+		{Path: "public", Inode: number, Before: Attrs{UID: alice, GID: 0, Mode: 0o644}, After: Attrs{UID: alice, GID: team, Mode: 0o664}},
 	}))
 	expectUndoLeft(t, result, map[UndoCause]int64{})
 	expect(t, root, "public 0644 0:0")

@@ -36,7 +36,7 @@ func TestAnOwnerOpensNothingAndTakesOnlyWhatItMay(t *testing.T) {
 	})
 }
 
-func TestForeseeAndCheckAgreeWithThePass(t *testing.T) {
+func TestPredictAndCheckAgreeWithThePass(t *testing.T) {
 	checkProperty(t, func(t *rapid.T, dir string) {
 		target := drawAnyTarget(t)
 		tree := slices.DeleteFunc(drawTree(t), func(s sprout) bool { return s.linkTo != "" || s.kind == unix.S_IFLNK })
@@ -69,13 +69,13 @@ func TestForeseeAndCheckAgreeWithThePass(t *testing.T) {
 			must(t, one.Close())
 			e.Name = filepath.Base(s.path)
 			entries[s.path] = append(slices.Clone(entries[filepath.Dir(s.path)]), e)
-			foreseen[s.path] = target.Foresee(top, entries[s.path])[strings.Count(s.path, "/")].Want
+			foreseen[s.path] = target.Predict(top, entries[s.path])[strings.Count(s.path, "/")].Want
 		}
 
 		mustDrawFix(t, root, target, Options{})
 		for path, now := range snapshot(t, root) {
 			if path != "." && (now.Attrs != checked[path] || now.Attrs != foreseen[path]) {
-				t.Fatalf("%q went from %v to %v; the check said %v, and Foresee %v", path, was[path], now, checked[path], foreseen[path])
+				t.Fatalf("%q went from %v to %v; the check said %v, and Predict %v", path, was[path], now, checked[path], foreseen[path])
 			}
 		}
 	})

@@ -125,6 +125,6 @@ func (p *pass) announceTop(ctx context.Context, st topStatus, want Top) error {
 func changeOf(st fd.Status, path string, after Attrs, addACL bool) Change {
 	return Change{
 		Path: path, Inode: st.Number, Type: st.Kind, Born: st.Born,
-		Before: attrsOf(st.Attrs), After: after, AddedACL: addACL,
+		Before: st.Attrs, After: after, AddedACL: addACL,
 	}
 }

@@ -21,9 +21,9 @@ type Verdict struct {
 	Withheld Cause
 }
 
-// Foresee returns a verdict for each entry of a path, which starts just below the
+// Predict returns a verdict for each entry of a path, which starts just below the
 // top. It makes no call. What is in a directory that is left has that one's cause.
-func (t Target) Foresee(top Top, entries []Entry) []Verdict {
+func (t Target) Predict(top Top, entries []Entry) []Verdict {
 	r, excluded := t.rules(), t.exclusions()
 	r.fitTo(top)
 	verdicts := make([]Verdict, len(entries))

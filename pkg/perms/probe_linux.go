@@ -26,7 +26,7 @@ func (t *Tree) probe(ctx context.Context, target Target) (Top, topStatus, error)
 	}
 	status, export, err := t.statWithExport()
 	st := topStatus{Status: status}
-	top := Top{Attrs: attrsOf(st.Attrs), IsDir: st.Kind.IsDir(), Export: export}
+	top := Top{Attrs: st.Attrs, IsDir: st.Kind.IsDir(), Export: export}
 	if err != nil || !top.IsDir {
 		return top, st, err
 	}

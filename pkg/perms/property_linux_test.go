@@ -188,7 +188,7 @@ func TestSafeAddsNoBitBeyondKubeletAndRemovesNone(t *testing.T) {
 		most := snapshot(t, theirs)
 		for path, now := range snapshot(t, ours) {
 			old := was[path]
-			if !now.Mode.has(old.Mode) || !most[path].Mode.has(now.Mode) || now.UID != old.UID || now.GID != target.Group && now.Attrs != old.Attrs {
+			if !now.Mode.Has(old.Mode) || !most[path].Mode.Has(now.Mode) || now.UID != old.UID || now.GID != target.Group && now.Attrs != old.Attrs {
 				t.Fatalf("%q went from %v to %v, and kubelet's way to %v", path, old, now, most[path])
 			}
 		}

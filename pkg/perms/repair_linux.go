@@ -52,7 +52,7 @@ func (t *Tree) Enter(ctx context.Context, target Target, opts Options) (*Directo
 	}
 	// This is only the part of a probe that decides here, since each burst of repairs pays for it.
 	// Unlike statWithExport it reads the top once: no pass for target writes to a top that is finished.
-	seen := Top{Attrs: attrsOf(st.Attrs), Private: t.privateName, Export: t.exports.ofTop(top, inodeOf(st.Inode))}
+	seen := Top{Attrs: st.Attrs, Private: t.privateName, Export: t.exports.ofTop(top, inodeOf(st.Inode))}
 	seen.Private = seen.Private || seen.closedByUser()
 	if target.Rule == Safe && seen.UID != 0 && !seen.Private {
 		seen.PrivateMarker, err = privateMarkerIn(top)
@@ -62,7 +62,7 @@ func (t *Tree) Enter(ctx context.Context, target Target, opts Options) (*Directo
 		seen.Private = seen.PrivateMarker != ""
 	}
 	switch {
-	case !seen.sharedWith(target.Group) && !seen.KeepsMode(target), target.Owner.Takes(seen.UID):
+	case !sharedWith(seen.Attrs, target.Group) && !seen.KeepsMode(target), target.Owner.Takes(seen.UID):
 		return nil, topChangedTo(seen.Attrs)
 	case p.mustNotOpen(seen):
 		return nil, errTopPrivate

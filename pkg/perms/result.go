@@ -3,14 +3,13 @@ package perms
 import (
 	"context"
 	"errors"
-	"io/fs"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/time/rate"
 
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/text"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms/internal/fd"
+	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms/internal/undo"
 )
 
 var (
@@ -79,22 +78,7 @@ type Options struct {
 // Change is what a pass is about to do to one entry. A pass that is killed may
 // leave the entry halfway, with the new group and the old mode; and a
 // directory without setgid, which it gets after all that is in it.
-type Change struct {
-	// Path is relative to the top, which is ".".
-	Path  string
-	Inode uint64
-	// Type is the type bits alone.
-	Type fs.FileMode
-	// Born is zero if the storage does not tell.
-	Born          time.Time
-	Before, After Attrs
-	// AddedACL is set if the directory gets a default ACL.
-	AddedACL bool
-	// RemovedACL is the default ACL that it loses, as in [Top.OwnACL], or 0.
-	RemovedACL Mode
-	// Seal is set if the file has privileges that the change may cost it.
-	Seal *Seal
-}
+type Change = undo.Change
 
 // Counts is how many entries, the top among them, met each end. What lies in a
 // directory that was not entered is not counted.

@@ -54,7 +54,7 @@ func refusingParts(t *testing.T, fs *faultfs.FS, checkpoint Checkpoint) (Result,
 	t.Helper()
 	must(t, fs.Set(failing(unix.EPERM, "file*", faultfs.Chown)))
 	for tree := openTreeAt(t, fs.Dir); ; {
-		r, next, err := fixUntil(t, tree, checkpoint, func(p *Progress) bool { return p.Counts().Failed >= patience/5 })
+		r, next, err := fixUntil(t, tree, checkpoint, func(p *Progress) bool { return p.Counts().Failed >= maxErrors/5 })
 		if checkpoint = next; !errors.Is(err, context.Canceled) {
 			return r, checkpoint, err
 		}
@@ -64,7 +64,7 @@ func refusingParts(t *testing.T, fs *faultfs.FS, checkpoint Checkpoint) (Result,
 func rightDirectoriesOfWrongFiles(t *testing.T) *faultfs.FS {
 	t.Helper()
 	fs := faultfs.New(t)
-	grow(t, fs.Backing, 1, 15, patience/10)
+	grow(t, fs.Backing, 1, 15, maxErrors/10)
 	for i := range 15 {
 		build(t, fs.Backing, fmt.Sprintf("dir%d/ 2775 7:100", i))
 	}
@@ -86,9 +86,9 @@ func TestShortPartsGiveUpOnStorageThatRefusesAll(t *testing.T) {
 
 func TestAChangeThatHeldInAnEarlierPartVouchesForTheStorage(t *testing.T) {
 	fs := rightDirectoriesOfWrongFiles(t)
-	first, checkpoint, _ := fixUntil(t, openTreeAt(t, fs.Dir), "", func(p *Progress) bool { return p.Counts().Changed > patience/10 })
+	first, checkpoint, _ := fixUntil(t, openTreeAt(t, fs.Dir), "", func(p *Progress) bool { return p.Counts().Changed > maxErrors/10 })
 	r, _, err := refusingParts(t, fs, checkpoint)
-	if want := 15*patience/10 - (first.Changed - 1); err != nil || r.Failed != want {
+	if want := 15*maxErrors/10 - (first.Changed - 1); err != nil || r.Failed != want {
 		t.Errorf("%d failed, want %d, with error %v", r.Failed, want, err)
 	}
 }

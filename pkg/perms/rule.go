@@ -122,7 +122,7 @@ func (t Target) causeToLeave(name string, in inode) Cause {
 	switch {
 	case t.Rule == Kubelet:
 		return noCause
-	case PrivateName(name), in.Mode.ownerOnly() && in.kind != fs.ModeSymlink:
+	case PrivateName(name), in.Mode.OwnerOnly() && in.kind != fs.ModeSymlink:
 		return CausePrivate
 	case in.kind.IsDir() && !t.Pinned && t.handsDownOtherGroup(in.Attrs):
 		return CauseOtherGroup
@@ -138,7 +138,7 @@ func (t Target) causeToLeave(name string, in inode) Cause {
 
 // handsDownOtherGroup reports whether a directory has setgid, for a group that is neither t's nor root's.
 func (t Target) handsDownOtherGroup(dir Attrs) bool {
-	return dir.Mode.has(setgid) && dir.GID != t.Group && !t.topExport.isRootsGroup(dir.GID)
+	return dir.Mode.Has(setgid) && dir.GID != t.Group && !t.topExport.isRootsGroup(dir.GID)
 }
 
 // harmedByChown returns the cause, of those that a stat shows, for which any chown could do harm.

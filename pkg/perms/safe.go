@@ -16,14 +16,14 @@ import (
 
 // shares reports whether Safe gives an entry to the group without being asked for more.
 func (t Target) shares(in inode) bool {
-	group, others := in.Mode.ofGroup(), in.Mode.ofOthers()
+	group, others := in.Mode.OfGroup(), in.Mode.OfOthers()
 	switch {
 	case in.GID == t.Group, slices.Contains(t.MemberGroups, in.GID):
 		return in.readableWith(group)
 	case !in.readableWith(others):
 		return false
 	case t.hasOwnersGroup(in):
-		return group.has(others)
+		return group.Has(others)
 	default:
 		return group == others
 	}
@@ -49,7 +49,7 @@ func (t Target) causeToWithhold(in inode) Cause {
 		return CauseInUse
 	case t.Pinned, t.shares(in):
 		return noCause
-	case in.GID != t.Group && in.readableWith(in.Mode.ofOthers()):
+	case in.GID != t.Group && in.readableWith(in.Mode.OfOthers()):
 		return CauseOtherGroup
 	default:
 		return CauseClosed
@@ -67,15 +67,15 @@ func (in inode) readableWith(bits Mode) bool {
 	const read, write, search = 0o4, 0o2, 0o1
 	switch in.kind {
 	case fs.ModeDir:
-		return bits.has(read | search)
+		return bits.Has(read | search)
 	case fs.ModeSocket:
-		return bits.has(write)
+		return bits.Has(write)
 	default:
-		return bits.has(read)
+		return bits.Has(read)
 	}
 }
 
 // benefitsGroup reports whether an entry's group gets something from it that others do not.
 func (in inode) benefitsGroup() bool {
-	return in.Mode.favorsGroup() || (in.kind.IsDir() && in.handsDownGroup())
+	return in.Mode.FavorsGroup() || (in.kind.IsDir() && handsDownGroup(in.Attrs))
 }

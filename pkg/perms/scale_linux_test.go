@@ -71,7 +71,7 @@ func TestATreeBeyondTheLimitsGetsAnErrorThatNamesThem(t *testing.T) {
 		root := newVolume(t)
 		comb(t, root, name, levels)
 		r, err := openTreeAt(t, root).Fix(t.Context(), Target{Group: team}, Options{})
-		if err == nil || !strings.Contains(err.Error(), "10000 levels, or 256 KiB") || len(err.Error()) > 400 || r.After.Mode.has(setgid) {
+		if err == nil || !strings.Contains(err.Error(), "10000 levels, or 256 KiB") || len(err.Error()) > 400 || r.After.Mode.Has(setgid) {
 			t.Errorf("%d levels leave %v, and give %v", levels, r.After, err)
 		}
 	}

@@ -129,10 +129,10 @@ func (p *pass) walk(ctx context.Context) error {
 	start := walk.Start{
 		Modified:    time.Unix(0, p.state.Listed),
 		Round:       p.state.Stage.round(),
-		LacksSetgid: !p.after.Mode.has(setgid) && !p.limits.has(keepGroup),
+		LacksSetgid: !p.after.Mode.Has(setgid) && !p.limits.has(keepGroup),
 	}
 	if p.state.Stage == stageFirst {
-		start.Wrong = !p.before.sharedWith(p.target.Group)
+		start.Wrong = !sharedWith(p.before.Attrs, p.target.Group)
 		if !p.state.MarksTop { // No later stage sweeps such a top.
 			start.Sweeps = walk.MaxSweeps
 		}

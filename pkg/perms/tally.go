@@ -11,8 +11,8 @@ import (
 const (
 	maxExamples = 3
 	maxFailures = 10
-	// patience is how many faults end a pass early. So do as many refusals, if no change has succeeded.
-	patience = 100
+	// maxErrors is how many faults end a pass early. So do as many refusals, if no change has succeeded.
+	maxErrors = 100
 	// changesToVerify is how many chowns, and how many chmods, are read back below the top. To read
 	// back all would cost a call an entry, and storage that ignores one ignores all.
 	changesToVerify = 8
@@ -126,13 +126,13 @@ func (t *tally) refused(f Failure, explained, listedAgain bool) error {
 		return nil
 	}
 	t.unexplained++
-	if t.unexplained < patience || t.anyChanged.Load() {
+	if t.unexplained < maxErrors || t.anyChanged.Load() {
 		return nil
 	}
 	if errors.Is(f, ErrIgnored) {
-		return fmt.Errorf("none of the first %d changes held, the last at %w", patience, f)
+		return fmt.Errorf("none of the first %d changes held, the last at %w", maxErrors, f)
 	}
-	return fmt.Errorf("%w: all of the first %d, the last at %w", ErrRefused, patience, f)
+	return fmt.Errorf("%w: all of the first %d, the last at %w", ErrRefused, maxErrors, f)
 }
 
 // faulted records an error that may pass. It keeps the top unfinished, but one
@@ -145,10 +145,10 @@ func (t *tally) faulted(f Failure) error {
 	if t.faults == 1 {
 		t.firstFault = f
 	}
-	if t.faults < patience {
+	if t.faults < maxErrors {
 		return nil
 	}
-	return fmt.Errorf("gave up after %d errors, the first at %w", patience, t.firstFault)
+	return fmt.Errorf("gave up after %d errors, the first at %w", maxErrors, t.firstFault)
 }
 
 func (t *tally) fail(f Failure) {

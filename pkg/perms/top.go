@@ -77,7 +77,7 @@ func (top Top) finishedAs(t Target) Top {
 
 // finishedForGroup reports whether the top has the first of the marks in Finished.
 func (top Top) finishedForGroup(t Target) bool {
-	return top.KeepsMode(t) || (top.sharedWith(t.Group) && !top.lacksACL(t))
+	return top.KeepsMode(t) || (sharedWith(top.Attrs, t.Group) && !top.lacksACL(t))
 }
 
 // KeepsMode reports whether a pass for t leaves the top's mode and group as they
@@ -87,7 +87,7 @@ func (top Top) KeepsMode(t Target) bool {
 	if t.KeepTop || t.KeepGroup {
 		return true
 	}
-	closedByOwner := t.Owner.is(top.UID) && top.GID == t.Group && !top.Mode.has(shared)
+	closedByOwner := t.Owner.is(top.UID) && top.GID == t.Group && !top.Mode.Has(shared)
 	return closedByOwner || top.privateToOwner(t)
 }
 
@@ -97,7 +97,7 @@ func (top Top) privateToOwner(t Target) bool {
 		return false
 	}
 	// An empty top of root's is opened, if there is a group to open it to.
-	if top.Mode.ownerOnly() && (t.Owner.is(top.UID) || t.KeepGroup) {
+	if top.Mode.OwnerOnly() && (t.Owner.is(top.UID) || t.KeepGroup) {
 		return true
 	}
 	return t.Rule == Safe && (top.PrivateFor(t) || top.PrivateMarker != "")
@@ -117,8 +117,8 @@ func (top Top) ClosedTo(t Target) bool {
 	case top.Claimed() && top.GID != t.Group:
 		return false
 	case top.UID == 0:
-		return top.Mode.ownerOnly()
-	case top.IsRoots() && dir.readableWith(top.Mode.ofGroup()): // 0711 may be a program's that runs as nobody.
+		return top.Mode.OwnerOnly()
+	case top.IsRoots() && dir.readableWith(top.Mode.OfGroup()): // 0711 may be a program's that runs as nobody.
 		return false
 	default:
 		return !t.shares(dir)
@@ -138,11 +138,7 @@ func (t Target) TakesTopFrom(id Identity, top Attrs) bool {
 }
 
 // closedByUser reports whether the top is a user's, and only that user has access. Root's closed top does not count: a pin opens it.
-func (top Top) closedByUser() bool { return top.UID != 0 && top.Mode.ownerOnly() }
-
-func (a Attrs) sharedWith(group uint32) bool {
-	return a.GID == group && a.Mode.has(setgid|shared)
-}
+func (top Top) closedByUser() bool { return top.UID != 0 && top.Mode.OwnerOnly() }
 
 func (top Top) lacksACL(t Target) bool {
 	return t.ACL && top.DefaultACL == ACLAbsent && !top.KeepsMode(t)
@@ -153,7 +149,7 @@ func (top Top) lacksACL(t Target) bool {
 // [Top.Claimed] says of its setgid, such a top was not meant for that group.
 func (top Top) Provisioned() bool {
 	const groupWrite = 0o020
-	otherGroupWrites := !top.HasRootsGroup() && top.Mode.has(groupWrite)
+	otherGroupWrites := !top.HasRootsGroup() && top.Mode.Has(groupWrite)
 	return !top.HoldsData && top.IsRoots() && !otherGroupWrites
 }
 
@@ -163,5 +159,5 @@ func (top Top) Claimed() bool {
 	const groupWrite, otherWrite = 0o020, 0o002
 	onlyGroupWrites := top.Mode&(groupWrite|otherWrite) == groupWrite
 	meantForGroup := !top.HasRootsGroup() || onlyGroupWrites
-	return top.Mode.has(setgid) || (top.HoldsData && meantForGroup)
+	return top.Mode.Has(setgid) || (top.HoldsData && meantForGroup)
 }

@@ -26,7 +26,7 @@ func (p *pass) topGroup() uint32 { return p.before.finishedAs(p.target).GID }
 // shareTop lets the group work in the top, and leaves the top unfinished.
 func (p *pass) shareTop(ctx context.Context) error {
 	before := p.after.Attrs
-	if before.sharedWith(p.target.Group) {
+	if sharedWith(before, p.target.Group) {
 		return nil // Only the ACL is missing, and it is the mark.
 	}
 	// A top such as 0770 0:100 needs no change until its mark. Without this, a server
@@ -35,7 +35,7 @@ func (p *pass) shareTop(ctx context.Context) error {
 		return fd.TopError(unix.EPERM)
 	}
 	// With this mode the chown alone would finish the top.
-	if before.Mode.has(setgid | shared) {
+	if before.Mode.Has(setgid | shared) {
 		if err := p.chmodTop(before.Mode &^ setgid); err != nil {
 			return err
 		}
@@ -78,7 +78,7 @@ func (p *pass) tolerateRefusedTop(err error) error {
 // markTop finishes a top that has the group.
 func (p *pass) markTop() error {
 	if p.before.lacksACL(p.target) {
-		err := p.top.SetDefaultACL(fd.DefaultACLFor(fd.Mode(p.after.Mode)))
+		err := p.top.SetDefaultACL(fd.DefaultACLFor(p.after.Mode))
 		if err == nil || errors.Is(err, unix.EOPNOTSUPP) {
 			p.after.DefaultACL, err = defaultACLState(p.top)
 		}
@@ -116,7 +116,7 @@ func (p *pass) finishTop(want Top) error {
 	if p.after.UID != want.UID {
 		return fmt.Errorf("%w: the top has owner %d after a chown to %d", ErrIgnored, p.after.UID, want.UID)
 	}
-	if want.Mode.has(setgid|shared) && p.after.Mode == want.Mode&^setgid { // Some servers drop it at any chown.
+	if want.Mode.Has(setgid|shared) && p.after.Mode == want.Mode&^setgid { // Some servers drop it at any chown.
 		return p.chmodTop(want.Mode)
 	}
 	return nil
@@ -145,7 +145,7 @@ func (p *pass) removeTopACL() error {
 
 // unmarkTop takes back whichever part of markTop finished the top.
 func (p *pass) unmarkTop(unmarked Top) error {
-	if !unmarked.Mode.has(setgid) {
+	if !unmarked.Mode.Has(setgid) {
 		return p.chmodTop(p.after.Mode &^ setgid)
 	}
 	if !unmarked.lacksACL(p.target) || p.after.DefaultACL != ACLPresent {
@@ -180,22 +180,22 @@ func (p *pass) chmodTop(mode Mode) error {
 	if old.Mode == mode {
 		return nil
 	}
-	if err := p.top.Chmod(fd.Mode(mode)); err != nil {
+	if err := p.top.Chmod(mode); err != nil {
 		return fd.TopError(err)
 	}
 	st, err := p.top.Stat()
 	if err != nil {
 		return fd.TopError(err)
 	}
-	p.after.Attrs = attrsOf(st.Attrs)
+	p.after.Attrs = st.Attrs
 	// Only the bits that were to change count: the owner may be changing others.
-	switch missed := (Mode(st.Mode) ^ mode) & (old.Mode ^ mode); {
+	switch missed := (st.Mode ^ mode) & (old.Mode ^ mode); {
 	case st.GID != old.GID:
-		return topChangedTo(attrsOf(st.Attrs))
-	case missed == setgid && mode.has(setgid):
-		return fmt.Errorf("%w: the top is %s after a chmod to %s (setgid is also dropped without CAP_FSETID)", ErrIgnored, Mode(st.Mode), mode)
+		return topChangedTo(st.Attrs)
+	case missed == setgid && mode.Has(setgid):
+		return fmt.Errorf("%w: the top is %s after a chmod to %s (setgid is also dropped without CAP_FSETID)", ErrIgnored, st.Mode, mode)
 	case missed != 0:
-		return fmt.Errorf("%w: the top is %s after a chmod to %s", ErrIgnored, Mode(st.Mode), mode)
+		return fmt.Errorf("%w: the top is %s after a chmod to %s", ErrIgnored, st.Mode, mode)
 	}
 	return nil
 }
@@ -206,9 +206,9 @@ func (p *pass) checkTop() (fd.Status, error) {
 	if err != nil {
 		return st, fd.TopError(err)
 	}
-	p.after.Attrs = attrsOf(st.Attrs)
+	p.after.Attrs = st.Attrs
 	if st.GID != p.topGroup() {
-		return st, topChangedTo(attrsOf(st.Attrs))
+		return st, topChangedTo(st.Attrs)
 	}
 	return st, nil
 }
@@ -220,8 +220,8 @@ func (p *pass) checkTopIsShared(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if !Mode(st.Mode).has(shared) {
-		return topChangedTo(attrsOf(st.Attrs))
+	if !st.Mode.Has(shared) {
+		return topChangedTo(st.Attrs)
 	}
 	if p.target.Rule != Safe || p.before.Private || st.UID == 0 {
 		return nil

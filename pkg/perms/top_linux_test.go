@@ -75,7 +75,7 @@ func TestAFinishedTopThatRootClosesIsOpenedOnlyByAPin(t *testing.T) {
 			t.Errorf("%s gives %v", name, err)
 		}
 		expect(t, root, "./ 2700 0:100")
-		if r, err := call(openTreeAt(t, root), Target{Group: team, Pinned: true}); err != nil || !r.After.Mode.has(shared) {
+		if r, err := call(openTreeAt(t, root), Target{Group: team, Pinned: true}); err != nil || !r.After.Mode.Has(shared) {
 			t.Errorf("under a pin, %s leaves %v, with error %v", name, r.After, err)
 		}
 	}

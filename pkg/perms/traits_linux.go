@@ -50,10 +50,10 @@ func (s *subject) entry() Entry {
 
 func ownACL(dir fd.Handle) (Mode, error) {
 	value, err := dir.DefaultACL()
-	return Mode(fd.ModeOfOwnACL(value)), err
+	return fd.ModeOfOwnACL(value), err
 }
 
-// Entry describes the tree's own top, which may be a file, for [Target.Foresee].
+// Entry describes the tree's own top, which may be a file, for [Target.Predict].
 // It leaves Name empty, and takes a trait that it may not read to be absent.
 func (t *Tree) Entry(ctx context.Context) (Entry, error) {
 	top := t.top.Until(ctx)

@@ -81,7 +81,7 @@ func (t *Tree) Stat(ctx context.Context) (Attrs, error) {
 		return Attrs{}, err
 	}
 	st, err := t.top.Stat()
-	return attrsOf(st.Attrs), err
+	return st.Attrs, err
 }
 
 // Look returns the top, with fresh attributes. Of target it heeds the

@@ -1,8 +1,6 @@
 package perms
 
 import (
-	"iter"
-
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms/internal/undo"
 )
 
@@ -11,28 +9,7 @@ import (
 type Seal = undo.Seal
 
 // Record is what one pass gave to [Options.BeforeChange], in that order.
-type Record struct {
-	// At is the clean path, below the Tree's top, of the directory that was the pass's
-	// top. It is empty for the Tree's top itself. The paths of Top and Entries start
-	// from that directory, and reach nothing outside it.
-	At  string
-	Top []Change
-	// Entries yields the other changes, from the first, each time it is called.
-	// Their Born may be rounded up to any time before the change was made.
-	// It may be nil if there are none.
-	Entries iter.Seq2[Change, error]
-	// Count is how many changes there are, or 0. It serves only Progress.
-	Count int64
-	// Unended says that the pass may have been killed in the midst of a change.
-	Unended bool
-	// Except holds the directories in which the pass has been undone before, by their clean
-	// paths from the Tree's top. They and all below them are skipped, and not counted.
-	Except []string
-	// Untrusted says that someone other than root on this node may have written the record.
-	// Nothing but a directory then gets a set-ID bit or a capability from it. A device,
-	// a file with a hard link outside At, and an At that was renamed are not changed, and fail.
-	Untrusted bool
-}
+type Record = undo.Record
 
 // UndoOptions says how an undo runs. The zero value is ready for use.
 type UndoOptions struct {

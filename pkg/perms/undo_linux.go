@@ -42,11 +42,7 @@ func (t *Tree) undo(ctx context.Context, passes []Record, opts UndoOptions, isNF
 	if err != nil {
 		return tally.result, fd.TopError(err)
 	}
-	records := make([]undo.Record, len(passes))
-	for i, pass := range passes {
-		records[i] = pass.raw()
-	}
-	err = undo.Run(ctx, acting.top, records, undo.Options{
+	err = undo.Run(ctx, acting.top, passes, undo.Options{
 		DryRun:          opts.DryRun,
 		Within:          opts.Within,
 		MapsIDs:         mapsIDs,
@@ -67,33 +63,4 @@ func (t *Tree) mapsIDs(isNFS4 func(fd.Handle) (bool, error)) (bool, error) {
 	}
 	_, export, err := t.statWithExport()
 	return export != ExportRootIsOwner, err
-}
-
-func (r Record) raw() undo.Record {
-	raw := undo.Record{At: r.At, Except: r.Except, Untrusted: r.Untrusted, Count: r.Count, Unended: r.Unended}
-	for _, c := range r.Top {
-		raw.Top = append(raw.Top, c.raw())
-	}
-	raw.Entries = func(yield func(undo.Change, error) bool) {
-		if r.Entries != nil {
-			r.Entries(func(c Change, err error) bool { return yield(c.raw(), err) })
-		}
-	}
-	return raw
-}
-
-func (c Change) raw() undo.Change {
-	return undo.Change{
-		Path: c.Path, Inode: c.Inode, Type: c.Type, Born: c.Born,
-		Before: c.Before.raw(), After: c.After.raw(),
-		AddedACL: c.AddedACL, RemovedACL: fd.Mode(c.RemovedACL), Seal: c.Seal,
-	}
-}
-
-func undoneChange(c undo.Change) Change {
-	return Change{
-		Path: c.Path, Inode: c.Inode, Type: c.Type, Born: c.Born,
-		Before: attrsOf(c.Before), After: attrsOf(c.After),
-		AddedACL: c.AddedACL, RemovedACL: Mode(c.RemovedACL), Seal: c.Seal,
-	}
 }

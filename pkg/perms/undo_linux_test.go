@@ -179,7 +179,7 @@ func TestTopIsNeverFinishedOverAHalfUndoneTree(t *testing.T) {
 
 	must(t, fs.Set(failing(unix.EIO, "stuck", faultfs.Chown)))
 	result, err := openTreeAt(t, fs.Dir).Undo(t.Context(), []Record{record}, UndoOptions{OnRestore: func(Change) {
-		if top := stateOf(t, fs.Backing); top.Mode.has(setgid) {
+		if top := stateOf(t, fs.Backing); top.Mode.Has(setgid) {
 			t.Errorf("the top is %s in mid-undo", top)
 		}
 	}})
@@ -202,11 +202,11 @@ func TestTopThatWasChangedSinceLosesOnlyTheMark(t *testing.T) {
 
 func TestUndoDoesNotTrustStorageThatIgnoresIt(t *testing.T) {
 	fs := faultfs.New(t)
-	fill(t, fs.Backing, 2*patience)
+	fill(t, fs.Backing, 2*maxErrors)
 	record := mustRecord(t, fs.Dir, Target{Group: team})
 	must(t, fs.Set(faultfs.Faults{IgnoreChown: true}))
 	result, err := openTreeAt(t, fs.Dir).Undo(t.Context(), []Record{record}, UndoOptions{})
-	if !errors.Is(err, ErrIgnored) || result.Restored != 0 || result.Failed == 2*patience {
+	if !errors.Is(err, ErrIgnored) || result.Restored != 0 || result.Failed == 2*maxErrors {
 		t.Errorf("got %+v and %v, want an early ErrIgnored", result, err)
 	}
 }

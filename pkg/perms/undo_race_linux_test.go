@@ -19,7 +19,7 @@ func aimedRecord(t *testing.T, tree *Tree) Record {
 	must(t, err)
 	var changes []Change
 	aim := func(path string, at pinned) {
-		c := Change{Path: path, Inode: at.was.Number, Type: at.was.Kind, Born: at.was.Born, Before: attrsOf(at.was.Attrs), After: attrsOf(at.was.Attrs)}
+		c := Change{Path: path, Inode: at.was.Number, Type: at.was.Kind, Born: at.was.Born, Before: at.was.Attrs, After: at.was.Attrs}
 		c.Before.UID, c.Before.GID = 7, 7
 		if c.Type != os.ModeSymlink {
 			c.Before.Mode &^= 0o007

@@ -32,7 +32,7 @@ func (t *undoTally) done(done undo.Change, cause UndoCause) {
 	// An entry that is left may still have been restored in part.
 	changed := done.Before != done.After || done.AddedACL || done.RemovedACL != 0
 	if t.opts.OnRestore != nil && (cause == undo.None || changed) {
-		t.opts.OnRestore(undoneChange(done))
+		t.opts.OnRestore(done)
 	}
 	r := &t.result
 	if cause == undo.None {
@@ -59,8 +59,8 @@ func (t *undoTally) failed(path string, err error) error {
 	if len(r.Failures) < maxFailures {
 		r.Failures = append(r.Failures, f.Error())
 	}
-	if r.Failed < patience || r.Restored+r.AlreadyRestored > 0 {
+	if r.Failed < maxErrors || r.Restored+r.AlreadyRestored > 0 {
 		return nil
 	}
-	return fmt.Errorf("gave up after %d failures and no success, the last at %w", patience, f)
+	return fmt.Errorf("gave up after %d failures and no success, the last at %w", maxErrors, f)
 }

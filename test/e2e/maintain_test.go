@@ -78,12 +78,12 @@ func rescansFindWhatNoWatchSaw(t *testing.T, c *harness.Cluster, node harness.No
 	pod.Can("touch /data/" + deep + "unseen")
 	agent = node.StartAgent("rescanInterval: 0")
 	data.AwaitStat(deep+"unseen", "0664 1000:100")
-	agent.AwaitLog("upkeep=true")
+	agent.AwaitLog("background=true")
 	data.AwaitReady()
 
 	agent.Kill()
 	agent = node.StartAgent("rescanInterval: 1s")
-	agent.AwaitLog("upkeep=true")
+	agent.AwaitLog("background=true")
 	data.Seed(deep + "outside 0644 0:0")
 	data.AwaitStat(deep+"outside", "0664 0:100")
 }

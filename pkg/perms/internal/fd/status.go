@@ -23,8 +23,26 @@ const KeepID = math.MaxUint32
 // NobodyIDs returns those that systems give to the user and the group nobody, the usual one first.
 func NobodyIDs() []uint32 { return []uint32{65534, 99, 4294967294} }
 
+// String returns four octal digits.
+func (m Mode) String() string { return fmt.Sprintf("%04o", uint16(m)) }
+
 // Has reports whether m has all of bits.
 func (m Mode) Has(bits Mode) bool { return m&bits == bits }
+
+// OfOwner returns the owner's three bits, from 0 to 7.
+func (m Mode) OfOwner() Mode { return m >> 6 & 0o7 }
+
+// OfGroup returns the group's three bits.
+func (m Mode) OfGroup() Mode { return m >> 3 & 0o7 }
+
+// OfOthers returns the others' three bits.
+func (m Mode) OfOthers() Mode { return m & 0o7 }
+
+// OwnerOnly reports whether the group and others have no bit, as in 0600.
+func (m Mode) OwnerOnly() bool { return m.OfGroup()|m.OfOthers() == 0 }
+
+// FavorsGroup reports whether the group has a bit that others lack, as in 0664.
+func (m Mode) FavorsGroup() bool { return m.OfGroup()&^m.OfOthers() != 0 }
 
 // Attrs is an inode's owner, group and mode.
 type Attrs struct {
@@ -32,7 +50,8 @@ type Attrs struct {
 	Mode     Mode
 }
 
-func (a Attrs) String() string { return fmt.Sprintf("%04o %d:%d", a.Mode, a.UID, a.GID) }
+// String returns, for example, "2770 0:100".
+func (a Attrs) String() string { return fmt.Sprintf("%s %d:%d", a.Mode, a.UID, a.GID) }
 
 // Inode is what the cheapest stat tells.
 type Inode struct {

@@ -7,16 +7,22 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms/internal/fd"
 )
 
-// Change is what a pass announced for one entry. See perms.Change.
+// Change is what a pass announced for one entry.
 type Change struct {
-	Path          string
-	Inode         uint64
-	Type          fs.FileMode
+	// Path is relative to the top, which is ".".
+	Path  string
+	Inode uint64
+	// Type is the type bits alone.
+	Type fs.FileMode
+	// Born is zero if the storage does not tell.
 	Born          time.Time
 	Before, After fd.Attrs
-	AddedACL      bool
-	RemovedACL    fd.Mode
-	Seal          *Seal
+	// AddedACL is set if the directory gets a default ACL.
+	AddedACL bool
+	// RemovedACL is the default ACL that it loses, as the mode that it hands down, or 0.
+	RemovedACL fd.Mode
+	// Seal is set if the file has privileges that the change may cost it.
+	Seal *Seal
 }
 
 // Seal is what it takes to give a file back its privileges, which chown drops.

@@ -10,15 +10,28 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms/internal/fd"
 )
 
-// Record is the changes of one pass. See perms.Record.
+// Record is the changes of one pass.
 type Record struct {
-	At        string
-	Except    []string
+	// At is the clean path, below the tree's top, of the directory that was the pass's
+	// top. It is empty for the tree's top itself. The paths of Top and Entries start
+	// from that directory, and reach nothing outside it.
+	At  string
+	Top []Change
+	// Entries yields the other changes, from the first, each time it is called.
+	// Their Born may be rounded up to any time before the change was made.
+	// It may be nil if there are none.
+	Entries iter.Seq2[Change, error]
+	// Count is how many changes there are, or 0. It only serves to show progress.
+	Count int64
+	// Unended says that the pass may have been killed in the midst of a change.
+	Unended bool
+	// Except holds the directories in which the pass has been undone before, by their clean
+	// paths from the tree's top. They and all below them are skipped, and not counted.
+	Except []string
+	// Untrusted says that someone other than root on this node may have written the record.
+	// Nothing but a directory then gets a set-ID bit or a capability from it. A device,
+	// a file with a hard link outside At, and an At that was renamed are not changed, and fail.
 	Untrusted bool
-	Top       []Change
-	Entries   iter.Seq2[Change, error]
-	Count     int64
-	Unended   bool
 }
 
 // resumes reports whether r found the top as an interrupted earlier pass leaves it:

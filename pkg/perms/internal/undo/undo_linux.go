@@ -11,6 +11,12 @@ import (
 
 // Run takes back passes, which are given oldest first. See perms.Tree.Undo.
 func Run(ctx context.Context, tree fd.Handle, passes []Record, opts Options) error {
+	passes = slices.Clone(passes)
+	for i := range passes {
+		if passes[i].Entries == nil {
+			passes[i].Entries = func(func(Change, error) bool) {}
+		}
+	}
 	todo, err := locateAll(ctx, tree, passes, opts.Within)
 	if err != nil {
 		return err
