@@ -25,7 +25,7 @@ const (
 
 type priority uint8
 
-// A walk of a lower priority gets its calls first.
+// The most urgent comes first: a walk with a smaller value gets its calls earlier.
 const (
 	starts priority = iota
 	firstPasses

@@ -22,7 +22,7 @@ func (i *Inventory) keepDeparted(e *entry) {
 	i.updateDeparted(e.PodUID)
 }
 
-// updateDeparted gives a pod's kept mounts its latest state, or forgets them if it has not failed.
+// updateDeparted gives a pod's kept mounts its latest state, or forgets them once it is deleted or has ended without failing.
 // They stay while it seems to run, since the API may show a pod's end only after its unmount.
 func (i *Inventory) updateDeparted(podUID string) {
 	pod := i.withRequests(i.Cache.Pod(podUID))

@@ -70,7 +70,7 @@ func (f *File) Append(batch []perms.Change) error {
 		err = f.log.write(frames)
 	}
 	if err == nil {
-		err = f.log.file.Sync()
+		err = f.log.sync()
 	}
 	if err != nil {
 		return fmt.Errorf("writing the journal: %w", err)

@@ -24,7 +24,7 @@ type passLog struct {
 	size int64
 	// begun says that the file holds the pass's first frame.
 	begun bool
-	// broken says that frames were built and not written, so none may follow.
+	// broken says that frames were built and have not reached the disk, so none may follow.
 	broken  bool
 	encoder encoder
 }
@@ -72,6 +72,16 @@ func (l *passLog) write(frames []byte) error {
 	return nil
 }
 
+// sync waits for the disk. Linux reports a failed write only once, so after an error
+// a frame may be missing from the disk, and none may follow it.
+func (l *passLog) sync() error {
+	err := l.file.Sync()
+	if err != nil {
+		l.broken = true
+	}
+	return err
+}
+
 // end marks the pass as recorded in full, if it is.
 func (l *passLog) end() {
 	if l.begun && !l.broken {
@@ -83,7 +93,7 @@ func (l *passLog) end() {
 }
 
 // close waits for the disk.
-func (l *passLog) close() error { return errors.Join(l.file.Sync(), l.file.Close()) }
+func (l *passLog) close() error { return errors.Join(l.sync(), l.file.Close()) }
 
 // syncDir makes a new file's name survive a crash. It ignores errors, since not every file system can.
 func syncDir(path string) {

@@ -24,7 +24,7 @@ type Writer struct {
 	pass    string
 	earlier int64
 
-	// The store's lock guards the log's encoder, which another pass may take, and the file's size.
+	// The store's lock guards *file, and the compressor that is lent to log.
 	log  passLog
 	file *storedFile
 	// err ends the recording, since a later frame would refer back to the one that was not written.
@@ -45,7 +45,7 @@ func (w *Writer) Append(batch []perms.Change) error {
 		isFirst := !w.log.begun
 		w.err = w.record(batch)
 		if w.err == nil {
-			w.err = w.log.file.Sync() // The store is not locked, so other passes need not wait.
+			w.err = w.log.sync() // The store is not locked, so other passes need not wait.
 		}
 		if w.err == nil && isFirst {
 			syncDir(w.store.dir)

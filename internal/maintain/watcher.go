@@ -65,7 +65,7 @@ type watcher struct {
 	entryRate, searchRate *rate.Limiter
 	// nextRepairs is the earliest time for another round of repairs.
 	nextRepairs time.Time
-	// taskSize is the least number of items in a task. It shrinks on slow storage, so that more tasks run side by side.
+	// taskSize is the least number of items in each task but a round's last. It shrinks on slow storage, so that more tasks run side by side.
 	taskSize int
 
 	mu      sync.Mutex

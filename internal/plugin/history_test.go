@@ -65,7 +65,7 @@ func TestHistorySaysWhatEachPassDidToAPath(t *testing.T) {
 	a.excerpt = `{"error": "it is damaged"}`
 	a.run("history", "data", "ann").want(cli.ExitFailed, "Unread:   it is damaged")
 	a.oldAgent = "agent-node2"
-	a.run("history", "data", "ann").want(cli.ExitFailed, "only on node node2, but its agent is of an earlier release")
+	a.run("history", "data", "ann").want(cli.ExitFailed, "only on node node2, but its agent seems to be of an earlier release")
 	a.passes[0].Journal.Copy = []byte("this is anything but a journal")
 	a.run("history", "data", "other").want(cli.ExitFailed, "pass p1", "Unread:")
 }

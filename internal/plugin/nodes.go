@@ -57,7 +57,7 @@ func (n *nodes) examine(ctx context.Context, name string) (obstacle string, _ er
 	// knows no VolumeOwnershipPass, and would undo its own journals before the newer passes of other nodes.
 	_, err := n.session.readOnNode(ctx, n.agents[name], "none", ".")
 	if failure, ok := errors.AsType[agentError](err); ok && failure.exitStatus == cli.ExitWrongCall {
-		return "its agent is of an earlier release: try again when the rollout has reached it", nil
+		return "its agent seems to be of an earlier release: try again when the rollout has reached it", nil
 	}
 	return "", err
 }

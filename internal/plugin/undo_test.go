@@ -164,7 +164,7 @@ func TestUndoLeavesOutAnAgentOfAnEarlierRelease(t *testing.T) {
 	a.addPass("node1", "", history.Copied)
 	a.addPass("node2", "", history.OnNode)
 	a.addPass("node2", "", history.Copied)
-	a.run("undo", "data").want(cli.ExitFailed, "pass p2 of node node2 can be undone only on that node, but its agent is of an earlier release", "pass p1 of node node1 must wait").
+	a.run("undo", "data").want(cli.ExitFailed, "pass p2 of node node2 can be undone only on that node, but its agent seems to be of an earlier release", "pass p1 of node node1 must wait").
 		wantWrites("CREATE helper node1", undoOn1, "DELETE helper")
 }
 

@@ -64,7 +64,7 @@ func (c options) ownerID() *uint32 {
 	return &c.owner.ID
 }
 
-// sets reports whether c has a value for an annotation, and so hides that of the next source.
+// sets reports whether c's value for an annotation hides that of the next source. That of exclude never does: they add up.
 func (c options) sets(annotation string) bool {
 	switch annotation {
 	case AnnotationEnabled:
@@ -79,8 +79,12 @@ func (c options) sets(annotation string) bool {
 		return c.maintain != nil
 	case AnnotationRule:
 		return c.rule != nil
+	case AnnotationActAsOwner:
+		return c.actAsOwner != nil
 	case AnnotationRescan:
 		return c.rescan != ""
+	case AnnotationPreview:
+		return c.preview != ""
 	default:
 		return false
 	}

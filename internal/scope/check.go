@@ -88,7 +88,7 @@ func (p *pod) mayCure() bool {
 func awaitsCheck(s *state, p *pod) bool { return wantsChecks(s, p) && p.start.After(p.checked) }
 
 // startCheckIsDue reports whether the check for a pod's start may begin. It waits for a probe of the top, and for
-// the record, which may have a hold. An unreadable record stops only a cure: the pod is still told that it is denied.
+// the record, which may have a hold. If the record cannot be read, only a pod that gets no cure is checked.
 func startCheckIsDue(s *state, p *pod) bool {
 	recordIsReady := p.record.Loaded || p.record.Err != nil && !p.mayCure()
 	return awaitsCheck(s, p) && recordIsReady && !s.top.seenAt.Before(p.start)

@@ -126,6 +126,7 @@ func noteStartProgress(s *state, p *pod) {
 
 // wasOpenedFor reports whether the top has been opened for a pod once. If it is closed after that,
 // someone has closed it on purpose, and this pod does not have it opened again.
+// It also holds for a pod that only lends its mount, for which no top is ever opened.
 func wasOpenedFor(s *state, p *pod) bool {
 	switch {
 	case p.sawOpen, p.onlyLendsMount:

@@ -31,6 +31,7 @@ func newAnnouncer(beforeChange func([]Change) error) *announcer {
 }
 
 // announce returns the error of the call that had the batch. None of the batch may be changed unless that is nil.
+// If ctx ends first, a later call may still have the batch, as a journal may after a kill.
 func (a *announcer) announce(ctx context.Context, batch []Change) error {
 	if a.beforeChange == nil {
 		return nil

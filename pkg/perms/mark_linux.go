@@ -1,6 +1,7 @@
 package perms
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -100,6 +101,10 @@ func (p *pass) mark(ctx context.Context, e entry, interim Attrs) error {
 		if err := p.announce(ctx, []Change{e.change()}); err != nil {
 			e.dir.Abort(err)
 			return err
+		}
+		// The journal has waited for its disk, which gave the owner time for a chmod 700.
+		if now, err := e.handle.Stat(); err != nil || now.Attrs != e.Attrs {
+			return cmp.Or(err, errKeepsChanging)
 		}
 	}
 	return p.apply(e)

@@ -101,6 +101,21 @@ func TestADirectoryThatItsOwnerChangesBeforeItsMarkIsJudgedAgain(t *testing.T) {
 	}
 }
 
+func TestADirectoryThatItsOwnerClosesWhileItsMarkIsAnnouncedStaysClosed(t *testing.T) {
+	root := newVolume(t)
+	build(t, root, "./ 2770 0:100", "a/ 0755 7:0", "a/f 0644 7:0")
+	mustFix(t, root, Target{Group: team}, Options{BeforeChange: func(batch []Change) error {
+		switch change := batch[0]; {
+		case change.Path == "a/f":
+			build(t, root, "a/ 0750 7:100")
+		case change.Before.Mode == 0o750:
+			build(t, root, "a/ 0700 7:100")
+		}
+		return nil
+	}})
+	expect(t, root, "a 0700 7:100")
+}
+
 func TestASnapshotThatHasTheGroupIsNotEntered(t *testing.T) {
 	fs := faultfs.New(t)
 	build(t, fs.Backing, "~snapshot/ 2755 0:100", "~snapshot/~old 0644 0:100")

@@ -51,7 +51,6 @@ func (t *Tree) Enter(ctx context.Context, target Target, opts Options) (*Directo
 		return nil, err
 	}
 	// This is only the part of a probe that decides here, since each burst of repairs pays for it.
-	// Unlike statWithExport it reads the top once: no pass for target writes to a top that is finished.
 	seen := Top{Attrs: st.Attrs, Private: t.privateName, Export: t.exports.ofTop(top, inodeOf(st.Inode))}
 	seen.Private = seen.Private || seen.closedByUser()
 	if target.Rule == Safe && seen.UID != 0 && !seen.Private {

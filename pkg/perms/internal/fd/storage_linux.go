@@ -40,7 +40,7 @@ func (h Handle) ForWalk() Handle {
 		h.listsAttributes = !slices.ContainsFunc(strings.Split(own.VFSOptions, ","), forgoesListedAttributes)
 		h.nfs4 = own.FSType == "nfs4"
 	}
-	return h
+	return h.OnFileSystem(own.FSType)
 }
 
 // OnFileSystem returns the same descriptor, which knows the type that the mount table gives its storage.
