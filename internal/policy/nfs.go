@@ -129,10 +129,10 @@ func (r Request) squashedRoot(top Observation) (v Verdict, warns bool) {
 
 // asPrimary returns an identity whose supplementary group has become its primary one, if that is the top's.
 // A server that looks up a user's groups itself still takes the primary group from the client.
+// The identity has no other group, so its answer still counts when the runtime reports more of them.
 func (r Request) asPrimary(id perms.Identity, top perms.Attrs) (_ perms.Identity, differs bool) {
 	differs = r.onNFS() && id.GID != top.GID && id.InGroup(top.GID)
-	id.GID = top.GID
-	return id, differs
+	return perms.Identity{UID: id.UID, GID: top.GID}, differs
 }
 
 // deniedByServer is the Warning for a top whose mode admits the pod, while the server does not.

@@ -121,6 +121,21 @@ func TestOnlyWhatTheServersAnswersLeavePossibleIsNamed(t *testing.T) {
 	}
 }
 
+// The pod's status adds the primary group to the supplementary ones, and may come after the check.
+func TestManageGIDsIsStillNamedOnceTheRuntimeReportsTheUser(t *testing.T) {
+	s := newScene(top(0o2770, 0, 100), export(perms.ExportTrustsRoot), runAs(1500), runAsGroup(1500))
+	checked := Checked{Top: s.top, TopAccess: map[IdentityKey]perms.Mode{}}
+	for key, id := range s.Identities(s.top.Attrs) {
+		if checked.TopAccess[key] = 0; id.GID == s.top.GID {
+			checked.TopAccess[key] = allAccess
+		}
+	}
+	s.Pod.Mounts[0].Reported = &cluster.ContainerUser{UID: 1500, GID: 1500, Groups: []uint32{100, 1500}}
+	if got, _ := Judge(s.Request, checked); !strings.Contains(got.Cause, "manage-gids") {
+		t.Errorf("got %+v", got)
+	}
+}
+
 func TestASquashedEntryIsCuredOnlyByItsOwner(t *testing.T) {
 	for owner, want := range map[uint32]string{7: "act-as-owner=true", 0: "no_root_squash"} {
 		s := newScene(top(0o2775, nobody, 100), export(perms.ExportRootIsOwner), data)
