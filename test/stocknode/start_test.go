@@ -9,8 +9,9 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/test/starts"
 )
 
+// The long scenarios run alone. Beside a large tree's pass, the guest's one emulated processor can
+// stall the agent for 2 s, after which containerd drops the gate and starts the container.
 func TestFirstInstructionOnNFS(t *testing.T) {
-	t.Parallel()
 	for _, scenario := range []struct {
 		name  string
 		short bool
@@ -25,10 +26,11 @@ func TestFirstInstructionOnNFS(t *testing.T) {
 		{"TeammatesFilesInALargeTree", false, func(s *starts.Site) { s.TeammatesFilesInALargeTree(starts.JustOverACheck, 2, 0) }},
 	} {
 		t.Run(scenario.name, func(t *testing.T) {
-			if !scenario.short {
+			if scenario.short {
+				t.Parallel()
+			} else {
 				harness.Long(t)
 			}
-			t.Parallel()
 			c := harness.New(t)
 			scenario.play(&starts.Site{Cluster: c, T: t, NodeNames: []string{harness.Guest}, NewVolume: func(tree ...string) *harness.Volume {
 				return c.Provision(harness.VolumeSpec{Store: harness.NFS42, Tree: tree})
