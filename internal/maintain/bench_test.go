@@ -107,5 +107,11 @@ func BenchmarkMillionDirectories(b *testing.B) {
 		v.writers()
 	}
 	measure("Made by a pod on the node", func() { v.start(); bushy(b, v.dir, 100, 3) })
-	measure("Watched for the next pod", func() { v.start() })
+	measure("Watched for the next pod", func() {
+		// The directories are recent, so their entries are looked at too. At 5,000 a second that outlasts start's wait.
+		v.writers(v.mount())
+		for !n.Repairs(v.key).Watching {
+			time.Sleep(100 * time.Millisecond)
+		}
+	})
 }
