@@ -1,6 +1,6 @@
 .PHONY: e2e-guest
 
-STOCK_NODE_TEST = go test -C test/stocknode -count=1 -tags nri_no_wasm,e2e -timeout 40m -v -run '$(value RUN)'
+STOCK_NODE_TEST = go test -C test/stocknode -count=1 -tags nri_no_wasm,e2e -timeout 60m -v -run '$(value RUN)'
 
 e2e-guest: ## Run the short end-to-end tests on the kernel's NFS and CephFS clients (RUN=pattern)
 	@if $(INSTALL) guest; then \
