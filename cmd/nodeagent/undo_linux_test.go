@@ -90,7 +90,7 @@ func TestUndoThroughTheAgentsSocket(t *testing.T) {
 	args := []string{"undo", "team/data", "--state-dir", stateDir}
 	wantWords(t, wantStatus(t, exitFailed, args...).stderr, "no agent answers")
 
-	undo := func(ctx context.Context, request control.UndoRequest, observer control.UndoObserver) ([]control.UndoReport, error) {
+	undo := func(ctx context.Context, request control.UndoRequest, observer control.UndoObserver) ([]control.UndoneScope, error) {
 		tree, err := perms.Open(ctx, root)
 		if err != nil {
 			return nil, err
@@ -103,7 +103,7 @@ func TestUndoThroughTheAgentsSocket(t *testing.T) {
 		if !request.DryRun {
 			result.Incomplete = "a pass outgrew journalMaxSize"
 		}
-		return []control.UndoReport{{Scope: request.Claim + " in " + request.Namespace, Result: result}}, errors.Join(err, tree.Close())
+		return []control.UndoneScope{{Name: request.Claim + " in " + request.Namespace, UndoResult: result}}, errors.Join(err, tree.Close())
 	}
 	listener, err := control.Listen(t.Context(), stateDir)
 	noError(t, err)

@@ -60,15 +60,11 @@ func (c *undoCall) undoClaim(ctx context.Context, name string) error {
 		counts := *latest.Load()
 		return reading{Counts: counts, calls: counts.Entries()}
 	})
-	reports, err := control.NewClient(c.stateDir).Undo(ctx,
+	scopes, err := control.NewClient(c.stateDir).Undo(ctx,
 		control.UndoRequest{Namespace: namespace, Claim: claim, SubPath: c.subPath, DryRun: c.dryRun},
 		control.UndoObserver{Progress: func(counts perms.Counts) { latest.Store(&counts) }, Restore: c.list})
 	stop()
 
-	var scopes []control.UndoneScope
-	for _, report := range reports {
-		scopes = append(scopes, control.UndoneScope{Name: report.Scope, UndoResult: report.Result, Error: report.Error})
-	}
 	if err != nil && ctx.Err() != nil {
 		scopes = append(scopes, control.UndoneScope{Name: name, UndoResult: resultSoFar(*latest.Load()), Error: interruption(err)})
 	} else if err != nil {

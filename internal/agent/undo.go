@@ -49,7 +49,7 @@ type undoneClaim struct {
 }
 
 // Undo takes back the passes over a claim, whichever node has made them. The error names those that are left.
-func (a *Agent) Undo(ctx context.Context, asked control.UndoRequest, observer control.UndoObserver) ([]control.UndoReport, error) {
+func (a *Agent) Undo(ctx context.Context, asked control.UndoRequest, observer control.UndoObserver) ([]control.UndoneScope, error) {
 	u := &undoing{agent: a, observer: observer}
 	u.request = executor.UndoRequest{Namespace: asked.Namespace, Claim: asked.Claim, SubPath: asked.SubPath, DryRun: asked.DryRun}
 	unlock, locked := a.requests.lockClaim(asked.Namespace, asked.Claim)
@@ -80,7 +80,7 @@ func (a *Agent) resumeUndo(ctx context.Context, key inventory.Key, request execu
 	}()
 }
 
-func (u *undoing) run(ctx context.Context) (reports []control.UndoReport, err error) {
+func (u *undoing) run(ctx context.Context) (reports []control.UndoneScope, err error) {
 	defer func() {
 		u.agent.Log.Info("An undo ended", "namespace", u.request.Namespace, "claim", u.request.Claim, "subPath", u.request.SubPath,
 			"dryRun", u.request.DryRun, "resumed", u.resumed, "error", err)
@@ -115,8 +115,8 @@ func (u *undoing) run(ctx context.Context) (reports []control.UndoReport, err er
 		if len(groupsByDir) > 0 { // An undo that is refused must not stop a running pass.
 			ended = u.undoScope(ctx, mount)
 		}
-		report := control.UndoReport{Scope: mount.Request.Subject(), Result: ended.Undone}
-		report.Result.Note = u.note(passes, mount)
+		report := control.UndoneScope{Name: mount.Request.Subject(), UndoResult: ended.Undone}
+		report.Note = u.note(passes, mount)
 		if ended.Err != nil {
 			report.Error = ended.Err.Error()
 		}
@@ -125,7 +125,7 @@ func (u *undoing) run(ctx context.Context) (reports []control.UndoReport, err er
 		interrupted = interrupted || ended.Interrupted() || ended.LackedAPI()
 	}
 	for i := range reports {
-		reports[i].Result.Held = u.isHeld(changed)
+		reports[i].Held = u.isHeld(changed)
 	}
 	return reports, u.conclude(ctx, changed, interrupted)
 }

@@ -45,7 +45,7 @@ func (c *Client) Status(ctx context.Context) (Status, error) {
 
 // Undo has the agent take back its passes over a claim. Ending ctx stops it.
 // There may be reports beside an error, and errors within the reports.
-func (c *Client) Undo(ctx context.Context, request UndoRequest, observer UndoObserver) ([]UndoReport, error) {
+func (c *Client) Undo(ctx context.Context, request UndoRequest, observer UndoObserver) ([]UndoneScope, error) {
 	body, err := json.Marshal(request)
 	if err != nil {
 		return nil, fmt.Errorf("encoding the request: %w", err)

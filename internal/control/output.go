@@ -55,7 +55,7 @@ func (c Change) ACLNote() string {
 	return " (default ACL " + c.DefaultACL + ")"
 }
 
-// UndoneScope is an item of the list "scopes" that undo prints. An error
+// UndoneScope is what an undo did in one scope. In the list "scopes" that undo prints, an error
 // of the undo as a whole is an item whose Name is the NAMESPACE/CLAIM that was given.
 type UndoneScope struct {
 	Name string `json:"name"`

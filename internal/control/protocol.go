@@ -5,7 +5,6 @@ package control
 
 import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/config"
-	"github.com/rwx-fsgroup/rwx-fsgroup/internal/journal"
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
@@ -75,11 +74,4 @@ type UndoObserver struct {
 	Progress func(perms.Counts)
 	// Restore gets each entry that a dry run would restore.
 	Restore func(perms.Change)
-}
-
-// UndoReport is what an undo did in one scope.
-type UndoReport struct {
-	Scope  string             `json:"scope"`
-	Result journal.UndoResult `json:"result"`
-	Error  string             `json:"error,omitempty"`
 }

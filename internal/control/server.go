@@ -39,7 +39,7 @@ func Listen(ctx context.Context, stateDir string) (net.Listener, error) {
 }
 
 // UndoFunc is the agent's undo.
-type UndoFunc func(context.Context, UndoRequest, UndoObserver) ([]UndoReport, error)
+type UndoFunc func(context.Context, UndoRequest, UndoObserver) ([]UndoneScope, error)
 
 // Handler answers a Client. Errors in writing are dropped: they mean that the
 // client has left, which also ends the request's context.
@@ -87,7 +87,7 @@ type undoLine struct {
 	Restore  *perms.Change `json:",omitempty"`
 	Path     []byte        `json:",omitempty"` // Of Restore, since a JSON string cannot hold every name.
 
-	Done    bool         `json:",omitempty"`
-	Reports []UndoReport `json:",omitempty"`
-	Error   string       `json:",omitempty"`
+	Done    bool          `json:",omitempty"`
+	Reports []UndoneScope `json:",omitempty"`
+	Error   string        `json:",omitempty"`
 }

@@ -43,13 +43,13 @@ func (s Subject) access(a perms.Attrs) perms.Mode {
 	case s.IgnoresModes:
 		return read | write | search
 	case s.owns(a):
-		return a.Mode >> 6 & 0o7
+		return a.Mode.OfOwner()
 	}
 	return perms.Identity{GID: s.GID, Groups: s.Groups}.Access(a)
 }
 
 // has reports whether an entry's mode gives the subject all of some bits.
-func (s Subject) has(bits perms.Mode, a perms.Attrs) bool { return bits&^s.access(a) == 0 }
+func (s Subject) has(bits perms.Mode, a perms.Attrs) bool { return s.access(a).Has(bits) }
 
 func (s Subject) user() string {
 	if s.UID == nil {

@@ -75,7 +75,7 @@ func (r Request) storageAnswer(c Checked, id perms.Identity) (allows, denies boo
 	if !asked {
 		return false, false
 	}
-	allows = grants(access, r.needs())
+	allows = access.Has(r.needs())
 	return allows, !allows
 }
 
@@ -96,7 +96,7 @@ func (r Request) MayDeny(kind fs.FileMode, attrs perms.Attrs) bool {
 	needs := r.needsOf(kind)
 	return r.deniedAsUnmapped(attrs) || slices.ContainsFunc(r.processes(), func(p process) bool {
 		mayBeItsSubPath := kind.IsDir() && r.Pod.FSGroup == nil && p.owns(attrs)
-		return !grants(p.maxAccess(attrs), needs) || mayBeItsSubPath
+		return !p.maxAccess(attrs).Has(needs) || mayBeItsSubPath
 	})
 }
 

@@ -18,9 +18,6 @@ const (
 	allAccess                      = read | write | search
 )
 
-// grants reports whether access has all of the bits in needs.
-func grants(access, needs perms.Mode) bool { return needs&^access == 0 }
-
 // decidingMounts returns a pod's writable mounts of a claim or, if it only reads, all of them.
 func decidingMounts(pod *cluster.Pod, claim string) []cluster.ClaimMount {
 	if writable := pod.WritableMounts(claim); writable != nil {

@@ -21,7 +21,7 @@ func (r Request) MayNeedCure() func(fs.FileMode, perms.Attrs) bool {
 	identities := r.nonRootIdentities()
 	return func(_ fs.FileMode, entry perms.Attrs) bool {
 		owners := entry.Mode >> 6 & allAccess
-		return slices.ContainsFunc(identities, func(id perms.Identity) bool { return !grants(id.Access(entry), owners) })
+		return slices.ContainsFunc(identities, func(id perms.Identity) bool { return !id.Access(entry).Has(owners) })
 	}
 }
 
@@ -29,7 +29,7 @@ func (r Request) MayNeedCure() func(fs.FileMode, perms.Attrs) bool {
 func (r Request) IsCured() func(perms.Finding) bool {
 	identities := r.nonRootIdentities()
 	return func(entry perms.Finding) bool {
-		return slices.ContainsFunc(identities, func(id perms.Identity) bool { return !grants(id.Access(entry.Attrs), id.Access(entry.Want)) })
+		return slices.ContainsFunc(identities, func(id perms.Identity) bool { return !id.Access(entry.Attrs).Has(id.Access(entry.Want)) })
 	}
 }
 

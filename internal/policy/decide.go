@@ -172,14 +172,7 @@ func (e *evaluation) decideFromAPI() Verdict {
 func (e *evaluation) decideWithTop() Verdict {
 	top, target := e.top, e.target
 	finished := top.Finished(target)
-	changesGroup := top.GID != target.Group && !target.KeepTop
 	isPrivate := e.private(top, target) && !target.KeepGroup
-
-	// These three are nil unless the claim's other pods and PersistentVolumes have been looked up.
-	otherPin := e.otherVolume(options.pin, top.GID)
-	otherOwner := e.otherVolume(options.ownerID, top.UID)
-	loser := e.loserOfTop(top, target)
-	mayLockOut := e.source == fromPin || target.Rule == perms.Kubelet
 
 	switch {
 	case !top.IsDir:
@@ -194,30 +187,48 @@ func (e *evaluation) decideWithTop() Verdict {
 		return sharesOneUser(top.Top)
 	case !finished && top.HoldsData && e.NeedsNoPass():
 		return e.rootNeedsNothing()
-	case changesGroup && e.hasGroupAlready(top) && !e.mayTakeFromGroup():
+	case e.changesTopsGroup() && e.hasGroupAlready(top) && !e.mayTakeFromGroup():
 		return e.groupConflict()
 	case target.Rule == perms.Safe && (top.ExtendedACL || isPrivate):
 		return e.leftPrivate()
 	case e.closedByOwner && !target.KeepGroup:
 		return e.closedHome()
-	case !changesGroup && top.Mode&groupBits != groupBits && !e.mayReopen():
+	case !e.changesTopsGroup() && top.Mode&groupBits != groupBits && !e.mayReopen():
 		return e.closedAfterStart()
-	case changesGroup && e.source == fromPin && otherPin != nil:
+	default:
+		return e.decideOnPass()
+	}
+}
+
+// decideOnPass has the last rows: the top needs a pass, and other users or the admin may still stand in its way.
+func (e *evaluation) decideOnPass() Verdict {
+	top, target := e.top, e.target
+	mayLockOut := e.source == fromPin || target.Rule == perms.Kubelet
+
+	// These three are nil unless the claim's other pods and PersistentVolumes have been looked up.
+	otherPin := e.otherVolume(options.pin, top.GID)
+	otherOwner := e.otherVolume(options.ownerID, top.UID)
+	loser := e.loserOfTop(top, target)
+
+	switch {
+	case e.changesTopsGroup() && e.source == fromPin && otherPin != nil:
 		return e.pinnedTwice(otherPin)
 	case target.Owner.Takes(top.UID) && otherOwner != nil:
 		return e.ownedTwice(otherOwner)
-	case changesGroup && !mayLockOut && loser != nil:
+	case e.changesTopsGroup() && !mayLockOut && loser != nil:
 		return e.inUse(*loser)
 	case !e.opts.consented && !e.needsNoConsent():
 		return e.needsConsent()
 	case e.opts.mode == config.ModeAudit:
 		return e.wouldFix()
-	case e.Pod.Helper && !finished: // The plugin's pod may have a preview, but no first pass.
+	case e.Pod.Helper && !top.Finished(target): // The plugin's pod may have a preview, but no first pass.
 		return e.awaitsPod()
 	default:
 		return e.fixing()
 	}
 }
+
+func (e *evaluation) changesTopsGroup() bool { return e.top.GID != e.target.Group && !e.target.KeepTop }
 
 // causesFirstPass reports whether the pod is a reason to change an unfinished scope. It is
 // not if it only follows the group or the owner that the top has, as a reader under maintain does.

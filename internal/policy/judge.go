@@ -36,8 +36,8 @@ func (r Request) judgeTop(c Checked, d Decision) (v Verdict, decided bool) {
 		seen := p
 		seen.Identity = asServerSees(p.Identity, top.Top)
 		// Where the container's user or groups are not known, the mode may neither allow nor deny.
-		modeAllows := grants(seen.Access(top.Attrs), needs)
-		modeDenies := modeIsConclusive(top.Attrs, top.ExtendedACL, top.Export) && !grants(seen.maxAccess(top.Attrs), needs)
+		modeAllows := seen.Access(top.Attrs).Has(needs)
+		modeDenies := modeIsConclusive(top.Attrs, top.ExtendedACL, top.Export) && !seen.maxAccess(top.Attrs).Has(needs)
 		storageAllows, storageDenies := r.storageAnswer(c, p.Identity)
 		isOutsidePin := isPinned && !p.InGroup(*d.pin)
 

@@ -219,7 +219,7 @@ func (e *evaluation) leftPrivate() Verdict {
 		cause = "is private: it is .ssh or .gnupg, or lies below one"
 	case e.top.PrivateMarker != "":
 		cause = "is private: it contains " + e.top.PrivateMarker
-	case e.top.closedToAll():
+	case e.top.Mode.OwnerOnly():
 		cause = "is private: only its owner has access"
 	case !e.private(e.top, pinned):
 		cause = fmt.Sprintf("is private: its owner has not opened it to group %d", e.target.Group)

@@ -107,7 +107,7 @@ func (r Request) squashedRoot(top Observation) (v Verdict, warns bool) {
 	entersByGroup := func(m cluster.ClaimMount) bool {
 		id := asServerSees(r.identity(m), top.Top)
 		id.UID = nil
-		return top.GID != 0 && grants(id.Access(top.Attrs), r.needs())
+		return top.GID != 0 && id.Access(top.Attrs).Has(r.needs())
 	}
 	ownsNothing := top.Export == perms.ExportSquashesRoot || top.Export == perms.ExportDeniesOwner
 	isDenied := ownsNothing && !slices.ContainsFunc(r.mounts(), entersByGroup)

@@ -72,9 +72,6 @@ func (o Observation) Marked() bool { return o.Mode&(setgid|shared) == setgid|sha
 // VolumeMarked is Marked for the root of a subPath's volume.
 func (o Observation) VolumeMarked() bool { return o.VolumeMode&(setgid|shared) == setgid|shared }
 
-// closedToAll reports whether only the owner has any access.
-func (o Observation) closedToAll() bool { return o.Mode&0o077 == 0 }
-
 func (o Observation) isEmptyAndRoots() bool { return !o.HoldsData && o.IsRoots() }
 
 // SubPathScopes returns the pod's mounts of a claim that are scopes of their own:

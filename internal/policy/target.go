@@ -140,7 +140,7 @@ func (e *evaluation) ownerKeepsGroupOut() bool {
 	switch top := e.top; {
 	case top.IsRoots(), top.Mode&groupBits == groupBits:
 		return false
-	case top.closedToAll(), top.GID == e.target.Group:
+	case top.Mode.OwnerOnly(), top.GID == e.target.Group:
 		return true
 	default:
 		return e.hasGroupAlready(top) && e.source != fromPin

@@ -166,7 +166,7 @@ func (r Request) isLetInAfter(d Denial, target *perms.Target, walks bool) bool {
 	// Under an extended ACL, the mode tells only what the owner may do. So it takes the owner to be sure.
 	admits := func(entry perms.Attrs, needs perms.Mode, mustOwn bool) bool {
 		return !slices.ContainsFunc(processes, func(p process) bool {
-			return mustOwn && !p.owns(entry) || !grants(p.Access(entry), needs)
+			return mustOwn && !p.owns(entry) || !p.Access(entry).Has(needs)
 		})
 	}
 	top := d.Top.Attrs

@@ -199,8 +199,7 @@ func mattersToAnyPod(s *state) func(fs.FileMode, perms.Attrs) bool {
 		tests = append(tests, p.Request.MayNeedCure(), p.Request.MayDeny)
 		if group := p.group(); p.decision.Maintain {
 			tests = append(tests, func(_ fs.FileMode, entry perms.Attrs) bool {
-				ownerBits, groupBits := entry.Mode>>6&0o7, entry.Mode>>3&0o7
-				return entry.GID != group || ownerBits&^groupBits != 0
+				return entry.GID != group || !entry.Mode.OfGroup().Has(entry.Mode.OfOwner())
 			})
 		}
 	}

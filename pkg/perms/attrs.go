@@ -24,9 +24,6 @@ type Attrs = fd.Attrs
 // handsDownGroup reports whether a directory gives new entries a group that was chosen for it.
 func handsDownGroup(dir Attrs) bool { return dir.Mode.Has(setgid) && dir.GID != 0 }
 
-// sharedWith reports whether a directory has the group, all of 0770, and setgid.
-func sharedWith(dir Attrs, group uint32) bool { return dir.GID == group && dir.Mode.Has(setgid|shared) }
-
 // Unmapped reports whether id is one that an NFSv4 client shows for an owner or
 // group that it cannot map, as when it is in another ID domain than the server.
 // On other storage these are IDs like any other.

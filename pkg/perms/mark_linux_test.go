@@ -21,7 +21,7 @@ func expectTrueMarks(t failer, was, now, final map[string]state, group uint32) {
 	t.Helper()
 	for path, want := range final {
 		for dir := path; now[path] != want && dir != "."; {
-			if dir = filepath.Dir(dir); sharedWith(now[dir].Attrs, group) && !sharedWith(was[dir].Attrs, group) {
+			if dir = filepath.Dir(dir); now[dir].SharedWith(group) && !was[dir].SharedWith(group) {
 				t.Fatalf("%q is %v, while %q is %v and not yet %v", dir, now[dir], path, now[path], want)
 			}
 		}

@@ -61,7 +61,7 @@ func (t *Tree) Enter(ctx context.Context, target Target, opts Options) (*Directo
 		seen.Private = seen.PrivateMarker != ""
 	}
 	switch {
-	case !sharedWith(seen.Attrs, target.Group) && !seen.KeepsMode(target), target.Owner.Takes(seen.UID):
+	case !seen.SharedWith(target.Group) && !seen.KeepsMode(target), target.Owner.Takes(seen.UID):
 		return nil, topChangedTo(seen.Attrs)
 	case p.mustNotOpen(seen):
 		return nil, errTopPrivate

@@ -132,7 +132,7 @@ func (p *pass) walk(ctx context.Context) error {
 		LacksSetgid: !p.after.Mode.Has(setgid) && !p.limits.has(keepGroup),
 	}
 	if p.state.Stage == stageFirst {
-		start.Wrong = !sharedWith(p.before.Attrs, p.target.Group)
+		start.Wrong = !p.before.SharedWith(p.target.Group)
 		if !p.state.MarksTop { // No later stage sweeps such a top.
 			start.Sweeps = walk.MaxSweeps
 		}

@@ -77,7 +77,7 @@ func (top Top) finishedAs(t Target) Top {
 
 // finishedForGroup reports whether the top has the first of the marks in Finished.
 func (top Top) finishedForGroup(t Target) bool {
-	return top.KeepsMode(t) || (sharedWith(top.Attrs, t.Group) && !top.lacksACL(t))
+	return top.KeepsMode(t) || (top.SharedWith(t.Group) && !top.lacksACL(t))
 }
 
 // KeepsMode reports whether a pass for t leaves the top's mode and group as they

@@ -26,7 +26,7 @@ func (p *pass) topGroup() uint32 { return p.before.finishedAs(p.target).GID }
 // shareTop lets the group work in the top, and leaves the top unfinished.
 func (p *pass) shareTop(ctx context.Context) error {
 	before := p.after.Attrs
-	if sharedWith(before, p.target.Group) {
+	if before.SharedWith(p.target.Group) {
 		return nil // Only the ACL is missing, and it is the mark.
 	}
 	// A top such as 0770 0:100 needs no change until its mark. Without this, a server

@@ -253,7 +253,7 @@ func TestAnUndoEndsRepairs(t *testing.T) {
 		w.expectEntry("data", "late", "0644 1000:100")
 		w.expectReady("data", true)
 		reports := w.node(1).undos[0].reports
-		w.expect(len(reports) == 1 && reports[0].Result.Note != "", "the undo is silent about the repairs: %+v", reports)
+		w.expect(len(reports) == 1 && reports[0].Note != "", "the undo is silent about the repairs: %+v", reports)
 	})
 }
 

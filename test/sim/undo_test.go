@@ -21,7 +21,7 @@ type undoRequest struct {
 	process       *process
 	asked, exited time.Time
 	dryRun, ended bool
-	reports       []control.UndoReport
+	reports       []control.UndoneScope
 	err           error
 }
 

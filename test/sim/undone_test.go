@@ -86,7 +86,7 @@ func (w *world) checkUndone(u *undoRequest) {
 	if dir == nil {
 		return
 	}
-	namesDropped := slices.ContainsFunc(u.reports, func(r control.UndoReport) bool { return strings.Contains(r.Result.Note, "no longer kept") })
+	namesDropped := slices.ContainsFunc(u.reports, func(r control.UndoneScope) bool { return strings.Contains(r.Note, "no longer kept") })
 	if left := dir.unrestored(u.asked); left != "" && !namesDropped {
 		w.broke(undoesAll, "%s", left)
 	}

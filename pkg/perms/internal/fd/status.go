@@ -53,6 +53,9 @@ type Attrs struct {
 // String returns, for example, "2770 0:100".
 func (a Attrs) String() string { return fmt.Sprintf("%s %d:%d", a.Mode, a.UID, a.GID) }
 
+// SharedWith reports whether a directory has the group, all of 0770, and setgid, as a completed pass leaves its top.
+func (a Attrs) SharedWith(group uint32) bool { return a.GID == group && a.Mode.Has(Setgid|0o770) }
+
 // Inode is what the cheapest stat tells.
 type Inode struct {
 	Attrs

@@ -13,14 +13,9 @@ import (
 // be the top of someone's subPath. So none may get back its old group's setgid before its
 // contents have that group again. It is restored without, and gets it in a last reading of its pass.
 
-// looksFinished reports whether a directory is as a completed pass for the group leaves its top.
-func looksFinished(dir fd.Attrs, group uint32) bool {
-	return dir.GID == group && dir.Mode.Has(fd.Setgid|0o770)
-}
-
 // getsSetgidLast reports whether c took a finished directory from another group.
 func (c Change) getsSetgidLast() bool {
-	return c.Type.IsDir() && c.changesGroup() && looksFinished(c.Before, c.Before.GID)
+	return c.Type.IsDir() && c.changesGroup() && c.Before.SharedWith(c.Before.GID)
 }
 
 // restoreSetgid is the second step for such a directory. The first has counted it, so only an error is reported.

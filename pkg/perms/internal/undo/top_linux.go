@@ -52,7 +52,7 @@ func (u *scopeUndo) planTop(top fd.Status, passes []Record) (topPlan, error) {
 	}
 	// Someone's later change stands. But if it is a pass that made the top look finished,
 	// its setgid must go, since the tree below will no longer have that group.
-	finishedTop := func(c Change) bool { return looksFinished(found, c.After.GID) && !looksFinished(c.Before, c.After.GID) }
+	finishedTop := func(c Change) bool { return found.SharedWith(c.After.GID) && !c.Before.SharedWith(c.After.GID) }
 	if !plan.explained && slices.ContainsFunc(changes, finishedTop) {
 		plan.want = withoutSetgid(plan.want)
 	}
@@ -146,7 +146,7 @@ func (u *scopeUndo) restoreTop(plan topPlan) error {
 	if err := revert(u.top, st.Attrs, unfinished); err != nil {
 		return err
 	}
-	if u.failures.any() && looksFinished(plan.want, plan.want.GID) {
+	if u.failures.any() && plan.want.SharedWith(plan.want.GID) {
 		done.After = unfinished
 	}
 	if done.After != unfinished {
