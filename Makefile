@@ -43,13 +43,13 @@ build: ## Build bin/nodeagent
 image: ## Build the Dockerfile into bin/image.tar, with no registry (IMAGE=, PLATFORM=)
 	VERSION=$(VERSION) $(TESTBED_DIR)/image.sh bin/image.tar
 
-# 'make test-all' empties this, and so adds the tests that call harness.Long.
+# 'make test-all' empties this, and so adds the tests that call harness.Long, and more rounds of the random ones.
 SHORT := -short
 
 # The end-to-end tests often wait, so the work that only computes goes in their gaps.
 test: ## Run lint, the unit tests, the simulator, and the short selection of end-to-end tests
 ifdef IS_ROOT
-	@GOGC=400 nice -n 19 $(MAKE) sim lint unit-build & gaps=$$!; trap wait EXIT; $(MAKE) e2e E2E_FLAGS=$(SHORT); wait $$gaps
+	@GOGC=400 nice -n 19 $(MAKE) sim lint unit-build $(if $(SHORT),HISTORIES=$(or $(HISTORIES),200)) & gaps=$$!; trap wait EXIT; $(MAKE) e2e E2E_FLAGS=$(SHORT); wait $$gaps
 	@$(MAKE) unit $(if $(SHORT),e2e-guest)
 else
 	@$(MAKE) lint unit sim
@@ -83,7 +83,9 @@ unit: ## Run the unit tests with the race detector
 	@$(INSTALL) chart || $(call leave_out,the tests that need Helm or Prometheus)
 	@race=-race cgo=1; \
 	$(INSTALL) race || { $(call leave_out,the race detector); race= cgo=0; }; \
-	set -x; CGO_ENABLED=$$cgo go test $$race -short ./pkg/perms $(if $(SHORT),$$(go list ./... | grep -v /test/sim),./...)
+	packages=$$(go list ./... | grep -v /test/sim); \
+	export CGO_ENABLED=$$cgo; set -x; \
+	go test $$race $(SHORT) ./pkg/perms $$packages $(if $(SHORT),,&& go test $$race -short ./test/sim)
 
 fuzz: ## Run every fuzz test, for FUZZTIME=10m each
 	@grep -rHoE --include '*_test.go' '^func Fuzz\w+' cmd internal pkg | while IFS=: read -r file name; do \

@@ -11,7 +11,13 @@ import (
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms/internal/fd"
 )
 
-const raceRounds = 3000
+// raceRounds is far more than a careless walker survives: it is caught within a few dozen.
+func raceRounds() int {
+	if testing.Short() {
+		return 500
+	}
+	return 3000
+}
 
 // contest plays rounds against an attack for as long as more says so, each on
 // the volume as prepare left it. It returns an outside entry that was changed, or "".
@@ -65,7 +71,7 @@ func runRaces(t *testing.T, prepare func(t *testing.T, tree *Tree) (play func(ro
 					tree := openTreeAt(t, a.volume)
 					tree.top = tree.top.WithKernel(k)
 					return prepare(t, tree)
-				}, func(round int) bool { return round < raceRounds })
+				}, func(round int) bool { return round < raceRounds() })
 				if escaped != "" {
 					t.Errorf("%q was changed, outside the volume", escaped)
 				}

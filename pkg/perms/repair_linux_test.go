@@ -31,6 +31,7 @@ func mustRepair(t *testing.T, tree *Tree, target Target, opts Options) {
 
 func TestNoRaceLeadsARepairOutside(t *testing.T) {
 	t.Parallel()
+	const rounds = 300
 	for _, at := range attacks() {
 		t.Run(at.name, func(t *testing.T) {
 			onEveryKernel(t, func(t *testing.T, k fd.Kernel) {
@@ -39,7 +40,7 @@ func TestNoRaceLeadsARepairOutside(t *testing.T) {
 					tree.top = tree.top.WithKernel(k)
 					must(t, errors.Join(tree.top.Chgrp(team), tree.top.Chmod(0o2775)))
 					return func(round int) { mustRepair(t, tree, Target{Group: team, Rule: Rule(round & 1)}, Options{}) }
-				}, func(round int) bool { return round < raceRounds/10 })
+				}, func(round int) bool { return round < rounds })
 				if escaped != "" {
 					t.Errorf("%q was changed, outside the volume", escaped)
 				}

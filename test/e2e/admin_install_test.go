@@ -14,6 +14,7 @@ import (
 )
 
 func TestHelmInstallsOverClaimsInUseUpgradesAndUninstallsWithoutATrace(t *testing.T) {
+	harness.Long(t)
 	a := newAdmin(t)
 	testenv.NeedProgram(t, "helm")
 	a.Uninstall()

@@ -18,6 +18,7 @@ import (
 )
 
 func TestJournalsOnANodeThatFails(t *testing.T) {
+	harness.Long(t)
 	harness.New(t).UseBareAgents()
 	tellSideBySide(t,
 		story{"ReadOnlyStateDiskStopsPassesOverData", readOnlyStateDiskStopsPassesOverData},
