@@ -13,12 +13,13 @@ step() { echo "[${SECONDS}s] $*"; }
 mkdir -p log var-log jobs /var/lib/kubelet
 if [ -e "$state/hardened" ]; then
 	enforce_selinux
-	# These tests start many pods. On a busy machine they starve beside the daemons, since kubelet gives them all a weight of 39.
-	echo +cpu >/sys/fs/cgroup/cgroup.subtree_control
-	mkdir /sys/fs/cgroup/daemons
-	echo 10 >/sys/fs/cgroup/daemons/cpu.weight
-	echo $$ >/sys/fs/cgroup/daemons/cgroup.procs
 fi
+# Kubelet gives all pods together a CPU weight of 39, and each thread in the root cgroup has 100. With the daemons
+# there, the agent would starve for long enough to lose a Lease while containerd removes a few pods.
+echo +cpu >/sys/fs/cgroup/cgroup.subtree_control
+mkdir /sys/fs/cgroup/daemons
+echo 10 >/sys/fs/cgroup/daemons/cpu.weight
+echo $$ >/sys/fs/cgroup/daemons/cgroup.procs
 mount --bind var-log /var/log
 mount --make-rshared /
 modprobe -a veth bridge loop ext4 ceph
