@@ -49,7 +49,8 @@ start_nfsd() {
 start_nfsd_threads() {
 	rpc.nfsd 8
 	# There is no state to reclaim, and the grace period would hold every open for 90 s.
-	echo Y >/proc/fs/nfsd/v4_end_grace
+	# The kernel refuses the write if a returning client has ended that period already.
+	echo Y >/proc/fs/nfsd/v4_end_grace || grep -qx Y /proc/fs/nfsd/v4_end_grace
 }
 
 # exec_ganesha NAME PORT NFSV4-SETTINGS serves /NAME with NFS-Ganesha, in the foreground.
