@@ -58,14 +58,18 @@ func (r Request) cannotStart(state State) Verdict {
 // deniedAsUnmapped reports whether an entry's mode lets the pod write, and the kernel does not:
 // it allows no write to an inode whose owner or group the mount does not map.
 func (r Request) deniedAsUnmapped(entry perms.Attrs) bool {
-	if !r.isUnmapped(max(entry.UID, entry.GID)) || r.Pod.MappedIDsAssumed || r.ReadOnly() {
+	if !r.isUnmapped(max(entry.UID, entry.GID)) || r.ReadOnly() {
 		return false
 	}
 	return slices.ContainsFunc(r.processes(), func(p process) bool { return p.Access(entry)&write != 0 })
 }
 
-// judgeUnmapped returns the Warning for a top, or else for entries, that are deniedAsUnmapped.
+// judgeUnmapped returns the Warning for a top, or else for entries, that are deniedAsUnmapped. It waits for the
+// real size of the user namespace. A check need not: the assumed size is the least, so its findings cover any other.
 func (r Request) judgeUnmapped(c Checked) (Verdict, bool) {
+	if r.Pod.MappedIDsAssumed {
+		return Verdict{}, false
+	}
 	var entries []Entry
 	for _, f := range c.Findings.Entries {
 		if isInScope(f) && r.deniedAsUnmapped(f.Attrs) {

@@ -118,3 +118,17 @@ func TestNoWarningRestsOnAnAssumedSizeOfTheUserNamespace(t *testing.T) {
 		t.Errorf("of a file, the Warning is %+v", warning)
 	}
 }
+
+// The first such pod on a node may be checked before kubelet has written its file userns, and is not checked again.
+func TestACheckUnderAnAssumedSizeServesOnceTheSizeIsKnown(t *testing.T) {
+	for mapped, wantWarning := range map[uint32]bool{65536: true, 131072: false} {
+		s := finishedScene(noHostUsers)
+		s.Pod.MappedIDsAssumed = true
+		checked := s.check("theirs 0664 70000:100")
+
+		s.Pod.MappedIDs, s.Pod.MappedIDsAssumed = mapped, false
+		if verdict, warns := Judge(s.Request, checked); warns != wantWarning {
+			t.Errorf("with %d IDs: got %+v, which warns: %t", mapped, verdict, warns)
+		}
+	}
+}
