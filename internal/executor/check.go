@@ -37,6 +37,8 @@ type CheckRequest struct {
 	// Matters and Enters are as in perms.CheckOptions.
 	Enters  func(perms.Attrs) bool
 	Matters func(fs.FileMode, perms.Attrs) bool
+	// PickedFor has the containers whose needs Matters and Enters take into account.
+	PickedFor sets.Set[policy.FindingsKey]
 	// Cures, if set, picks the findings that get a pass.
 	Cures func(perms.Finding) bool
 }

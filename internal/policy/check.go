@@ -100,6 +100,20 @@ func (r Request) MayDeny(kind fs.FileMode, attrs perms.Attrs) bool {
 	})
 }
 
+// FindingsKey is equal for two containers for which MayDeny picks the same entries.
+type FindingsKey struct {
+	identity                IdentityKey
+	readOnly, userNamespace bool
+}
+
+// FindingsKeys returns those of the scope's containers that can be denied. They change when the runtime reports a user.
+func (r Request) FindingsKeys() (keys []FindingsKey) {
+	for _, p := range r.processes() {
+		keys = append(keys, FindingsKey{r.keyOf(p.Identity), r.ReadOnly(), r.Pod.MappedIDs != 0})
+	}
+	return keys
+}
+
 // toRead returns the bits that it takes to read an entry.
 func toRead(kind fs.FileMode) perms.Mode {
 	if kind.IsDir() {

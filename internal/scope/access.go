@@ -79,7 +79,8 @@ func needsNewCheck(s *state, p *pod) bool {
 			return true
 		}
 	}
-	return !p.access.sawEntries || hasUncheckedPeers(s, p)
+	wasPickedFor := s.check.pickedFor.HasAll(p.Request.FindingsKeys()...)
+	return !wasPickedFor || !p.access.sawEntries || hasUncheckedPeers(s, p)
 }
 
 // canJudgeAccess reports whether a denial would be final. It is not while the pod's driver or init

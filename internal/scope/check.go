@@ -37,6 +37,8 @@ const (
 type check struct {
 	// findings is nil once the pods have been judged by them, if they are too many to keep.
 	findings *perms.Findings
+	// pickedFor is as in its request: the findings say nothing of any other container.
+	pickedFor sets.Set[policy.FindingsKey]
 	// asked are the identities that the storage was to be asked about, and topAccess its answers.
 	asked     sets.Set[policy.IdentityKey]
 	topAccess map[policy.IdentityKey]perms.Mode
@@ -180,8 +182,10 @@ func checkVia(s *state, via *pod, askedAbout []*pod) *executor.Operation {
 	op := &executor.Operation{
 		Kind: executor.Check, Via: via.PodMount, Top: s.top.Observation, Target: target, Leave: subPathsToLeave(s, via), Began: s.Now,
 		Override: via.decision.Override, Holds: via.record.Root.Holds,
-		Check: executor.CheckRequest{Matters: mattersToAnyPod(s), Enters: enteredByAnyPod(s), Identities: identitiesOf(s, askedAbout)},
-		Plan:  record.Plan{Group: via.group(), Cause: record.CauseStart, TopFinished: true, Values: valuesOf(via.decision.Annotated)},
+		Check: executor.CheckRequest{
+			Matters: mattersToAnyPod(s), Enters: enteredByAnyPod(s), PickedFor: checkedContainers(s), Identities: identitiesOf(s, askedAbout),
+		},
+		Plan: record.Plan{Group: via.group(), Cause: record.CauseStart, TopFinished: true, Values: valuesOf(via.decision.Annotated)},
 	}
 	op.Via.Request.Rescan = true
 	return op
@@ -206,6 +210,17 @@ func mattersToAnyPod(s *state) func(fs.FileMode, perms.Attrs) bool {
 	return func(kind fs.FileMode, entry perms.Attrs) bool {
 		return slices.ContainsFunc(tests, func(matters func(fs.FileMode, perms.Attrs) bool) bool { return matters(kind, entry) })
 	}
+}
+
+// checkedContainers returns those for which mattersToAnyPod picks entries.
+func checkedContainers(s *state) sets.Set[policy.FindingsKey] {
+	keys := sets.New[policy.FindingsKey]()
+	for _, p := range s.pods {
+		if wantsChecks(s, p) {
+			keys.Insert(p.Request.FindingsKeys()...)
+		}
+	}
+	return keys
 }
 
 // enteredByAnyPod picks the directories that a pod which may be denied can enter.
@@ -268,10 +283,10 @@ func dueCheck(s *state) *executor.Operation {
 	pods := routinelyChecked(s)
 	op := checkVia(s, pods[0], pods)
 	// A Warning must neither end nor be missed only because its entries lie deeper than a routine check reads.
-	op.Check.Thorough = s.check.needsThorough || slices.ContainsFunc(pods, func(p *pod) bool {
-		lostFindings := s.check.wasThorough && needsNewCheck(s, p)
-		return p.access.Warns() || len(p.record.Warnings) > 0 || lostFindings
-	})
+	// The findings are for all pods, so that holds also for one that is still starting and has yet to be told.
+	isWarned := s.anyPod(func(p *pod) bool { return p.access.Warns() || len(p.record.Warnings) > 0 })
+	lostFindings := s.check.wasThorough && s.anyPod(func(p *pod) bool { return needsNewCheck(s, p) })
+	op.Check.Thorough = s.check.needsThorough || isWarned || lostFindings
 	return op
 }
 
@@ -360,7 +375,7 @@ func (c check) after(s *state, run *Running) check {
 	answers := map[policy.IdentityKey]perms.Mode{}
 	maps.Copy(answers, c.topAccess)
 	maps.Copy(answers, run.TopAccess)
-	c.findings, c.topAccess = run.Findings, answers
+	c.findings, c.pickedFor, c.topAccess = run.Findings, run.Check.PickedFor, answers
 	c.began, c.modified, c.top = run.Began, run.Modified, run.Report.Top.Attrs
 	c.wasThorough, c.rescanCures = run.Check.Thorough, rescanCures(s, run) != nil
 	stoppedShort := len(run.Check.Starts) > 0 && !run.Findings.Complete

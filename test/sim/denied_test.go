@@ -217,3 +217,30 @@ func TestAPassThatIsDatedAheadCausesNoEndlessChecks(t *testing.T) {
 		w.expect(w.node(1).checks == 1, "there were %d checks", w.node(1).checks)
 	})
 }
+
+// Until its user is known, a pod is taken to be in group 0, so its start's check does not keep a 0660 file of that group.
+func TestAPodWhoseUserComesLateIsWarnedThoughAnEarlierPodHadThatUser(t *testing.T) {
+	gatedScenario(t, 1, func(w *world) {
+		w.play(holding("/ 2770 0:100", "a/ 2770 0:100", "a/model 0660 0:100"),
+			startPod(rootPod("backup", 100)), startPod(fromImage("old", 1000)), deletePod("old"))
+		w.volume("data").root.find("a/model").GID = 0
+		w.play(startPod(fromImage("new", 1000)))
+		w.expectUnready(policy.NoAccess, `"a/model"`)
+	})
+}
+
+func TestAShortCheckForAnotherPodLosesNoWarningOfOneThatIsStarting(t *testing.T) {
+	tree := slices.Concat([]string{"/ 2775 0:100", "a/ 2775 0:100", "a/b/ 2775 0:100", "a/b/model 0600 0:100"}, filesIn("a/", 400, "0664 0:100"))
+	create := holding(tree...)
+	create.text = "create a volume with an unreadable file beyond a short check"
+	reader := viewer("reader", 1)
+	reader.pull = 20 * time.Second
+	atEachMoment(t, 4*time.Second, 200*time.Millisecond, func(w *world, moment time.Duration) {
+		w.play(create, startPod(podSpec{name: "writer", node: 1, claim: "data", user: 1001, fsGroup: 100}))
+		w.do(startPod(reader))
+		w.sleep(moment)
+		w.do(createEntry("writer", "new", 0o002))
+		w.sleep(time.Minute)
+		w.expect(w.warned(w.pod("reader")), "the reader has no Warning")
+	})
+}
