@@ -100,7 +100,7 @@ func (r Request) MayDeny(kind fs.FileMode, attrs perms.Attrs) bool {
 	})
 }
 
-// FindingsKey is equal for two containers for which MayDeny picks the same entries.
+// FindingsKey is equal for two containers that the same entries deny, so that one check's findings serve both.
 type FindingsKey struct {
 	identity                IdentityKey
 	readOnly, userNamespace bool

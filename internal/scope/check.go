@@ -283,10 +283,10 @@ func dueCheck(s *state) *executor.Operation {
 	pods := routinelyChecked(s)
 	op := checkVia(s, pods[0], pods)
 	// A Warning must neither end nor be missed only because its entries lie deeper than a routine check reads.
-	// The findings are for all pods, so that holds also for one that is still starting and has yet to be told.
+	// Its findings replace those of all pods, so that holds also for one that is starting, and whose user may not be known yet.
 	isWarned := s.anyPod(func(p *pod) bool { return p.access.Warns() || len(p.record.Warnings) > 0 })
-	lostFindings := s.check.wasThorough && s.anyPod(func(p *pod) bool { return needsNewCheck(s, p) })
-	op.Check.Thorough = s.check.needsThorough || isWarned || lostFindings
+	isUnjudged := s.anyPod(func(p *pod) bool { return needsNewCheck(s, p) || wantsChecks(s, p) && !hasSettled(s, p) })
+	op.Check.Thorough = s.check.needsThorough || isWarned || s.check.wasThorough && isUnjudged
 	return op
 }
 

@@ -233,14 +233,18 @@ func TestAShortCheckForAnotherPodLosesNoWarningOfOneThatIsStarting(t *testing.T)
 	tree := slices.Concat([]string{"/ 2775 0:100", "a/ 2775 0:100", "a/b/ 2775 0:100", "a/b/model 0600 0:100"}, filesIn("a/", 400, "0664 0:100"))
 	create := holding(tree...)
 	create.text = "create a volume with an unreadable file beyond a short check"
-	reader := viewer("reader", 1)
-	reader.pull = 20 * time.Second
-	atEachMoment(t, 4*time.Second, 200*time.Millisecond, func(w *world, moment time.Duration) {
-		w.play(create, startPod(podSpec{name: "writer", node: 1, claim: "data", user: 1001, fsGroup: 100}))
-		w.do(startPod(reader))
-		w.sleep(moment)
-		w.do(createEntry("writer", "new", 0o002))
-		w.sleep(time.Minute)
-		w.expect(w.warned(w.pod("reader")), "the reader has no Warning")
-	})
+	for name, userFromImage := range map[string]bool{"its spec names its user": false, "its image does": true} {
+		t.Run(name, func(t *testing.T) {
+			starter := member("starter", 1, "data")
+			starter.pull, starter.userFromImage = 20*time.Second, userFromImage
+			atEachMoment(t, 4*time.Second, 400*time.Millisecond, func(w *world, moment time.Duration) {
+				w.play(create, startPod(rootPod("writer", 100)))
+				w.do(startPod(starter))
+				w.sleep(moment)
+				w.do(createEntry("writer", "new", 0o002))
+				w.sleep(time.Minute)
+				w.expect(w.warned(w.pod("starter")), "the pod has no Warning")
+			})
+		})
+	}
 }
