@@ -20,8 +20,7 @@ func (r Request) NeedsNoCure() bool { return r.RunsAsRoot() || r.Pod.OnRootMisma
 func (r Request) MayNeedCure() func(fs.FileMode, perms.Attrs) bool {
 	identities := r.nonRootIdentities()
 	return func(_ fs.FileMode, entry perms.Attrs) bool {
-		owners := entry.Mode >> 6 & allAccess
-		return slices.ContainsFunc(identities, func(id perms.Identity) bool { return !id.Access(entry).Has(owners) })
+		return slices.ContainsFunc(identities, func(id perms.Identity) bool { return !id.Access(entry).Has(entry.Mode.OfOwner()) })
 	}
 }
 

@@ -193,7 +193,7 @@ func (e *evaluation) decideWithTop() Verdict {
 		return e.leftPrivate()
 	case e.closedByOwner && !target.KeepGroup:
 		return e.closedHome()
-	case !e.changesTopsGroup() && top.Mode&groupBits != groupBits && !e.mayReopen():
+	case !e.changesTopsGroup() && !top.Mode.Has(groupBits) && !e.mayReopen():
 		return e.closedAfterStart()
 	default:
 		return e.decideOnPass()

@@ -61,16 +61,16 @@ type Observation struct {
 }
 
 // OpenTo reports whether the top has a group, and lets it work there.
-func (o Observation) OpenTo(group uint32) bool { return o.GID == group && o.Mode&shared == shared }
+func (o Observation) OpenTo(group uint32) bool { return o.GID == group && o.Mode.Has(shared) }
 
 // HasSetgid reports whether the top hands its group down.
-func (o Observation) HasSetgid() bool { return o.Mode&setgid != 0 }
+func (o Observation) HasSetgid() bool { return o.Mode.Has(setgid) }
 
 // Marked reports whether the top looks finished, for whichever group it has.
-func (o Observation) Marked() bool { return o.Mode&(setgid|shared) == setgid|shared }
+func (o Observation) Marked() bool { return o.Mode.Has(setgid | shared) }
 
 // VolumeMarked is Marked for the root of a subPath's volume.
-func (o Observation) VolumeMarked() bool { return o.VolumeMode&(setgid|shared) == setgid|shared }
+func (o Observation) VolumeMarked() bool { return o.VolumeMode.Has(setgid | shared) }
 
 func (o Observation) isEmptyAndRoots() bool { return !o.HoldsData && o.IsRoots() }
 

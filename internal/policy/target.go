@@ -138,7 +138,7 @@ func (e *evaluation) mayUseRunAsGroup() bool {
 // access, as with 0750 1000:100. Only a pin to another group opens such a top, and never one of mode 0700.
 func (e *evaluation) ownerKeepsGroupOut() bool {
 	switch top := e.top; {
-	case top.IsRoots(), top.Mode&groupBits == groupBits:
+	case top.IsRoots(), top.Mode.Has(groupBits):
 		return false
 	case top.Mode.OwnerOnly(), top.GID == e.target.Group:
 		return true

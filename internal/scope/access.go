@@ -79,8 +79,18 @@ func needsNewCheck(s *state, p *pod) bool {
 			return true
 		}
 	}
-	wasPickedFor := s.check.pickedFor.HasAll(p.Request.FindingsKeys()...)
-	return !wasPickedFor || !p.access.sawEntries || hasUncheckedPeers(s, p)
+	return !wasPickedFor(s, p) || !p.access.sawEntries || hasUncheckedPeers(s, p)
+}
+
+// wasPickedFor reports whether the last check has kept the entries that may deny the pod's containers, as they are known now.
+func wasPickedFor(s *state, p *pod) bool {
+	return s.check.pickedFor.HasAll(p.Request.FindingsKeys()...)
+}
+
+// userCameAfterCheck reports whether the gate has named a user that the last check did not know, as one from
+// the pod's image. The next check must not wait until the pod is seen running, since a Job may have ended by then.
+func userCameAfterCheck(s *state, p *pod) bool {
+	return !p.Requested.IsZero() && p.mayBeDenied() && !wasPickedFor(s, p)
 }
 
 // canJudgeAccess reports whether a denial would be final. It is not while the pod's driver or init

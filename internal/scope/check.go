@@ -179,11 +179,12 @@ func checkVia(s *state, via *pod, askedAbout []*pod) *executor.Operation {
 	if !via.is(policy.UpToDate) {
 		target, _ = policy.CheckTarget(via.Request, s.top.Observation)
 	}
+	checked := filter(s.pods, func(p *pod) bool { return wantsChecks(s, p) })
 	op := &executor.Operation{
 		Kind: executor.Check, Via: via.PodMount, Top: s.top.Observation, Target: target, Leave: subPathsToLeave(s, via), Began: s.Now,
 		Override: via.decision.Override, Holds: via.record.Root.Holds,
 		Check: executor.CheckRequest{
-			Matters: mattersToAnyPod(s), Enters: enteredByAnyPod(s), PickedFor: checkedContainers(s), Identities: identitiesOf(s, askedAbout),
+			Matters: mattersToAny(checked), Enters: enteredByAnyPod(s), PickedFor: containersOf(checked), Identities: identitiesOf(s, askedAbout),
 		},
 		Plan: record.Plan{Group: via.group(), Cause: record.CauseStart, TopFinished: true, Values: valuesOf(via.decision.Annotated)},
 	}
@@ -191,12 +192,12 @@ func checkVia(s *state, via *pod, askedAbout []*pod) *executor.Operation {
 	return op
 }
 
-// mattersToAnyPod picks the entries that may deny a pod and, under maintain, all that may be wrong.
-func mattersToAnyPod(s *state) func(fs.FileMode, perms.Attrs) bool {
+// mattersToAny picks the entries that may deny any of the pods and, under maintain, all that may be wrong.
+func mattersToAny(pods []*pod) func(fs.FileMode, perms.Attrs) bool {
 	var tests []func(fs.FileMode, perms.Attrs) bool
 	seen := sets.New[string]()
-	for _, p := range s.pods {
-		if !wantsChecks(s, p) || seen.Has(p.Request.AccessDigest()) {
+	for _, p := range pods {
+		if seen.Has(p.Request.AccessDigest()) {
 			continue
 		}
 		seen.Insert(p.Request.AccessDigest())
@@ -212,13 +213,11 @@ func mattersToAnyPod(s *state) func(fs.FileMode, perms.Attrs) bool {
 	}
 }
 
-// checkedContainers returns those for which mattersToAnyPod picks entries.
-func checkedContainers(s *state) sets.Set[policy.FindingsKey] {
+// containersOf returns those of the pods' containers that can be denied.
+func containersOf(pods []*pod) sets.Set[policy.FindingsKey] {
 	keys := sets.New[policy.FindingsKey]()
-	for _, p := range s.pods {
-		if wantsChecks(s, p) {
-			keys.Insert(p.Request.FindingsKeys()...)
-		}
+	for _, p := range pods {
+		keys.Insert(p.Request.FindingsKeys()...)
 	}
 	return keys
 }
@@ -240,7 +239,8 @@ func worthChecking(s *state, p *pod) bool {
 // routinelyChecked returns the pods that a routine check is for, the one whose mount suits it best first.
 func routinelyChecked(s *state) []*pod {
 	return writersFirst(filter(byPreference(s.pods), func(p *pod) bool {
-		return worthChecking(s, p) && !p.awaitsRecord() && hasSettled(s, p)
+		isTime := hasSettled(s, p) || userCameAfterCheck(s, p)
+		return worthChecking(s, p) && !p.awaitsRecord() && isTime
 	}))
 }
 
@@ -257,6 +257,8 @@ func nextRoutineCheck(s *state) time.Time {
 		return s.Now
 	case last.recent.err != nil:
 		return afterPause
+	case slices.ContainsFunc(pods, func(p *pod) bool { return userCameAfterCheck(s, p) }):
+		return s.Now
 	case last.needsThorough, slices.ContainsFunc(pods, func(p *pod) bool { return needsNewCheck(s, p) }):
 		return earliest(afterPause, last.recent.at.Add(urgentCheckPause))
 	case !s.top.modified.Equal(last.modified) && !pods[0].decision.Maintain: // Under maintain, it would only race with the repairs.
@@ -285,8 +287,8 @@ func dueCheck(s *state) *executor.Operation {
 	// A Warning must neither end nor be missed only because its entries lie deeper than a routine check reads.
 	// Its findings replace those of all pods, so that holds also for one that is starting, and whose user may not be known yet.
 	isWarned := s.anyPod(func(p *pod) bool { return p.access.Warns() || len(p.record.Warnings) > 0 })
-	isUnjudged := s.anyPod(func(p *pod) bool { return needsNewCheck(s, p) || wantsChecks(s, p) && !hasSettled(s, p) })
-	op.Check.Thorough = s.check.needsThorough || isWarned || s.check.wasThorough && isUnjudged
+	isUnjudged := func(p *pod) bool { return needsNewCheck(s, p) || wantsChecks(s, p) && !hasSettled(s, p) }
+	op.Check.Thorough = s.check.needsThorough || isWarned || s.check.wasThorough && s.anyPod(isUnjudged)
 	return op
 }
 

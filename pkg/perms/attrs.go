@@ -13,9 +13,8 @@ const (
 	setuid     Mode = 0o4000
 	setgid          = fd.Setgid
 	privileges      = fd.Privileges
-	// shared is what a top needs for its group to work in it.
-	shared Mode = 0o770
-	rwx    Mode = 0o7
+	shared          = fd.Shared
+	rwx        Mode = 0o7
 )
 
 // Attrs is an entry's owner, group and mode.

@@ -146,3 +146,32 @@ func TestAPodThatFailsAfterItsCureLeavesNoWarning(t *testing.T) {
 		w.expect(!w.warned(p), "the pod was warned")
 	})
 }
+
+// The check at such a pod's mount is for an unknown user in group 0, so it says nothing of a 0660 file of that group.
+func TestAShortJobWhoseImageNamesItsUserIsCheckedForThatUser(t *testing.T) {
+	shortJob := func(name string) podSpec {
+		spec := fromImage(name, 1000)
+		spec.failsAfter = 200 * time.Millisecond
+		return spec
+	}
+	t.Run("so it is told why it has failed", func(t *testing.T) {
+		gatedScenario(t, 1, func(w *world) {
+			w.play(holding("/ 2770 0:100", "a/ 2770 0:100", "a/model 0660 0:0"), startPod(shortJob("job")))
+			w.expectFailed("job")
+		})
+	})
+	t.Run("and its success ends a failed pod's Warning", func(t *testing.T) {
+		gatedScenario(t, 1, func(w *world) {
+			w.play(closedCache(), startPod(shortJob("job")))
+			w.expectFailed("job")
+			w.play(chmodModel(true))
+			w.do(startPod(shortJob("next")))
+			for w.pod("next").started.IsZero() {
+				w.sleep(10 * time.Millisecond)
+			}
+			w.sleep(200 * time.Millisecond)
+			w.play(deletePod("next"))
+			w.expectFailed()
+		})
+	})
+}

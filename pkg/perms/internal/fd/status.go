@@ -15,6 +15,8 @@ const (
 	Setgid Mode = 0o2000
 	// Privileges are the bits that make a file run as its owner or group.
 	Privileges Mode = 0o6000
+	// Shared is what a directory needs for its group to work in it.
+	Shared Mode = 0o770
 )
 
 // KeepID is the owner or group that a chown leaves as it is.
@@ -54,7 +56,7 @@ type Attrs struct {
 func (a Attrs) String() string { return fmt.Sprintf("%s %d:%d", a.Mode, a.UID, a.GID) }
 
 // SharedWith reports whether a directory has the group, all of 0770, and setgid, as a completed pass leaves its top.
-func (a Attrs) SharedWith(group uint32) bool { return a.GID == group && a.Mode.Has(Setgid|0o770) }
+func (a Attrs) SharedWith(group uint32) bool { return a.GID == group && a.Mode.Has(Setgid|Shared) }
 
 // Inode is what the cheapest stat tells.
 type Inode struct {
