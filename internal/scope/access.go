@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"maps"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/rwx-fsgroup/rwx-fsgroup/internal/policy"
 	"github.com/rwx-fsgroup/rwx-fsgroup/pkg/perms"
 )
@@ -71,26 +73,20 @@ func judgeAccess(s *state, pods []*pod) {
 
 // needsNewCheck reports whether the last check is not enough to tell whether the pod is denied.
 func needsNewCheck(s *state, p *pod) bool {
-	if !p.mayBeDenied() {
-		return false
-	}
-	for identity := range p.Request.Identities(s.top.Attrs) {
-		if !s.check.asked.Has(identity) {
-			return true
-		}
-	}
-	return !wasPickedFor(s, p) || !p.access.sawEntries || hasUncheckedPeers(s, p)
+	return p.mayBeDenied() && (!checkCoversUsers(s, p) || !p.access.sawEntries || hasUncheckedPeers(s, p))
 }
 
-// wasPickedFor reports whether the last check has kept the entries that may deny the pod's containers, as they are known now.
-func wasPickedFor(s *state, p *pod) bool {
-	return s.check.pickedFor.HasAll(p.Request.FindingsKeys()...)
+// checkCoversUsers reports whether the storage has been asked about the pod's users, as they are known
+// now, and the last check has picked the entries that may deny them.
+func checkCoversUsers(s *state, p *pod) bool {
+	wasAsked := s.check.asked.IsSuperset(sets.KeySet(p.Request.Identities(s.top.Attrs)))
+	return wasAsked && s.check.pickedFor.HasAll(p.Request.FindingsKeys()...)
 }
 
-// userCameAfterCheck reports whether the gate has named a user that the last check did not know, as one from
+// userCameAfterCheck reports whether the gate has named a user that the last check did not cover, as one from
 // the pod's image. The next check must not wait until the pod is seen running, since a Job may have ended by then.
 func userCameAfterCheck(s *state, p *pod) bool {
-	return !p.Requested.IsZero() && p.mayBeDenied() && !wasPickedFor(s, p)
+	return !p.Requested.IsZero() && p.mayBeDenied() && !checkCoversUsers(s, p)
 }
 
 // canJudgeAccess reports whether a denial would be final. It is not while the pod's driver or init

@@ -236,17 +236,16 @@ func worthChecking(s *state, p *pod) bool {
 	return wantsChecks(s, p) && p.due == notDue && !p.record.IsPending()
 }
 
-// routinelyChecked returns the pods that a routine check is for, the one whose mount suits it best first.
+// routinelyChecked returns the pods that a routine check asks about, the one whose mount suits it best first.
+// Its answers replace all earlier ones, so it includes the pods that are still starting.
 func routinelyChecked(s *state) []*pod {
-	return writersFirst(filter(byPreference(s.pods), func(p *pod) bool {
-		isTime := hasSettled(s, p) || userCameAfterCheck(s, p)
-		return worthChecking(s, p) && !p.awaitsRecord() && isTime
-	}))
+	return writersFirst(filter(byPreference(s.pods), func(p *pod) bool { return worthChecking(s, p) && !p.awaitsRecord() }))
 }
 
-// nextRoutineCheck returns when one is due, or zero.
+// nextRoutineCheck returns when one is due, or zero. A pod that is still starting causes one only for its user.
 func nextRoutineCheck(s *state) time.Time {
-	pods, last := routinelyChecked(s), s.check
+	pods := filter(routinelyChecked(s), func(p *pod) bool { return hasSettled(s, p) || userCameAfterCheck(s, p) })
+	last := s.check
 	if len(pods) == 0 {
 		return time.Time{}
 	}

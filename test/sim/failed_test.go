@@ -3,6 +3,7 @@
 package sim
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -147,13 +148,14 @@ func TestAPodThatFailsAfterItsCureLeavesNoWarning(t *testing.T) {
 	})
 }
 
+func shortJob(name string) podSpec {
+	spec := fromImage(name, 1000)
+	spec.failsAfter = 200 * time.Millisecond
+	return spec
+}
+
 // The check at such a pod's mount is for an unknown user in group 0, so it says nothing of a 0660 file of that group.
 func TestAShortJobWhoseImageNamesItsUserIsCheckedForThatUser(t *testing.T) {
-	shortJob := func(name string) podSpec {
-		spec := fromImage(name, 1000)
-		spec.failsAfter = 200 * time.Millisecond
-		return spec
-	}
 	t.Run("so it is told why it has failed", func(t *testing.T) {
 		gatedScenario(t, 1, func(w *world) {
 			w.play(holding("/ 2770 0:100", "a/ 2770 0:100", "a/model 0660 0:0"), startPod(shortJob("job")))
@@ -174,4 +176,23 @@ func TestAShortJobWhoseImageNamesItsUserIsCheckedForThatUser(t *testing.T) {
 			w.expectFailed()
 		})
 	})
+}
+
+// Under manage-gids only the server's answer tells of the denial, so each user needs one, and must keep it.
+func TestShortJobsOfTwoUsersAreBothToldWhatTheServerDenies(t *testing.T) {
+	for _, userFromImage := range []bool{true, false} {
+		for lag := 5 * time.Millisecond; lag <= 100*time.Millisecond; lag += 5 * time.Millisecond {
+			t.Run(fmt.Sprintf("the second starts %s later, user from its image: %t", lag, userFromImage), func(t *testing.T) {
+				gatedScenario(t, 1, func(w *world) {
+					second := shortJob("second")
+					second.user, second.userFromImage = 1001, userFromImage
+					w.play(createVolume(volumeSpec{name: "data", latency: time.Millisecond, tree: []string{"/ 2770 0:100"}, managesGIDs: true}))
+					w.do(startPod(shortJob("first")))
+					w.sleep(lag)
+					w.play(startPod(second))
+					w.expectFailed("first", "second")
+				})
+			})
+		}
+	}
 }
