@@ -83,9 +83,9 @@ func checkCoversUsers(s *state, p *pod) bool {
 	return wasAsked && s.check.pickedFor.HasAll(p.Request.FindingsKeys()...)
 }
 
-// userCameAfterCheck reports whether the gate has named a user that the last check did not cover, as one from
+// gateUserIsUnchecked reports whether the gate has named a user that the last check did not cover, as one from
 // the pod's image. The next check must not wait until the pod is seen running, since a Job may have ended by then.
-func userCameAfterCheck(s *state, p *pod) bool {
+func gateUserIsUnchecked(s *state, p *pod) bool {
 	return !p.Requested.IsZero() && p.mayBeDenied() && !checkCoversUsers(s, p)
 }
 

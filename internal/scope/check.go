@@ -49,8 +49,8 @@ type check struct {
 	wasThorough, rescanCures bool
 	// needsThorough says that a start has had only a short check, which did not reach the end.
 	needsThorough bool
-	// curable is executor.Report.Curable of the last check, which began at triedAt. Unlike the fields
-	// above, these two are also set by a check that has failed.
+	// curable has the entries that a pass would change, as known after the last check, which began at
+	// triedAt. Unlike the fields above, these two are also set by a check that has failed.
 	curable []perms.Finding
 	triedAt time.Time
 	// tries counts the checks in a row that have failed transiently.
@@ -242,9 +242,10 @@ func routinelyChecked(s *state) []*pod {
 	return writersFirst(filter(byPreference(s.pods), func(p *pod) bool { return worthChecking(s, p) && !p.awaitsRecord() }))
 }
 
-// nextRoutineCheck returns when one is due, or zero. A pod that is still starting causes one only for its user.
+// nextRoutineCheck returns when one is due, or zero. A pod that is still starting causes
+// one only if the gate has named a user for it that the last check did not cover.
 func nextRoutineCheck(s *state) time.Time {
-	pods := filter(routinelyChecked(s), func(p *pod) bool { return hasSettled(s, p) || userCameAfterCheck(s, p) })
+	pods := filter(routinelyChecked(s), func(p *pod) bool { return hasSettled(s, p) || gateUserIsUnchecked(s, p) })
 	last := s.check
 	if len(pods) == 0 {
 		return time.Time{}
@@ -256,7 +257,7 @@ func nextRoutineCheck(s *state) time.Time {
 		return s.Now
 	case last.recent.err != nil:
 		return afterPause
-	case slices.ContainsFunc(pods, func(p *pod) bool { return userCameAfterCheck(s, p) }):
+	case slices.ContainsFunc(pods, func(p *pod) bool { return gateUserIsUnchecked(s, p) }):
 		return s.Now
 	case last.needsThorough, slices.ContainsFunc(pods, func(p *pod) bool { return needsNewCheck(s, p) }):
 		return earliest(afterPause, last.recent.at.Add(urgentCheckPause))
@@ -331,7 +332,7 @@ func failedTransiently(run *Running) bool {
 // for count as checked even if its cure has failed, so that a container is held for one cure at most.
 func learnCheck(s *state, run *Running) Memory {
 	m := s.Memory
-	m.check.curable, m.check.triedAt = run.Curable, run.Began
+	m.check.curable, m.check.triedAt = m.check.curableAfter(run), run.Began
 	switch {
 	case failedTransiently(run) && m.check.tries+1 < maxTries:
 		m.check.tries++
@@ -358,6 +359,16 @@ func learnCheck(s *state, run *Running) Memory {
 		m.top = m.top.probeAt(s.Now)
 	}
 	return m
+}
+
+// curableAfter returns what run has found curable. If it was cut short, as when its pod left, it says
+// nothing of the entries that it did not reach, so the earlier findings stay too.
+func (c check) curableAfter(run *Running) []perms.Finding {
+	if run.Findings != nil {
+		return run.Curable
+	}
+	all := slices.Concat(run.Curable, c.curable)
+	return all[:min(len(all), maxKept)]
 }
 
 // after returns what is remembered once run has ended.

@@ -262,6 +262,24 @@ func TestWhatACheckFindsBeforeTheUserIsKnownHoldsTheContainer(t *testing.T) {
 	}
 }
 
+func TestACheckThatIsCutShortLosesNoCureOfAPodThatAwaitsItsUser(t *testing.T) {
+	for lifetime := 250 * time.Millisecond; lifetime <= 2500*time.Millisecond; lifetime += 250 * time.Millisecond {
+		t.Run(fmt.Sprintf("the file's owner comes, and leaves after %s", lifetime), func(t *testing.T) {
+			gatedScenario(t, 1, func(w *world) {
+				spec := fromImage("p", 1000)
+				spec.pull = 4500 * time.Millisecond
+				w.play(slowToCheck("late 0644 2000:100"))
+				w.do(startPod(spec))
+				w.sleep(1500 * time.Millisecond)
+				w.do(startPod(fromImage("owner", 2000)))
+				w.sleep(lifetime)
+				w.play(deletePod("owner"))
+				w.expectCuredStart("p", "late")
+			})
+		})
+	}
+}
+
 func TestAContainerAfterALongPullGetsANewCheck(t *testing.T) {
 	gatedScenario(t, 1, func(w *world) {
 		spec := member("p", 1, "data")
