@@ -74,8 +74,17 @@ func idleAndRestartedAgentWritesNothing(t *testing.T, c *harness.Cluster, node h
 
 	awaitScopeCount(c, agent, policy.UpToDate, 1)
 	awaitScopeCount(c, agent, policy.GroupConflict, 1)
-	c.Eventually("the agent to ask whether the Warning's pod still runs", func() error {
-		return harness.Unless(requestsOf(c, node, began, fixed, taken)["list pods"] > 1, "it has not")
+	want := map[string]int{
+		"list pods": 2, "watch pods": 1, // One list asks whether the Warning's pod still runs.
+		"list csidrivers": 1, "watch csidrivers": 1, "list leases": 1,
+		"list persistentvolumeclaims": 2, "watch persistentvolumeclaims": 2, "list persistentvolumes": 2, "watch persistentvolumes": 2,
+		"list volumeownerships": 3, "watch volumeownerships": 2, // One list is for the node's own Warnings.
+		"list volumeownershippasses": 1, // For those that a kill has left without an end.
+		"create events":              3, // The Warning, for the pod, the claim and the Node. The API server has them, and refuses them.
+	}
+	c.Eventually("the agent to have made the requests of its start", func() error {
+		got := requestsOf(c, node, began, fixed, taken)
+		return harness.Unless(maps.Equal(got, want), "it has made %v, want %v", got, want)
 	})
 	// Nothing but the agent's next routine look reaches this storage.
 	settled, err := server.Stats()
@@ -84,13 +93,6 @@ func idleAndRestartedAgentWritesNothing(t *testing.T, c *harness.Cluster, node h
 		stats, err := server.Stats()
 		return errors.Join(err, harness.Unless(stats.Total() > settled.Total(), "there has been none"))
 	})
-	want := map[string]int{
-		"list pods": 2, "watch pods": 1, "list csidrivers": 1, "watch csidrivers": 1, "list leases": 1,
-		"list persistentvolumeclaims": 2, "watch persistentvolumeclaims": 2, "list persistentvolumes": 2, "watch persistentvolumes": 2,
-		"list volumeownerships": 3, "watch volumeownerships": 2, // One list is for the node's own Warnings.
-		"list volumeownershippasses": 1, // For those that a kill has left without an end.
-		"create events":              3, // The Warning, for the pod, the claim and the Node. The API server has them, and refuses them.
-	}
 	if got := requestsOf(c, node, began, fixed, taken); !maps.Equal(got, want) {
 		t.Errorf("a restart and an idle period cost %v, want %v", got, want)
 	}
