@@ -49,26 +49,40 @@ func (p *pass) vanished(e entry) {
 
 // hasVanished looks for e afresh from the top, after it has failed with cause. What
 // another client has deleted answers ESTALE or EIO, just as a broken storage does.
+//
+// A directory that is being removed can answer once more and then turn stale, in the middle
+// of the search. The next search finds its name gone, while a broken one stays stale.
 func (e *entry) hasVanished(ctx context.Context, cause error) bool {
+	const maxSearches = 4
+	for range maxSearches {
+		if gone, err := e.search(ctx, cause); !errors.Is(err, unix.ESTALE) {
+			return gone
+		}
+	}
+	return false
+}
+
+// search reports whether e's path now leads nowhere, or to another inode. With an error, it cannot tell.
+func (e *entry) search(ctx context.Context, cause error) (gone bool, _ error) {
 	dir, release, err := e.dir.Refind(ctx)
 	defer release()
 	if err == nil && e.name != "" {
 		var number uint64
 		number, err = dir.NumberOf(e.name)
 		if err == nil && e.isReplacedBy(number) {
-			return true
+			return true, nil
 		}
 	}
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, fd.ErrReplaced) {
-		return true
+		return true, nil
 	}
 	// A name may be replaced faster than it can be looked up. Its directory's
 	// mtime shows that, and brings a sweep.
 	if dir.Valid() && errors.Is(cause, unix.ESTALE) {
 		st, err := dir.Stat()
-		return err == nil && e.dir.ModifiedSinceListed(st)
+		return err == nil && e.dir.ModifiedSinceListed(st), err
 	}
-	return false
+	return false, err
 }
 
 // isReplacedBy reports whether e is open, and is not the inode with that number.

@@ -93,8 +93,8 @@ func TestProgramsEndAsTheyDoWithoutMaintain(t *testing.T) {
 				}
 			})
 		}
+		defer func() { t.Logf("%+v, and %d wrong files", repairs(), s.wrongFiles(t)) }()
 		eventually(t, "all is repaired", func() bool { return s.wrongFiles(t) == 0 })
-		t.Logf("%+v", repairs())
 	})
 }
 

@@ -90,6 +90,12 @@ func swap(ctx context.Context, top, outside string) error {
 
 // On NFS, what another client has removed or replaced gives ESTALE rather than ENOENT.
 func TestAnotherClientRemovesEntriesInMidPass(t *testing.T) {
+	for range 10 { // In about one round of five, a removed directory answers once more before it turns stale.
+		t.Run("round", removeEntriesInMidPass)
+	}
+}
+
+func removeEntriesInMidPass(t *testing.T) {
 	before := listing{
 		"./": "0755 0:0", "dir/": "0755 0:0", "dir/kept": "0644 0:0", "dir/removed": "0644 0:0", "dir/replaced": "0644 0:0",
 		"gone/": "0755 0:0", "gone/a": "0644 0:0", "gone/sub/": "0755 0:0", "gone/sub/b": "0644 0:0",
